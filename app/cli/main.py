@@ -2,6 +2,7 @@ import sys
 
 import typer
 
+from app.cli.contrast import contrast
 from app.cli.output import stderr
 from study.errors import UserError
 
@@ -16,6 +17,9 @@ cli = typer.Typer(
 @cli.callback()
 def _root() -> None:
     pass
+
+
+cli.command()(contrast)
 
 
 def run() -> None:

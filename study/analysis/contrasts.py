@@ -1,0 +1,135 @@
+"""An arm against its control on one outcome, and Holm's correction over a family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+from scipy import stats
+from statsmodels.stats.meta_analysis import effectsize_smd
+from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import confint_proportions_2indep
+from statsmodels.stats.weightstats import CompareMeans
+
+from study.analysis.summaries import (
+    CONFIDENCE,
+    checked_cell,
+    describe_too_few,
+    is_constant,
+    not_estimable,
+)
+
+Test = Literal["welch", "fisher", "mann-whitney"]
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """Arm minus control. A figure is None if the test has no such figure, or `note` says why."""
+
+    arm: str
+    control: str
+    n: int
+    n_control: int
+    estimate: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    statistic: float | None = None
+    df: float | None = None
+    p: float | None = None
+    p_adjusted: float | None = None
+    hedges_g: float | None = None
+    note: str | None = None
+
+
+def compare(
+    *,
+    arm: str,
+    control: str,
+    values: Sequence[float],
+    control_values: Sequence[float],
+    test: Test,
+) -> Contrast:
+    """Run the named two-sided test, and never another in its place.
+
+    Raises ValueError for NaN or infinity, and under Fisher's test for anything but 0 and 1.
+    """
+    cell = checked_cell(values, binary=test == "fisher")
+    control_cell = checked_cell(control_values, binary=test == "fisher")
+    blank = Contrast(arm, control, len(cell), len(control_cell))
+    if reason := _obstacle([(arm, cell), (control, control_cell)], test):
+        return replace(blank, note=not_estimable(reason))
+
+    try:
+        with np.errstate(over="raise", divide="raise", invalid="raise"):
+            return _TESTS[test](blank, cell, control_cell)
+    except FloatingPointError:
+        return replace(blank, note=not_estimable("the values are too large or too small"))
+
+
+def holm(family: Sequence[Contrast]) -> list[Contrast]:
+    """Fill in `p_adjusted`. A contrast that is not estimable still counts towards the family."""
+    if not family:
+        return []
+    # A p of 1 sorts last, so it enlarges the family and changes nothing else.
+    p_values = [1.0 if contrast.p is None else contrast.p for contrast in family]
+    adjusted = multipletests(p_values, method="holm")[1]
+    return [
+        replace(contrast, p_adjusted=None if contrast.p is None else float(p))
+        for contrast, p in zip(family, adjusted, strict=True)
+    ]
+
+
+def _obstacle(cells: list[tuple[str, list[float]]], test: Test) -> str | None:
+    if too_few := [f"{name} has {describe_too_few(cell)}" for name, cell in cells if len(cell) < 2]:
+        return " and ".join(too_few)
+    # Beyond these two cases a constant cell leaves each test well defined, as it does in R.
+    if test == "welch" and all(is_constant(cell) for _, cell in cells):
+        return "no variance in either arm"
+    if test == "mann-whitney" and is_constant([value for _, cell in cells for value in cell]):
+        return "no variance, as every value is tied"
+    return None
+
+
+def _welch(blank: Contrast, values: list[float], control_values: list[float]) -> Contrast:
+    means = CompareMeans.from_data(np.array(values), np.array(control_values))
+    arm, control = means.d1, means.d2
+    statistic, p, df = means.ttest_ind(usevar="unequal")
+    low, high = means.tconfint_diff(alpha=1 - CONFIDENCE, usevar="unequal")
+    hedges_g, _ = effectsize_smd(
+        arm.mean, arm.std_ddof(1), arm.nobs, control.mean, control.std_ddof(1), control.nobs
+    )
+    return replace(
+        blank,
+        estimate=float(arm.mean - control.mean),
+        ci_low=float(low),
+        ci_high=float(high),
+        statistic=float(statistic),
+        df=float(df),
+        p=float(p),
+        hedges_g=float(hedges_g),
+    )
+
+
+def _fisher(blank: Contrast, values: list[float], control_values: list[float]) -> Contrast:
+    n, n_control = len(values), len(control_values)
+    hits, control_hits = values.count(1), control_values.count(1)
+    counts = np.array([[hits, n - hits], [control_hits, n_control - control_hits]])
+    low, high = confint_proportions_2indep(
+        hits, n, control_hits, n_control, method="newcomb", compare="diff", alpha=1 - CONFIDENCE
+    )
+    return replace(
+        blank,
+        estimate=hits / n - control_hits / n_control,
+        ci_low=float(low),
+        ci_high=float(high),
+        p=float(stats.fisher_exact(counts).pvalue),
+    )
+
+
+def _mann_whitney(blank: Contrast, values: list[float], control_values: list[float]) -> Contrast:
+    # Left to itself, SciPy switches to the exact test for small samples without ties.
+    ranks = stats.mannwhitneyu(values, control_values, method="asymptotic", use_continuity=True)
+    return replace(blank, statistic=float(ranks.statistic), p=float(ranks.pvalue))
+
+
+_TESTS = {"welch": _welch, "fisher": _fisher, "mann-whitney": _mann_whitney}

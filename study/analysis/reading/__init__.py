@@ -1,0 +1,1 @@
+"""Reads one outcome by arm from a CSV or xlsx file, as people really save them."""
