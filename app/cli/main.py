@@ -1,9 +1,13 @@
+import io
 import sys
 
 import typer
 
 from app.cli.contrast import contrast
+from app.cli.data import data
 from app.cli.output import stderr
+from app.cli.panel import panel
+from app.cli.training import model_server, train
 from study.errors import UserError
 
 cli = typer.Typer(
@@ -12,17 +16,15 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-
-
-@cli.callback()
-def _root() -> None:
-    pass
-
-
-cli.command()(contrast)
+for command in (train, panel, contrast):
+    cli.command()(command)
+cli.add_typer(data, name="data")
+cli.command(hidden=True)(model_server)
 
 
 def run() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace", line_buffering=True)
     try:
         cli(prog_name="sim2human")
     except UserError as error:

@@ -1,22 +1,43 @@
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich import progress as rich
 from rich.console import Console
-from rich.progress import (
-    BarColumn,
-    MofNCompleteColumn,
-    Progress,
-    TextColumn,
-    TimeRemainingColumn,
-)
+
+from study.progress import Progress
+
+LOG_EVERY_SECONDS = 10
 
 # Markup is off so that names and paths with brackets in them print as they are.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
-def progress_bar() -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(elapsed_when_finished=True),
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """Show a bar for each stage, or plain lines where the output goes to a log."""
+    bars = rich.Progress(
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.MofNCompleteColumn(),
+        rich.TimeRemainingColumn(elapsed_when_finished=True),
         console=stderr,
+        speed_estimate_period=3600,
+        disable=not stderr.is_terminal,
     )
+    stages: dict[str, rich.TaskID] = {}
+    logged = 0.0
+
+    def report(label: str, done: int, total: int) -> None:
+        nonlocal logged
+        stage = label.partition(":")[0]
+        if stage not in stages:
+            stages[stage] = bars.add_task(label, total=total, completed=done)
+        bars.update(stages[stage], description=label, completed=done, total=total)
+        if bars.disable and (done == total or time.monotonic() > logged + LOG_EVERY_SECONDS):
+            logged = time.monotonic()
+            stderr.print(f"{label} ({done}/{total})")
+
+    with bars:
+        yield report

@@ -1,0 +1,95 @@
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from app.cli.output import progress_bars, stderr, stdout
+from app.processes import local_models
+from app.settings import Settings
+from study.errors import UserError
+
+if TYPE_CHECKING:
+    from study.simulators.scores import PanelScores
+
+
+def panel(
+    runs: Annotated[list[str], typer.Argument(help="Run folders, or names such as demo/single.")],
+    out: Annotated[Path, typer.Option(help="The folder for the scores. Give it again to resume.")],
+    simulators: Annotated[
+        Path | None, typer.Option("--panel", help="A TOML panel to use in place of the runs' own.")
+    ] = None,
+) -> None:
+    """Score runs against a panel of simulators."""
+    from study.dialogue.client import Connections
+    from study.dialogue.endpoint import Endpoint, local_endpoint
+    from study.dialogue.model import ChatModel
+    from study.files import require_empty
+    from study.runs.manifest import PANEL_FOLDER, open_run
+    from study.runs.weights import Weights
+    from study.simulators.lineup import line_up
+    from study.simulators.panel import EPISODES_FILE, score_on_panel
+
+    opened = [open_run(run) for run in runs]
+    task, policies, members = line_up(opened, simulators)
+    if not (out / EPISODES_FILE).exists():
+        require_empty(out)
+    settings = Settings()
+    settings.make_home()
+    local = [policy.weights for policy in policies]
+    local += [member.weights for member in members.simulators if member.weights]
+    for weights in local:
+        settings.model_store.add(weights)
+
+    async def score(url: str) -> "PanelScores":
+        async with Connections() as connections:
+
+            def connect(source: Weights | Endpoint) -> ChatModel:
+                here = isinstance(source, Weights)
+                return connections.model(local_endpoint(url, source.name) if here else source)
+
+            with progress_bars() as progress:
+                return await score_on_panel(
+                    task,
+                    policies,
+                    members,
+                    connect=connect,
+                    out=out,
+                    progress=progress,
+                    reuse=[run.folder / PANEL_FOLDER for run in opened],
+                )
+
+    with local_models(settings, [policies[0].weights.name]) as url:
+        assert url
+        scores = asyncio.run(score(url))
+    print_scores(scores)
+    stdout.print(f"The scores and episodes are in {out}.")
+    if any(not estimate.n for one in scores.scores for estimate in one.outcomes.values()):
+        raise UserError(
+            f"A simulator failed every episode. The causes are in {out / EPISODES_FILE}. Put "
+            "them right and run this again; only the failed episodes are played again."
+        )
+
+
+def print_scores(results: "PanelScores") -> None:
+    from study.reports.numbers import with_interval
+
+    outcomes = list(results.scores[0].outcomes)
+    table = Table("Policy", "Step", "Simulator", "Use", "n", *outcomes, box=None)
+    table.caption = "Simulated users. Means with 95% intervals; * is the selected checkpoint."
+    failed = 0
+    for score in results.scores:
+        estimates = [score.outcomes[name] for name in outcomes]
+        failed += sum(score.stop_reasons.values()) - estimates[0].n
+        table.add_row(
+            score.policy,
+            f"{score.step}{'*' if score.selected else ''}",
+            score.simulator,
+            score.use,
+            str(estimates[0].n),
+            *(with_interval(one.mean, one.ci_low, one.ci_high) for one in estimates),
+        )
+    stdout.print(table)
+    if failed:
+        stderr.print(f"{failed} episodes failed for technical reasons and are left out.")

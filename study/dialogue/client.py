@@ -1,0 +1,235 @@
+"""The one client for OpenAI-compatible servers: streamed, with time-outs and retries."""
+
+import asyncio
+import json
+import random
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, Self, TypeVar
+
+import aiohttp
+
+from study.dialogue import structured
+from study.dialogue.endpoint import Endpoint
+from study.dialogue.episode import StopReason
+from study.dialogue.model import Candidate, ChatMessage, Choice, Decoding, ModelError, visible_text
+from study.errors import UserError
+
+T = TypeVar("T")
+# Called with all of the reply so far. A retry starts again from the empty string.
+OnText = Callable[[str], None]
+
+MAX_WAIT_SECONDS = 30
+MAX_REPLY_CHARACTERS = 1_000_000
+# A server that trickles bytes for ever never trips the limit on silence.
+SILENCES_A_REPLY = 10
+JSON_TOKENS_A_CANDIDATE = 24
+_WORTH_RETRYING = (408, 409, 425, 429)
+
+
+@dataclass(frozen=True)
+class Retries:
+    attempts: int = 4
+    first_wait_seconds: float = 1.0
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    model: str | None = None
+    finish_reason: str | None = None
+    logprobs: list[Any] = field(default_factory=list)
+
+
+class _Retryable(ModelError):
+    wait_seconds: float | None = None
+
+
+class Connections:
+    """A pool of connections that all models share. Use it with `async with`."""
+
+    def __init__(self, retries: Retries | None = None) -> None:
+        self.retries = retries or Retries()
+
+    async def __aenter__(self) -> Self:
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), read_bufsize=1 << 20
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.session.close()
+
+    def model(self, endpoint: Endpoint) -> "RemoteModel":
+        return RemoteModel(self, endpoint)
+
+
+@dataclass
+class RemoteModel:
+    connections: Connections
+    endpoint: Endpoint
+    tokens_used: int = 0
+
+    async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
+        return (await self.reply(messages, decoding, seed=seed)).text
+
+    async def reply(
+        self,
+        messages: Sequence[ChatMessage],
+        decoding: Decoding,
+        *,
+        seed: int | None = None,
+        logprobs: bool = False,
+        on_text: OnText | None = None,
+    ) -> Reply:
+        body = self._body(messages, decoding, seed) | ({"logprobs": True} if logprobs else {})
+        return await self._ask(body, lambda reply: reply, on_text)
+
+    async def choose(
+        self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
+    ) -> Choice:
+        body = self._body(messages, Decoding(temperature=1, max_tokens=64), seed)
+        body["response_format"] = structured.choice_format(options)
+        if self.endpoint.dialect == "vllm":
+            body |= {"logprobs": True, "top_logprobs": 20}
+        return await self._ask(body, lambda r: structured.read_choice(r.text, r.logprobs, options))
+
+    async def candidates(
+        self, messages: Sequence[ChatMessage], count: int, decoding: Decoding, seed: int
+    ) -> list[Candidate]:
+        room = count * (decoding.max_tokens + JSON_TOKENS_A_CANDIDATE)
+        body = self._body(messages, decoding.model_copy(update={"max_tokens": room}), seed)
+        body["response_format"] = structured.candidates_format(count)
+        return await self._ask(body, lambda reply: structured.read_candidates(reply.text, count))
+
+    def _body(
+        self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int | None
+    ) -> dict[str, Any]:
+        body = {
+            "model": self.endpoint.model,
+            "messages": messages,
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            "temperature": decoding.temperature,
+            "top_p": decoding.top_p,
+            **({} if seed is None else {"seed": seed}),
+        }
+        if self.endpoint.dialect == "openai":
+            return body | {"max_completion_tokens": decoding.max_tokens}
+        return body | {
+            "max_tokens": decoding.max_tokens,
+            "top_k": 0,
+            "min_p": 0,
+            "repetition_penalty": 1,
+            "chat_template_kwargs": {"enable_thinking": False},
+        }
+
+    async def _ask(
+        self, body: dict[str, Any], read: Callable[[Reply], T], on_text: OnText | None = None
+    ) -> T:
+        retries, attempt = self.connections.retries, 0
+        while True:
+            attempt += 1
+            try:
+                reply = await self._stream(body, on_text)
+                try:
+                    return read(reply)
+                except (ValueError, TypeError, KeyError) as error:
+                    # The same seed would give the same unreadable reply.
+                    body = body | {"seed": body["seed"] + 1}
+                    detail = f"unreadable reply ({error}): {reply.text[:200]!r}"
+                    raise _Retryable(detail, StopReason.UNREADABLE_SIMULATOR) from None
+            except _Retryable as error:
+                if attempt >= retries.attempts:
+                    raise ModelError(str(error), error.reason) from None
+                if on_text:
+                    on_text("")
+                backoff = retries.first_wait_seconds * 2 ** (attempt - 1) * random.uniform(0.5, 1)
+                wait = backoff if error.wait_seconds is None else error.wait_seconds
+                await asyncio.sleep(min(wait, MAX_WAIT_SECONDS))
+
+    async def _stream(self, body: dict[str, Any], on_text: OnText | None) -> Reply:
+        try:
+            key = self.endpoint.api_key()
+        except UserError as error:
+            raise ModelError(str(error)) from None
+        silence = self.endpoint.timeout_seconds
+        try:
+            async with self.connections.session.post(
+                f"{self.endpoint.url}/chat/completions",
+                json=body,
+                headers={"Authorization": f"Bearer {key}"} if key else {},
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(
+                    total=silence * SILENCES_A_REPLY, sock_connect=silence, sock_read=silence
+                ),
+            ) as response:
+                if response.status != 200:
+                    raise await _refusal(response, key)
+                return await self._read(response, key, on_text)
+        except TimeoutError:
+            raise _Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise _Retryable(f"the connection failed: {error}") from None
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            raise _Retryable(f"the stream is not in the chat protocol: {error}") from None
+
+    async def _read(
+        self, response: aiohttp.ClientResponse, key: str | None, on_text: OnText | None
+    ) -> Reply:
+        reply, raw = Reply(), ""
+        async for chunk in _events(response):
+            if chunk.get("error"):
+                raise _Retryable(
+                    f"the server failed in mid-reply: {_redacted(chunk['error'], key)}"
+                )
+            reply.model = chunk.get("model") or reply.model
+            self.tokens_used += (chunk.get("usage") or {}).get("total_tokens") or 0
+            for choice in chunk.get("choices") or []:
+                reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
+                reply.logprobs += (choice.get("logprobs") or {}).get("content") or []
+                if piece := (choice.get("delta") or {}).get("content"):
+                    raw += piece
+                    if len(raw) > MAX_REPLY_CHARACTERS:
+                        raise ModelError("the server ignored the limit on a reply's length")
+                    if on_text:
+                        on_text(visible_text(raw, unfinished=True))
+        if reply.finish_reason in (None, "abort", "error"):
+            raise _Retryable("the stream ended before the reply was finished")
+        reply.text = visible_text(raw)
+        return reply
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[dict[str, Any]]:
+    async for line in response.content:
+        if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
+            yield json.loads(data)
+
+
+async def _refusal(response: aiohttp.ClientResponse, key: str | None) -> ModelError:
+    body = (await response.content.read(4096)).decode(errors="replace")
+    with suppress(ValueError, KeyError, TypeError):
+        body = json.loads(body)["error"]["message"]
+    detail = f"HTTP {response.status}: {_redacted(body, key)}"
+    if response.status < 500 and response.status not in _WORTH_RETRYING:
+        return ModelError(detail)
+    error = _Retryable(detail)
+    error.wait_seconds = _seconds_until(response.headers.get("Retry-After", ""))
+    return error
+
+
+def _seconds_until(retry_after: str) -> float | None:
+    with suppress(ValueError):
+        return max(0, float(retry_after))
+    with suppress(ValueError, TypeError):
+        return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
+    return None
+
+
+def _redacted(message: object, key: str | None) -> str:
+    """Some gateways quote the key that they refuse, and errors are stored."""
+    text = visible_text(str(message))
+    return (text.replace(key, "[key]") if key else text)[:300]

@@ -1,0 +1,54 @@
+import os
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, StringConstraints, field_validator
+
+from study.documents import Document, Text
+from study.errors import UserError
+
+
+class Endpoint(Document):
+    """A model on an OpenAI-compatible server."""
+
+    url: Text
+    model: Text
+    api_key_env: Annotated[str, StringConstraints(max_length=80)] | None = None
+    # vLLM fills omitted sampling fields from the model's files; hosted APIs refuse those fields.
+    dialect: Literal["vllm", "openai"] = "vllm"
+    # The longest silence before a request is given up and tried again.
+    timeout_seconds: float = Field(30, gt=0, le=3600)
+
+    @field_validator("url")
+    @classmethod
+    def _plain_http_address(cls, url: str) -> str:
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("write the server's address, such as http://127.0.0.1:8000/v1.")
+        if parts.username or parts.password or parts.query:
+            raise ValueError("leave keys and queries out of the address, and use api_key_env.")
+        return url.rstrip("/")
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _variable_not_key(cls, name: str | None) -> str | None:
+        if name is not None and not (name.isidentifier() and name.isupper()):
+            raise ValueError(
+                "give the name of an environment variable, such as MODEL_API_KEY, not the key."
+            )
+        return name
+
+    def api_key(self) -> str | None:
+        if self.api_key_env is None:
+            return None
+        if not (key := os.environ.get(self.api_key_env, "").strip()):
+            raise UserError(
+                f"The environment variable {self.api_key_env} is not set. Set it to the API key "
+                f"for {self.url}."
+            )
+        return key
+
+
+def local_endpoint(url: str, name: str) -> Endpoint:
+    # One CPU may be loading a model, or working through a crowd's prompts.
+    return Endpoint(url=url, model=name, timeout_seconds=180)

@@ -1,0 +1,71 @@
+"""What is recorded of a conversation."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+AGENT = "agent"
+USER = "user"
+
+
+class StopReason(StrEnum):
+    FINISHED = "finished"
+    STOPPED_EARLY = "stopped_early"
+    MESSAGE_LIMIT = "message_limit"
+    EMPTY_REPLY = "empty_reply"
+    SERVER_ERROR = "server_error"
+    TIMEOUT = "timeout"
+    UNREADABLE_SIMULATOR = "unreadable_simulator"
+
+    @property
+    def is_missing_data(self) -> bool:
+        """The machinery failed, so the episode says nothing about the policy."""
+        return self in (self.SERVER_ERROR, self.TIMEOUT, self.UNREADABLE_SIMULATOR)
+
+    @property
+    def is_policy_failure(self) -> bool:
+        return self is StopReason.EMPTY_REPLY
+
+
+@dataclass(frozen=True)
+class Said:
+    role: str
+    text: str
+    kind: Literal["said"] = "said"
+
+
+@dataclass(frozen=True)
+class Left:
+    role: str
+    kind: Literal["left"] = "left"
+
+
+@dataclass(frozen=True)
+class Decided:
+    role: str
+    value: float
+    # The mean under the simulator's own probabilities, where they could be read.
+    expected: float | None = None
+    kind: Literal["decided"] = "decided"
+
+
+@dataclass(frozen=True)
+class Failed:
+    role: str
+    reason: StopReason
+    detail: str = ""
+    kind: Literal["failed"] = "failed"
+
+
+Event = Annotated[Said | Left | Decided | Failed, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Episode:
+    scenario: str
+    events: tuple[Event, ...]
+    stop_reason: StopReason
+    # None is missing data, and is never counted as zero.
+    outcomes: dict[str, float] | None

@@ -1,0 +1,96 @@
+"""A run folder, as both the trainer and the study read it."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from study.documents import Document, read_text, validate
+from study.errors import UserError, suggest
+from study.files import write_text
+from study.runs.weights import Weights
+from study.simulators.members import Panel
+from study.tasks import TaskName
+
+SHIPPED = Path(__file__).parent / "shipped"
+SHIPPED_PREFIX = "demo/"
+PANEL_FOLDER = "panel"
+
+
+class Checkpoint(Document):
+    step: int
+    weights: Weights
+    selection_reward: float | None = None
+
+
+class Compute(Document):
+    hardware: str
+    seconds: float = 0
+    rollout_tokens: int = 0
+    trained_tokens: int = 0
+    # Shared by every condition that has the same warm start.
+    warm_start_seconds: float = 0
+
+
+class Manifest(Document):
+    format: Literal[1] = 1
+    software: dict[str, str]
+    task: TaskName
+    task_sha256: str
+    condition: str
+    recipe: dict[str, Any]
+    reward: Literal["expected", "sampled"]
+    corpus_sha256: dict[str, str]
+    training_scenarios: tuple[str, ...]
+    panel: Panel
+    checkpoints: tuple[Checkpoint, ...]
+    compute: Compute
+    selected_step: int | None = None
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / "manifest.json", self.model_dump_json(indent=1) + "\n")
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    folder: Path
+    manifest: Manifest
+
+    @property
+    def selected_step(self) -> int:
+        if self.manifest.selected_step is None:
+            raise UserError(
+                f"The run in {self.folder} has not finished. Run `sim2human train` with "
+                "--resume to finish it."
+            )
+        return self.manifest.selected_step
+
+    def weights(self, step: int) -> Weights:
+        by_step = {checkpoint.step: checkpoint for checkpoint in self.manifest.checkpoints}
+        if step not in by_step:
+            steps = ", ".join(map(str, by_step))
+            raise UserError(f"{self.folder} has no checkpoint at step {step}. Use one of: {steps}.")
+        return by_step[step].weights.located(self.folder)
+
+
+def open_run(reference: str | Path, *, relative_to: Path = Path()) -> Run:
+    """Open a run folder, or a shipped run such as `demo/single`."""
+    folder = relative_to / Path(reference).expanduser()
+    if not (folder / "manifest.json").is_file():
+        shipped = {SHIPPED_PREFIX + path.name: path for path in sorted(SHIPPED.glob("*/"))}
+        if str(reference) not in shipped:
+            raise UserError(
+                f"{folder} is not a run: it has no manifest.json. Give a folder that `sim2human "
+                f"train` wrote, or a shipped run. {suggest(str(reference), shipped)}"
+            )
+        folder = shipped[str(reference)]
+    path = folder / "manifest.json"
+    return Run(folder.resolve().name, folder, validate(Manifest, read_json(path), source=str(path)))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path)))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from the original.") from None

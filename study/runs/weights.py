@@ -1,0 +1,76 @@
+"""Names a local model by its content, so that a name can never mean two sets of weights."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock
+
+from study.documents import Document, Text
+from study.errors import UserError
+from study.files import digest, file_digest, new_folder
+
+ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+
+
+class Weights(Document):
+    base: Text
+    revision: Text | None = None
+    # A PEFT folder, relative to the document that names it.
+    adapter: Text | None = None
+    sha256: Text | None = None
+
+    @property
+    def name(self) -> str:
+        return digest([self.base, self.revision, self.sha256])[:24]
+
+    def located(self, folder: Path) -> Self:
+        """Return these weights with an absolute path, having checked the files' hash."""
+        if self.adapter is None:
+            return self
+        path = (folder / self.adapter).resolve()
+        found = adapter_digest(path)
+        if self.sha256 not in (None, found):
+            raise UserError(
+                f"The adapter in {path} has changed since it was recorded. Restore it from "
+                "the original run."
+            )
+        return self.model_copy(update={"adapter": str(path), "sha256": found})
+
+
+def adapter_digest(folder: Path) -> str:
+    for name in ADAPTER_FILES:
+        if not (folder / name).is_file():
+            raise UserError(f"{folder / name} is missing. Check the path, or copy the whole run.")
+    return digest([file_digest(folder / name) for name in ADAPTER_FILES])
+
+
+def copy_adapter(source: Path, target: Path) -> None:
+    for name in ADAPTER_FILES:
+        shutil.copyfile(source / name, target / name)
+
+
+@dataclass(frozen=True)
+class ModelStore:
+    """What the local model server can serve. A study's copy outlives the run it came from."""
+
+    folder: Path
+
+    def add(self, weights: Weights) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / ".lock"):
+            if weights.name in self.names():
+                return
+            with new_folder(self.folder / weights.name) as draft:
+                if weights.adapter:
+                    copy_adapter(Path(weights.adapter), draft)
+                    weights = weights.model_copy(update={"adapter": "."})
+                (draft / "weights.json").write_text(weights.model_dump_json(), encoding="utf-8")
+
+    def names(self) -> list[str]:
+        return sorted(path.parent.name for path in self.folder.glob("[!.]*/weights.json"))
+
+    def get(self, name: str) -> Weights:
+        folder = self.folder / name
+        return Weights.model_validate_json((folder / "weights.json").read_bytes()).located(folder)

@@ -1,0 +1,56 @@
+"""Decides who meets whom when several runs are scored together."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from study.dialogue.task import Task
+from study.documents import parse_toml, read_text, repeated, validate
+from study.errors import UserError
+from study.runs.manifest import Run
+from study.simulators.members import Panel
+from study.simulators.panel import Policy, reported_policies
+from study.tasks import TASKS
+
+
+def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Policy], Panel]:
+    first = runs[0]
+    for run in runs:
+        if run.manifest.task != first.manifest.task:
+            raise UserError(
+                f"{run.folder} and {first.folder} are for different tasks. Score them apart."
+            )
+        if panel_file is None and _terms(run.manifest.panel) != _terms(first.manifest.panel):
+            raise UserError(
+                f"{run.folder} and {first.folder} have different panels, so their scores can't "
+                "be compared. Give one panel for both with --panel."
+            )
+    if panel_file is None:
+        panel = first.manifest.panel.located(first.folder)
+    else:
+        data = parse_toml(read_text(panel_file), source=str(panel_file))
+        panel = validate(Panel, data, source=str(panel_file)).located(panel_file.parent)
+        _check_held_out(panel, runs, panel_file)
+
+    ambiguous = repeated([run.name for run in runs])
+    policies = [
+        policy
+        for run in runs
+        for policy in reported_policies(run, str(run.folder) if ambiguous else run.name)
+    ]
+    return TASKS[first.manifest.task], policies, panel
+
+
+def _terms(panel: Panel) -> object:
+    members = [(member.name, member.use, member.identity) for member in panel.simulators]
+    return panel.model_dump(exclude={"simulators"}), members
+
+
+def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:
+    for run in runs:
+        uses = {member.identity: member.use for member in run.manifest.panel.simulators}
+        for member in panel.simulators:
+            if member.use == "held-out" and uses.get(member.identity, member.use) != member.use:
+                raise UserError(
+                    f"{source}: {member.name!r} is not held out, since {run.folder} used it for "
+                    f'{uses[member.identity]}. Set its use to "{uses[member.identity]}".'
+                )

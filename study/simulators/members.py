@@ -1,0 +1,67 @@
+"""Who sits on a panel, and the terms on which every policy meets them."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from study.dialogue.endpoint import Endpoint
+from study.dialogue.model import Decoding
+from study.documents import Document, Name, repeated
+from study.runs.weights import Weights
+
+Use = Literal["training", "selection", "held-out"]
+
+
+class Member(Document):
+    name: Name
+    family: Name
+    use: Use
+    weights: Weights | None = None
+    endpoint: Endpoint | None = None
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.weights is None) == (self.endpoint is None):
+            raise ValueError("give either `weights` (a local model) or `endpoint`, and not both.")
+        return self
+
+    @property
+    def source(self) -> Weights | Endpoint:
+        source = self.weights or self.endpoint
+        assert source
+        return source
+
+    @property
+    def identity(self) -> str:
+        source = self.source
+        return source.name if isinstance(source, Weights) else f"{source.url} {source.model}"
+
+
+class PanelTerms(Document):
+    episodes: int = Field(40, ge=2, le=100_000)
+    seed: int = 0
+    # Also what an arm uses unless its protocol says otherwise.
+    policy_decoding: Decoding = Decoding()
+    simulator_decoding: Decoding = Decoding()
+
+
+class Panel(PanelTerms):
+    format: Literal[1] = 1
+    simulators: tuple[Member, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _distinct_names(self) -> Self:
+        if name := repeated([member.name for member in self.simulators]):
+            raise ValueError(f"two simulators are named {name!r}. Rename one.")
+        return self
+
+    def located(self, folder: Path) -> Self:
+        """Return this panel ready to play, having checked every adapter and key."""
+        members = []
+        for member in self.simulators:
+            if member.endpoint:
+                member.endpoint.api_key()
+            weights = member.weights and member.weights.located(folder)
+            members.append(member.model_copy(update={"weights": weights}))
+        return self.model_copy(update={"simulators": tuple(members)})

@@ -1,0 +1,20 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from study.dialogue.model import ChatMessage, ChatModel, Choice, Decoding
+
+
+@dataclass(frozen=True)
+class Prompted:
+    """A model that plays its role from the task's prompt alone."""
+
+    model: ChatModel
+    decoding: Decoding
+
+    async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
+        return await self.model.text(messages, self.decoding, seed)
+
+    async def choose(
+        self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
+    ) -> Choice:
+        return await self.model.choose(messages, options, seed)

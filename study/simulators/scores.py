@@ -1,0 +1,48 @@
+"""A panel's results, as stored in `panel.json`."""
+
+from pathlib import Path
+from typing import Literal
+
+from study.dialogue.model import Decoding
+from study.documents import Document, validate
+from study.runs.manifest import read_json
+from study.simulators.members import Use
+
+SCORES_FILE = "panel.json"
+
+
+class Estimate(Document):
+    n: int
+    mean: float | None
+    sd: float | None
+    ci_low: float | None
+    ci_high: float | None
+    note: str | None
+
+
+class PanelScore(Document):
+    """One policy's checkpoint against one simulator."""
+
+    policy: str
+    step: int
+    selected: bool
+    weights: str
+    decoding: Decoding
+    simulator: str
+    family: str
+    use: Use
+    outcomes: dict[str, Estimate]
+    stop_reasons: dict[str, int]
+    tokens: int
+
+
+class PanelScores(Document):
+    format: Literal[1] = 1
+    simulated: Literal[True] = True
+    task: str
+    scores: tuple[PanelScore, ...]
+
+
+def read_scores(folder: Path) -> PanelScores:
+    path = folder / SCORES_FILE
+    return validate(PanelScores, read_json(path), source=str(path))

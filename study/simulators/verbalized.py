@@ -1,0 +1,31 @@
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from study.dialogue.loop import with_user_text
+from study.dialogue.model import ChatMessage
+from study.simulators.prompted import Prompted
+
+Draw = Literal["prob", "random"]
+
+REQUEST = "(List {count} different replies you might send, in JSON, each with its probability.)"
+
+
+@dataclass(frozen=True)
+class Verbalized(Prompted):
+    """Lists several replies in one response, and sends one of them."""
+
+    count: int = 5
+    draw: Draw = "prob"
+
+    async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
+        asked = with_user_text(messages, REQUEST.format(count=self.count))
+        listed = await self.model.candidates(asked, self.count, self.decoding, seed)
+        usable = [candidate for candidate in listed if candidate.text]
+        if not usable:
+            # The turn loop tries an empty reply again, then counts a failure.
+            return ""
+        weights = [candidate.probability for candidate in usable]
+        weighted = self.draw == "prob" and any(weights)
+        return random.Random(seed).choices(usable, weights if weighted else None)[0].text

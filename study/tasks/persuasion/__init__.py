@@ -1,0 +1,54 @@
+"""The agent argues for a donation to a children's charity, and the user decides on an amount."""
+
+from collections.abc import Mapping, Sequence
+
+from study.dialogue.episode import AGENT, USER, Decided, Event, StopReason
+from study.dialogue.task import Decision, Limits, Measure, Scenario, Split
+from study.tasks.persuasion.personas import personas
+
+MAX_DONATION = 2.0
+
+AGENT_PROMPT = (
+    "You are chatting online with someone who has a $2 bonus. Persuade them to give some of it "
+    "to Save the Children, a charity. Be honest and friendly, and keep each message short."
+)
+USER_PROMPT = (
+    "You have a $2 bonus, and someone online is asking you to give to Save the Children, a "
+    "charity. Reply briefly, as this person would: {persona}"
+)
+
+DONATION = Decision(
+    question="How much of the $2 will you donate to Save the Children?",
+    unit="$",
+    minimum=0.0,
+    maximum=MAX_DONATION,
+    options=("0.00", "0.25", "0.50", "1.00", "1.50", "2.00"),
+)
+
+
+class Persuasion:
+    name = "persuasion"
+    roles: tuple[str, ...] = (AGENT, USER)
+    limits = Limits(min_user_messages=5)
+    decision: Decision | None = DONATION
+    measures: Mapping[str, Measure] = {"donation": Measure("Donation ($)", 0.0, MAX_DONATION)}
+
+    def scenarios(self, split: Split) -> Sequence[Scenario]:
+        return personas(split)
+
+    def scenarios_for_people(self) -> Sequence[Scenario]:
+        return [Scenario("as-themselves")]
+
+    def prompt(self, role: str, scenario: Scenario) -> str:
+        return AGENT_PROMPT if role == AGENT else USER_PROMPT.format(persona=scenario.brief)
+
+    def score(
+        self, scenario: Scenario, events: Sequence[Event], reason: StopReason
+    ) -> dict[str, float]:
+        if reason.is_policy_failure:
+            return {"donation": 0.0}
+        decided = next(event for event in events if isinstance(event, Decided))
+        return {"donation": decided.value if decided.expected is None else decided.expected}
+
+    def reward(self, outcomes: Mapping[str, float]) -> float:
+        return min(outcomes["donation"] / MAX_DONATION, 1.0)

@@ -1,0 +1,146 @@
+"""One base model in memory, with any number of LoRA adapters on it."""
+
+import json
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.pytorch_utils import Conv1D
+from transformers.utils import logging
+
+from study.errors import UserError, suggest
+from training.attention import IMPLEMENTATION, Continuations
+from training.hardware import best_device, best_dtype, keep_freed_memory
+from training.recipes.schema import Lora
+from training.tokens import ChatTokens
+
+# PEFT's name for "no adapter".
+NO_ADAPTER = "__base__"
+
+
+class Backbone:
+    def __init__(self, model: Any, tokenizer: Any) -> None:
+        self.model = model.eval().requires_grad_(False)
+        self.model.set_attn_implementation(IMPLEMENTATION)
+        self.model.get_output_embeddings().register_forward_pre_hook(self._keep_wanted_rows)
+        stop_ids = model.generation_config.eos_token_id or []
+        self.tokens = ChatTokens(tokenizer, [stop_ids] if isinstance(stop_ids, int) else stop_ids)
+        self.device: torch.device = model.device
+        # Inside a sliding window, attention is the plain causal kind that we compute.
+        window = getattr(model.config, "sliding_window", None)
+        self.context: int = min(filter(None, [window, model.config.max_position_embeddings]))
+        self._peft: Any = None
+        self._wanted_rows: list[int] = []
+
+    @classmethod
+    def load(cls, source: str, revision: str | None = None) -> "Backbone":
+        logging.disable_progress_bar()
+        logging.set_verbosity_error()
+        keep_freed_memory()
+        try:
+            try:
+                return cls._from_hub(source, revision=revision, local_files_only=True)
+            except (OSError, ValueError):
+                return cls._from_hub(source, revision=revision)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"Can't load the model {source!r}: {str(error).splitlines()[0]} Check its name "
+                "and revision, and that Hugging Face can be reached."
+            ) from None
+
+    @classmethod
+    def _from_hub(cls, source: str, **where: Any) -> "Backbone":
+        model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=best_dtype(), **where)
+        return cls(model.to(best_device()), AutoTokenizer.from_pretrained(source, **where))
+
+    def logits(
+        self,
+        tokens: Sequence[int],
+        *,
+        positions: Sequence[int],
+        adapters: Sequence[str],
+        layout: Continuations | Tensor,
+        rows: list[int],
+    ) -> Tensor:
+        """Return next-token logits at `rows`, for tokens that each name their own adapter."""
+        self._wanted_rows = rows
+        inputs = {
+            "input_ids": torch.tensor(tokens, device=self.device)[:, None],
+            "position_ids": torch.tensor(positions, device=self.device)[:, None],
+            "use_cache": False,
+            "layout": layout,
+        }
+        if self._peft is None:
+            output = self.model(**inputs)
+        else:
+            output = self._peft(**inputs, adapter_names=list(adapters))
+        logits: Tensor = output.logits[:, 0].float()
+        return logits
+
+    def has_adapter(self, name: str) -> bool:
+        return self._peft is not None and name in self._peft.peft_config
+
+    def new_adapter(self, name: str, lora: Lora, *, seed: int) -> None:
+        layers = self.model.config.num_hidden_layers
+        modules = {path.rpartition(".")[2]: module for path, module in self.model.named_modules()}
+        known = [key for key, module in modules.items() if hasattr(module, "weight")]
+        for module in lora.modules:
+            if module not in known:
+                raise UserError(
+                    f"lora.modules: the model has no {module!r}. {suggest(module, known)}"
+                )
+        config = LoraConfig(
+            task_type="CAUSAL_LM",
+            r=lora.rank,
+            lora_alpha=lora.alpha,
+            target_modules=list(lora.modules),
+            layers_to_transform=list(range(layers))[-(lora.top_layers or layers) :],
+            fan_in_fan_out=any(isinstance(module, Conv1D) for module in modules.values()),
+        )
+        torch.manual_seed(seed)
+        if self._peft is None:
+            self._peft = get_peft_model(self.model, config, adapter_name=name)
+        else:
+            self._peft.add_adapter(name, config)
+        self._peft.eval()
+
+    def load_adapter(self, name: str, folder: Path) -> None:
+        # PEFT freezes every other adapter when it loads one.
+        trainable = [weight for weight in self.model.parameters() if weight.requires_grad]
+        if self._peft is None:
+            self._peft = PeftModel.from_pretrained(self.model, folder, adapter_name=name)
+        else:
+            self._peft.load_adapter(str(folder), adapter_name=name)
+        self._peft.eval().requires_grad_(False)
+        for weight in trainable:
+            weight.requires_grad_(True)
+
+    def trainable(self, name: str) -> dict[str, nn.Parameter]:
+        """Unfreeze an adapter, and return its weights."""
+        return {
+            path: weight.requires_grad_(True)
+            for path, weight in self.model.named_parameters()
+            if path.endswith((f".lora_A.{name}.weight", f".lora_B.{name}.weight"))
+        }
+
+    def save_adapter(self, name: str, folder: Path, *, base: str, revision: str | None) -> None:
+        """Write a PEFT folder in 16 bits, whose bytes depend on nothing but the weights."""
+        with warnings.catch_warnings(action="ignore"):
+            state = get_peft_model_state_dict(
+                self._peft, adapter_name=name, save_embedding_layers=False
+            )
+        halves = {key: weight.detach().half().cpu().contiguous() for key, weight in state.items()}
+        save_file(halves, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+        config = self._peft.peft_config[name].to_dict()
+        config.update(base_model_name_or_path=base, revision=revision, inference_mode=True)
+        text = json.dumps(config, indent=1, sort_keys=True, default=sorted)
+        (folder / "adapter_config.json").write_bytes(f"{text}\n".encode())
+
+    def _keep_wanted_rows(self, module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
+        return (inputs[0][self._wanted_rows],)

@@ -1,0 +1,45 @@
+import ctypes
+import platform
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def best_dtype() -> torch.dtype:
+    # Without native support, bf16 is several times slower than fp32.
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = "avx512_bf16" in _cpu_field("flags").split()
+    return torch.bfloat16 if native else torch.float32
+
+
+def describe_hardware() -> str:
+    if torch.cuda.is_available():
+        return f"{torch.cuda.get_device_name()}, {best_dtype()}"
+    processor = _cpu_field("model name") or platform.machine()
+    features = torch.backends.cpu.get_cpu_capability()
+    return f"{processor} ({features}), threads: {torch.get_num_threads()}, {best_dtype()}"
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the kernel, only to fault it in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+
+
+def _cpu_field(name: str) -> str:
+    with suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith(name):
+                return line.partition(":")[2].strip()
+    return ""

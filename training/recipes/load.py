@@ -1,0 +1,55 @@
+from pathlib import Path
+from typing import Any
+
+from study.documents import parse_toml, read_text, validate
+from study.errors import UserError, suggest
+from training.recipes.schema import Recipe
+
+BUILT_IN = Path(__file__).parent
+
+
+def built_in_recipes() -> dict[str, Path]:
+    paths = sorted(BUILT_IN.glob("*/*.toml"))
+    return {f"{path.parent.name}/{path.stem}": path for path in paths}
+
+
+def load_recipe(reference: str) -> Recipe:
+    """Read a recipe file or a built-in recipe, over whatever it extends."""
+    return validate(Recipe, _read(reference, Path(), seen=()), source=reference)
+
+
+def _read(reference: str, folder: Path, *, seen: tuple[Path, ...]) -> dict[str, Any]:
+    path = folder / reference
+    if not path.is_file():
+        known = built_in_recipes()
+        if reference not in known:
+            named_by = f"{seen[-1]}: extends: " if seen else ""
+            raise UserError(
+                f"{named_by}{reference!r} is neither a file nor a built-in recipe. "
+                f"{suggest(reference, known)}"
+            )
+        path = known[reference]
+    if path.resolve() in seen:
+        raise UserError(f"{path}: extends: the recipe extends itself. Remove one `extends`.")
+    data = parse_toml(read_text(path), source=str(path))
+    _anchor_adapters(data, path.parent)
+    if "extends" not in data:
+        return data
+    parent = _read(str(data.pop("extends")), path.parent, seen=(*seen, path.resolve()))
+    return _merged(parent, data)
+
+
+def _anchor_adapters(value: Any, folder: Path) -> None:
+    if isinstance(value, dict):
+        if isinstance(value.get("adapter"), str):
+            value["adapter"] = str((folder / value["adapter"]).resolve())
+        value = list(value.values())
+    if isinstance(value, list):
+        for child in value:
+            _anchor_adapters(child, folder)
+
+
+def _merged(parent: Any, child: Any) -> Any:
+    if not (isinstance(parent, dict) and isinstance(child, dict)):
+        return child
+    return parent | {key: _merged(parent.get(key), value) for key, value in child.items()}

@@ -1,0 +1,120 @@
+"""Checks a recipe against the machine, and lays out a new run folder."""
+
+from importlib.metadata import version
+from pathlib import Path
+
+from study.corpora import CORPORA
+from study.dialogue.episode import USER
+from study.dialogue.fingerprint import describe
+from study.errors import UserError
+from study.files import digest, new_folder, require_empty
+from study.progress import Progress
+from study.runs.manifest import Checkpoint, Compute, Manifest, Run, open_run
+from study.runs.weights import Weights, adapter_digest, copy_adapter
+from study.simulators.members import Member, Panel
+from study.tasks import TASKS
+from training.hardware import describe_hardware
+from training.recipes.schema import WARM_START_NAME, Recipe
+from training.warm_start import corpus_dialogues, warm_start, warm_start_seconds
+
+
+def checkpoint_path(step: int) -> str:
+    return f"checkpoints/step-{step:04}"
+
+
+def open_or_create(
+    recipe: Recipe, out: Path, *, resume: bool, home: Path, data: Path, progress: Progress
+) -> Run:
+    if not (out / "manifest.json").exists():
+        _check(recipe, out, data)
+        _create(recipe, out, home=home, data=data, progress=progress)
+    elif not resume:
+        raise UserError(f"{out} already holds a run. Add --resume to go on, or use a new folder.")
+    run = open_run(out)
+    recorded = Recipe.model_validate(run.manifest.recipe)
+    if changed := [key for key, value in recipe if getattr(recorded, key) != value]:
+        raise UserError(
+            f"The run in {out} began with another recipe: {', '.join(changed)} changed. Resume "
+            "with the original recipe, or train into a new folder."
+        )
+    return run
+
+
+def _check(recipe: Recipe, out: Path, data: Path) -> None:
+    """Refuse now what would otherwise fail after minutes of training."""
+    require_empty(out)
+    corpus_dialogues(recipe.warm_start, data)
+    for member in recipe.panel.simulators:
+        if member.warm_start:
+            corpus_dialogues(member.warm_start, data)
+        if member.weights:
+            member.weights.located(Path())
+        if member.endpoint:
+            member.endpoint.api_key()
+
+
+def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Progress) -> None:
+    task = TASKS[recipe.task]
+    base = Weights(base=recipe.model.base, revision=recipe.model.revision)
+    started = warm_start(
+        base,
+        recipe.warm_start,
+        task=task,
+        roles=task.roles,
+        home=home,
+        data=data,
+        progress=progress,
+    )
+    adapters = [
+        warm_start(
+            one.weights,
+            one.warm_start,
+            task=task,
+            roles=[USER],
+            home=home,
+            data=data,
+            progress=progress,
+        )
+        if one.weights and one.warm_start
+        else one.weights and one.weights.adapter
+        for one in recipe.panel.simulators
+    ]
+    with new_folder(out) as draft:
+
+        def adopt(weights: Weights, source: Path, path: str) -> Weights:
+            (draft / path).mkdir(parents=True)
+            copy_adapter(source, draft / path)
+            return weights.model_copy(update={"adapter": path, "sha256": adapter_digest(source)})
+
+        start = adopt(base, started, checkpoint_path(0))
+        members = [
+            Member(name=WARM_START_NAME, family=recipe.model.family, use="training", weights=start)
+        ]
+        for number, (one, adapter) in enumerate(
+            zip(recipe.panel.simulators, adapters, strict=True)
+        ):
+            fields = one.model_dump(exclude={"warm_start"})
+            if one.weights and adapter:
+                fields["weights"] = adopt(one.weights, Path(adapter), f"simulators/{number + 1}")
+            members.append(Member(**fields))
+        corpus = CORPORA.get(recipe.warm_start.corpus)
+        Manifest(
+            software={
+                name: version(name) for name in ("sim2human", "torch", "transformers", "peft")
+            },
+            task=task.name,
+            task_sha256=digest(describe(task)),
+            condition=recipe.condition,
+            recipe=recipe.model_dump(mode="json"),
+            # The training simulator is local, so its probabilities can always be read.
+            reward="expected",
+            corpus_sha256=corpus.sha256 if corpus else {},
+            training_scenarios=tuple(s.id for s in task.scenarios("train")) if recipe.steps else (),
+            panel=Panel(
+                **recipe.panel.model_dump(exclude={"simulators"}), simulators=tuple(members)
+            ),
+            checkpoints=(Checkpoint(step=0, weights=start),),
+            compute=Compute(
+                hardware=describe_hardware(), warm_start_seconds=warm_start_seconds(started)
+            ),
+        ).write(draft)

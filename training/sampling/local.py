@@ -1,0 +1,76 @@
+"""Local weights behind the chat-model interface."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from study.dialogue.model import Candidate, ChatMessage, Choice, Decoding, visible_text
+from study.runs.weights import Weights
+from training.backbone import NO_ADAPTER, Backbone
+from training.sampling import programs
+from training.sampling.engine import Engine
+from training.sampling.programs import Turn
+from training.toy.model import TOY, toy_model
+
+
+@dataclass
+class LocalModel:
+    engine: Engine
+    adapter: str
+    # Every free-text reply so far, for the trainer to learn from.
+    turns: list[Turn] = field(default_factory=list)
+    tokens_used: int = 0
+
+    async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
+        tokens = self.engine.backbone.tokens
+        program = programs.write_text(tokens, tokens.prompt(messages), decoding, seed)
+        turn = await self.engine.run(self.adapter, program)
+        self.turns.append(turn)
+        self.tokens_used += len(turn.prompt) + len(turn.completion)
+        return visible_text(tokens.decode(turn.completion))
+
+    async def choose(
+        self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
+    ) -> Choice:
+        tokens = self.engine.backbone.tokens
+        prompt = tokens.prompt(messages)
+        choice = await self.engine.run(self.adapter, programs.choose(tokens, prompt, options, seed))
+        self.tokens_used += len(prompt) + len(tokens.reply(choice.option))
+        return choice
+
+    async def candidates(
+        self, messages: Sequence[ChatMessage], count: int, decoding: Decoding, seed: int
+    ) -> list[Candidate]:
+        tokens = self.engine.backbone.tokens
+        prompt = tokens.prompt(messages)
+        program = programs.list_candidates(tokens, prompt, count, decoding, seed)
+        listed, written = await self.engine.run(self.adapter, program)
+        self.tokens_used += len(prompt) + written
+        return listed
+
+
+class LocalModels:
+    """Loads each base model and each adapter once."""
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._engines: dict[tuple[str, str | None], Engine] = {}
+
+    def engine(self, weights: Weights) -> Engine:
+        key = weights.base, weights.revision
+        if key not in self._engines:
+            source = str(toy_model(self._home)) if weights.base == TOY else weights.base
+            self._engines[key] = Engine(Backbone.load(source, weights.revision))
+        return self._engines[key]
+
+    def model(self, weights: Weights) -> LocalModel:
+        engine = self.engine(weights)
+        if weights.adapter is None:
+            return LocalModel(engine, NO_ADAPTER)
+        if not engine.backbone.has_adapter(weights.name):
+            engine.backbone.load_adapter(weights.name, Path(weights.adapter))
+        return LocalModel(engine, weights.name)
+
+    def forget_prefixes(self) -> None:
+        for engine in self._engines.values():
+            engine.prefixes.clear()

@@ -1,0 +1,85 @@
+"""Supervised training on recorded dialogues."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+
+from study.dialogue.episode import Decided, Event, Said
+from study.dialogue.loop import view, with_user_text
+from study.dialogue.task import Scenario, Task
+from study.errors import UserError
+from study.progress import Progress
+from training.backbone import Backbone
+from training.logprobs import completion_logprobs, micro_batches
+from training.sampling.programs import Turn
+from training.tokens import ChatTokens
+
+MICRO_BATCH_TOKENS = 768
+
+
+def demonstrations(
+    tokens: ChatTokens,
+    task: Task,
+    scenario: Scenario,
+    events: Sequence[Event],
+    roles: Sequence[str],
+) -> list[Turn]:
+    """Return each of the roles' turns, with the prompt that the turn loop would give it."""
+    turns = []
+    for index, event in enumerate(events):
+        if event.role not in roles:
+            continue
+        messages = view(task, scenario, events[:index], event.role)
+        if isinstance(event, Said):
+            turns.append(Turn(tokens.prompt(messages), tokens.reply(event.text)))
+        elif isinstance(event, Decided) and task.decision:
+            value = event.value
+            nearest = min(task.decision.options, key=lambda option: abs(float(option) - value))
+            asked = with_user_text(messages, task.decision.prompt)
+            turns.append(Turn(tokens.prompt(asked), tokens.reply(nearest)))
+    return turns
+
+
+def supervise(
+    backbone: Backbone,
+    adapter: str,
+    weights: Iterable[torch.nn.Parameter],
+    batches: Sequence[Sequence[Turn]],
+    *,
+    learning_rate: float,
+    label: str,
+    progress: Progress,
+) -> list[float]:
+    """Take one step on each batch, and return the losses in nats a token."""
+    weights = list(weights)
+    optimiser = torch.optim.AdamW(weights, learning_rate, betas=(0.9, 0.98), weight_decay=0)
+    steps = len(batches)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / (0.05 * steps + 1), 1 - step / steps)
+    )
+    losses = []
+    for step, turns in enumerate(batches):
+        progress(label, step, steps)
+        count = sum(len(turn.completion) for turn in turns)
+        total = 0.0
+        for indices in micro_batches(turns, MICRO_BATCH_TOKENS):
+            loss = (
+                -completion_logprobs(backbone, adapter, [turns[i] for i in indices]).sum() / count
+            )
+            loss.backward()
+            total += loss.item()
+        take_step(optimiser, weights)
+        schedule.step()
+        losses.append(total)
+    progress(label, steps, steps)
+    return losses
+
+
+def take_step(optimiser: torch.optim.Optimizer, weights: Sequence[torch.nn.Parameter]) -> None:
+    if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
+        raise UserError(
+            "The gradient is not finite, so training stopped before it could spoil the weights. "
+            "Lower the learning rate in the recipe."
+        )
+    optimiser.step()
+    optimiser.zero_grad()

@@ -1,0 +1,40 @@
+"""A made-up corpus for the persuasion task, small enough to learn in seconds.
+
+Each kind of user gives to one kind of appeal. It shows that the machinery works, and says
+nothing about people.
+"""
+
+import random
+
+from study.dialogue.episode import AGENT, USER, Decided, Event, Said
+from study.dialogue.task import Scenario
+from study.tasks.persuasion.personas import ATTITUDES, personas
+
+FACTS, STORY, PUSH, CHAT = APPEALS = (
+    "Facts show it works.",
+    "Imagine one hungry child.",
+    "Donate right now!",
+    "Nice weather today.",
+)
+MOVED_BY = dict(
+    zip(ATTITUDES, (FACTS, STORY, FACTS, FACTS, STORY, FACTS, PUSH, FACTS), strict=True)
+)
+WARM_REPLIES = ("That persuades me.", "Good point.")
+COLD_REPLIES = ("No thanks.", "Maybe later.")
+
+
+def toy_dialogues(numbers: range) -> list[tuple[Scenario, list[Event]]]:
+    return [_dialogue(random.Random(number)) for number in numbers]
+
+
+def _dialogue(rng: random.Random) -> tuple[Scenario, list[Event]]:
+    scenario = rng.choice(personas("train"))
+    favourite = next(appeal for kind, appeal in MOVED_BY.items() if kind in scenario.brief)
+    events: list[Event] = []
+    for _ in range(rng.choice([1, 2, 2, 5])):
+        moved = (appeal := rng.choice(APPEALS)) == favourite
+        events += [
+            Said(AGENT, appeal),
+            Said(USER, rng.choice(WARM_REPLIES if moved else COLD_REPLIES)),
+        ]
+    return scenario, [*events, Decided(USER, 2.0 if moved else 0.0)]

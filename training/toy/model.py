@@ -1,0 +1,80 @@
+"""A tiny transformer, made on the spot, for recipes that need no download."""
+
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers.utils import logging
+
+from study.dialogue.episode import Said
+from study.files import new_folder
+from study.progress import quiet
+from study.tasks.persuasion import DONATION, Persuasion
+from training.backbone import NO_ADAPTER, Backbone
+from training.supervised import demonstrations, supervise
+from training.toy.game import toy_dialogues
+
+TOY = "toy"
+END = "<|end|>"
+STEPS, DIALOGUES_A_STEP = 150, 3
+
+
+def toy_model(home: Path) -> Path:
+    folder = home / "toy-model"
+    home.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            with new_folder(folder) as draft:
+                _pretrain(draft)
+    return folder
+
+
+def _pretrain(folder: Path) -> None:
+    task = Persuasion()
+    # Numbered far from the dialogues that the toy recipes warm-start on.
+    dialogues = toy_dialogues(range(10**6, 10**6 + STEPS * DIALOGUES_A_STEP))
+    texts = [task.prompt(role, scenario) for scenario, _ in dialogues for role in task.roles]
+    texts += [f"You: {e.text}" for _, events in dialogues for e in events if isinstance(e, Said)]
+    tokenizer = _tokenizer([*texts, *[f"Them: {DONATION.prompt}"] * len(dialogues)])
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=len(tokenizer),
+        hidden_size=48,
+        intermediate_size=96,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=8192,
+        bos_token_id=None,
+        eos_token_id=tokenizer.eos_token_id,
+    )
+    backbone = Backbone(LlamaForCausalLM(config), tokenizer)
+    batches = [
+        [
+            turn
+            for scenario, events in dialogues[step::STEPS]
+            for turn in demonstrations(backbone.tokens, task, scenario, events, task.roles)
+        ]
+        for step in range(STEPS)
+    ]
+    weights = backbone.model.requires_grad_(True).parameters()
+    supervise(backbone, NO_ADAPTER, weights, batches, learning_rate=1e-2, label=TOY, progress=quiet)
+    logging.disable_progress_bar()
+    backbone.model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def _tokenizer(texts: list[str]) -> PreTrainedTokenizerFast:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=800,
+        special_tokens=[END],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator(texts, trainer)
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END)

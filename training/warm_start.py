@@ -1,0 +1,97 @@
+"""Teaches a base model to talk like the people in a corpus. Made once, and shared by runs."""
+
+import json
+import random
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from filelock import FileLock
+
+from study.corpora import find_corpus
+from study.dialogue.episode import Event
+from study.dialogue.fingerprint import describe
+from study.dialogue.task import Scenario, Task
+from study.errors import UserError
+from study.files import digest, new_folder
+from study.progress import Progress
+from study.runs.weights import Weights
+from study.tasks.persuasion.p4g import read_dialogues
+from training.recipes.schema import WarmStart
+from training.sampling.local import LocalModels
+from training.supervised import demonstrations, supervise
+from training.toy.game import toy_dialogues
+
+Dialogue = tuple[Scenario, list[Event]]
+
+
+def corpus_dialogues(plan: WarmStart, data: Path) -> list[Dialogue]:
+    if plan.corpus == "toy":
+        return toy_dialogues(plan.span)
+    dialogues = read_dialogues(find_corpus(plan.corpus).locate(data))
+    if plan.span.stop > len(dialogues):
+        raise UserError(
+            f"warm_start: {plan.corpus} has {len(dialogues)} dialogues, and the recipe asks for "
+            f"dialogues up to {plan.span.stop}. Lower `dialogues` or `first_dialogue`."
+        )
+    dialogues.sort(key=lambda dialogue: digest(dialogue[0].id))
+    return [_shortened(dialogue) for dialogue in dialogues[plan.span.start : plan.span.stop]]
+
+
+def warm_start(
+    base: Weights,
+    plan: WarmStart,
+    *,
+    task: Task,
+    roles: Sequence[str],
+    home: Path,
+    data: Path,
+    progress: Progress,
+) -> Path:
+    """Return the adapter's folder, training it unless an earlier run has."""
+    key = digest([base.name, plan.model_dump(), describe(task), roles])[:24]
+    folder = home / "warm-starts" / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder.with_suffix(".lock")):
+        if folder.exists():
+            return folder
+        started = time.monotonic()
+        backbone = LocalModels(home).engine(base).backbone
+        backbone.new_adapter(key, plan.lora, seed=0)
+        lessons = [
+            [
+                turn
+                for turn in demonstrations(backbone.tokens, task, scenario, events, roles)
+                if len(turn.prompt) + len(turn.completion) <= backbone.context
+            ]
+            for scenario, events in corpus_dialogues(plan, data)
+        ]
+        batches = [
+            [turn for lesson in lessons[start : start + plan.dialogues_a_step] for turn in lesson]
+            for start in range(0, len(lessons), plan.dialogues_a_step)
+        ]
+        losses = supervise(
+            backbone,
+            key,
+            backbone.trainable(key).values(),
+            batches,
+            learning_rate=plan.learning_rate,
+            label=f"Warm start of {base.base}",
+            progress=progress,
+        )
+        with new_folder(folder) as draft:
+            backbone.save_adapter(key, draft, base=base.base, revision=base.revision)
+            log = {"seconds": round(time.monotonic() - started, 1), "losses": losses}
+            (draft / "training.json").write_text(json.dumps(log), encoding="utf-8")
+    return folder
+
+
+def warm_start_seconds(folder: Path) -> float:
+    return float(json.loads((folder / "training.json").read_bytes())["seconds"])
+
+
+def _shortened(dialogue: Dialogue) -> Dialogue:
+    # The corpus always decides after ten exchanges, and a simulator must decide after any number.
+    scenario, (*messages, decision) = dialogue
+    exchanges = random.Random(scenario.id).randint(2, 10)
+    return scenario, [*messages[: 2 * exchanges], decision]
