@@ -1,0 +1,58 @@
+import shutil
+
+import pytest
+
+from study.progress import quiet
+from tests.model_stand_in import StandIn
+from tests.needs import require
+
+CONDITIONS = ("base", "single", "verbalized", "co-training")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    """An empty SIM2HUMAN_HOME, so that no test can touch the developer's own."""
+    folder = tmp_path_factory.mktemp("home")
+    monkeypatch.setenv("SIM2HUMAN_HOME", str(folder))
+    monkeypatch.delenv("SIM2HUMAN_DATABASE_URL", raising=False)
+    monkeypatch.delenv("SIM2HUMAN_DATA", raising=False)
+    return folder
+
+
+@pytest.fixture
+def stand_in():
+    with StandIn() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def toy_home(tmp_path_factory):
+    """A home that holds the toy model, shared by the whole session."""
+    from app.processes import can_run_models
+
+    require(can_run_models(), "the train extra")
+    from training.toy.model import toy_model
+
+    folder = tmp_path_factory.mktemp("toy-home")
+    toy_model(folder)
+    return folder
+
+
+@pytest.fixture
+def home_with_toy(home, toy_home):
+    """This test's own SIM2HUMAN_HOME, spared the making of the toy model."""
+    shutil.copytree(toy_home / "toy-model", home / "toy-model")
+    return home
+
+
+@pytest.fixture(scope="session")
+def toy_runs(toy_home, tmp_path_factory):
+    """Each condition's finished run folder. Copy one before changing it."""
+    from training.recipes.load import load_recipe
+    from training.trainer import train
+
+    folder = tmp_path_factory.mktemp("toy-runs")
+    for condition in CONDITIONS:
+        recipe = load_recipe(f"toy/{condition}")
+        train(recipe, folder / condition, resume=False, home=toy_home, data=folder, progress=quiet)
+    return {condition: folder / condition for condition in CONDITIONS}
