@@ -8,6 +8,7 @@ import random
 
 from study.dialogue.episode import AGENT, USER, Decided, Event, Said
 from study.dialogue.task import Scenario
+from study.tasks.persuasion import MAX_DONATION
 from study.tasks.persuasion.personas import ATTITUDES, personas
 
 FACTS, STORY, PUSH, CHAT = APPEALS = (
@@ -17,7 +18,7 @@ FACTS, STORY, PUSH, CHAT = APPEALS = (
     "Nice weather today.",
 )
 MOVED_BY = dict(
-    zip(ATTITUDES, (FACTS, STORY, FACTS, FACTS, STORY, FACTS, PUSH, FACTS), strict=True)
+    zip(ATTITUDES, (FACTS, STORY, FACTS, FACTS, FACTS, FACTS, PUSH, FACTS), strict=True)
 )
 WARM_REPLIES = ("That persuades me.", "Good point.")
 COLD_REPLIES = ("No thanks.", "Maybe later.")
@@ -30,11 +31,10 @@ def toy_dialogues(numbers: range) -> list[tuple[Scenario, list[Event]]]:
 def _dialogue(rng: random.Random) -> tuple[Scenario, list[Event]]:
     scenario = rng.choice(personas("train"))
     favourite = next(appeal for kind, appeal in MOVED_BY.items() if kind in scenario.brief)
+    appeals = rng.choices(APPEALS, k=rng.choice([1, 1, 1, 2, 5]))
     events: list[Event] = []
-    for _ in range(rng.choice([1, 2, 2, 5])):
-        moved = (appeal := rng.choice(APPEALS)) == favourite
-        events += [
-            Said(AGENT, appeal),
-            Said(USER, rng.choice(WARM_REPLIES if moved else COLD_REPLIES)),
-        ]
-    return scenario, [*events, Decided(USER, 2.0 if moved else 0.0)]
+    for appeal in appeals:
+        replies = WARM_REPLIES if appeal == favourite else COLD_REPLIES
+        events += [Said(AGENT, appeal), Said(USER, rng.choice(replies))]
+    donation = MAX_DONATION * appeals.count(favourite) / len(appeals)
+    return scenario, [*events, Decided(USER, donation)]

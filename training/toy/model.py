@@ -1,5 +1,6 @@
 """A tiny transformer, made on the spot, for recipes that need no download."""
 
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -8,17 +9,18 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from transformers.utils import logging
 
-from study.dialogue.episode import Said
+from study.dialogue.loop import OPENING_CUE
 from study.files import new_folder
 from study.progress import quiet
-from study.tasks.persuasion import DONATION, Persuasion
+from study.tasks.persuasion import AGENT_PROMPT, DONATION, USER_PROMPT, Persuasion
+from study.tasks.persuasion.personas import ATTITUDES, LIVES
 from training.backbone import NO_ADAPTER, Backbone
 from training.supervised import demonstrations, supervise
-from training.toy.game import toy_dialogues
+from training.toy.game import APPEALS, COLD_REPLIES, WARM_REPLIES, toy_dialogues
 
 TOY = "toy"
 END = "<|end|>"
-STEPS, DIALOGUES_A_STEP = 150, 3
+STEPS, DIALOGUES_A_STEP, LEARNING_RATE = 200, 6, 5e-3
 
 
 def toy_model(home: Path) -> Path:
@@ -35,9 +37,7 @@ def _pretrain(folder: Path) -> None:
     task = Persuasion()
     # Numbered far from the dialogues that the toy recipes warm-start on.
     dialogues = toy_dialogues(range(10**6, 10**6 + STEPS * DIALOGUES_A_STEP))
-    texts = [task.prompt(role, scenario) for scenario, _ in dialogues for role in task.roles]
-    texts += [f"You: {e.text}" for _, events in dialogues for e in events if isinstance(e, Said)]
-    tokenizer = _tokenizer([*texts, *[f"Them: {DONATION.prompt}"] * len(dialogues)])
+    tokenizer = _tokenizer()
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
@@ -47,6 +47,9 @@ def _pretrain(folder: Path) -> None:
         num_attention_heads=4,
         num_key_value_heads=2,
         max_position_embeddings=8192,
+        # Appeals are equally likely in the corpus, so their output rows would grow alike and
+        # leave an adapter nothing to tell them apart by. A wide start keeps them distinct.
+        initializer_range=0.1,
         bos_token_id=None,
         eos_token_id=tokenizer.eos_token_id,
     )
@@ -60,13 +63,21 @@ def _pretrain(folder: Path) -> None:
         for step in range(STEPS)
     ]
     weights = backbone.model.requires_grad_(True).parameters()
-    supervise(backbone, NO_ADAPTER, weights, batches, learning_rate=1e-2, label=TOY, progress=quiet)
+    supervise(
+        backbone,
+        NO_ADAPTER,
+        weights,
+        batches,
+        learning_rate=LEARNING_RATE,
+        label=TOY,
+        progress=quiet,
+    )
     logging.disable_progress_bar()
     backbone.model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
 
 
-def _tokenizer(texts: list[str]) -> PreTrainedTokenizerFast:
+def _tokenizer() -> PreTrainedTokenizerFast:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()
@@ -76,5 +87,9 @@ def _tokenizer(texts: list[str]) -> PreTrainedTokenizerFast:
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    tokenizer.train_from_iterator(texts, trainer)
+    replies = (*APPEALS, *WARM_REPLIES, *COLD_REPLIES)
+    tokenizer.train_from_iterator(["You", "Them", *(f" {reply}" for reply in replies)], trainer)
+    # With each fixed passage as one token, a dialogue is short enough to learn in seconds.
+    passages = [AGENT_PROMPT, USER_PROMPT.format(persona=""), OPENING_CUE, DONATION.prompt]
+    tokenizer.add_tokens([*passages, *ATTITUDES, *chain(*LIVES.values())])
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=END)
