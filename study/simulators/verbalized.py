@@ -3,13 +3,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from study.dialogue.loop import with_user_text
 from study.dialogue.model import ChatMessage
 from study.simulators.prompted import Prompted
 
 Draw = Literal["prob", "random"]
 
-REQUEST = "(List {count} different replies you might send, in JSON, each with its probability.)"
+REQUEST = "List {count} different replies you might send, in JSON, each with its probability."
 
 
 @dataclass(frozen=True)
@@ -20,7 +19,10 @@ class Verbalized(Prompted):
     draw: Draw = "prob"
 
     async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
-        asked = with_user_text(messages, REQUEST.format(count=self.count))
+        # Put last, the request looks like the decision's question, and small models list amounts.
+        system, *chat = messages
+        request = f"{system['content']}\n{REQUEST.format(count=self.count)}"
+        asked = [ChatMessage(role="system", content=request), *chat]
         listed = await self.model.candidates(asked, self.count, self.decoding, seed)
         usable = [candidate for candidate in listed if candidate.text]
         if not usable:
