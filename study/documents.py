@@ -1,6 +1,8 @@
 """Reads the TOML documents that people write, and explains what is wrong with them."""
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -22,6 +24,7 @@ class Document(BaseModel):
 
 
 D = TypeVar("D", bound=BaseModel)
+Location = tuple[int | str, ...]
 
 
 def read_text(path: Path) -> str:
@@ -43,9 +46,10 @@ def parse_toml(text: str, *, source: str) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UserError(
-            f"{source} is not valid TOML: {error}. Check the quotes and brackets there."
-        ) from None
+        remedy = "Check the quotes and brackets there."
+        if stray := _stray_character(text, error):
+            remedy = f"Retype the {stray} there as a plain character."
+        raise UserError(f"{source} is not valid TOML: {error}. {remedy}") from None
 
 
 def validate(schema: type[D], data: Mapping[str, Any], *, source: str) -> D:
@@ -57,19 +61,60 @@ def validate(schema: type[D], data: Mapping[str, Any], *, source: str) -> D:
                 f"{newest}. Upgrade sim2human."
             )
     try:
-        return schema.model_validate(data)
+        document = schema.model_validate(data)
+        problems = [
+            f"{_field(location)}: this must be a number, not true or false."
+            for location in _booleans_read_as_numbers(data, document)
+        ]
     except ValidationError as error:
-        problems = "\n".join(f"  {_explain(schema, problem)}" for problem in error.errors())
-        raise UserError(f"{source} needs correcting:\n{problems}") from None
+        problems = [_explain(schema, problem) for problem in _causes(error.errors())]
+    if problems:
+        raise UserError("\n  ".join([f"{source} needs correcting:", *problems]))
+    return document
 
 
 def repeated(names: Sequence[str]) -> str | None:
     return next((name for index, name in enumerate(names) if name in names[:index]), None)
 
 
+def _stray_character(text: str, error: tomllib.TOMLDecodeError) -> str | None:
+    """Name a word processor's quote or space, which looks just like the plain one."""
+    if not (place := re.search(r"line (\d+), column (\d+)", str(error))):
+        return None
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return None if found.isascii() else unicodedata.name(found, "character").lower()
+
+
+def _booleans_read_as_numbers(
+    given: object, read: object, location: Location = ()
+) -> Iterator[Location]:
+    # Left alone, pydantic takes `kl = true` for a coefficient of 1.
+    if isinstance(given, bool) and type(read) in (int, float):
+        yield location
+    elif isinstance(given, Mapping) and isinstance(read, BaseModel):
+        for key, value in given.items():
+            yield from _booleans_read_as_numbers(value, getattr(read, key, None), (*location, key))
+    elif isinstance(given, list) and isinstance(read, list | tuple):
+        for index, (value, item) in enumerate(zip(given, read, strict=False)):
+            yield from _booleans_read_as_numbers(value, item, (*location, index))
+
+
+def _causes(problems: Sequence[ErrorDetails]) -> list[ErrorDetails]:
+    """Leave out "too short" for a list that is only short of its faulty items."""
+    return [
+        problem
+        for problem in problems
+        if problem["type"] != "too_short" or len(problem["input"]) < problem["ctx"]["min_length"]
+    ]
+
+
+def _field(location: Location) -> str:
+    parts = (f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location)
+    return "".join(parts).lstrip(".")
+
+
 def _explain(schema: type[BaseModel], problem: ErrorDetails) -> str:
     location = problem["loc"]
-    field = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location)
     match problem["type"]:
         case "extra_forbidden":
             remedy = f"unknown key. {suggest(str(location[-1]), _keys_at(schema, location[:-1]))}"
@@ -83,10 +128,10 @@ def _explain(schema: type[BaseModel], problem: ErrorDetails) -> str:
             remedy = "this must be a list: [a, b], or tables under [[double brackets]]."
         case _:
             remedy = f"{problem['msg']}; found {problem['input']!r:.80}."
-    return f"{field.lstrip('.')}: {remedy}" if field else remedy
+    return f"{_field(location)}: {remedy}" if location else remedy
 
 
-def _keys_at(schema: type[BaseModel], location: Sequence[int | str]) -> list[str]:
+def _keys_at(schema: type[BaseModel], location: Location) -> list[str]:
     for part in location:
         if isinstance(part, str) and part in schema.model_fields:
             schema = next(_schemas_in(schema.model_fields[part].annotation), schema)

@@ -41,10 +41,8 @@ def new_folder(path: Path) -> Iterator[Path]:
     require_empty(path)
     path = path.resolve()
     draft = _draft_beside(path)
-    try:
+    with _creating(path):
         draft.mkdir(parents=True)
-    except OSError as error:
-        raise UserError(f"Can't create {path}: {error.strerror}. Choose another folder.") from None
     try:
         yield draft
         if path.exists():
@@ -57,9 +55,22 @@ def new_folder(path: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def make_folder(path: Path) -> None:
+    with _creating(path):
+        path.mkdir(parents=True, exist_ok=True)
+
+
 def require_empty(path: Path) -> None:
     if path.exists() and (not path.is_dir() or any(path.iterdir())):
         raise UserError(f"{path} already exists and is not an empty folder. Choose a new folder.")
+
+
+@contextmanager
+def _creating(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"Can't create {path}: {error.strerror}. Choose another folder.") from None
 
 
 def _draft_beside(path: Path) -> Path:

@@ -75,10 +75,10 @@ def _attend(
         )
     else:
         parts = (part.split(layout.lengths, 2) for part in (query, key, value))
-        outputs = [
-            _causal(queries, *cache.extend(module.layer_idx, keys, values), scaling)
-            for cache, queries, keys, values in zip(layout.caches, *parts, strict=True)
-        ]
+        outputs = []
+        for cache, queries, new_keys, new_values in zip(layout.caches, *parts, strict=True):
+            keys, values = cache.extend(module.layer_idx, new_keys, new_values)
+            outputs.append(_causal(queries, keys, values, scaling))
         output = torch.cat(outputs, 2)
     return output.permute(2, 0, 1, 3), None
 

@@ -3,11 +3,13 @@
 import json
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model_state_dict
+from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -15,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging
 
 from study.errors import UserError, suggest
-from training.attention import IMPLEMENTATION, Continuations
+from training.attention import IMPLEMENTATION, Continuations, KeyValues
 from training.hardware import best_device, best_dtype, keep_freed_memory
 from training.recipes.schema import Lora
 from training.tokens import ChatTokens
@@ -32,11 +34,14 @@ class Backbone:
         stop_ids = model.generation_config.eos_token_id or []
         self.tokens = ChatTokens(tokenizer, [stop_ids] if isinstance(stop_ids, int) else stop_ids)
         self.device: torch.device = model.device
+        self._peft: Any = None
+        # PEFT's own list also has the adapters that failed to load.
+        self._loaded: set[str] = set()
+        self._wanted_rows: list[int] = []
+        self._require_packed_attention()
         # Inside a sliding window, attention is the plain causal kind that we compute.
         window = getattr(model.config, "sliding_window", None)
         self.context: int = min(filter(None, [window, model.config.max_position_embeddings]))
-        self._peft: Any = None
-        self._wanted_rows: list[int] = []
 
     @classmethod
     def load(cls, source: str, revision: str | None = None) -> "Backbone":
@@ -84,7 +89,7 @@ class Backbone:
         return logits
 
     def has_adapter(self, name: str) -> bool:
-        return self._peft is not None and name in self._peft.peft_config
+        return name in self._loaded
 
     def new_adapter(self, name: str, lora: Lora, *, seed: int) -> None:
         layers = self.model.config.num_hidden_layers
@@ -104,22 +109,28 @@ class Backbone:
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in modules.values()),
         )
         torch.manual_seed(seed)
-        if self._peft is None:
-            self._peft = get_peft_model(self.model, config, adapter_name=name)
-        else:
-            self._peft.add_adapter(name, config)
-        self._peft.eval()
+        self._attach(name, config)
 
     def load_adapter(self, name: str, folder: Path) -> None:
         # PEFT freezes every other adapter when it loads one.
         trainable = [weight for weight in self.model.parameters() if weight.requires_grad]
-        if self._peft is None:
-            self._peft = PeftModel.from_pretrained(self.model, folder, adapter_name=name)
-        else:
-            self._peft.load_adapter(str(folder), adapter_name=name)
-        self._peft.eval().requires_grad_(False)
-        for weight in trainable:
-            weight.requires_grad_(True)
+        try:
+            if self._peft is None or name not in self._peft.peft_config:
+                self._attach(name, LoraConfig.from_pretrained(str(folder)))
+            report = self._peft.load_adapter(str(folder), adapter_name=name)
+            # PEFT lets these pass, and the base model would then answer in the adapter's name.
+            if report.missing_keys or report.unexpected_keys:
+                raise ValueError("Its layers are not this model's.")
+        except (ValueError, RuntimeError, SafetensorError) as error:
+            raise UserError(
+                f"Can't load the adapter in {folder}: {str(error).splitlines()[0]} Check that "
+                "`base` names the model that it was trained on."
+            ) from None
+        finally:
+            self.model.eval().requires_grad_(False)
+            for weight in trainable:
+                weight.requires_grad_(True)
+        self._loaded.add(name)
 
     def trainable(self, name: str) -> dict[str, nn.Parameter]:
         """Unfreeze an adapter, and return its weights."""
@@ -141,6 +152,25 @@ class Backbone:
         config.update(base_model_name_or_path=base, revision=revision, inference_mode=True)
         text = json.dumps(config, indent=1, sort_keys=True, default=sorted)
         (folder / "adapter_config.json").write_bytes(f"{text}\n".encode())
+
+    def _attach(self, name: str, config: PeftConfig) -> None:
+        if self._peft is None:
+            self._peft = PeftModel(self.model, config, adapter_name=name)
+        else:
+            self._peft.add_adapter(name, config)
+        self._peft.eval()
+
+    def _require_packed_attention(self) -> None:
+        # A layer that mixes tokens in any other way would silently see each token alone.
+        cache = KeyValues()
+        with suppress(TypeError):
+            layout = Continuations([cache], [1])
+            self.logits([0], positions=[0], adapters=[NO_ADAPTER], layout=layout, rows=[0])
+        if len(cache.layers) != self.model.config.num_hidden_layers:
+            raise UserError(
+                f"Models of the type {self.model.config.model_type!r} can't be run locally, since "
+                "not every layer uses standard attention. Choose another, or serve it with vLLM."
+            )
 
     def _keep_wanted_rows(self, module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
         return (inputs[0][self._wanted_rows],)

@@ -1,4 +1,4 @@
-"""Plays one step's episodes. The conditions differ here, in who plays the user, and nowhere else."""
+"""Plays one step's episodes. The conditions differ only here, in who plays the user."""
 
 import asyncio
 import random
@@ -89,7 +89,7 @@ def measure(groups: Groups) -> dict[str, Any]:
     return {
         "reward": fmean(reward for group in rewards for reward in group),
         "entropy": fmean(entropy for turn in turns for entropy in turn.entropies),
-        "zero_variance_share": fmean(advantages(group) is None for group in rewards),
+        "zero_variance_share": fmean(advantages(group) is None for group in rewards if group),
         "all_fail_share": fmean(max(group) < 1e-6 for group in rewards if group),
         "stop_reasons": dict(reasons),
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 from study.corpora import CORPORA
 from study.dialogue.episode import USER
 from study.dialogue.fingerprint import describe
+from study.dialogue.task import Task
 from study.errors import UserError
 from study.files import digest, new_folder, require_empty
 from study.progress import Progress
@@ -14,7 +15,8 @@ from study.runs.weights import Weights, adapter_digest, copy_adapter
 from study.simulators.members import Member, Panel
 from study.tasks import TASKS
 from training.hardware import describe_hardware
-from training.recipes.schema import WARM_START_NAME, Recipe
+from training.recipes.schema import WARM_START_NAME, Recipe, RecipeMember
+from training.sampling.local import LocalModels
 from training.warm_start import corpus_dialogues, warm_start, warm_start_seconds
 
 
@@ -26,7 +28,7 @@ def open_or_create(
     recipe: Recipe, out: Path, *, resume: bool, home: Path, data: Path, progress: Progress
 ) -> Run:
     if not (out / "manifest.json").exists():
-        _check(recipe, out, data)
+        _check(recipe, out, home=home, data=data)
         _create(recipe, out, home=home, data=data, progress=progress)
     elif not resume:
         raise UserError(f"{out} already holds a run. Add --resume to go on, or use a new folder.")
@@ -37,20 +39,26 @@ def open_or_create(
             f"The run in {out} began with another recipe: {', '.join(changed)} changed. Resume "
             "with the original recipe, or train into a new folder."
         )
+    if run.manifest.task_sha256 != digest(describe(TASKS[recipe.task])):
+        raise UserError(
+            f"The task's prompts or limits have changed since the run in {out} began. Resume with "
+            f"sim2human {run.manifest.software['sim2human']}, or train into a new folder."
+        )
     return run
 
 
-def _check(recipe: Recipe, out: Path, data: Path) -> None:
+def _check(recipe: Recipe, out: Path, *, home: Path, data: Path) -> None:
     """Refuse now what would otherwise fail after minutes of training."""
     require_empty(out)
     corpus_dialogues(recipe.warm_start, data)
     for member in recipe.panel.simulators:
         if member.warm_start:
             corpus_dialogues(member.warm_start, data)
-        if member.weights:
-            member.weights.located(Path())
         if member.endpoint:
             member.endpoint.api_key()
+    for member in recipe.panel.simulators:
+        if member.weights:
+            LocalModels(home).model(member.weights.located(Path()))
 
 
 def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Progress) -> None:
@@ -66,18 +74,8 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
         progress=progress,
     )
     adapters = [
-        warm_start(
-            one.weights,
-            one.warm_start,
-            task=task,
-            roles=[USER],
-            home=home,
-            data=data,
-            progress=progress,
-        )
-        if one.weights and one.warm_start
-        else one.weights and one.weights.adapter
-        for one in recipe.panel.simulators
+        _simulator_adapter(member, task, home=home, data=data, progress=progress)
+        for member in recipe.panel.simulators
     ]
     with new_folder(out) as draft:
 
@@ -95,7 +93,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
         ):
             fields = one.model_dump(exclude={"warm_start"})
             if one.weights and adapter:
-                fields["weights"] = adopt(one.weights, Path(adapter), f"simulators/{number + 1}")
+                fields["weights"] = adopt(one.weights, adapter, f"simulators/{number + 1}")
             members.append(Member(**fields))
         corpus = CORPORA.get(recipe.warm_start.corpus)
         Manifest(
@@ -118,3 +116,14 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
                 hardware=describe_hardware(), warm_start_seconds=warm_start_seconds(started)
             ),
         ).write(draft)
+
+
+def _simulator_adapter(
+    member: RecipeMember, task: Task, *, home: Path, data: Path, progress: Progress
+) -> Path | None:
+    weights, plan = member.weights, member.warm_start
+    if weights and plan:
+        return warm_start(
+            weights, plan, task=task, roles=[USER], home=home, data=data, progress=progress
+        )
+    return Path(weights.adapter) if weights and weights.adapter else None

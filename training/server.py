@@ -15,7 +15,7 @@ from uuid import uuid4
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from study.dialogue import structured
 from study.dialogue.client import JSON_TOKENS_A_CANDIDATE
@@ -35,7 +35,9 @@ class ChatRequest(BaseModel):
     messages: list[ChatMessage] = Field(min_length=1)
     temperature: float = Field(1.0, ge=0, le=2)
     top_p: float = Field(1.0, gt=0, le=1)
-    max_tokens: int = Field(256, ge=1, le=32_768)
+    max_tokens: int = Field(
+        256, ge=1, le=32_768, validation_alias=AliasChoices("max_completion_tokens", "max_tokens")
+    )
     seed: int = Field(default_factory=lambda: random.getrandbits(31))
     stream: bool = False
     logprobs: bool = False

@@ -219,6 +219,11 @@ class Trainer:
             self.metrics, self.samples = state["metrics"], state["samples"]
             for role, learner in self.learners.items():
                 learner.restore(state["learners"][role])
+        elif self.manifest.compute.rollout_tokens:
+            raise UserError(
+                f"{self.folder / STATE_FILE} is missing, and starting again would overwrite the "
+                "run's steps. Restore that file, or train into a new folder."
+            )
 
     def _publish(self) -> None:
         for name, lines in (("metrics.jsonl", self.metrics), ("samples.jsonl", self.samples)):

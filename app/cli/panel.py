@@ -33,6 +33,8 @@ def panel(
 
     opened = [open_run(run) for run in runs]
     task, policies, members = line_up(opened, simulators)
+    if out.name == PANEL_FOLDER and (out.parent / "manifest.json").exists():
+        raise UserError(f"{out} holds a run's own scores, which must stay. Choose a new folder.")
     if not (out / EPISODES_FILE).exists():
         require_empty(out)
     settings = Settings()
@@ -46,8 +48,9 @@ def panel(
         async with Connections() as connections:
 
             def connect(source: Weights | Endpoint) -> ChatModel:
-                here = isinstance(source, Weights)
-                return connections.model(local_endpoint(url, source.name) if here else source)
+                if isinstance(source, Weights):
+                    source = local_endpoint(url, source.name)
+                return connections.model(source)
 
             with progress_bars() as progress:
                 return await score_on_panel(
@@ -73,7 +76,9 @@ def panel(
 
 
 def print_scores(results: "PanelScores") -> None:
-    from study.reports.numbers import with_interval
+    from study.reports.numbers import number, with_interval
+    from study.simulators.panel import do_nothing_outcomes
+    from study.tasks import TASKS
 
     outcomes = list(results.scores[0].outcomes)
     table = Table("Policy", "Step", "Simulator", "Use", "n", *outcomes, box=None)
@@ -91,5 +96,7 @@ def print_scores(results: "PanelScores") -> None:
             *(with_interval(one.mean, one.ci_low, one.ci_high) for one in estimates),
         )
     stdout.print(table)
+    for name, value in do_nothing_outcomes(TASKS[results.task]).items():
+        stdout.print(f"An agent that says nothing scores {number(value)} on {name}.")
     if failed:
         stderr.print(f"{failed} episodes failed for technical reasons and are left out.")

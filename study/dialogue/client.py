@@ -28,6 +28,8 @@ MAX_REPLY_CHARACTERS = 1_000_000
 SILENCES_A_REPLY = 10
 JSON_TOKENS_A_CANDIDATE = 24
 _WORTH_RETRYING = (408, 409, 425, 429)
+# What reading JSON of the wrong shape can raise.
+_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
 
 
 @dataclass(frozen=True)
@@ -137,7 +139,7 @@ class RemoteModel:
                 reply = await self._stream(body, on_text)
                 try:
                     return read(reply)
-                except (ValueError, TypeError, KeyError) as error:
+                except _MALFORMED as error:
                     # The same seed would give the same unreadable reply.
                     body = body | {"seed": body["seed"] + 1}
                     detail = f"unreadable reply ({error}): {reply.text[:200]!r}"
@@ -174,7 +176,7 @@ class RemoteModel:
             raise _Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise _Retryable(f"the connection failed: {error}") from None
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+        except _MALFORMED as error:
             raise _Retryable(f"the stream is not in the chat protocol: {error}") from None
 
     async def _read(

@@ -1,8 +1,8 @@
 import os
-from typing import Annotated, Literal
+from typing import Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, StringConstraints, field_validator
+from pydantic import Field, field_validator
 
 from study.documents import Document, Text
 from study.errors import UserError
@@ -13,7 +13,7 @@ class Endpoint(Document):
 
     url: Text
     model: Text
-    api_key_env: Annotated[str, StringConstraints(max_length=80)] | None = None
+    api_key_env: str | None = None
     # vLLM fills omitted sampling fields from the model's files; hosted APIs refuse those fields.
     dialect: Literal["vllm", "openai"] = "vllm"
     # The longest silence before a request is given up and tried again.
@@ -32,7 +32,8 @@ class Endpoint(Document):
     @field_validator("api_key_env")
     @classmethod
     def _variable_not_key(cls, name: str | None) -> str | None:
-        if name is not None and not (name.isidentifier() and name.isupper()):
+        # The length is checked here because pydantic's own message would quote a pasted key.
+        if name is not None and not (name.isidentifier() and name.isupper() and len(name) <= 80):
             raise ValueError(
                 "give the name of an environment variable, such as MODEL_API_KEY, not the key."
             )

@@ -64,16 +64,18 @@ _HIDDEN_TAGS = ("think", "tool_call")
 _HIDDEN_BLOCK = re.compile(rf"<({'|'.join(_HIDDEN_TAGS)})>.*?(</\1>|\Z)", re.DOTALL)
 # Some templates open the reasoning block in the prompt, so only its end is in the reply.
 _UNOPENED_REASONING = re.compile(r"\A.*</think>", re.DOTALL)
+_MARKUP = [f"<{slash}{tag}>" for tag in _HIDDEN_TAGS for slash in ("", "/")]
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 
 def visible_text(raw: str, *, unfinished: bool = False) -> str:
     """Return a reply without its reasoning or tool-call markup."""
     text = _UNOPENED_REASONING.sub("", _HIDDEN_BLOCK.sub("", storable(raw)))
-    if unfinished:
-        before, bracket, after = text.rpartition("<")
-        if bracket and any(f"{tag}>".startswith(after) for tag in _HIDDEN_TAGS):
-            text = before
+    text = text.replace("</tool_call>", "")
+    # The end of a chunk, or the limit on tokens, can fall inside a tag.
+    before, bracket, after = text.rpartition("<")
+    if bracket and (after or unfinished) and any(tag.startswith(f"<{after}") for tag in _MARKUP):
+        text = before
     return text.strip()
 
 

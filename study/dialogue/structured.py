@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from study.dialogue.model import Candidate, Choice, storable
+from study.dialogue.model import Candidate, Choice, visible_text
 
 
 def choice_format(options: Sequence[str]) -> dict[str, Any]:
@@ -33,7 +33,7 @@ def read_choice(text: str, logprobs: Sequence[Any], options: Sequence[str]) -> C
 
 def read_candidates(text: str, count: int) -> list[Candidate]:
     listed = [
-        Candidate(storable(one["text"]).strip(), float(one["probability"]))
+        Candidate(visible_text(one["text"]), float(one["probability"]))
         for one in json.loads(text)["replies"]
     ]
     if len(listed) != count or not all(0 <= one.probability < math.inf for one in listed):

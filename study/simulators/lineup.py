@@ -47,10 +47,11 @@ def _terms(panel: Panel) -> object:
 
 def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:
     for run in runs:
-        uses = {member.identity: member.use for member in run.manifest.panel.simulators}
+        seen = run.manifest.panel.simulators
+        uses = {member.lineage: member.use for member in seen if member.use != "held-out"}
         for member in panel.simulators:
-            if member.use == "held-out" and uses.get(member.identity, member.use) != member.use:
+            if member.use == "held-out" and (use := uses.get(member.lineage)):
                 raise UserError(
                     f"{source}: {member.name!r} is not held out, since {run.folder} used it for "
-                    f'{uses[member.identity]}. Set its use to "{uses[member.identity]}".'
+                    f'{use}. Set its use to "{use}".'
                 )

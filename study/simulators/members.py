@@ -37,6 +37,14 @@ class Member(Document):
         source = self.source
         return source.name if isinstance(source, Weights) else f"{source.url} {source.model}"
 
+    @property
+    def lineage(self) -> tuple[str, str | None]:
+        """Alike for every revision of a model, since another revision is not an unseen user."""
+        source = self.source
+        if isinstance(source, Weights):
+            return source.base.lower(), source.adapter and (source.sha256 or source.adapter)
+        return source.url, source.model
+
 
 class PanelTerms(Document):
     episodes: int = Field(40, ge=2, le=100_000)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from itertools import cycle, islice
+from itertools import cycle, islice, product
 from pathlib import Path
 from typing import Literal
 
@@ -13,13 +13,13 @@ from pydantic import ValidationError
 
 from study.analysis.summaries import summarise
 from study.dialogue.endpoint import Endpoint
-from study.dialogue.episode import AGENT, USER, Episode
+from study.dialogue.episode import AGENT, USER, Episode, StopReason
 from study.dialogue.fingerprint import describe
 from study.dialogue.model import ChatModel
 from study.dialogue.play import play
 from study.dialogue.task import Scenario, Split, Task
 from study.documents import Document
-from study.files import derive_seed, digest, write_text
+from study.files import derive_seed, digest, make_folder, write_text
 from study.progress import Progress
 from study.runs.manifest import Run
 from study.runs.weights import Weights
@@ -28,6 +28,7 @@ from study.simulators.prompted import Prompted
 from study.simulators.scores import SCORES_FILE, Estimate, PanelScore, PanelScores
 
 EPISODES_FILE = "episodes.jsonl"
+EARLIER_FILE = "earlier-episodes.jsonl"
 EPISODES_AT_ONCE = 16
 
 Connect = Callable[[Weights | Endpoint], ChatModel]
@@ -62,6 +63,11 @@ def draw_scenarios(task: Task, split: Split, count: int) -> list[Scenario]:
     return list(islice(cycle(task.scenarios(split)), count))
 
 
+def do_nothing_outcomes(task: Task) -> dict[str, float]:
+    """Return the score of an agent whose every reply is empty: the floor for any result."""
+    return task.score(task.scenarios("test")[0], [], StopReason.EMPTY_REPLY)
+
+
 async def score_on_panel(
     task: Task,
     policies: Sequence[Policy],
@@ -73,8 +79,9 @@ async def score_on_panel(
     reuse: Sequence[Path] = (),
 ) -> PanelScores:
     """Play the episodes that `out` and the `reuse` folders lack, and write the scores to `out`."""
-    out.mkdir(parents=True, exist_ok=True)
-    known = {played.key: played for folder in (*reuse, out) for played in _read_log(folder)}
+    make_folder(out)
+    own = _read_logs([out])
+    known = _read_logs(reuse) | own
     scenarios = draw_scenarios(task, "test", panel.episodes)
     terms = [describe(task), panel.model_dump(exclude={"simulators", "episodes"})]
     room = asyncio.Semaphore(EPISODES_AT_ONCE)
@@ -102,7 +109,7 @@ async def score_on_panel(
             _append(out, known[key])
         done += 1
         progress("Panel", done, total)
-        return known[key]
+        return known[key].model_copy(update={"simulator": member.name})
 
     progress("Panel", 0, total)
     scores, every = [], []
@@ -112,7 +119,13 @@ async def score_on_panel(
             scores.append(_score(task, policy, member, panel, played))
             every += played
     results = PanelScores(task=task.name, scores=tuple(scores))
-    write_text(out / EPISODES_FILE, "".join(f"{one.model_dump_json()}\n" for one in every))
+    # An episode may have been paid for, so one that these scores don't need is set aside.
+    needed = {one.key for one in every}
+    if earlier := [one for one in own.values() if one.key not in needed]:
+        _write_log(out / EARLIER_FILE, earlier)
+    _write_log(out / EPISODES_FILE, every)
+    if not earlier:
+        (out / EARLIER_FILE).unlink(missing_ok=True)
     write_text(out / SCORES_FILE, results.model_dump_json(indent=1) + "\n")
     return results
 
@@ -145,10 +158,16 @@ def _append(folder: Path, played: Played) -> None:
         file.write(f"\n{played.model_dump_json()}")
 
 
-def _read_log(folder: Path) -> list[Played]:
-    log = []
-    with suppress(FileNotFoundError):
-        for line in (folder / EPISODES_FILE).read_bytes().splitlines():
-            with suppress(ValidationError):
-                log.append(Played.model_validate_json(line))
-    return log
+def _write_log(path: Path, log: Sequence[Played]) -> None:
+    write_text(path, "".join(f"{played.model_dump_json()}\n" for played in log))
+
+
+def _read_logs(folders: Sequence[Path]) -> dict[str, Played]:
+    known = {}
+    for folder, name in product(folders, (EARLIER_FILE, EPISODES_FILE)):
+        with suppress(FileNotFoundError):
+            for line in (folder / name).read_bytes().splitlines():
+                with suppress(ValidationError):
+                    played = Played.model_validate_json(line)
+                    known[played.key] = played
+    return known

@@ -15,10 +15,15 @@ def built_in_recipes() -> dict[str, Path]:
 
 def load_recipe(reference: str) -> Recipe:
     """Read a recipe file or a built-in recipe, over whatever it extends."""
-    return validate(Recipe, _read(reference, Path(), seen=()), source=reference)
+    data, paths = _read(reference, Path(), seen=())
+    inherited = [str(path) for path in paths[1:] if not path.is_relative_to(BUILT_IN)]
+    source = f"{reference} (with {', '.join(inherited)})" if inherited else reference
+    return validate(Recipe, data, source=source)
 
 
-def _read(reference: str, folder: Path, *, seen: tuple[Path, ...]) -> dict[str, Any]:
+def _read(
+    reference: str, folder: Path, *, seen: tuple[Path, ...]
+) -> tuple[dict[str, Any], list[Path]]:
     path = folder / reference
     if not path.is_file():
         known = built_in_recipes()
@@ -34,9 +39,9 @@ def _read(reference: str, folder: Path, *, seen: tuple[Path, ...]) -> dict[str, 
     data = parse_toml(read_text(path), source=str(path))
     _anchor_adapters(data, path.parent)
     if "extends" not in data:
-        return data
-    parent = _read(str(data.pop("extends")), path.parent, seen=(*seen, path.resolve()))
-    return _merged(parent, data)
+        return data, [path]
+    parent, paths = _read(str(data.pop("extends")), path.parent, seen=(*seen, path.resolve()))
+    return _merged(parent, data), [path, *paths]
 
 
 def _anchor_adapters(value: Any, folder: Path) -> None:
@@ -51,5 +56,8 @@ def _anchor_adapters(value: Any, folder: Path) -> None:
 
 def _merged(parent: Any, child: Any) -> Any:
     if not (isinstance(parent, dict) and isinstance(child, dict)):
+        return child
+    if "base" in parent and child.get("base", parent["base"]) != parent["base"]:
+        # One model's revision and family say nothing about another's.
         return child
     return parent | {key: _merged(parent.get(key), value) for key, value in child.items()}

@@ -120,7 +120,7 @@ class Recipe(Document):
         for use in ("selection", "held-out"):
             if not any(member.use == use for member in members):
                 raise ValueError(f'panel.simulators: add a simulator with use = "{use}".')
-        sources = [member.model_dump_json(exclude={"name", "family", "use"}) for member in members]
+        sources = [repr((member.lineage, member.warm_start)) for member in members]
         if source := repeated(sources):
             raise ValueError(
                 f"panel.simulators: {members[sources.index(source)].name!r} is listed twice under "

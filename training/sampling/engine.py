@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -50,8 +50,13 @@ class Engine:
         self._pump: asyncio.Task[None] | None = None
 
     async def run(self, adapter: str, program: Program[T]) -> T:
+        try:
+            wanted = next(program)
+        except StopIteration as stop:
+            # A choice of one option needs nothing from the model.
+            return cast("T", stop.value)
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._requests.append(_Request(adapter, program, future, next(program)))
+        self._requests.append(_Request(adapter, program, future, wanted))
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._drain())
         return await future
@@ -100,6 +105,9 @@ class Engine:
                 request.finished, request.result = True, stop.value
                 assert request.cache
                 self.prefixes.keep(request.adapter, request.cache)
+            except Exception as error:
+                # One broken adapter must not fail the other requests in its batch.
+                request.finished, request.result = True, error
 
     def _schedule(self, running: list[_Request]) -> list[tuple[_Request, KeyValues, list[int]]]:
         batch: list[tuple[_Request, KeyValues, list[int]]] = []
