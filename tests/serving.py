@@ -9,11 +9,11 @@ import uvicorn
 
 
 @contextmanager
-def serving(asgi_app):
+def serving(asgi_app, listener=None):
     """Yield the app's base URL, once its lifespan has started."""
     config = uvicorn.Config(asgi_app, log_level="warning", timeout_graceful_shutdown=1)
     server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with listener or socket.create_server(("127.0.0.1", 0)) as listener:
         port = listener.getsockname()[1]
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()

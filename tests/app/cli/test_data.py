@@ -1,0 +1,70 @@
+import pytest
+from fastapi.staticfiles import StaticFiles
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from study.corpora import CORPORA, Corpus
+from tests.app.cli.running import sim2human
+from tests.serving import serving
+
+# The example in FIPS 180-2.
+SHA256_OF_ABC = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"
+
+
+@pytest.fixture
+def published(tmp_path, monkeypatch):
+    """The one file of a corpus, on a loopback server."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (tmp_path / "letters.csv").write_text("abc")
+    with serving(Starlette(routes=[Mount("/", StaticFiles(directory=tmp_path))])) as url:
+        corpus = Corpus("p4g", "Letters (Anon., 2020)", url, {"letters.csv": SHA256_OF_ABC})
+        monkeypatch.setitem(CORPORA, "p4g", corpus)
+        yield tmp_path / "letters.csv"
+
+
+def test_downloads_a_corpus_once_and_credits_it(published, home):
+    first = sim2human("data", "get", "p4g")
+    published.unlink()
+    second = sim2human("data", "get", "p4g")
+
+    assert (first.status, second.status) == (0, 0)
+    assert "Letters (Anon., 2020)" in first.stdout
+    assert (home / "data/p4g/letters.csv").read_text() == "abc"
+
+
+def test_a_damaged_copy_in_the_data_folder_is_replaced(published, home, monkeypatch):
+    monkeypatch.setenv("SIM2HUMAN_DATA", str(home / "corpora"))
+    copy = home / "corpora/p4g/letters.csv"
+    copy.parent.mkdir(parents=True)
+    copy.write_text("ab")
+
+    assert sim2human("data", "get", "p4g").status == 0
+    assert copy.read_text() == "abc"
+
+
+def test_a_bad_checksum_leaves_nothing(published, home):
+    published.write_text("abd")
+
+    result = sim2human("data", "get", "p4g")
+
+    assert result.status == 1
+    assert "did not match its published SHA-256" in result.stderr
+    assert list(home.glob("data/*")) == []
+
+
+def test_a_failed_download_says_where_to_save_the_file_by_hand(published, home):
+    published.unlink()
+
+    result = sim2human("data", "get", "p4g")
+
+    assert result.status == 1
+    assert "404" in result.stderr
+    assert str(home / "data/p4g/letters.csv") in result.stderr
+    assert list(home.glob("data/*")) == []
+
+
+def test_an_unknown_corpus_gets_a_suggestion():
+    result = sim2human("data", "get", "P4G")
+
+    assert result.status == 1
+    assert "Did you mean 'p4g'?" in result.stderr
