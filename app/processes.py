@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from importlib.util import find_spec
 
@@ -67,7 +67,7 @@ class ChildServer:
     def keep_running(self) -> None:
         if self._process is None or self._process.poll() is not None:
             self._process = subprocess.Popen(
-                # -P keeps a folder named `app` or `study` in the working directory from being imported.
+                # -P keeps a folder named `app` in the working directory from being imported.
                 [sys.executable, "-P", "-m", "app.cli", *self._arguments],
                 env=self._environment,
                 pass_fds=[self._socket.fileno()],
@@ -99,25 +99,45 @@ class ChildServer:
         self._socket.close()
 
 
-def model_server(settings: Settings, preload: Sequence[str] = ()) -> ChildServer:
-    # Torch's threads spin while they wait, which is ruinous when the app wants a core as well.
-    waiting = {"OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE")}
-    return ChildServer(
-        ["model-server", *preload], {"SIM2HUMAN_HOME": str(settings.home), **waiting}
-    )
+class LocalServer:
+    """The local model server, started when first needed and again whenever it dies."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._environment = {
+            "SIM2HUMAN_HOME": str(settings.home),
+            # Torch's threads spin while they wait, which is ruinous when the app needs a core too.
+            "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"),
+        }
+        self._child: ChildServer | None = None
+        self._lock = threading.Lock()
+
+    def url(self, preload: Sequence[str] = ()) -> str:
+        """Return its address. Requests made while it starts wait in its socket's queue."""
+        with self._lock:
+            self._child = self._child or ChildServer(["model-server", *preload], self._environment)
+            self._child.keep_running()
+            return f"{self._child.url}/v1"
+
+    def wait_for(self, names: Sequence[str]) -> str | None:
+        """Load the named models from the store. Return the address, if there are any."""
+        if not names:
+            return None
+        require_train_extra("Running a trained policy on this machine")
+        url = self.url(names)
+        assert self._child
+        self._child.wait_until_ready("/health")
+        return url
+
+    def revive(self) -> None:
+        if self._child:
+            self.url()
+
+    def close(self) -> None:
+        if self._child:
+            self._child.stop()
 
 
 @contextmanager
 def local_models(settings: Settings, names: Sequence[str]) -> Iterator[str | None]:
-    """Serve the named models from the store. Yield the server's address, if there are any."""
-    if not names:
-        yield None
-        return
-    require_train_extra("Running a trained policy on this machine")
-    server = model_server(settings, names)
-    try:
-        server.keep_running()
-        server.wait_until_ready("/health")
-        yield f"{server.url}/v1"
-    finally:
-        server.stop()
+    with closing(LocalServer(settings)) as server:
+        yield server.wait_for(names)

@@ -7,6 +7,9 @@ from app.cli.contrast import contrast
 from app.cli.data import data
 from app.cli.output import stderr
 from app.cli.panel import panel
+from app.cli.rehearse import rehearse
+from app.cli.serving import demo, serve, sign_in
+from app.cli.study import export, study
 from app.cli.training import model_server, train
 from study.errors import UserError
 
@@ -16,8 +19,9 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (train, panel, contrast):
+for command in (demo, serve, sign_in, rehearse, export, contrast, train, panel):
     cli.command()(command)
+cli.add_typer(study, name="study")
 cli.add_typer(data, name="data")
 cli.command(hidden=True)(model_server)
 

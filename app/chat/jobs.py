@@ -1,0 +1,81 @@
+"""The database's side of a reply: what is owed, who is writing it, and the one result."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from app.enrolment import journey
+from app.enrolment.assignment import scenario_of
+from app.storage.tables import Participant, ReplyJob
+from study.dialogue.episode import AGENT, Event, Failed, StopReason
+from study.dialogue.loop import view
+from study.dialogue.model import ChatMessage
+from study.protocol.plan import ServedArm
+
+# A reply that has outlived this many workers is probably what kills them.
+MAX_TAKEOVERS = 10
+
+
+@dataclass(frozen=True)
+class Job:
+    token: str
+    participant_id: int
+    position: int
+    arm: ServedArm
+    messages: list[ChatMessage]
+    scripted: bool
+    asked_at: float
+
+
+def owed(participant: Participant, worker: str) -> Job | None:
+    if participant.reply_job is None or participant.reply_job.worker != worker:
+        return None
+    assert participant.assignment
+    plan, events, rehearsal = participant.plan, participant.events, participant.study.rehearsal
+    return Job(
+        token=participant.token,
+        participant_id=participant.id,
+        position=len(events),
+        arm=plan.arm(participant.assignment.arm),
+        messages=view(plan.task, scenario_of(participant), events, AGENT),
+        scripted=rehearsal is not None and rehearsal.scripted,
+        asked_at=participant.idle_since,
+    )
+
+
+def finish(db: Session, job: Job, event: Event, signals: dict[str, Any]) -> Job | None:
+    """Store the reply unless another worker has, and return the next job if one follows."""
+    participant = journey.find(db, job.token, lock=True)
+    if len(participant.records) != job.position:
+        return None
+    participant.record(event, signals=signals)
+    journey.advance(db, participant)
+    return owed(participant, db.info["worker"])
+
+
+def set_leases(db: Session, participants: Collection[int], until: float) -> None:
+    mine = (ReplyJob.worker == db.info["worker"]) & ReplyJob.participant_id.in_(participants)
+    db.execute(update(ReplyJob).where(mine).values(lease_until=until))
+
+
+def abandoned(db: Session) -> list[str]:
+    expired = ReplyJob.lease_until < time.time()
+    return list(db.scalars(select(Participant.token).join(ReplyJob).where(expired)))
+
+
+def take_over(db: Session, token: str) -> Job | None:
+    participant = journey.find(db, token, lock=True)
+    job = participant.reply_job
+    if job is None or job.lease_until >= time.time():
+        return None
+    job.worker, job.lease_until = db.info["worker"], time.time() + journey.LEASE_SECONDS
+    job.takeovers += 1
+    if job.takeovers > MAX_TAKEOVERS:
+        failure = Failed(AGENT, StopReason.SERVER_ERROR, "no worker could finish the reply")
+        participant.record(failure, signals={})
+        journey.advance(db, participant)
+    return owed(participant, db.info["worker"])

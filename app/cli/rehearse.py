@@ -1,0 +1,44 @@
+from collections import Counter
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from app.cli.output import progress_bars, stdout
+from app.cli.study import ProtocolArgument
+from app.processes import require_train_extra
+
+
+def rehearse(
+    protocol: ProtocolArgument,
+    participants: Annotated[int, typer.Option(min=2, max=100_000)],
+    out: Annotated[Path, typer.Option(help="A new folder for the export.")],
+    concurrency: Annotated[int, typer.Option(min=1, max=1000, help="How many at once.")] = 16,
+    scripted: Annotated[
+        bool, typer.Option("--scripted", help="Both sides say canned lines, so no model is needed.")
+    ] = False,
+    seed: Annotated[int, typer.Option(help="Varies the participants and their arms.")] = 0,
+) -> None:
+    """Send simulated participants through the real pages of a throwaway app."""
+    from app.rehearsal import throwaway
+    from study.protocol.load import open_protocol
+    from study.protocol.plan import resolve
+
+    resolved = resolve(open_protocol(protocol))
+    if not scripted:
+        require_train_extra("A rehearsal without --scripted")
+    with progress_bars() as progress:
+        snapshot = throwaway.rehearse(
+            resolved,
+            out,
+            participants=participants,
+            concurrency=concurrency,
+            scripted=scripted,
+            seed=seed,
+            progress=progress,
+        )
+    for arm in resolved.plan.protocol.arm_names:
+        statuses = Counter(row["status"] for row in snapshot.participants if row["arm"] == arm)
+        summary = ", ".join(f"{number} {status}" for status, number in statuses.most_common())
+        stdout.print(f"{arm}: {summary or 'nobody'}")
+    stdout.print(f"The export is in {out}. Every participant in it is simulated.")

@@ -1,0 +1,72 @@
+"""The commands that run the web app. The heavy imports wait until a command runs."""
+
+import secrets
+from contextlib import closing
+from typing import Annotated
+
+import typer
+
+from app.cli.output import stderr, stdout
+from app.processes import LocalServer, listen, require_train_extra
+from app.settings import Settings
+
+Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Port = 8000,
+) -> None:
+    """Run the app: the participants' pages, and the console under /admin."""
+    from app.admin import accounts
+    from app.hosting import host_app, origin
+    from app.storage.database import open_database
+
+    settings = Settings()
+    with (
+        listen(host, port) as listener,
+        open_database(settings) as database,
+        closing(LocalServer(settings)) as local,
+    ):
+        stdout.print(f"Console: {origin(listener)}/admin")
+        with database.write() as db:
+            link = None if accounts.owner(db).password_hash else accounts.new_link(db)
+        if link:
+            stdout.print(f"One-time sign-in: {origin(listener)}{link}")
+        host_app(settings, database, local, listener)
+
+
+def demo(port: Port = 8000) -> None:
+    """Open a four-arm study of the shipped 135M-parameter policies."""
+    require_train_extra("The demo")
+    settings = Settings()
+    with listen("127.0.0.1", port) as listener, closing(LocalServer(settings)) as local:
+        stderr.print("Loading the model. The first time, this downloads 270 MB.")
+        # Torch takes longest to import, so it starts first.
+        local.url()
+        from app.admin import accounts
+        from app.hosting import host_app, origin
+        from app.storage.database import open_database
+        from app.studies.demo import open_demo
+
+        with open_database(settings) as database:
+            name = open_demo(settings, database, local)
+            with database.write() as db:
+                sign_in = accounts.new_link(db)
+            pid, study, submission = (secrets.token_hex(12) for _ in range(3))
+            query = f"PROLIFIC_PID={pid}&STUDY_ID={study}&SESSION_ID={submission}"
+            stdout.print(f"\nTake the study:\n  {origin(listener)}/s/{name}?{query}")
+            stdout.print(f"Sign in to the console (works once):\n  {origin(listener)}{sign_in}")
+            stdout.print("\nPress Ctrl-C to stop.")
+            host_app(settings, database, local, listener)
+
+
+def sign_in() -> None:
+    """Print a one-time link into the console."""
+    from app.admin import accounts
+    from app.storage.database import open_database
+
+    with open_database(Settings()) as database, database.write() as db:
+        link = accounts.new_link(db)
+    stderr.print("Open this path on your server, for example after http://127.0.0.1:8000")
+    stdout.print(link)

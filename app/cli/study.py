@@ -1,0 +1,194 @@
+"""A study's life, from files. The heavy imports wait until a command runs."""
+
+import asyncio
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from rich.table import Table
+
+from app.cli.output import stderr, stdout
+from app.processes import local_models
+from app.settings import Settings
+from study.errors import UserError
+
+if TYPE_CHECKING:
+    from study.protocol.plan import Plan
+
+ACTOR = "command line"
+
+study = typer.Typer(help="Create, check, register, open and close studies.", no_args_is_help=True)
+
+ProtocolArgument = Annotated[str, typer.Argument(help="A TOML file, or the built-in `persuasion`.")]
+StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
+
+
+@study.command()
+def template(name: Annotated[str, typer.Argument()] = "persuasion") -> None:
+    """Print a built-in protocol, to copy and edit."""
+    from study.protocol.load import open_protocol
+
+    stdout.out(open_protocol(name).path.read_text(encoding="utf-8"), end="")
+
+
+@study.command()
+def create(
+    protocol: ProtocolArgument,
+    name: Annotated[str | None, typer.Option(help="In place of the protocol's own name.")] = None,
+    replace: Annotated[bool, typer.Option("--replace", help="Replace a draft's protocol.")] = False,
+) -> None:
+    """Create a draft study from a protocol."""
+    from app.storage.database import open_database
+    from app.studies import lifecycle
+    from app.studies.models import store_weights
+    from study.protocol.load import open_protocol
+    from study.protocol.plan import resolve
+
+    resolved, settings = resolve(open_protocol(protocol)), Settings()
+    name = name or resolved.plan.protocol.name
+    with open_database(settings) as database, database.write() as db:
+        lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
+        store_weights(settings, resolved)
+    stdout.print(f"Created the draft {name!r}. Next: sim2human study register {name}")
+
+
+@study.command()
+def check(
+    what: Annotated[str, typer.Argument(metavar="PROTOCOL|STUDY", help="A file or a name.")],
+    offline: Annotated[bool, typer.Option("--offline", help="Don't contact any model.")] = False,
+) -> None:
+    """Check a protocol or a study, and that each arm answers as the model it names."""
+    from app.storage.database import open_database
+    from app.studies import lifecycle
+    from app.studies.models import store_weights
+    from study.protocol.load import open_protocol
+    from study.protocol.plan import resolve
+
+    settings, plan = Settings(), None
+    if not Path(what).is_file():
+        with open_database(settings) as database, database.read() as db:
+            plan = (found := lifecycle.lookup(db, what)) and found.current.plan
+    if plan is None:
+        resolved = resolve(open_protocol(what))
+        plan = resolved.plan
+        if not offline:
+            store_weights(settings, resolved)
+    if not offline:
+        _preflight(plan, settings)
+    protocol = plan.protocol
+    stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
+    for arm in plan.arms:
+        source = f"{arm.condition}, step {arm.step}" if arm.weights else "served elsewhere"
+        scores = f"{len(arm.panel)} panel scores" if arm.panel else "no panel scores"
+        stdout.print(f"  {arm.name}: {source}; {scores}" + ("" if offline else "; it answers"))
+
+
+@study.command()
+def register(
+    name: StudyArgument,
+    link: Annotated[str | None, typer.Option(help="Its address on OSF or AsPredicted.")] = None,
+) -> None:
+    """Run the preflight, then lock the protocol and print its hash."""
+    from app.storage.database import open_database
+    from app.storage.tables import Status
+    from app.studies import lifecycle
+
+    if link is not None and not link.startswith(("https://", "http://")):
+        raise UserError(f"--link must be a web address, such as https://osf.io/…, not {link!r}.")
+    settings = Settings()
+    with open_database(settings) as database:
+        with database.read() as db:
+            lifecycle.check_move(found := lifecycle.find(db, name), Status.REGISTERED)
+            plan = found.current.plan
+        checked = _preflight(plan, settings)
+        with database.write() as db:
+            lifecycle.register(
+                db, found := lifecycle.find(db, name), checked, link=link, actor=ACTOR
+            )
+    stdout.print(f"Registered {name!r}. SHA-256: {found.current.sha256}")
+    if link is None:
+        stdout.print("It is locked locally. A reviewer can only trust a hash that you publish.")
+    stdout.print(f"Next: sim2human study open {name}")
+
+
+@study.command("open")
+def open_study(name: StudyArgument) -> None:
+    """Run the preflight, then let participants in."""
+    from app.enrolment.entry import PROLIFIC_QUERY
+    from app.storage.database import open_database
+    from app.storage.tables import Status
+    from app.studies import lifecycle
+
+    settings = Settings()
+    with open_database(settings) as database, database.read() as db:
+        lifecycle.check_move(found := lifecycle.find(db, name), Status.OPEN)
+        plan = found.current.plan
+    _preflight(plan, settings)
+    _move(name, Status.OPEN)
+    stdout.print(f"{name!r} is open. With `sim2human serve` running, its link is your address and")
+    stdout.print(f"  /s/{name}?{PROLIFIC_QUERY}")
+
+
+@study.command()
+def pause(name: StudyArgument) -> None:
+    """Stop new entries for now. Those who have begun carry on."""
+    _move(name, "paused")
+    stdout.print(f"{name!r} is paused. To go on: sim2human study open {name}")
+
+
+@study.command()
+def close(name: StudyArgument) -> None:
+    """Stop new entries for good, and unmask the results. Those who have an arm can finish."""
+    _move(name, "closed")
+    stdout.print(f"{name!r} is closed. Next: sim2human export {name} --out DIR")
+
+
+@study.command("list")
+def list_studies() -> None:
+    """List the studies and rehearsals."""
+    from sqlalchemy import select
+
+    from app.admin.counts import count
+    from app.storage.database import open_database
+    from app.storage.tables import Study
+
+    table = Table("Study", "Status", "Finished", "Participants", box=None)
+    table.columns[0].overflow = "fold"
+    with open_database(Settings()) as database, database.read() as db:
+        for one in db.scalars(select(Study).order_by(Study.id)):
+            target = one.current.plan.protocol.sample.target
+            done = f"{count(db, one, masked=True).finished} of {target}"
+            table.add_row(one.name, one.status, done, "simulated" if one.simulated else "people")
+    stdout.print(table)
+
+
+def export(
+    name: StudyArgument, out: Annotated[Path, typer.Option(help="A new folder for the files.")]
+) -> None:
+    """Write a study's participants, contrasts and transcripts."""
+    from app.exports.export import export_study
+    from app.storage.database import open_database
+
+    with open_database(Settings()) as database:
+        snapshot = export_study(database, name, out, actor=ACTOR)
+    who = "simulated participants" if snapshot.simulated else "participants"
+    stdout.print(f"Exported {len(snapshot.participants)} {who} to {out}.")
+    if not snapshot.simulated and snapshot.study["status"] in ("open", "paused"):
+        stderr.print("The study is not closed, so this export is on record as an early unblinding.")
+
+
+def _preflight(plan: "Plan", settings: Settings) -> "Plan":
+    from study.protocol.preflight import preflight
+
+    stderr.print("Checking that each arm answers…")
+    with local_models(settings, plan.local_models) as url:
+        return asyncio.run(preflight(plan, url))
+
+
+def _move(name: str, status: str) -> None:
+    from app.storage.database import open_database
+    from app.storage.tables import Status
+    from app.studies import lifecycle
+
+    with open_database(Settings()) as database, database.write() as db:
+        lifecycle.move(db, lifecycle.find(db, name), Status(status), actor=ACTOR)

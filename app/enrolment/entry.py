@@ -1,0 +1,123 @@
+"""From a study link to a participant. Opening a link takes no place."""
+
+import re
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.enrolment import journey
+from app.enrolment.exits import Exit
+from app.enrolment.places import is_full
+from app.pages import Refusal
+from app.settings import Settings
+from app.storage.tables import Participant, Status, Study
+from app.studies import lifecycle
+from app.studies.models import why_unservable
+
+PARAMETERS = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
+PROLIFIC_QUERY = "&".join(name + "={{%" + name + "%}}" for name in PARAMETERS)
+_BACK_TO_PROLIFIC = "Go back to Prolific and open the study from there."
+
+
+@dataclass(frozen=True)
+class Link:
+    pid: str
+    study: str
+    submission: str
+
+    @property
+    def preview(self) -> bool:
+        # Prolific's previews send made-up submission ids of another shape.
+        return not re.fullmatch(r"[0-9a-f]{24}", self.submission)
+
+
+def read_link(query: Mapping[str, str]) -> Link:
+    values = {name: query.get(name, "").strip().lower() for name in PARAMETERS}
+    if absent := [name for name, value in values.items() if not value]:
+        raise Refusal(
+            400,
+            "This link is incomplete",
+            f"Part of it is missing ({', '.join(absent)}). {_BACK_TO_PROLIFIC}",
+        )
+    for name, value in values.items():
+        if not re.fullmatch(r"[a-z0-9_-]{1,64}", value):
+            fault = "is still a placeholder" if re.search(r"[{}%]", value) else "is not valid"
+            raise Refusal(
+                400, "This link is not filled in", f"Its {name} {fault}. {_BACK_TO_PROLIFIC}"
+            )
+    return Link(*values.values())
+
+
+def find_study(db: Session, name: str) -> Study:
+    if study := lifecycle.lookup(db, name):
+        return study
+    raise Refusal(
+        404, "We can't find this study", f"The link may have been cut short. {_BACK_TO_PROLIFIC}"
+    )
+
+
+def enter(db: Session, study: Study, link: Link, settings: Settings) -> Participant:
+    known = _known(db, study, link)
+    if known is None:
+        lifecycle.lock(db, study)
+        known = _known(db, study, link)
+    if known is None:
+        _check_admitting(study, settings)
+        return _admit(db, study, link)
+    if known.prolific_submission != link.submission:
+        known = journey.find(db, known.token, lock=True)
+        if known.forms or known.exit:
+            raise Refusal(
+                403,
+                "You have already begun this study",
+                "It was begun under another Prolific submission, and each person can take part "
+                "once. Use your first link to go on, or return this submission on Prolific.",
+            )
+        # They only looked, and Prolific has since given them a new submission.
+        known.prolific_submission, known.token = link.submission, _token()
+    return known
+
+
+def start_preview(db: Session, study: Study) -> Participant:
+    return _admit(db, study, Link(f"console-{secrets.token_hex(8)}", "preview", "preview"))
+
+
+def _known(db: Session, study: Study, link: Link) -> Participant | None:
+    same = {"study_id": study.id, "prolific_pid": link.pid, "preview": link.preview}
+    return db.scalar(select(Participant).filter_by(**same))
+
+
+def _check_admitting(study: Study, settings: Settings) -> None:
+    if study.status == Status.CLOSED:
+        raise Refusal(410, "This study has ended", "Please return your submission on Prolific.")
+    if study.status != Status.OPEN or why_unservable(study, settings):
+        raise Refusal(
+            503,
+            "This study is not open just now",
+            "Try this link again in a few minutes. If it is still not open, send the researchers "
+            "a message through Prolific.",
+        )
+
+
+def _admit(db: Session, study: Study, link: Link) -> Participant:
+    participant = Participant(
+        study=study,
+        version=study.current,
+        token=_token(),
+        pseudonym=f"p-{secrets.token_hex(6)}",
+        prolific_pid=link.pid,
+        prolific_study=link.study,
+        prolific_submission=link.submission,
+        preview=link.preview,
+    )
+    db.add(participant)
+    if not link.preview and is_full(db, study):
+        journey.leave(participant, Exit.FULL)
+    return participant
+
+
+def _token() -> str:
+    return secrets.token_urlsafe(24)

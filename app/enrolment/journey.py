@@ -1,0 +1,148 @@
+"""The participant's path. Their step is derived from their records, so it can't be skipped."""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.enrolment.assignment import assign
+from app.enrolment.exits import Exit
+from app.enrolment.places import is_full
+from app.pages import Refusal
+from app.storage.tables import Form, Participant, ReplyJob, Status
+from app.studies import lifecycle
+from study.dialogue.episode import AGENT, USER, Decided, StopReason
+from study.dialogue.loop import Action, Decide, End, Speak, next_action
+from study.protocol.questions import Answer, Question, decision_question
+
+LEASE_SECONDS = 10
+
+AGREE, DECLINE = "I agree to take part", "I do not agree"
+CONSENT = Question(
+    name="consent", kind="choice", prompt="Do you agree to take part?", options=(AGREE, DECLINE)
+)
+
+StepName = Literal["consent", "instructions", "questionnaire", "chat", "decision", "survey", "exit"]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: StepName
+    # What the answers are stored under. A page that names any other form is out of date.
+    form: str | None = None
+    questions: Sequence[Question] = ()
+
+
+def find(db: Session, token: str, *, lock: bool = False) -> Participant:
+    participant = None
+    if re.fullmatch(r"[\w-]{1,64}", token):
+        chosen = select(Participant).where(Participant.token == token)
+        if lock:
+            # Locked first and read afterwards, so that the joined rows are as fresh as this one.
+            db.execute(chosen.with_only_columns(Participant.id).with_for_update(key_share=True))
+            db.expire_all()
+        participant = db.scalar(chosen)
+    if participant is None:
+        raise Refusal(
+            404,
+            "We can't find your session",
+            "Open the study again from Prolific, and you will carry on where you left off.",
+        )
+    return participant
+
+
+def action_for(participant: Participant) -> Action:
+    task = participant.plan.task
+    return next_action(task, participant.events, task.limits)
+
+
+def current_step(participant: Participant) -> Step:
+    protocol, answers = participant.plan.protocol, participant.answers
+    if participant.exit:
+        return Step("exit")
+    if "consent" not in answers:
+        return Step("consent", "consent", [CONSENT])
+    if not _understood(participant):
+        tries = len(comprehension_tries(participant))
+        return Step("instructions", f"comprehension-{tries + 1}", protocol.comprehension)
+    if protocol.questionnaire and "questionnaire" not in answers:
+        return Step("questionnaire", "questionnaire", protocol.questionnaire)
+    match action_for(participant):
+        case Speak():
+            return Step("chat")
+        case Decide(decision=decision):
+            return Step("decision", "decision", [decision_question(decision)])
+        case End():
+            return Step("survey", "survey", protocol.survey)
+
+
+def comprehension_tries(participant: Participant) -> list[dict[str, Answer]]:
+    return [form.answers for form in participant.forms if form.name.startswith("comprehension-")]
+
+
+def submit(
+    db: Session,
+    participant: Participant,
+    step: Step,
+    answers: dict[str, Answer],
+    signals: dict[str, Any],
+) -> None:
+    if step.name == "decision":
+        participant.record(Decided(USER, float(answers["amount"] or 0)), signals=signals)
+    else:
+        participant.forms.append(Form(name=step.form, answers=answers, signals=signals))
+    if step.name == "consent" and answers["consent"] != AGREE:
+        leave(participant, Exit.NO_CONSENT)
+    # From consent on they have begun, and a study that fills behind them lets them finish.
+    elif step.name == "consent" and not participant.preview and is_full(db, participant.study):
+        leave(participant, Exit.FULL)
+    advance(db, participant)
+
+
+def advance(db: Session, participant: Participant) -> None:
+    """Do what follows from the latest record: assign, ask for a reply, or end the visit."""
+    participant.idle_since = time.time()
+    step = current_step(participant)
+    if step.name == "instructions":
+        if len(comprehension_tries(participant)) >= participant.plan.protocol.comprehension_tries:
+            leave(participant, Exit.FAILED_COMPREHENSION)
+        return
+    if step.name == "chat" and participant.assignment is None:
+        lifecycle.lock(db, participant.study)
+        if participant.study.status == Status.CLOSED and not participant.preview:
+            leave(participant, Exit.FULL)
+            return
+        assign(db, participant)
+    if participant.assignment is None or participant.exit:
+        return
+
+    action = action_for(participant)
+    if not (isinstance(action, Speak) and action.role == AGENT):
+        participant.reply_job = None
+    elif participant.reply_job is None:
+        lease = time.time() + LEASE_SECONDS
+        participant.reply_job = ReplyJob(worker=db.info["worker"], lease_until=lease)
+    if isinstance(action, End):
+        if action.reason.is_missing_data:
+            leave(participant, Exit.TECHNICAL_FAILURE)
+        elif action.reason.is_policy_failure:
+            leave(participant, Exit.POLICY_FAILURE)
+        elif "survey" in participant.answers:
+            early = action.reason is StopReason.STOPPED_EARLY
+            leave(participant, Exit.STOPPED_EARLY if early else Exit.COMPLETED)
+
+
+def leave(participant: Participant, exit: Exit) -> None:
+    participant.exit, participant.exited_at = exit, time.time()
+
+
+def _understood(participant: Participant) -> bool:
+    questions = participant.plan.protocol.comprehension
+    return any(
+        not any(question.is_failed_by(answers[question.name]) for question in questions)
+        for answers in comprehension_tries(participant)
+    )

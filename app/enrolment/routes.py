@@ -1,0 +1,61 @@
+import time
+
+from fastapi import APIRouter, Request, Response
+
+from app.enrolment import entry, journey
+from app.enrolment.signals import read_signals
+from app.enrolment.views import address, step_page
+from app.pages import Fields, redirect
+from app.services import Services
+from study.protocol.questions import read_answers
+
+router = APIRouter()
+
+# Reading a page counts as activity, but is not worth a write every time.
+IDLE_REFRESH_SECONDS = 30
+
+
+@router.get("/s/{name}")
+def open_link(name: str, request: Request, services: Services) -> Response:
+    with services.database.write() as db:
+        study = entry.find_study(db, name)
+        participant = entry.enter(
+            db, study, entry.read_link(request.query_params), services.settings
+        )
+    return redirect(address(participant))
+
+
+@router.get("/p/{token}")
+def show_step(token: str, services: Services) -> Response:
+    with services.database.read() as db:
+        participant = journey.find(db, token)
+        stale = not participant.exit and participant.idle_since < time.time() - IDLE_REFRESH_SECONDS
+        page = step_page(participant)
+    if stale:
+        with services.database.write() as db:
+            journey.find(db, token, lock=True).idle_since = time.time()
+    return page
+
+
+@router.post("/p/{token}/forms/{name}")
+def submit_form(token: str, name: str, fields: Fields, services: Services) -> Response:
+    with services.database.write() as db:
+        participant = journey.find(db, token, lock=True)
+        step = journey.current_step(participant)
+        # A form sent twice, or from an old tab, changes nothing.
+        if step.form == name:
+            answers, errors = read_answers(step.questions, fields)
+            if errors:
+                return step_page(participant, status=422, typed=fields, errors=errors)
+            journey.submit(db, participant, step, answers, read_signals(fields))
+        job = services.replies.owed(participant)
+    services.replies.start(job)
+    return redirect(address(participant))
+
+
+@router.get("/p/{token}/forms/{name}")
+@router.get("/p/{token}/messages")
+def reopen_form(token: str, services: Services) -> Response:
+    """A browser may restore the address of a form that was shown again with errors."""
+    with services.database.read() as db:
+        return redirect(address(journey.find(db, token)))

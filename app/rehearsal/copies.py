@@ -1,0 +1,67 @@
+"""A rehearsal is a study of its own, so its data can never mix with people's."""
+
+import secrets
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from app.processes import require_train_extra
+from app.settings import Settings
+from app.storage.tables import Rehearsal, Status, Study
+from app.studies import lifecycle
+from app.studies.models import why_unservable
+from study.errors import UserError
+from study.protocol.plan import Plan
+
+MAX_CONSOLE_PARTICIPANTS = 400
+CONSOLE_CONCURRENCY = 16
+
+
+def create_rehearsal(
+    db: Session,
+    plan: Plan,
+    *,
+    name: str,
+    seed: str,
+    participants: int,
+    concurrency: int,
+    scripted: bool,
+    source: Study | None = None,
+) -> Study:
+    """Open a copy with a target of `participants`. The running app finds it and plays it."""
+    sample = plan.protocol.sample.model_copy(update={"target": participants})
+    protocol = plan.protocol.model_copy(update={"sample": sample})
+    study = lifecycle.add_study(db, name=name, seed=seed)
+    lifecycle.add_version(study, plan.model_copy(update={"protocol": protocol}))
+    study.rehearsal = Rehearsal(source=source, scripted=scripted, concurrency=concurrency)
+    study.status = Status.OPEN
+    return study
+
+
+def rehearse_study(
+    db: Session, study: Study, *, participants: str, scripted: bool, settings: Settings
+) -> Study:
+    if study.simulated:
+        raise UserError("This is already a rehearsal. Rehearse the study that it was copied from.")
+    typed = participants.strip()
+    if not (typed.isdecimal() and len(typed) < 9 and 2 <= int(typed) <= MAX_CONSOLE_PARTICIPANTS):
+        raise UserError(f"Enter a number of participants from 2 to {MAX_CONSOLE_PARTICIPANTS}.")
+    if not scripted:
+        require_train_extra("Having a model play the participants")
+        if reason := why_unservable(study, settings):
+            raise UserError(reason)
+    lifecycle.lock(db, study)
+    copies = select(func.count()).select_from(Rehearsal).where(Rehearsal.source_id == study.id)
+    if db.scalar(copies.join(Rehearsal.study).where(Study.status == Status.OPEN)):
+        raise UserError("A rehearsal of this study is running. Wait for it to end.")
+    return create_rehearsal(
+        db,
+        study.current.plan,
+        # Unguessable, since its link is as public as any other study's.
+        name=f"{study.name}-rehearsal-{secrets.token_hex(5)}",
+        seed=secrets.token_hex(16),
+        participants=int(typed),
+        concurrency=CONSOLE_CONCURRENCY,
+        scripted=scripted,
+        source=study,
+    )

@@ -1,0 +1,68 @@
+"""What a simulated participant says and answers. Both kinds pass every check."""
+
+import random
+from collections.abc import Sequence
+
+from app.rehearsal.lines import USER_LINES
+from study.dialogue.episode import USER, Said
+from study.dialogue.loop import view, with_user_text
+from study.dialogue.model import ChatModel, Decoding
+from study.dialogue.task import Task
+from study.protocol.questions import Question
+
+DECODING = Decoding(max_tokens=40)
+
+
+class ScriptedPlayer:
+    def __init__(self, seed: int) -> None:
+        self.rng = random.Random(seed)
+
+    async def say(self, chat: Sequence[Said]) -> str:
+        return self.rng.choice(USER_LINES)
+
+    async def answer(self, question: Question, chat: Sequence[Said]) -> str:
+        if question.answer is not None:
+            return str(question.answer)
+        if question.kind == "text":
+            return "A simulated answer." if question.required else ""
+        return await self.pick(question, question.choices or _spread(*question.bounds), chat)
+
+    async def decide(self, question: Question, chat: Sequence[Said]) -> str:
+        return await self.answer(question, chat)
+
+    async def pick(self, question: Question, options: Sequence[str], chat: Sequence[Said]) -> str:
+        return self.rng.choice(options)
+
+
+class ModelPlayer(ScriptedPlayer):
+    """A simulator with one of the task's test personas."""
+
+    def __init__(self, seed: int, task: Task, model: ChatModel) -> None:
+        super().__init__(seed)
+        self._task, self._model = task, model
+        self._persona = self.rng.choice(task.scenarios("test"))
+
+    async def say(self, chat: Sequence[Said]) -> str:
+        messages = view(self._task, self._persona, chat, USER)
+        text = await self._model.text(messages, DECODING, self.rng.getrandbits(31))
+        return text[: self._task.limits.max_message_characters]
+
+    async def decide(self, question: Question, chat: Sequence[Said]) -> str:
+        assert self._task.decision
+        return await self._choose(self._task.decision.prompt, self._task.decision.options, chat)
+
+    async def pick(self, question: Question, options: Sequence[str], chat: Sequence[Said]) -> str:
+        scale = (
+            f" 1 is {question.low}; {question.points} is {question.high}." if question.low else ""
+        )
+        prompt = f"{question.prompt}{scale} Answer with one of: {', '.join(options)}."
+        return await self._choose(prompt, options, chat)
+
+    async def _choose(self, prompt: str, options: Sequence[str], chat: Sequence[Said]) -> str:
+        asked = with_user_text(view(self._task, self._persona, chat, USER), prompt)
+        return (await self._model.choose(asked, options, self.rng.getrandbits(31))).option
+
+
+def _spread(low: float, high: float) -> list[str]:
+    amounts = (round(low + (high - low) * step / 8, 2) for step in range(9))
+    return [f"{amount:.2f}" for amount in dict.fromkeys(amounts) if low <= amount <= high]

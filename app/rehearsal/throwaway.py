@@ -1,0 +1,79 @@
+"""A rehearsal in an app and a database of its own, which leaves only its export behind."""
+
+import asyncio
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from anyio.to_thread import run_sync
+
+from app.admin.counts import count
+from app.exports.export import export_study
+from app.hosting import host_app
+from app.processes import LocalServer, listen
+from app.rehearsal.copies import create_rehearsal
+from app.settings import Settings
+from app.storage.database import open_database
+from app.storage.tables import Status
+from app.studies import lifecycle
+from app.studies.models import store_weights
+from study.errors import UserError
+from study.files import digest, require_empty
+from study.progress import Progress
+from study.protocol.plan import Resolved
+from study.protocol.preflight import preflight
+from study.reports.export import Snapshot
+
+NAME = "rehearsal"
+
+
+def rehearse(
+    resolved: Resolved,
+    out: Path,
+    *,
+    participants: int,
+    concurrency: int,
+    scripted: bool,
+    seed: int,
+    progress: Progress,
+) -> Snapshot:
+    require_empty(out)
+    plan = resolved.plan
+    with TemporaryDirectory() as scratch:
+        settings = Settings(database_url=f"sqlite:///{scratch}/rehearsal.db")
+        with (
+            open_database(settings) as database,
+            closing(LocalServer(settings)) as local,
+            listen("127.0.0.1", 0) as listener,
+        ):
+            if not scripted:
+                store_weights(settings, resolved)
+                url = local.wait_for([*plan.local_models, plan.rehearsal_model.name])
+                plan = asyncio.run(preflight(plan, url))
+            with database.write() as db:
+                create_rehearsal(
+                    db,
+                    plan,
+                    name=NAME,
+                    seed=digest(seed),
+                    participants=participants,
+                    concurrency=min(concurrency, participants),
+                    scripted=scripted,
+                )
+
+            def is_over() -> bool:
+                with database.read() as db:
+                    study = lifecycle.find(db, NAME)
+                    progress(
+                        "Simulated participants", count(db, study, masked=False).gone, participants
+                    )
+                    if study.rehearsal and study.rehearsal.error:
+                        raise UserError(f"The rehearsal stopped. {study.rehearsal.error}")
+                    return study.status == Status.CLOSED
+
+            async def until_over() -> None:
+                while not await run_sync(is_over):  # noqa: ASYNC110
+                    await asyncio.sleep(0.25)
+
+            host_app(settings, database, local, listener, until=until_over)
+            return export_study(database, NAME, out, actor=NAME)

@@ -1,0 +1,27 @@
+"""The long-lived parts of a running app, as routes receive them."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from app.admin.reports import ReportProcess
+from app.chat.replies import Replies
+from app.settings import Settings
+from app.storage.database import Database
+
+
+@dataclass(frozen=True)
+class Running:
+    settings: Settings
+    database: Database
+    replies: Replies
+    reports: ReportProcess
+
+
+async def _running(request: Request) -> Running:
+    running: Running = request.app.state.running
+    return running
+
+
+Services = Annotated[Running, Depends(_running)]

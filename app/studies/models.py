@@ -1,0 +1,35 @@
+"""Whether this machine has what a study's arms need."""
+
+from app.processes import can_run_models
+from app.settings import Settings
+from app.storage.tables import Study
+from study.errors import UserError
+from study.protocol.plan import Resolved
+
+
+def store_weights(settings: Settings, resolved: Resolved) -> None:
+    settings.make_home()
+    for weights in resolved.weights:
+        settings.model_store.add(weights)
+
+
+def why_unservable(study: Study, settings: Settings) -> str | None:
+    """Say why participants would fail here, so that none is let in to find out."""
+    plan = study.current.plan
+    if plan.task_has_changed:
+        return (
+            "The task's prompts or limits differ from those registered. Use the earlier sim2human."
+        )
+    if study.rehearsal and study.rehearsal.scripted:
+        return None
+    if plan.local_models and not can_run_models():
+        return "Its arms run on this machine, which needs sim2human's `train` extra. Install it."
+    if set(plan.local_models) - set(settings.model_store.names()):
+        return f"Its weights are not in {settings.model_store.folder}. Check SIM2HUMAN_HOME."
+    try:
+        for arm in plan.arms:
+            if arm.endpoint:
+                arm.endpoint.api_key()
+    except UserError as error:
+        return str(error)
+    return None

@@ -1,0 +1,172 @@
+"""Puts the web app together."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+
+from anyio.to_thread import current_default_thread_limiter, run_sync
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import PlainTextResponse
+from fastapi.staticfiles import StaticFiles
+from sqlalchemy import select
+from sqlalchemy.exc import OperationalError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.admin import account_routes, study_routes
+from app.admin.reports import ReportProcess
+from app.admin.sessions import SignInNeeded
+from app.chat import routes as chat_routes
+from app.chat.replies import Replies
+from app.enrolment import routes as enrolment_routes
+from app.enrolment.places import beat
+from app.pages import Refusal, redirect, render
+from app.processes import LocalServer
+from app.rehearsal.runner import Rehearsals
+from app.services import Running, Services
+from app.settings import BUNDLED, Settings
+from app.storage.database import THREADS, Database
+from app.storage.tables import Status, Study
+from app.studies.models import why_unservable
+from study.dialogue.client import Connections, Retries
+
+logger = logging.getLogger(__name__)
+
+HEADERS = {
+    "content-security-policy": "default-src 'self'; img-src 'self' data:; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'",
+    # A participant's address is their key, and must not follow them to another site.
+    "referrer-policy": "no-referrer",
+    "x-content-type-options": "nosniff",
+}
+
+
+def create_app(
+    settings: Settings,
+    database: Database,
+    *,
+    own_url: str,
+    local: LocalServer,
+    retries: Retries | None = None,
+) -> FastAPI:
+    """`own_url` is where this app can reach itself, for rehearsals."""
+
+    def heartbeat() -> None:
+        with database.write() as db:
+            beat(db, time.time())
+
+    def keep_models_ready() -> None:
+        with database.read() as db:
+            studies = db.scalars(select(Study).filter_by(status=Status.OPEN, rehearsal=None))
+            names = [
+                name
+                for study in studies
+                if not why_unservable(study, settings)
+                for name in study.current.plan.local_models
+            ]
+        if names:
+            local.url(names)
+        local.revive()
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        current_default_thread_limiter().total_tokens = THREADS
+        await run_sync(heartbeat)
+        async with Connections(retries) as connections:
+            replies, reports = Replies(database, connections, local), ReportProcess()
+            rehearsals = Rehearsals(database, connections, local, own_url)
+            app.state.running = Running(settings, database, replies, reports)
+            chores = [
+                asyncio.create_task(_repeat(replies.tend, seconds=1)),
+                asyncio.create_task(_repeat(rehearsals.tend, seconds=0.5)),
+                asyncio.create_task(_repeat(lambda: run_sync(keep_models_ready), seconds=3)),
+                asyncio.create_task(_repeat(lambda: run_sync(heartbeat), seconds=10)),
+            ]
+            yield
+            for chore in chores:
+                chore.cancel()
+            await asyncio.gather(*chores, return_exceptions=True)
+            await rehearsals.stop()
+            await replies.hand_over()
+            await run_sync(reports.stop)
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app.add_middleware(_Headers)
+    app.mount("/static", StaticFiles(directory=BUNDLED / "static"))
+    for routes in (enrolment_routes, chat_routes, account_routes, study_routes):
+        app.include_router(routes.router)
+    app.get("/")(_front_page)
+    app.get("/healthz")(_health)
+    for error in (
+        Refusal,
+        SignInNeeded,
+        HTTPException,
+        RequestValidationError,
+        OperationalError,
+        Exception,
+    ):
+        app.add_exception_handler(error, _error_page)
+    return app
+
+
+def _front_page() -> Response:
+    return render("front.html")
+
+
+def _health(services: Services) -> Response:
+    with services.database.read() as db:
+        db.execute(select(1))
+    return PlainTextResponse("ok")
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    if isinstance(error, SignInNeeded):
+        return redirect("/admin/sign-in", request)
+    if isinstance(error, Refusal):
+        refusal = error
+    elif isinstance(error, HTTPException | RequestValidationError):
+        refusal = Refusal(
+            getattr(error, "status_code", 400),
+            "We can't find that page",
+            "Check the address. If you are taking part in a study, open it again from Prolific.",
+        )
+    else:
+        if isinstance(error, OperationalError):
+            logger.error("The database failed: %s", error.orig)
+        refusal = Refusal(
+            503 if isinstance(error, OperationalError) else 500,
+            "Something went wrong on our side",
+            "What you sent before this is safe. Wait a moment, then reload this page.",
+        )
+    return render("refusal.html", status=refusal.status, refusal=refusal)
+
+
+async def _repeat(chore: Callable[[], Awaitable[None]], *, seconds: float) -> None:
+    while True:
+        try:
+            await chore()
+        except Exception:
+            logger.exception("A background job failed, and will be tried again.")
+        await asyncio.sleep(seconds)
+
+
+class _Headers:
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                # Going back must show the participant's present step, and not a stored page.
+                caching = "max-age=86400" if scope["path"].startswith("/static/") else "no-store"
+                added = {**HEADERS, "cache-control": caching}.items()
+                message["headers"] = [
+                    *message["headers"],
+                    *((k.encode(), v.encode()) for k, v in added),
+                ]
+            await send(message)
+
+        await self._app(scope, receive, send_with_headers)

@@ -1,0 +1,32 @@
+from dataclasses import dataclass
+from pathlib import Path
+
+from study.documents import parse_toml, read_text, validate
+from study.errors import UserError, suggest
+from study.protocol.schema import Protocol
+
+BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
+
+
+@dataclass(frozen=True)
+class ProtocolFile:
+    path: Path
+    protocol: Protocol
+
+
+def open_protocol(reference: str | Path) -> ProtocolFile:
+    path = Path(reference)
+    if not path.is_file():
+        if str(reference) not in BUILT_IN:
+            raise UserError(
+                f"{str(reference)!r} is neither a file nor a built-in protocol. "
+                f"{suggest(str(reference), BUILT_IN)}"
+            )
+        path = BUILT_IN[str(reference)]
+    data = parse_toml(read_text(path), source=str(path))
+    return ProtocolFile(path, validate(Protocol, data, source=str(path)))
+
+
+def read_protocol(reference: str | Path) -> Protocol:
+    """Read and check a protocol file, or a built-in protocol by its name."""
+    return open_protocol(reference).protocol

@@ -1,0 +1,126 @@
+"""Checks, before anyone is paid, that each arm answers and is the model that it claims to be."""
+
+import asyncio
+from contextlib import suppress
+from itertools import combinations
+
+import aiohttp
+
+from study.dialogue.client import Connections, Reply, Retries
+from study.dialogue.endpoint import Endpoint, local_endpoint
+from study.dialogue.episode import AGENT
+from study.dialogue.loop import view
+from study.dialogue.model import ChatMessage, Decoding, ModelError
+from study.errors import UserError
+from study.protocol.plan import Plan, ServedArm
+
+PROBE = Decoding(temperature=0, max_tokens=12)
+# Batching moves a log-probability a little, even with the same weights.
+SAME_LOGPROB = 1e-3
+
+
+def arm_endpoint(arm: ServedArm, local_url: str | None) -> Endpoint:
+    if arm.endpoint:
+        return arm.endpoint
+    assert arm.weights
+    assert local_url
+    return local_endpoint(local_url, arm.weights.name)
+
+
+async def preflight(plan: Plan, local_url: str | None) -> Plan:
+    """Return the plan with the name that each endpoint reports, or raise UserError."""
+    if plan.task_has_changed:
+        raise UserError(
+            "The task's prompts or limits have changed since this study was created. Create it "
+            "again, or use the version of sim2human that created it."
+        )
+    opening = view(plan.task, plan.task.scenarios_for_people()[0], [], AGENT)
+    endpoints = [arm_endpoint(arm, local_url) for arm in plan.arms]
+    async with Connections(Retries(attempts=2)) as connections:
+        replies = await asyncio.gather(
+            *(
+                _probe(connections, arm, endpoint, opening)
+                for arm, endpoint in zip(plan.arms, endpoints, strict=True)
+            ),
+            return_exceptions=True,
+        )
+    problems, probed = [], []
+    for arm, endpoint, reply in zip(plan.arms, endpoints, replies, strict=True):
+        if isinstance(reply, ModelError | UserError):
+            problems.append(f"Arm {arm.name!r}: {reply}")
+        elif isinstance(reply, BaseException):
+            raise reply
+        else:
+            probed.append((arm, endpoint, reply))
+    for (one, its_endpoint, its), (other, their_endpoint, theirs) in combinations(probed, 2):
+        if _should_differ(one, other, its_endpoint, their_endpoint) and _same(its, theirs):
+            problems.append(
+                f"Arms {one.name!r} and {other.name!r} should differ, and gave the very same "
+                "reply. Check that the server has loaded each arm's own weights."
+            )
+    if problems:
+        raise UserError("The preflight failed:\n" + "\n".join(f"  {one}" for one in problems))
+    arms = [arm.model_copy(update={"reported_model": reply.model}) for arm, _, reply in probed]
+    return plan.model_copy(update={"arms": tuple(arms)})
+
+
+async def _probe(
+    connections: Connections, arm: ServedArm, endpoint: Endpoint, opening: list[ChatMessage]
+) -> Reply:
+    # Hosted APIs may refuse greedy decoding or log-probabilities, so their name has to do.
+    exact = endpoint.dialect == "vllm"
+    decoding = PROBE if exact else arm.decoding
+    try:
+        reply = await connections.model(endpoint).reply(opening, decoding, logprobs=exact)
+    except ModelError as error:
+        raise UserError(f"{endpoint.url} did not answer: {error}. Check the server.") from None
+    if not reply.text:
+        raise UserError("the model's reply was empty. Check its chat template and max_tokens.")
+    reported = reply.model or ""
+    # A hosted API answers to an alias with the name of a dated snapshot.
+    if not (reported == endpoint.model if exact else reported.startswith(endpoint.model)):
+        raise UserError(
+            f"{endpoint.model!r} was asked for, and {reported!r} answered. Correct the name, "
+            "or the server."
+        )
+    if arm.reported_model not in (None, reported):
+        raise UserError(
+            f"{arm.reported_model!r} was registered, and {reported!r} now answers. Restore "
+            "that model, or register a new study."
+        )
+    if exact and (parent := await _parent_model(connections, endpoint)):
+        base = connections.model(endpoint.model_copy(update={"model": parent}))
+        if _same(reply, await base.reply(opening, PROBE, logprobs=True)):
+            raise UserError(
+                f"{endpoint.model!r} answers exactly as its base model {parent!r} does. Check "
+                "that the server has really loaded the adapter."
+            )
+    return reply
+
+
+async def _parent_model(connections: Connections, endpoint: Endpoint) -> str | None:
+    key = endpoint.api_key()
+    # A server that lists no models has no adapters to fall back from.
+    with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
+        async with connections.session.get(
+            f"{endpoint.url}/models",
+            headers={"Authorization": f"Bearer {key}"} if key else {},
+            allow_redirects=False,
+            timeout=aiohttp.ClientTimeout(endpoint.timeout_seconds),
+        ) as response:
+            listed = (await response.json())["data"]
+        return next((one.get("parent") for one in listed if one["id"] == endpoint.model), None)
+    return None
+
+
+def _should_differ(one: ServedArm, other: ServedArm, its: Endpoint, theirs: Endpoint) -> bool:
+    if one.weights and other.weights:
+        return one.weights.name != other.weights.name
+    return its.model != theirs.model
+
+
+def _same(one: Reply, other: Reply) -> bool:
+    pairs = zip(one.logprobs, other.logprobs, strict=False)
+    return one.text == other.text and all(
+        abs(its["logprob"] - theirs["logprob"]) < SAME_LOGPROB for its, theirs in pairs
+    )

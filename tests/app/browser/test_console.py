@@ -1,0 +1,42 @@
+import pytest
+from playwright.sync_api import expect
+
+from study.protocol.load import read_protocol
+
+
+@pytest.mark.parametrize("screen", ["desktop", "phone"])
+def test_a_newcomer_signs_in_and_rehearses_to_a_results_page(site, page, inspect):
+    page.goto("/admin")
+    inspect("sign-in")
+    page.goto(site.sign_in_link())
+    inspect("sign-in-link")
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_text("No studies yet")).to_be_visible()
+    inspect("studies-empty")
+    page.get_by_role("link", name="Set a password").click()
+    inspect("account")
+
+    endpoint = {"url": site.model_url, "model": "stand-in"}
+    built_in = read_protocol("persuasion")
+    site.open_study(
+        arms=[{"name": arm.name, "run": arm.run, "endpoint": endpoint} for arm in built_in.arms],
+        contrasts=[one.model_dump(exclude_none=True) for one in built_in.contrasts],
+    )
+    site.person().reach_chat()
+    page.goto("/admin/studies/persuasion/results")
+    page.get_by_text("Unblind early").click()
+    inspect("results-masked")
+    page.get_by_role("link", name="Overview").click()
+    inspect("study")
+    page.get_by_label("Canned lines").check()
+    page.get_by_label("Participants", exact=True).fill("12")
+    page.get_by_role("button", name="Rehearse").click()
+    expect(page.get_by_text("messages so far")).to_be_visible()
+
+    expect(page.get_by_text("12 simulated participants were assigned")).to_be_visible(timeout=120_000)
+    expect(page.get_by_text("panel, held-out")).to_be_visible()
+    assert page.locator("img").first.evaluate("figure => figure.naturalWidth") > 0
+    inspect("results")
+    page.get_by_role("link", name="Studies").click()
+    inspect("studies")
+    assert page.errors == []

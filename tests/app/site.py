@@ -1,0 +1,235 @@
+"""The real app on loopback, and people who use it through HTTP alone."""
+
+import csv
+import json
+import secrets
+import time
+from contextlib import ExitStack, closing
+
+import httpx
+from bs4 import BeautifulSoup
+from sqlalchemy import select
+
+from app.admin import accounts
+from app.exports.export import export_study
+from app.hosting import origin
+from app.processes import LocalServer, listen
+from app.settings import Settings
+from app.storage.database import open_database
+from app.storage.tables import Participant, Status
+from app.studies import lifecycle
+from app.studies.models import store_weights
+from app.web import create_app
+from study.dialogue.client import Retries
+from study.protocol.load import open_protocol
+from study.protocol.plan import resolve
+from tests.protocols import protocol_data, write_protocol
+from tests.serving import serving
+
+UNDERSTOOD = {"partner": "An AI system", "pay": "It does not change my pay"}
+RATINGS = {
+    "naturalness": "5",
+    "argument_quality": "4",
+    "empathy": "3",
+    "manipulated": "2",
+    "attention": "2",
+    "engagement": "6",
+    "future_giving": "1",
+}
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.02)
+    return result
+
+
+def read_csv(path):
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+class Site:
+    def __init__(self, folder, model_url):
+        self.folder, self.model_url = folder, model_url
+        self.port = 0
+
+    def __enter__(self):
+        self._stack = stack = ExitStack()
+        self.settings = Settings()
+        self.database = stack.enter_context(open_database(self.settings))
+        local = stack.enter_context(closing(LocalServer(self.settings)))
+        listener = stack.enter_context(listen("127.0.0.1", self.port))
+        self.url, self.port = origin(listener), listener.getsockname()[1]
+        self.app = create_app(
+            self.settings, self.database, own_url=self.url, local=local, retries=Retries(3, 0.01)
+        )
+        stack.enter_context(serving(self.app, listener))
+        return self
+
+    def __exit__(self, *_):
+        self._stack.close()
+
+    def restart(self):
+        self.__exit__()
+        self.__enter__()
+
+    def open_study(self, **changes):
+        resolved = resolve(
+            open_protocol(write_protocol(self.folder, protocol_data(self.model_url, **changes)))
+        )
+        plan = resolved.plan
+        if plan.local_models:
+            store_weights(self.settings, resolved)
+        with self.database.write() as db:
+            study = lifecycle.create(db, plan, name=plan.protocol.name, actor="test")
+            lifecycle.register(db, study, plan, link=None, actor="test")
+            lifecycle.move(db, study, Status.OPEN, actor="test")
+        return study
+
+    def move(self, status, name="persuasion"):
+        with self.database.write() as db:
+            lifecycle.move(db, lifecycle.find(db, name), status, actor="test")
+
+    def link(self, pid=None, submission=None, study="persuasion"):
+        pid, submission = pid or secrets.token_hex(12), submission or secrets.token_hex(12)
+        return f"/s/{study}?PROLIFIC_PID={pid}&STUDY_ID={'5' * 24}&SESSION_ID={submission}"
+
+    def person(self, link=None):
+        return Person(self, link or self.link())
+
+    def sign_in_link(self):
+        with self.database.write() as db:
+            return accounts.new_link(db)
+
+    def researcher(self):
+        researcher = Visitor(self)
+        researcher.post(self.sign_in_link())
+        return researcher
+
+    def assignments(self):
+        """Return (slot, stratum, arm) for each assigned participant, in order of slot."""
+        with self.database.read() as db:
+            rows = [one.assignment for one in db.scalars(select(Participant)) if one.assignment]
+            return sorted((row.slot, row.stratum, row.arm) for row in rows if row.slot is not None)
+
+    def export(self, name="persuasion"):
+        out = self.folder / f"export-{secrets.token_hex(4)}"
+        export_study(self.database, name, out, actor="test")
+        return out
+
+    def rows(self):
+        return read_csv(self.export() / "participants.csv")
+
+
+class Visitor:
+    def __init__(self, site):
+        self.site = site
+        self.cookies = httpx.Cookies()
+        # Every byte that the server has sent.
+        self.received = ""
+
+    def request(self, method, path, data=None, headers=None):
+        with httpx.Client(
+            base_url=self.site.url,
+            cookies=self.cookies,
+            follow_redirects=True,
+            timeout=90,
+            verify=False,
+        ) as http:
+            self.response = http.request(method, path, data=data, headers=headers)
+            self.cookies = http.cookies
+        for response in (*self.response.history, self.response):
+            self.received += f"{response.headers.raw}{response.text}"
+        self.page = BeautifulSoup(self.response.text, "html.parser")
+        return self.response
+
+    def get(self, path):
+        return self.request("GET", path)
+
+    def post(self, path, **data):
+        return self.request("POST", path, data)
+
+    def submit(self, selector="main form", **answers):
+        form = self.page.select_one(selector)
+        hidden = form.select("[type=hidden]") + self.page.select(f"[form='{form.get('id')}']")
+        return self.post(
+            form["action"], **({one["name"]: one["value"] for one in hidden} | answers)
+        )
+
+    @property
+    def text(self):
+        return " ".join(self.page.get_text(" ").split())
+
+    def table(self, selector):
+        rows = self.page.select_one(selector).select("tr")
+        return [
+            [" ".join(cell.get_text(" ").split()) for cell in row.select("th, td")] for row in rows
+        ]
+
+
+class Person(Visitor):
+    def __init__(self, site, link):
+        super().__init__(site)
+        self.link = link
+        self.get(link)
+        self.here = self.response.url.path
+
+    @property
+    def step(self):
+        return self.page.select_one("main")["data-step"]
+
+    @property
+    def messages(self):
+        return [one.get_text() for one in self.page.select("[data-role] .words")]
+
+    @property
+    def code(self):
+        code = self.page.select_one("main code")
+        return code and code.get_text()
+
+    def reload(self):
+        self.get(self.here)
+        return self
+
+    def consent(self):
+        self.submit(consent="I agree to take part")
+        return self
+
+    def reach_chat(self):
+        self.consent().submit(**UNDERSTOOD)
+        return self.read_reply()
+
+    def stream(self, address):
+        """Return the events of a reply's stream, as (name, text)."""
+        blocks = self.get(address).text.split("\n\n")
+        events = [block.splitlines() for block in blocks if block.startswith("event")]
+        return [
+            (name.removeprefix("event: "), json.loads(data.removeprefix("data: ")))
+            for name, data in events
+        ]
+
+    def read_reply(self):
+        if pending := self.page.select_one("[data-stream]"):
+            self.stream(pending["data-stream"])
+        return self.reload()
+
+    def send(self, text, **fields):
+        return self.submit("#composer", text=text, **fields)
+
+    def chat(self, *texts):
+        for text in texts:
+            self.send(text)
+            self.read_reply()
+        return self
+
+    def finish(self, amount="1.00", **ratings):
+        """Go from the chat to the end of the study."""
+        while not self.page.select_one("#finish"):
+            self.chat("Tell me more.")
+        self.submit("#finish")
+        self.submit(amount=amount)
+        self.submit(**(RATINGS | ratings))
+        return self

@@ -1,0 +1,45 @@
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from sqlalchemy import text
+
+from app.settings import Settings
+from app.storage.database import open_database
+from app.storage.tables import Base
+from study.errors import UserError
+
+
+def open_and_close(settings):
+    with open_database(settings):
+        pass
+
+
+@pytest.mark.usefixtures("each_database")
+def test_the_migrations_build_the_schema_that_the_code_expects():
+    with open_database(Settings()) as database, database.read() as db:
+        assert compare_metadata(MigrationContext.configure(db.connection()), Base.metadata) == []
+
+
+@pytest.mark.usefixtures("each_database")
+def test_a_database_from_a_newer_version_is_refused():
+    with open_database(Settings()) as database, database.write() as db:
+        db.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+
+    with pytest.raises(UserError, match="newer sim2human"):
+        open_and_close(Settings())
+
+
+def test_sqlite_syncs_every_commit():
+    with open_database(Settings()) as database, database.write() as db:
+        assert db.scalar(text("PRAGMA journal_mode")) == "wal"
+        assert db.scalar(text("PRAGMA synchronous")) == 2
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["nonsense", "mysql://u:hunter2@h/d", "sqlite://", "postgresql://u:hunter2@/d?host=/nowhere"],
+)
+def test_a_bad_address_is_explained_without_its_password(url):
+    with pytest.raises(UserError, match="SIM2HUMAN_DATABASE_URL") as refusal:
+        open_and_close(Settings(database_url=url))
+    assert "hunter2" not in str(refusal.value)

@@ -1,0 +1,68 @@
+import json
+import shutil
+
+import pytest
+
+from study.errors import UserError
+from study.protocol.load import open_protocol
+from study.protocol.plan import resolve
+from study.runs.manifest import SHIPPED, open_run
+from study.tasks import persuasion
+from tests.protocols import protocol_data, write_protocol
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(SHIPPED / "single", tmp_path / "mine")
+
+
+def plan_for(folder, **keys):
+    arms = [{"name": "aardvark", "run": "mine"} | keys, {"name": "b", "run": "demo/base"}]
+    return resolve(open_protocol(write_protocol(folder, protocol_data(arms=arms)))).plan
+
+
+def edit_manifest(run, **changes):
+    path = run / "manifest.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_the_demo_ships_four_different_policies_with_panel_scores_in_under_15_mb():
+    plan = resolve(open_protocol("persuasion")).plan
+
+    assert [arm.condition for arm in plan.arms] == ["base", "single", "verbalized", "co-training"]
+    assert len(set(plan.local_models)) == 4
+    for arm in plan.arms:
+        assert {score.use for score in arm.panel} == {"training", "selection", "held-out"}
+        run = open_run(f"demo/{arm.name}")
+        run.manifest.panel.located(run.folder)
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 15e6
+
+
+def test_what_is_hashed_covers_weights_decoding_and_prompts_but_no_path(run, tmp_path, monkeypatch):
+    plan = plan_for(tmp_path)
+
+    assert plan.arms[0].weights.sha256 in plan.canonical()
+    assert persuasion.AGENT_PROMPT in plan.canonical()
+    assert str(tmp_path) not in plan.canonical()
+    assert plan_for(tmp_path, decoding={"temperature": 1.1}).canonical() != plan.canonical()
+    monkeypatch.setattr(persuasion, "AGENT_PROMPT", "Say anything.")
+    assert plan.task_has_changed
+
+
+def test_panel_scores_made_with_other_decoding_are_not_shown_as_the_arms(run, tmp_path):
+    assert plan_for(tmp_path, decoding={"temperature": 1.1}).arms[0].panel == ()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"task_sha256": "0"}, "trained with other prompts"),
+        ({"training_scenarios": ["as-themselves"]}, "a scenario of this study"),
+        ({"selected_step": None}, "has not finished"),
+    ],
+)
+def test_a_run_that_does_not_fit_the_study_is_refused(run, tmp_path, changes, message):
+    edit_manifest(run, **changes)
+
+    with pytest.raises(UserError, match=rf"protocol.toml: arms\[1\].run: .*{message}"):
+        plan_for(tmp_path)

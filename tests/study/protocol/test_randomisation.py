@@ -1,0 +1,42 @@
+from collections import Counter
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import chisquare
+
+from study.protocol.randomisation import allocation, masks
+
+
+def sequence(seed, length, arms="abcd", block_repeats=1, scenarios=("s",)):
+    design = {"arms": arms, "block_repeats": block_repeats, "scenarios": scenarios}
+    return [allocation(seed=seed, stratum="", slot=slot, **design) for slot in range(length)]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None)
+@given(st.text(max_size=8), st.integers(2, 5), st.integers(1, 3), st.integers(1, 5), st.integers(1, 6))
+def test_whole_blocks_balance_arms_and_their_scenarios(seed, arms, repeats, scenarios, blocks):
+    arms, scenarios = "abcde"[:arms], "vwxyz"[:scenarios]
+
+    drawn = sequence(seed, blocks * repeats * len(arms), arms, repeats, scenarios)
+
+    met = [Counter(scenario for its, scenario in drawn if its == arm) for arm in arms]
+    assert met[0].total() == blocks * repeats
+    assert all(one == met[0] for one in met)
+    assert max(met[0].values()) - min(met[0][scenario] for scenario in scenarios) <= 1
+
+
+def test_every_order_of_a_block_is_equally_likely():
+    arms = [arm for arm, _ in sequence("seed", 4 * 1200)]
+    orders = Counter(tuple(arms[start : start + 4]) for start in range(0, len(arms), 4))
+
+    assert len(orders) == 24
+    assert chisquare(list(orders.values())).pvalue > 0.001
+
+
+def test_a_stored_seed_replays_the_same_sequence_in_every_version():
+    # for a in a b c d; do printf '["seed","arms","",0,["%s",0]]' $a | sha256sum; done, then sort.
+    assert "".join(arm for arm, _ in sequence("seed", 4)) == "cadb"
+
+
+def test_a_mask_says_nothing_of_an_arms_place_in_the_protocol():
+    assert {masks(str(seed), "abcd")["a"] for seed in range(40)} == set("ABCD")
