@@ -28,7 +28,7 @@ function draftChanged() {
   drafts.write(DRAFT, { text: box.value, key: keyField.value, attempt });
   const left = Number(box.dataset.limit) - [...box.value.trim()].length;
   const counter = document.getElementById("length");
-  counter.textContent = left < 0 ? `${-left} too many characters` : left < 100 ? `${left} characters left` : "";
+  counter.textContent = left < 0 ? `${-left} too many` : left < 100 ? `${left} left` : "";
   counter.classList.toggle("over", left < 0);
   const following = nearEnd();
   box.style.height = "auto";

@@ -1,6 +1,7 @@
 """Turns chat messages into token ids and back."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 from study.dialogue.model import ChatMessage
@@ -22,6 +23,12 @@ class ChatTokens:
         self.stop_ids = frozenset([*stop_ids, tokenizer.eos_token_id])
         added = tokenizer.added_tokens_decoder.values()
         self._control_tokens = [token.content for token in added if token.special]
+
+    @cached_property
+    def words(self) -> list[int]:
+        """The tokens that are letters, but for a leading space."""
+        every = range(len(self._tokenizer))
+        return [token for token in every if self.decode([token]).removeprefix(" ").isalpha()]
 
     def prompt(self, messages: Sequence[ChatMessage]) -> list[int]:
         return self.encode(self._render(messages, open_reply=True))

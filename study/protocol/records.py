@@ -44,11 +44,7 @@ def derive(
             if form == "survey" and question.kind in ("likert", "number"):
                 sources[question.name] = question.score(answer)
 
-    for outcome in protocol.outcomes:
-        value = sources.get(outcome.source_name)
-        if value is not None and outcome.at_least is not None:
-            value = float(value >= outcome.at_least)
-        row[outcome.name] = value
+    row |= {outcome.name: outcome.value(sources) for outcome in protocol.outcomes}
     # Nobody is excluded for what they did after assignment; only a lack of data leaves them out.
     row["included"] = any(row[outcome.name] is not None for outcome in protocol.outcomes)
     row["exclusion_reason"] = None if row["included"] else "no outcome was recorded"

@@ -1,7 +1,7 @@
 """A protocol: the plan of a study, as a researcher writes it."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
@@ -96,6 +96,10 @@ class Outcome(Document):
     @property
     def source_name(self) -> str:
         return self.source or self.name
+
+    def value(self, sources: Mapping[str, float | None]) -> float | None:
+        value = sources.get(self.source_name)
+        return value if value is None or self.at_least is None else float(value >= self.at_least)
 
 
 class ContrastPlan(Document):

@@ -27,6 +27,8 @@ class OutcomeResults:
     by_arm: dict[str, Estimate]
     contrasts: list[dict[str, Any]]
     panel: list[SimulatorColumn]
+    # What an agent that says nothing would score, where the task measures the outcome.
+    do_nothing: float | None
     # Only outcomes that have a planned contrast get one.
     figure: str | None
 
@@ -38,6 +40,7 @@ def results(plan: Plan, rows: list[dict[str, Any]], *, simulated: bool) -> list[
     from study.analysis.results import analyse
     from study.analysis.tables import plain_rows
     from study.reports.figures import Series, means_figure
+    from study.simulators.panel import do_nothing_outcomes
 
     protocol = plan.protocol
     columns = ["arm", "included", *(outcome.name for outcome in protocol.outcomes)]
@@ -66,7 +69,8 @@ def results(plan: Plan, rows: list[dict[str, Any]], *, simulated: bool) -> list[
                 ],
                 "Rehearsal: simulated data, no people" if simulated else "",
             )
-        sections.append(OutcomeResults(outcome, measure, by_arm, contrasts, panel, figure))
+        floor = outcome.value(do_nothing_outcomes(plan.task))
+        sections.append(OutcomeResults(outcome, measure, by_arm, contrasts, panel, floor, figure))
     return sections
 
 

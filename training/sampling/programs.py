@@ -83,8 +83,13 @@ def list_candidates(
     sequence = prompt + tokens.reply('{"replies": [{"text": "')[:-1]
     for _ in range(count):
         start = len(sequence)
-        for _ in range(decoding.max_tokens):
-            token, _, _ = _draw((yield sequence), decoding, rng)
+        for written in range(decoding.max_tokens):
+            logits = yield sequence
+            if written:
+                token, _, _ = _draw(logits, decoding, rng)
+            else:
+                # Inside JSON, a small model is apt to write a number where words belong.
+                token = tokens.words[_draw(logits[tokens.words], decoding, rng)[0]]
             inside, *closed = re.split(r'["\n]', tokens.decode([token]))
             if closed or token in tokens.stop_ids:
                 sequence = sequence + tokens.encode(inside)
