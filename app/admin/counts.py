@@ -49,9 +49,8 @@ def count(db: Session, study: Study, *, masked: bool) -> Counts:
     by_arm: dict[str, Counter[str]] = {label: Counter() for label in labels.values()}
     unassigned: Counter[str] = Counter()
     previews = 0
-    for preview, arm, status, number in db.execute(
-        select(*people.c, func.count()).group_by(*people.c)
-    ):
+    groups = people.c.preview, people.c.arm, people.c.status
+    for preview, arm, status, number in db.execute(select(*groups, func.count()).group_by(*groups)):
         if preview:
             previews += number
         else:

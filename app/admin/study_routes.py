@@ -87,7 +87,8 @@ def show_results(name: str, session: SignedIn, services: Services) -> Response:
         study = _find(db, name)
         if lifecycle.is_masked(db, study):
             return _masked_page(study, session)
-        context = _overview(db, study) | {"unblinding": lifecycle.first_unblinding(db, study)}
+        context = _overview(db, study)
+        context["unblinding"] = lifecycle.first_unblinding(db, study)
         rows = participant_rows(db, study)
         source = study.rehearsal and study.rehearsal.source
     sections = services.reports.results(context["plan"], rows, simulated=study.simulated)

@@ -67,7 +67,8 @@ def check(
     settings, plan = Settings(), None
     if not Path(what).is_file():
         with open_database(settings) as database, database.read() as db:
-            plan = (found := lifecycle.lookup(db, what)) and found.current.plan
+            if found := lifecycle.lookup(db, what):
+                plan = found.current.plan
     if plan is None:
         resolved = resolve(open_protocol(what))
         plan = resolved.plan

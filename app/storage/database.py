@@ -41,14 +41,13 @@ class Database:
             pool_pre_ping=not self._sqlite,
             hide_parameters=True,
         )
+        self._reading = self._writing = self._engine
         if self._sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
             event.listen(self._engine, "begin", _begin_sqlite)
-            self._reading = self._engine
             self._writing = self._engine.execution_options(immediate=True)
         else:
             self._reading = self._engine.execution_options(isolation_level="REPEATABLE READ")
-            self._writing = self._engine
 
     @contextmanager
     def read(self) -> Iterator[Session]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
 from textwrap import fill
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ _PANEL_STYLES = [
     ("#CC79A7", "v"),
     ("#E69F00", "P"),
 ]
-_STYLE = {"font.size": 10, "text.parse_math": False, "svg.hashsalt": "sim2human"}
+_STYLE: dict[Any, Any] = {"font.size": 10, "text.parse_math": False, "svg.hashsalt": "sim2human"}
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,9 @@ def test_a_newcomer_signs_in_and_rehearses_to_a_results_page(site, page, inspect
     page.get_by_role("button", name="Rehearse").click()
     expect(page.get_by_text("messages so far")).to_be_visible()
 
-    expect(page.get_by_text("12 simulated participants were assigned")).to_be_visible(timeout=120_000)
+    expect(page.get_by_text("12 simulated participants were assigned")).to_be_visible(
+        timeout=120_000
+    )
     expect(page.get_by_text("panel, held-out")).to_be_visible()
     assert page.locator("img").first.evaluate("figure => figure.naturalWidth") > 0
     inspect("results")

@@ -17,7 +17,9 @@ TABLE = pd.DataFrame(
 def protocol(folder, *contrasts):
     outcomes = [{"name": "donation", "primary": True}]
     planned = [{"outcome": "donation", "control": "aardvark"} | keys for keys in contrasts]
-    return read_protocol(write_protocol(folder, protocol_data(outcomes=outcomes, contrasts=planned)))
+    return read_protocol(
+        write_protocol(folder, protocol_data(outcomes=outcomes, contrasts=planned))
+    )
 
 
 def test_a_contrast_that_is_not_estimable_stays_in_its_family(tmp_path):
@@ -32,7 +34,9 @@ def test_a_contrast_that_is_not_estimable_stays_in_its_family(tmp_path):
 def test_families_are_corrected_apart(tmp_path):
     apart = [{"arms": [arm], "family": arm} for arm in ("barnacle", "cuttlefish")]
 
-    assert list(analyse(protocol(tmp_path, *apart), TABLE).contrasts["p_adjusted"]) == pytest.approx(P)
+    assert list(
+        analyse(protocol(tmp_path, *apart), TABLE).contrasts["p_adjusted"]
+    ) == pytest.approx(P)
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,12 @@ def test_arms_that_should_differ_and_do_not_are_caught(stand_in, tmp_path):
 @pytest.mark.parametrize("falls_back", [True, False])
 def test_one_adapter_that_silently_answers_as_its_base_is_caught(tmp_path, falls_back):
     # Every model says the same words, so only the log-probabilities tell them apart.
-    logprobs = {"base": -1.0, "model-aardvark": -0.9, "model-cuttlefish": -0.7, "model-dormouse": -0.6}
+    logprobs = {
+        "base": -1.0,
+        "model-aardvark": -0.9,
+        "model-cuttlefish": -0.7,
+        "model-dormouse": -0.6,
+    }
     logprobs["model-barnacle"] = -1.0 if falls_back else -0.8
     server = FastAPI()
 

@@ -13,7 +13,9 @@ def sequence(seed, length, arms="abcd", block_repeats=1, scenarios=("s",)):
 
 
 @settings(derandomize=True, max_examples=40, deadline=None)
-@given(st.text(max_size=8), st.integers(2, 5), st.integers(1, 3), st.integers(1, 5), st.integers(1, 6))
+@given(
+    st.text(max_size=8), st.integers(2, 5), st.integers(1, 3), st.integers(1, 5), st.integers(1, 6)
+)
 def test_whole_blocks_balance_arms_and_their_scenarios(seed, arms, repeats, scenarios, blocks):
     arms, scenarios = "abcde"[:arms], "vwxyz"[:scenarios]
 

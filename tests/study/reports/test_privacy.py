@@ -18,7 +18,15 @@ def test_identifiers_are_masked(text, expected):
 
 
 @pytest.mark.parametrize(
-    "text", ["$1.50 or 0.25", "1,000,000 children", "$1000000", "2019-2024", "2024-01-31", "0.50 1.00 1.50"]
+    "text",
+    [
+        "$1.50 or 0.25",
+        "1,000,000 children",
+        "$1000000",
+        "2019-2024",
+        "2024-01-31",
+        "0.50 1.00 1.50",
+    ],
 )
 def test_amounts_and_dates_are_left_alone(text):
     assert masked(text) == text

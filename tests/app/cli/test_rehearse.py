@@ -1,0 +1,67 @@
+import json
+from collections import Counter
+
+import pytest
+
+from tests.app.cli.running import sim2human
+from tests.app.site import read_csv
+from tests.protocols import protocol_data, write_protocol
+
+
+def rehearse(protocol, out, *options):
+    result = sim2human("rehearse", protocol, "--scripted", "--out", out, *options)
+    assert result.status == 0, result.stderr
+    return read_csv(out / "participants.csv")
+
+
+def test_forty_scripted_participants_complete_ten_in_each_arm(home, tmp_path):
+    out = tmp_path / "out"
+
+    rows = rehearse("persuasion", out, "--participants", 40, "--concurrency", 20)
+
+    arms = ("base", "single", "verbalized", "co-training")
+    assert Counter((row["arm"], row["status"]) for row in rows) == {
+        (arm, "completed"): 10 for arm in arms
+    }
+    assert {(row["included"], row["attention_failures"]) for row in rows} == {("true", "0")}
+    for table in out.glob("*.csv"):
+        assert {row["simulated"] for row in read_csv(table)} == {"true"}, table.name
+    assert list(home.iterdir()) == []
+
+    options = ("--arm", "arm", "--outcome", "donation", "--control", "single", "--json")
+    again = json.loads(sim2human("contrast", out / "participants.csv", *options).stdout)
+    exported = [row for row in read_csv(out / "contrasts.csv") if row["outcome"] == "donation"]
+    assert {row["arm"]: float(row["p_adjusted"]) for row in exported} == pytest.approx(
+        {row["arm"]: row["p_adjusted"] for row in again}
+    )
+
+
+def test_every_kind_of_question_is_answered_and_the_seed_decides_how(tmp_path):
+    questionnaire = [
+        {"name": "age", "kind": "number", "prompt": "Age?", "minimum": 18, "maximum": 99},
+        {"name": "why", "kind": "text", "prompt": "Why?"},
+    ]
+    outcomes = [{"name": "gave", "source": "donation", "at_least": 1, "primary": True}]
+    contrasts = [{"outcome": "gave", "control": "aardvark", "test": "fisher"}]
+    data = protocol_data(questionnaire=questionnaire, outcomes=outcomes, contrasts=contrasts)
+    protocol = write_protocol(tmp_path, data)
+
+    def answers(name, seed):
+        rows = rehearse(
+            protocol, tmp_path / name, "--participants", 4, "--concurrency", 1, "--seed", seed
+        )
+        return [(row["arm"], row["questionnaire_age"], row["gave"]) for row in rows]
+
+    assert answers("first", 1) == answers("again", 1) != answers("other", 2)
+
+
+def test_a_folder_in_use_is_refused_before_the_rehearsal(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+
+    result = sim2human(
+        "rehearse", "persuasion", "--participants", 4, "--scripted", "--out", tmp_path
+    )
+
+    assert result.status == 1
+    assert result.stderr.startswith("Error:")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

@@ -1,0 +1,125 @@
+"""The commands as real processes, from a built wheel and from another folder."""
+
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+import zipfile
+from contextlib import contextmanager
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from huggingface_hub import try_to_load_from_cache
+
+from study.runs.manifest import open_run
+from tests.app.cli.running import sim2human
+from tests.app.site import Person, Visitor, read_csv
+from tests.needs import ROOT, require
+
+WITHOUT_TORCH = "sys.modules.update(torch=None, transformers=None, peft=None)"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    """The unpacked wheel, with nothing of the checkout in it."""
+    folder = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", folder, ROOT]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(folder.glob("*.whl"))) as archive:
+        archive.extractall(folder / "site")
+    return folder / "site"
+
+
+@pytest.fixture
+def installed(wheel, tmp_path):
+    @contextmanager
+    def start(*arguments, first=""):
+        program = f"import sys\n{first}\nfrom app.cli.main import run\nrun()"
+        with subprocess.Popen(
+            [sys.executable, "-c", program, *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | {"PYTHONPATH": str(wheel)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        ) as process:
+            try:
+                yield process
+            finally:
+                process.kill()
+
+    return start
+
+
+def printed(process, path):
+    """Return the origin and the path of the next link to `path` that the process prints."""
+    seen = ""
+    for line in process.stdout:
+        seen += line
+        if found := re.search(rf"(http://[\d.:]+)({path}\S+)", line):
+            return SimpleNamespace(url=found[1]), found[2]
+    pytest.fail(seen)
+
+
+def model_server(process):
+    [child] = [
+        one for one in psutil.Process(process.pid).children() if "model-server" in one.cmdline()
+    ]
+    return child
+
+
+def test_without_torch_the_app_serves_and_prints_a_one_time_sign_in(installed):
+    with installed("serve", "--port", 0, first=WITHOUT_TORCH) as server:
+        site, link = printed(server, "/admin/sign-in/")
+        researcher = Visitor(site)
+        assert researcher.get("/healthz").status_code == 200
+        researcher.post(link)
+        assert "No studies yet" in researcher.text
+        stylesheet = researcher.page.select_one("[rel=stylesheet]")["href"]
+        assert researcher.get(stylesheet).status_code == 200
+
+        server.send_signal(signal.SIGINT)
+
+        assert (server.wait(), server.stdout.read()) == (0, "")
+
+
+def test_without_torch_a_scripted_rehearsal_works_and_the_demo_says_what_it_needs(
+    installed, tmp_path
+):
+    arguments = ("rehearse", "persuasion", "--participants", 4, "--scripted", "--out", "out")
+    with installed(*arguments, first=WITHOUT_TORCH) as rehearsal:
+        assert rehearsal.wait() == 0, rehearsal.stdout.read()
+    assert [row["status"] for row in read_csv(tmp_path / "out/participants.csv")] == [
+        "completed"
+    ] * 4
+
+    with installed("demo", first=WITHOUT_TORCH) as demo:
+        assert "needs the `train` extra" in demo.stdout.read()
+
+
+def test_the_demo_chats_with_a_shipped_policy_and_leaves_no_process_behind(installed):
+    base = open_run("demo/base").weights(0)
+    cached = try_to_load_from_cache(base.base, "model.safetensors", revision=base.revision)
+    require(cached or os.environ.get("CI") == "true", f"{base.base}, which `make demo` downloads")
+
+    with installed("demo", "--port", 0) as demo:
+        person = Person(*printed(demo, "/s/demo")).reach_chat().chat("What do they do?")
+        assert len(person.messages) == 3
+
+        model_server(demo).kill()
+        assert len(person.chat("Are you still there?").messages) == 5
+
+        restarted = model_server(demo)
+    _, alive = psutil.wait_procs([restarted], timeout=30)
+    assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_port_in_use_is_explained():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = sim2human("serve", "--port", taken.getsockname()[1])
+
+    assert result.status == 1
+    assert "already in use. Choose another --port" in result.stderr
