@@ -8,7 +8,6 @@ from contextlib import suppress
 import uvicorn
 
 from app.processes import LocalServer
-from app.settings import Settings
 from app.storage.database import Database
 from app.web import create_app
 
@@ -21,7 +20,6 @@ def origin(listener: socket.socket) -> str:
 
 
 def host_app(
-    settings: Settings,
     database: Database,
     local: LocalServer,
     listener: socket.socket,
@@ -29,7 +27,7 @@ def host_app(
     until: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Serve until a signal arrives, or until `until` returns."""
-    app = create_app(settings, database, own_url=origin(listener), local=local)
+    app = create_app(database, own_url=origin(listener), local=local)
     # An access log would hold addresses and Prolific ids.
     config = uvicorn.Config(
         app,

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
@@ -16,7 +17,8 @@ from app.settings import Settings
 from study.errors import UserError
 
 START_SECONDS = 1800
-RESTART_SECONDS = 1
+# A server that has to be started this often in this time is not going to work.
+MAX_STARTS, STARTS_WITHIN_SECONDS = 4, 180
 
 
 def can_run_models() -> bool:
@@ -36,9 +38,9 @@ def listen(host: str, port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
     except OSError as error:
+        cause = str(error.strerror).partition(" (")[0]
         raise UserError(
-            f"Can't listen on {host}:{port}: {os.strerror(error.errno or 0)}. Choose another "
-            "--port or --host."
+            f"Can't listen on {host}:{port}: {cause}. Choose another --port or --host."
         ) from None
 
 
@@ -63,9 +65,16 @@ class ChildServer:
         self._arguments = [*arguments, "--socket", str(self._socket.fileno())]
         self._environment = {**os.environ, **environment}
         self._process: subprocess.Popen[bytes] | None = None
+        self._starts: deque[float] = deque(maxlen=MAX_STARTS)
+
+    @property
+    def keeps_dying(self) -> bool:
+        recent = time.monotonic() - STARTS_WITHIN_SECONDS
+        return len(self._starts) == MAX_STARTS and self._starts[0] > recent
 
     def keep_running(self) -> None:
         if self._process is None or self._process.poll() is not None:
+            self._starts.append(time.monotonic())
             self._process = subprocess.Popen(
                 # -P keeps a folder named `app` in the working directory from being imported.
                 [sys.executable, "-P", "-m", "app.cli", *self._arguments],
@@ -103,6 +112,7 @@ class LocalServer:
     """The local model server, started when first needed and again whenever it dies."""
 
     def __init__(self, settings: Settings) -> None:
+        self.store = settings.model_store
         self._environment = {
             "SIM2HUMAN_HOME": str(settings.home),
             # Torch's threads spin while they wait, which is ruinous when the app needs a core too.
@@ -127,6 +137,10 @@ class LocalServer:
         assert self._child
         self._child.wait_until_ready("/health")
         return url
+
+    @property
+    def keeps_dying(self) -> bool:
+        return self._child is not None and self._child.keeps_dying
 
     def revive(self) -> None:
         if self._child:

@@ -7,14 +7,14 @@ from fastapi import Depends, Request
 
 from app.admin.reports import ReportProcess
 from app.chat.replies import Replies
-from app.settings import Settings
+from app.processes import LocalServer
 from app.storage.database import Database
 
 
 @dataclass(frozen=True)
 class Running:
-    settings: Settings
     database: Database
+    local: LocalServer
     replies: Replies
     reports: ReportProcess
 

@@ -20,14 +20,14 @@ from app.admin import account_routes, study_routes
 from app.admin.reports import ReportProcess
 from app.admin.sessions import SignInNeeded
 from app.chat import routes as chat_routes
-from app.chat.replies import Replies
+from app.chat.replies import PATIENT_RETRIES, Replies
 from app.enrolment import routes as enrolment_routes
 from app.enrolment.places import beat
 from app.pages import Refusal, redirect, render
 from app.processes import LocalServer
 from app.rehearsal.runner import Rehearsals
 from app.services import Running, Services
-from app.settings import BUNDLED, Settings
+from app.settings import BUNDLED
 from app.storage.database import THREADS, Database
 from app.storage.tables import Status, Study
 from app.studies.models import why_unservable
@@ -45,12 +45,11 @@ HEADERS = {
 
 
 def create_app(
-    settings: Settings,
     database: Database,
     *,
     own_url: str,
     local: LocalServer,
-    retries: Retries | None = None,
+    retries: Retries = PATIENT_RETRIES,
 ) -> FastAPI:
     """`own_url` is where this app can reach itself, for rehearsals."""
 
@@ -64,7 +63,7 @@ def create_app(
             names = [
                 name
                 for study in studies
-                if not why_unservable(study, settings)
+                if not why_unservable(study, local)
                 for name in study.current.plan.local_models
             ]
         if names:
@@ -78,7 +77,7 @@ def create_app(
         async with Connections(retries) as connections:
             replies, reports = Replies(database, connections, local), ReportProcess()
             rehearsals = Rehearsals(database, connections, local, own_url)
-            app.state.running = Running(settings, database, replies, reports)
+            app.state.running = Running(database, local, replies, reports)
             chores = [
                 asyncio.create_task(_repeat(replies.tend, seconds=1)),
                 asyncio.create_task(_repeat(rehearsals.tend, seconds=0.5)),

@@ -17,6 +17,7 @@ let stream = null;
 let timer = null;
 
 const pendingReply = () => document.querySelector("[data-stream]");
+const wordsSentWith = (key) => document.querySelector(`[data-key="${CSS.escape(key)}"] .words`)?.textContent;
 const nearEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
 const scrollToEnd = () => { scroller.scrollTop = scroller.scrollHeight; };
 
@@ -72,13 +73,15 @@ function listen(bubble) {
 function conversationChanged() {
   clearTimeout(timer);
   stream?.close();
-  if (attempt && document.querySelector(`[data-key="${CSS.escape(attempt.key)}"]`)) {
+  // Another tab, or an earlier wording, may have used the same key, so the words must match too.
+  const arrived = attempt && wordsSentWith(attempt.key) === attempt.text.trim();
+  if (arrived) {
     // Whatever was typed after pressing Send stays in the box.
     if (box.value.startsWith(attempt.text)) box.value = box.value.slice(attempt.text.length);
     attempt = null;
-    keyField.value = newKey();
     signals.restart();
   }
+  if (wordsSentWith(keyField.value) !== undefined) keyField.value = newKey();
   errorLine.textContent = document.getElementById("conversation").dataset.error;
   const bubble = pendingReply();
   document.getElementById("send").setAttribute("aria-disabled", Boolean(bubble));

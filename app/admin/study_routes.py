@@ -55,7 +55,7 @@ def show_counts(name: str, request: Request, session: SignedIn, services: Servic
 def preview(name: str, session: SignedIn, services: Services) -> Response:
     with services.database.write() as db:
         study = _find(db, name)
-        if reason := why_unservable(study, services.settings):
+        if reason := why_unservable(study, services.local):
             raise Refusal(409, "This study can't run here", reason)
         return redirect(address(start_preview(db, study)))
 
@@ -72,13 +72,20 @@ def rehearse(
                 study,
                 participants=fields.get("participants", ""),
                 scripted=fields.get("players") == "scripted",
-                settings=services.settings,
+                local=services.local,
             )
         except UserError as error:
             return _study_page(
                 db, study, request, session, services, typed=fields, error=str(error)
             )
     return redirect(_address(copy))
+
+
+@router.post("/studies/{name}/stop-rehearsal")
+def stop_rehearsal(name: str, session: SignedIn, services: Services) -> Response:
+    with services.database.write() as db:
+        copies.stop_rehearsal(study := _find(db, name))
+    return redirect(_address(study))
 
 
 @router.get("/studies/{name}/results")
@@ -149,7 +156,7 @@ def _study_page(
         session=session,
         link=f"{request.base_url}s/{study.name}?{PROLIFIC_QUERY}",
         codes={exit: completion_code(study.seed, exit) for exit in Exit if exit is exit.shown_as},
-        unservable=why_unservable(study, services.settings),
+        unservable=why_unservable(study, services.local),
         can_run_models=can_run_models(),
         most_participants=copies.MAX_CONSOLE_PARTICIPANTS,
         problems=db.execute(problems).all(),

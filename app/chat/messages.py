@@ -13,6 +13,7 @@ from study.protocol.questions import Question, clean_text
 
 MAX_KEY_CHARACTERS = 64
 MAX_PROBLEM_REPORTS = 20
+MOVED_ON = "The chat has moved on. Read the new messages, then send yours again."
 PROBLEM = Question(name="problem", kind="text", prompt="What went wrong?")
 
 
@@ -36,10 +37,8 @@ def send(
     if earlier := next((record for record in participant.records if record.key == key), None):
         if earlier.event["text"] == text:
             return
-        raise NotSent(
-            409, "An earlier version of this message has arrived. Send again to add this one."
-        )
-    limit = participant.plan.task.limits.max_message_characters
+        raise NotSent(409, MOVED_ON)
+    limit = participant.plan.limits.max_message_characters
     if not text:
         raise NotSent(422, "Type a message first.")
     if len(text) > limit:
@@ -50,7 +49,7 @@ def send(
     if not (isinstance(action, Speak) and action.role == USER):
         raise NotSent(409, "Wait for the reply, then send your message.")
     if turn != str(len(spoken(participant.events))):
-        raise NotSent(409, "The chat has moved on. Read the new messages, then send yours again.")
+        raise NotSent(409, MOVED_ON)
     participant.record(Said(USER, text), signals=signals, key=key or None)
     journey.advance(db, participant)
 

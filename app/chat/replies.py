@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from typing import Any
 
 from anyio.to_thread import run_sync
 
@@ -15,7 +16,7 @@ from app.processes import LocalServer
 from app.rehearsal.lines import stream_agent_line
 from app.storage.database import Database
 from app.storage.tables import Participant
-from study.dialogue.client import Connections
+from study.dialogue.client import Connections, Reply, Retries
 from study.dialogue.episode import AGENT, Event, Failed, Said
 from study.dialogue.model import ModelError
 from study.protocol.preflight import arm_endpoint
@@ -24,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 # Proxies close a connection that stays silent for long.
 KEEP_ALIVE_SECONDS = 10
+# Long enough for a model server to restart, since a participant who is sent away is lost.
+PATIENT_RETRIES = Retries(attempts=10, within_seconds=120)
 
 
 class LiveReply:
@@ -113,12 +116,16 @@ class Replies:
         job = live.job
         try:
             event: Event
+            signals: dict[str, Any] = {}
             try:
-                event = Said(AGENT, await self._generate(live))
+                reply = await self._generate(live)
+                event = Said(AGENT, reply.text)
+                # A hosted alias can move to another model in mid-study. Only this would show it.
+                signals |= {"model": reply.model, "finish_reason": reply.finish_reason}
             except ModelError as error:
                 logger.warning("A reply failed after its retries: %s", error.reason)
                 event = Failed(AGENT, error.reason, str(error))
-            signals = {"seconds": round(time.time() - job.asked_at, 3)}
+            signals["seconds"] = round(time.time() - job.asked_at, 3)
             if live.first_token_at:
                 signals["first_token_seconds"] = round(live.first_token_at - job.asked_at, 3)
             if following := await run_sync(self._store, job, event, signals):
@@ -131,14 +138,14 @@ class Replies:
             del self._live[job.participant_id, job.position]
             live.end()
 
-    async def _generate(self, live: LiveReply) -> str:
+    async def _generate(self, live: LiveReply) -> Reply:
         arm, messages = live.job.arm, live.job.messages
         if live.job.scripted:
-            return await stream_agent_line(messages, live.show)
+            return Reply(await stream_agent_line(messages, live.show))
         local_url = None if arm.endpoint else await run_sync(self._local.url)
         model = self._connections.model(arm_endpoint(arm, local_url))
-        return (await model.reply(messages, arm.decoding, on_text=live.show)).text
+        return await model.reply(messages, arm.decoding, on_text=live.show)
 
-    def _store(self, job: Job, event: Event, signals: dict[str, float]) -> Job | None:
+    def _store(self, job: Job, event: Event, signals: dict[str, Any]) -> Job | None:
         with self._database.write() as db:
             return jobs.finish(db, job, event, signals)

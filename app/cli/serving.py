@@ -33,7 +33,7 @@ def serve(
             link = None if accounts.owner(db).password_hash else accounts.new_link(db)
         if link:
             stdout.print(f"One-time sign-in: {origin(listener)}{link}")
-        host_app(settings, database, local, listener)
+        host_app(database, local, listener)
 
 
 def demo(port: Port = 8000) -> None:
@@ -58,7 +58,7 @@ def demo(port: Port = 8000) -> None:
             stdout.print(f"\nTake the study:\n  {origin(listener)}/s/{name}?{query}")
             stdout.print(f"Sign in to the console (works once):\n  {origin(listener)}{sign_in}")
             stdout.print("\nPress Ctrl-C to stop.")
-            host_app(settings, database, local, listener)
+            host_app(database, local, listener)
 
 
 def sign_in() -> None:

@@ -1,6 +1,7 @@
 """A study's life, from files. The heavy imports wait until a command runs."""
 
 import asyncio
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,6 +15,7 @@ from study.errors import UserError
 
 if TYPE_CHECKING:
     from study.protocol.plan import Plan
+    from study.protocol.schema import Protocol
 
 ACTOR = "command line"
 
@@ -49,6 +51,7 @@ def create(
     with open_database(settings) as database, database.write() as db:
         lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
         store_weights(settings, resolved)
+    _warn(resolved.plan.protocol)
     stdout.print(f"Created the draft {name!r}. Next: sim2human study register {name}")
 
 
@@ -76,7 +79,7 @@ def check(
             store_weights(settings, resolved)
     if not offline:
         _preflight(plan, settings)
-    protocol = plan.protocol
+    _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:
         source = f"{arm.condition}, step {arm.step}" if arm.weights else "served elsewhere"
@@ -169,13 +172,36 @@ def export(
     """Write a study's participants, contrasts and transcripts."""
     from app.exports.export import export_study
     from app.storage.database import open_database
+    from app.studies import lifecycle
 
     with open_database(Settings()) as database:
+        with database.read() as db:
+            found = lifecycle.find(db, name)
+            unblinds = lifecycle.is_running(found) and lifecycle.is_masked(db, found)
+        if unblinds and sys.stdin.isatty():
+            question = "The study is not closed, so exporting unblinds it, on record. Go on?"
+            typer.confirm(question, abort=True, err=True)
         snapshot = export_study(database, name, out, actor=ACTOR)
     who = "simulated participants" if snapshot.simulated else "participants"
     stdout.print(f"Exported {len(snapshot.participants)} {who} to {out}.")
     if not snapshot.simulated and snapshot.study["status"] in ("open", "paused"):
         stderr.print("The study is not closed, so this export is on record as an early unblinding.")
+
+    if unfinished := sum(row["status"] == "in_progress" for row in snapshot.participants):
+        stderr.print(f"Still in progress: {unfinished}. Export again when they have finished.")
+
+
+def _warn(protocol: "Protocol") -> None:
+    if protocol.sample.target % protocol.block_size:
+        stderr.print(
+            f"Note: the target is not a multiple of the block size, {protocol.block_size}, so the "
+            "arms may end unequal."
+        )
+    if protocol.payment.decision == "bonus":
+        stderr.print(
+            "Note: this protocol promises a bonus. sim2human does not pay bonuses, and its export "
+            "has no Prolific ids to pay them by."
+        )
 
 
 def _preflight(plan: "Plan", settings: Settings) -> "Plan":

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,13 +13,15 @@ from app.enrolment import journey
 from app.enrolment.exits import Exit
 from app.enrolment.places import is_full
 from app.pages import Refusal
-from app.settings import Settings
+from app.processes import LocalServer
 from app.storage.tables import Participant, Status, Study
 from app.studies import lifecycle
 from app.studies.models import why_unservable
 
 PARAMETERS = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
 PROLIFIC_QUERY = "&".join(name + "={{%" + name + "%}}" for name in PARAMETERS)
+PROLIFIC_ID = re.compile(r"[0-9a-f]{24}")
+PREVIEW_ID_LENGTH = 12
 _BACK_TO_PROLIFIC = "Go back to Prolific and open the study from there."
 
 
@@ -31,7 +34,7 @@ class Link:
     @property
     def preview(self) -> bool:
         # Prolific's previews send made-up submission ids of another shape.
-        return not re.fullmatch(r"[0-9a-f]{24}", self.submission)
+        return not PROLIFIC_ID.fullmatch(self.submission)
 
 
 def read_link(query: Mapping[str, str]) -> Link:
@@ -48,7 +51,17 @@ def read_link(query: Mapping[str, str]) -> Link:
             raise Refusal(
                 400, "This link is not filled in", f"Its {name} {fault}. {_BACK_TO_PROLIFIC}"
             )
-    return Link(*values.values())
+    link = Link(*values.values())
+    # Taken for a preview, it would cost a real participant their pay.
+    cut_short = (
+        re.fullmatch(r"[0-9a-f]{1,23}", link.submission)
+        and len(link.submission) != PREVIEW_ID_LENGTH
+    )
+    if cut_short and PROLIFIC_ID.fullmatch(link.pid):
+        raise Refusal(
+            400, "This link is incomplete", f"Its end has been cut off. {_BACK_TO_PROLIFIC}"
+        )
+    return link
 
 
 def find_study(db: Session, name: str) -> Study:
@@ -59,13 +72,13 @@ def find_study(db: Session, name: str) -> Study:
     )
 
 
-def enter(db: Session, study: Study, link: Link, settings: Settings) -> Participant:
+def enter(db: Session, study: Study, link: Link, local: LocalServer) -> Participant:
     known = _known(db, study, link)
     if known is None:
         lifecycle.lock(db, study)
         known = _known(db, study, link)
     if known is None:
-        _check_admitting(study, settings)
+        _check_admitting(study, local)
         return _admit(db, study, link)
     if known.prolific_submission != link.submission:
         known = journey.find(db, known.token, lock=True)
@@ -77,7 +90,9 @@ def enter(db: Session, study: Study, link: Link, settings: Settings) -> Particip
                 "once. Use your first link to go on, or return this submission on Prolific.",
             )
         # They only looked, and Prolific has since given them a new submission.
+        _check_admitting(study, local)
         known.prolific_submission, known.token = link.submission, _token()
+        known.arrived_at = known.idle_since = time.time()
     return known
 
 
@@ -90,10 +105,10 @@ def _known(db: Session, study: Study, link: Link) -> Participant | None:
     return db.scalar(select(Participant).filter_by(**same))
 
 
-def _check_admitting(study: Study, settings: Settings) -> None:
+def _check_admitting(study: Study, local: LocalServer) -> None:
     if study.status == Status.CLOSED:
         raise Refusal(410, "This study has ended", "Please return your submission on Prolific.")
-    if study.status != Status.OPEN or why_unservable(study, settings):
+    if study.status != Status.OPEN or why_unservable(study, local):
         raise Refusal(
             503,
             "This study is not open just now",

@@ -56,8 +56,7 @@ def find(db: Session, token: str, *, lock: bool = False) -> Participant:
 
 
 def action_for(participant: Participant) -> Action:
-    task = participant.plan.task
-    return next_action(task, participant.events, task.limits)
+    return next_action(participant.plan.task, participant.events, participant.plan.limits)
 
 
 def current_step(participant: Participant) -> Step:

@@ -19,9 +19,7 @@ IDLE_REFRESH_SECONDS = 30
 def open_link(name: str, request: Request, services: Services) -> Response:
     with services.database.write() as db:
         study = entry.find_study(db, name)
-        participant = entry.enter(
-            db, study, entry.read_link(request.query_params), services.settings
-        )
+        participant = entry.enter(db, study, entry.read_link(request.query_params), services.local)
     return redirect(address(participant))
 
 

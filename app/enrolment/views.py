@@ -43,7 +43,7 @@ def frame(participant: Participant, step: Step) -> dict[str, Any]:
 
 
 def conversation(participant: Participant) -> dict[str, Any]:
-    events, limits = participant.events, participant.plan.task.limits
+    events, limits = participant.events, participant.plan.limits
     action = action_for(participant)
     keys = (record.key for record in participant.records)
     return {

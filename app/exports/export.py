@@ -1,3 +1,4 @@
+import time
 from pathlib import Path
 
 from sqlalchemy.orm import Session
@@ -36,6 +37,8 @@ def _snapshot(db: Session, study: Study) -> Snapshot:
             "study": study.name,
             "status": study.status,
             "scripted": study.rehearsal is not None and study.rehearsal.scripted,
+            "stopped_before_its_end": bool(study.rehearsal and study.rehearsal.error),
+            "exported_at": iso(time.time()),
             "analysis": "complete cases",
             "protocol_sha256": version.sha256,
             "registered_at": iso(version.created_at) if version.registered else None,

@@ -5,8 +5,7 @@ import secrets
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from app.processes import require_train_extra
-from app.settings import Settings
+from app.processes import LocalServer, require_train_extra
 from app.storage.tables import Rehearsal, Status, Study
 from app.studies import lifecycle
 from app.studies.models import why_unservable
@@ -38,8 +37,13 @@ def create_rehearsal(
     return study
 
 
+def stop_rehearsal(study: Study) -> None:
+    if study.rehearsal and study.status == Status.OPEN:
+        study.status, study.rehearsal.error = Status.CLOSED, "It was stopped from the console."
+
+
 def rehearse_study(
-    db: Session, study: Study, *, participants: str, scripted: bool, settings: Settings
+    db: Session, study: Study, *, participants: str, scripted: bool, local: LocalServer
 ) -> Study:
     if study.simulated:
         raise UserError("This is already a rehearsal. Rehearse the study that it was copied from.")
@@ -48,12 +52,12 @@ def rehearse_study(
         raise UserError(f"Enter a number of participants from 2 to {MAX_CONSOLE_PARTICIPANTS}.")
     if not scripted:
         require_train_extra("Having a model play the participants")
-        if reason := why_unservable(study, settings):
+        if reason := why_unservable(study, local):
             raise UserError(reason)
     lifecycle.lock(db, study)
     copies = select(func.count()).select_from(Rehearsal).where(Rehearsal.source_id == study.id)
     if db.scalar(copies.join(Rehearsal.study).where(Study.status == Status.OPEN)):
-        raise UserError("A rehearsal of this study is running. Wait for it to end.")
+        raise UserError("A rehearsal of this study is running. Stop it, or wait for it to end.")
     return create_rehearsal(
         db,
         study.current.plan,

@@ -44,14 +44,23 @@ class Rehearsals:
         self._playing: dict[int, asyncio.Task[None]] = {}
 
     async def tend(self) -> None:
+        self._playing = {study: task for study, task in self._playing.items() if not task.done()}
         for script in await run_sync(self._claim, set(self._playing)):
             self._playing[script.study_id] = asyncio.create_task(self._play(script))
+        if self._playing:
+            for study_id in await run_sync(self._closed, set(self._playing)):
+                self._playing.pop(study_id).cancel()
 
     async def stop(self) -> None:
         tasks = list(self._playing.values())
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _closed(self, playing: set[int]) -> list[int]:
+        with self._database.read() as db:
+            closed = select(Study.id).where(Study.id.in_(playing), Study.status == Status.CLOSED)
+            return list(db.scalars(closed))
 
     def _claim(self, playing: set[int]) -> list[_Script]:
         """Renew our leases when they are half spent, and take those that have run out."""
@@ -89,10 +98,7 @@ class Rehearsals:
         except* Exception:
             logger.exception("A rehearsal failed.")
             problem = "An unexpected error stopped it. The server's log has the details."
-        try:
-            await run_sync(self._close, script.study_id, problem)
-        finally:
-            del self._playing[script.study_id]
+        await run_sync(self._close, script.study_id, problem)
 
     async def _send_everyone(self, script: _Script) -> None:
         plan = script.plan
@@ -128,4 +134,4 @@ class Rehearsals:
     def _close(self, study_id: int, problem: str | None) -> None:
         with self._database.write() as db:
             rehearsal = db.get_one(Rehearsal, study_id)
-            rehearsal.study.status, rehearsal.error = Status.CLOSED, problem
+            rehearsal.study.status, rehearsal.error = Status.CLOSED, rehearsal.error or problem

@@ -75,5 +75,5 @@ def rehearse(
                 while not await run_sync(is_over):  # noqa: ASYNC110
                     await asyncio.sleep(0.25)
 
-            host_app(settings, database, local, listener, until=until_over)
+            host_app(database, local, listener, until=until_over)
             return export_study(database, NAME, out, actor=NAME)

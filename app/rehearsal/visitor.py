@@ -39,7 +39,7 @@ class Visitor:
             return await self._load(str(page["data-here"]))
         if finish := page.select_one("form#finish"):
             return await self._submit(finish, {})
-        for _ in range(self._plan.task.limits.tries_for_a_reply):
+        for _ in range(self._plan.limits.tries_for_a_reply):
             if text := await self._player.say(self._chat):
                 turn = str(_one(page, "[name=turn]")["value"])
                 return await self._submit(_one(page, "form#composer"), {"text": text, "turn": turn})

@@ -10,7 +10,7 @@ from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, create_engine, event, make_url, text
+from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
 from sqlalchemy.exc import ArgumentError, DatabaseError
 from sqlalchemy.orm import Session
 
@@ -70,11 +70,7 @@ class Database:
         config = Config()
         config.set_main_option("script_location", str(BUNDLED / "migrations").replace("%", "%%"))
         known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        with self._writing.begin() as connection:
-            if not self._sqlite:
-                connection.execute(
-                    text("SELECT pg_advisory_xact_lock(:id)"), {"id": _MIGRATION_LOCK}
-                )
+        with self.changing_schema() as connection:
             if MigrationContext.configure(connection).get_current_revision() not in {None, *known}:
                 raise UserError(
                     "This database was written by a newer sim2human, and has been left as it "
@@ -82,6 +78,24 @@ class Database:
                 )
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
+
+    @contextmanager
+    def changing_schema(self) -> Iterator[Connection]:
+        with self._writing.connect() as connection:
+            if self._sqlite:
+                # SQLite alters a table by dropping it, which the rows that refer to it would
+                # forbid. The connection is discarded afterwards, with this setting.
+                connection.connection.cursor().execute("PRAGMA foreign_keys=OFF")
+                connection.detach()
+            with connection.begin():
+                if not self._sqlite:
+                    connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+                yield connection
+                if self._sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
+                    raise UserError(
+                        "The database has rows that refer to missing rows, so it was left as it "
+                        "is. Restore it from a backup."
+                    )
 
     def close(self) -> None:
         self._engine.dispose()

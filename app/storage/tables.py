@@ -11,6 +11,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from study.dialogue.episode import Event
 from study.protocol.plan import Plan
+from study.protocol.schema import STORED
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
 
@@ -80,7 +81,7 @@ class ProtocolVersion(Base):
 
 @lru_cache(maxsize=128)
 def _parsed_plan(canonical: str) -> Plan:
-    return Plan.model_validate_json(canonical)
+    return Plan.model_validate_json(canonical, context=STORED)
 
 
 class Rehearsal(Base):

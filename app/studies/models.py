@@ -1,6 +1,6 @@
 """Whether this machine has what a study's arms need."""
 
-from app.processes import can_run_models
+from app.processes import LocalServer, can_run_models
 from app.settings import Settings
 from app.storage.tables import Study
 from study.errors import UserError
@@ -13,7 +13,7 @@ def store_weights(settings: Settings, resolved: Resolved) -> None:
         settings.model_store.add(weights)
 
 
-def why_unservable(study: Study, settings: Settings) -> str | None:
+def why_unservable(study: Study, local: LocalServer) -> str | None:
     """Say why participants would fail here, so that none is let in to find out."""
     plan = study.current.plan
     if plan.task_has_changed:
@@ -24,8 +24,10 @@ def why_unservable(study: Study, settings: Settings) -> str | None:
         return None
     if plan.local_models and not can_run_models():
         return "Its arms run on this machine, which needs sim2human's `train` extra. Install it."
-    if set(plan.local_models) - set(settings.model_store.names()):
-        return f"Its weights are not in {settings.model_store.folder}. Check SIM2HUMAN_HOME."
+    if set(plan.local_models) - set(local.store.names()):
+        return f"Its weights are not in {local.store.folder}. Check SIM2HUMAN_HOME."
+    if plan.local_models and local.keeps_dying:
+        return "The local model server keeps stopping. The reason is in this server's log."
     try:
         for arm in plan.arms:
             if arm.endpoint:

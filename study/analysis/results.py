@@ -28,7 +28,11 @@ def analyse(protocol: Protocol, participants: pd.DataFrame) -> Analysis:
         )
     if not participants["included"].isin([True, False]).all():
         raise UserError("The column 'included' must hold only the booleans True and False.")
-    arms = participants["arm"].astype(str)
+    # The export puts an apostrophe before a name that a spreadsheet would take for a formula.
+    guarded = {
+        f"'{name}": name for name in protocol.arm_names if f"'{name}" not in protocol.arm_names
+    }
+    arms = participants["arm"].astype(str).replace(guarded)
     if unknown := set(arms) - set(protocol.arm_names):
         raise UserError(
             f"The table has an arm {min(unknown)!r}, which the protocol lacks. Read the column "

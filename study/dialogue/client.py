@@ -2,7 +2,9 @@
 
 import asyncio
 import json
+import math
 import random
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -36,6 +38,8 @@ _MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
 class Retries:
     attempts: int = 4
     first_wait_seconds: float = 1.0
+    # No new attempt follows a failure that comes later than this.
+    within_seconds: float = math.inf
 
 
 @dataclass
@@ -133,6 +137,7 @@ class RemoteModel:
         self, body: dict[str, Any], read: Callable[[Reply], T], on_text: OnText | None = None
     ) -> T:
         retries, attempt = self.connections.retries, 0
+        deadline = time.monotonic() + retries.within_seconds
         while True:
             attempt += 1
             try:
@@ -145,7 +150,7 @@ class RemoteModel:
                     detail = f"unreadable reply ({error}): {reply.text[:200]!r}"
                     raise _Retryable(detail, StopReason.UNREADABLE_SIMULATOR) from None
             except _Retryable as error:
-                if attempt >= retries.attempts:
+                if attempt >= retries.attempts or time.monotonic() > deadline:
                     raise ModelError(str(error), error.reason) from None
                 if on_text:
                     on_text("")

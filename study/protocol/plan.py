@@ -7,7 +7,7 @@ from typing import Any, Literal
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.fingerprint import describe
 from study.dialogue.model import Decoding
-from study.dialogue.task import Task
+from study.dialogue.task import Limits, Task
 from study.documents import Document
 from study.errors import UserError
 from study.files import canonical_json, digest
@@ -44,6 +44,11 @@ class Plan(Document):
     @property
     def task(self) -> Task:
         return TASKS[self.protocol.task]
+
+    @property
+    def limits(self) -> Limits:
+        """As registered, so that a later version reads the records as they were made."""
+        return Limits(**self.task_description["limits"])
 
     @property
     def local_models(self) -> list[str]:
@@ -88,10 +93,11 @@ def resolve(file: ProtocolFile) -> Resolved:
             _check_run(run, task)
             step = run.selected_step if arm.step is None else arm.step
             weights = run.weights(step)
-            arms.append(_trained_arm(arm, run, step, weights, shared_scores))
+            runs.append(run)
+            scores = _own_scores(run, runs[0]) if shared_scores is None else shared_scores
+            arms.append(_trained_arm(arm, run, step, weights, scores))
         except UserError as error:
             raise UserError(f"{file.path}: arms[{number}].run: {error}") from None
-        runs.append(run)
         located.append(weights)
     warm_start = (runs[0] if runs else open_run(f"{SHIPPED_PREFIX}base")).weights(0)
     plan = Plan(
@@ -117,15 +123,20 @@ def _check_run(run: Run, task: Task) -> None:
             )
 
 
+def _own_scores(run: Run, first: Run) -> tuple[PanelScore, ...]:
+    # Scores from different panels would be subtracted as if they came from one.
+    comparable = run.manifest.panel.matches(first.manifest.panel)
+    folder = run.folder / PANEL_FOLDER
+    return read_scores(folder).scores if comparable and (folder / SCORES_FILE).exists() else ()
+
+
 def _trained_arm(
-    arm: Arm, run: Run, step: int, weights: Weights, scores: tuple[PanelScore, ...] | None
+    arm: Arm, run: Run, step: int, weights: Weights, scores: tuple[PanelScore, ...]
 ) -> ServedArm:
     decoding = arm.decoding or run.manifest.panel.policy_decoding
-    if scores is None and (run.folder / PANEL_FOLDER / SCORES_FILE).exists():
-        scores = read_scores(run.folder / PANEL_FOLDER).scores
     matching = {
         score.simulator: score
-        for score in scores or ()
+        for score in scores
         if (score.weights, score.decoding) == (weights.name, decoding)
     }
     return ServedArm(

@@ -1,6 +1,7 @@
 """Checks, before anyone is paid, that each arm answers and is the model that it claims to be."""
 
 import asyncio
+import re
 from contextlib import suppress
 from itertools import combinations
 
@@ -53,10 +54,14 @@ async def preflight(plan: Plan, local_url: str | None) -> Plan:
         else:
             probed.append((arm, endpoint, reply))
     for (one, its_endpoint, its), (other, their_endpoint, theirs) in combinations(probed, 2):
-        if _should_differ(one, other, its_endpoint, their_endpoint) and _same(its, theirs):
+        # An alias and the snapshot that it stands for are one model, whatever each says.
+        aliased = its_endpoint.url == their_endpoint.url and its.model == theirs.model
+        if _should_differ(one, other, its_endpoint, their_endpoint) and (
+            aliased or _same(its, theirs)
+        ):
             problems.append(
-                f"Arms {one.name!r} and {other.name!r} should differ, and gave the very same "
-                "reply. Check that the server has loaded each arm's own weights."
+                f"Arms {one.name!r} and {other.name!r} should differ, and answered as one "
+                "model. Check that the server has loaded each arm's own weights."
             )
     if problems:
         raise UserError("The preflight failed:\n" + "\n".join(f"  {one}" for one in problems))
@@ -78,7 +83,9 @@ async def _probe(
         raise UserError("the model's reply was empty. Check its chat template and max_tokens.")
     reported = reply.model or ""
     # A hosted API answers to an alias with the name of a dated snapshot.
-    if not (reported == endpoint.model if exact else reported.startswith(endpoint.model)):
+    if not re.fullmatch(
+        re.escape(endpoint.model) + ("" if exact else r"(-\d[\d-]{3,})?"), reported
+    ):
         raise UserError(
             f"{endpoint.model!r} was asked for, and {reported!r} answered. Correct the name, "
             "or the server."

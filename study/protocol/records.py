@@ -29,7 +29,7 @@ def derive(
     protocol, task = plan.protocol, plan.task
     row: dict[str, Any] = {"user_messages": sum(one.role == USER for one in spoken(events))}
     sources: dict[str, float | None] = {}
-    if isinstance(action := next_action(task, events, task.limits), End):
+    if isinstance(action := next_action(task, events, plan.limits), End):
         row["stop_reason"] = action.reason.value
         sources |= conclude(task, scenario, events, action).outcomes or {}
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
@@ -13,6 +13,9 @@ from study.documents import Document, Name, Text, repeated
 from study.errors import suggest
 from study.protocol.questions import ColumnName, Question
 from study.tasks import TASKS, TaskName
+
+# A protocol that was accepted once must open for ever, whatever rules are added for new ones.
+STORED = "stored"
 
 MAX_TARGET = 100_000
 STUDY_NAME = r"[a-z0-9][a-z0-9-]{0,39}"
@@ -140,6 +143,10 @@ class Protocol(Document):
     def arm_names(self) -> list[str]:
         return [arm.name for arm in self.arms]
 
+    @property
+    def block_size(self) -> int:
+        return len(self.arms) * self.randomisation.block_repeats
+
     def compared_arms(self, contrast: ContrastPlan) -> Sequence[str]:
         return contrast.arms or [name for name in self.arm_names if name != contrast.control]
 
@@ -169,7 +176,14 @@ class Protocol(Document):
         return name
 
     @model_validator(mode="after")
-    def _names_are_distinct(self) -> Self:
+    def _is_coherent(self, info: ValidationInfo) -> Self:
+        if info.context != STORED:
+            self._check_names()
+            self._check_questions()
+            self._check_contrasts()
+        return self
+
+    def _check_names(self) -> None:
         for field in ("arms", "comprehension", "questionnaire", "survey", "outcomes"):
             if name := repeated([item.name.casefold() for item in getattr(self, field)]):
                 raise ValueError(f"{field}: the name {name!r} is used twice. Rename one.")
@@ -182,10 +196,8 @@ class Protocol(Document):
             name = outcome.name
             if name in RECORD_COLUMNS or name.startswith(("survey_", "questionnaire_")):
                 raise ValueError(f"outcomes[{number}].name: the export uses {name!r}. Rename it.")
-        return self
 
-    @model_validator(mode="after")
-    def _questions_can_be_used(self) -> Self:
+    def _check_questions(self) -> None:
         for number, question in enumerate(self.comprehension, 1):
             if question.answer is None or not question.required:
                 raise ValueError(
@@ -199,10 +211,8 @@ class Protocol(Document):
             _require(outcome.source_name, self._sources(), f"outcomes[{number}]", kind)
         if not any(outcome.primary for outcome in self.outcomes):
             raise ValueError("outcomes: mark at least one with `primary = true`.")
-        return self
 
-    @model_validator(mode="after")
-    def _contrasts_can_be_computed(self) -> Self:
+    def _check_contrasts(self) -> None:
         outcomes = {outcome.name: outcome for outcome in self.outcomes}
         planned = []
         for number, contrast in enumerate(self.contrasts, 1):
@@ -222,7 +232,6 @@ class Protocol(Document):
                 )
         if twice := repeated(planned):
             raise ValueError(f"contrasts: {twice} are compared twice. Remove one.")
-        return self
 
 
 def _require(name: str, known: Iterable[str], field: str, kind: str) -> None:

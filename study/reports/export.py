@@ -28,6 +28,8 @@ MESSAGE_COLUMNS = (
     "at",
     "seconds",
     "first_token_seconds",
+    "model",
+    "finish_reason",
     "pasted_characters",
     "away_seconds",
 )

@@ -19,7 +19,7 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
             raise UserError(
                 f"{run.folder} and {first.folder} are for different tasks. Score them apart."
             )
-        if panel_file is None and _terms(run.manifest.panel) != _terms(first.manifest.panel):
+        if panel_file is None and not run.manifest.panel.matches(first.manifest.panel):
             raise UserError(
                 f"{run.folder} and {first.folder} have different panels, so their scores can't "
                 "be compared. Give one panel for both with --panel."
@@ -38,11 +38,6 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
         for policy in reported_policies(run, str(run.folder) if ambiguous else run.name)
     ]
     return TASKS[first.manifest.task], policies, panel
-
-
-def _terms(panel: Panel) -> object:
-    members = [(member.name, member.use, member.identity) for member in panel.simulators]
-    return panel.model_dump(exclude={"simulators"}), members
 
 
 def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:

@@ -64,6 +64,15 @@ class Panel(PanelTerms):
             raise ValueError(f"two simulators are named {name!r}. Rename one.")
         return self
 
+    def matches(self, other: "Panel") -> bool:
+        """Whether scores from the two can be compared."""
+
+        def terms(panel: Panel) -> object:
+            members = [(member.name, member.use, member.identity) for member in panel.simulators]
+            return panel.model_dump(exclude={"simulators"}), members
+
+        return terms(self) == terms(other)
+
     def located(self, folder: Path) -> Self:
         """Return this panel ready to play, having checked every adapter and key."""
         members = []

@@ -60,11 +60,11 @@ class Site:
         self._stack = stack = ExitStack()
         self.settings = Settings()
         self.database = stack.enter_context(open_database(self.settings))
-        local = stack.enter_context(closing(LocalServer(self.settings)))
+        self.local = local = stack.enter_context(closing(LocalServer(self.settings)))
         listener = stack.enter_context(listen("127.0.0.1", self.port))
         self.url, self.port = origin(listener), listener.getsockname()[1]
         self.app = create_app(
-            self.settings, self.database, own_url=self.url, local=local, retries=Retries(3, 0.01)
+            self.database, own_url=self.url, local=local, retries=Retries(3, 0.01)
         )
         stack.enter_context(serving(self.app, listener))
         return self

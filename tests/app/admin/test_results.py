@@ -102,3 +102,13 @@ def test_arm_names_are_text_in_the_page_and_the_figure(site):
         names
     )
     assert b"<b>" not in b64decode(researcher.page.img["src"].partition(",")[2])
+
+
+def test_a_closed_study_says_when_its_figures_can_still_change(site):
+    site.open_study()
+    person, researcher = site.person().reach_chat(), site.researcher()
+    site.move(Status.CLOSED)
+
+    assert "may change: 1 still in progress" in researcher.get(RESULTS).text
+    person.finish()
+    assert "may change" not in researcher.get(RESULTS).text

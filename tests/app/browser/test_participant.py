@@ -115,7 +115,10 @@ def test_the_side_paths_are_accessible(site, stand_in, chat, inspect):
     confused = site.person(site.link(submission="preview")).consent()
     confused.submit(**(UNDERSTOOD | {"partner": "Another participant"}))
     stand_in.queue(Status(400))
+    declined = site.person()
+    declined.submit(consent="I do not agree")
     others = {
+        "no-consent": declined.here,
         "preview-retry": confused.here,
         "technical-failure": site.person().reach_chat().here,
         "bad-link": "/s/persuasion",
@@ -173,3 +176,30 @@ def test_the_page_recovers_by_itself_from_a_restart(site, stand_in, chat):
     site.restart()
 
     expect(messages(chat)).to_have_text(["Hello.", "Why?", "After the restart."])
+
+
+def test_a_second_tab_keeps_its_own_words_when_the_first_has_sent(stand_in, chat):
+    chat.get_by_label("Your message").fill("From the first tab")
+    second = chat.context.new_page()
+    second.goto(chat.url)
+    stand_in.queue("One.", "Two.")
+    send(chat, "From the first tab", then_count=3)
+
+    send(second, "From the second tab", then_count=3)
+
+    expect(second.locator("#send-error")).to_contain_text("moved on")
+    expect(second.get_by_label("Your message")).to_have_value("From the second tab")
+    press(second, "Send")
+    expect(messages(second).nth(3)).to_have_text("From the second tab")
+    expect(second.get_by_label("Your message")).to_have_value("")
+
+
+def test_the_chat_works_without_javascript(browser, site, stand_in, chat):
+    page = browser.new_page(java_script_enabled=False)
+    page.goto(chat.url)
+    stand_in.queue("It does.")
+
+    send(page, "Does it work?", then_count=3)
+
+    expect(messages(page)).to_have_text(["Hello.", "Does it work?", "It does."])
+    page.close()

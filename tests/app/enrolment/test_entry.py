@@ -1,7 +1,9 @@
+import shutil
+
 import pytest
 
 from app.storage.tables import Status
-from tests.app.site import UNDERSTOOD
+from tests.app.site import UNDERSTOOD, wait_until
 
 pytestmark = pytest.mark.usefixtures("each_database")
 
@@ -64,6 +66,7 @@ def test_bad_links_get_a_page_that_says_what_is_wrong(site):
         f"/s/persuasion?{unfilled}": (400, "PROLIFIC_PID is still a placeholder"),
         site.link(pid="<script>%00"): (400, "PROLIFIC_PID is not valid"),
         site.link(pid="a" * 65): (400, "PROLIFIC_PID is not valid"),
+        site.link()[:-3]: (400, "has been cut off"),
         "/p/nobody%00": (404, "can't find your session"),
         "/s/": (404, "can't find that page"),
     }
@@ -137,3 +140,15 @@ def test_nobody_is_let_in_while_an_arm_lacks_its_key(site, monkeypatch):
 
     monkeypatch.setenv("STUDY_TEST_KEY", "secret-key")
     assert site.person().step == "consent"
+
+
+def test_nobody_is_let_in_while_the_local_model_server_cannot_start(site, monkeypatch):
+    monkeypatch.setattr("app.studies.models.can_run_models", lambda: True)
+    monkeypatch.setattr("sys.executable", shutil.which("false"))
+    site.open_study(
+        arms=[{"name": "aardvark", "run": "demo/base"}, {"name": "b", "run": "demo/single"}]
+    )
+
+    wait_until(lambda: site.local.url() and site.person().response.status_code == 503)
+
+    assert "keeps stopping" in site.researcher().get("/admin/studies/persuasion").text

@@ -6,10 +6,13 @@ import pytest
 
 from app.exports.export import export_study
 from app.exports.records import participant_rows
+from app.storage import tables
 from app.storage.tables import Status
 from app.studies import lifecycle
 from study.api import UserError, analyse, read_protocol
+from study.dialogue.task import Limits
 from study.protocol.randomisation import allocation
+from study.tasks.persuasion import Persuasion
 from tests.app.site import read_csv
 from tests.protocols import ARMS
 
@@ -107,3 +110,31 @@ def test_a_refused_export_writes_nothing_and_unblinds_nothing(site, tmp_path):
 
     assert [path.name for path in tmp_path.iterdir()] == ["protocol.toml"]
     assert "masked until" in site.researcher().get("/admin/studies/persuasion/results").text
+
+
+def test_a_later_version_with_other_limits_and_rules_exports_the_same_rows(site, monkeypatch):
+    site.open_study()
+    site.person().reach_chat().finish()
+    before = site.rows()
+
+    monkeypatch.setattr(Persuasion, "limits", Limits(min_user_messages=6))
+    monkeypatch.setattr("study.protocol.schema.RECORD_COLUMNS", ["naturalness"])
+    tables._parsed_plan.cache_clear()
+
+    assert site.rows() == before
+
+
+def test_arm_names_that_look_like_formulas_survive_the_round_trip(site):
+    arms = [
+        {"name": name, "endpoint": {"url": site.model_url, "model": "m"}} for name in ("=a", "+b")
+    ]
+    site.open_study(arms=arms, contrasts=[{"outcome": "donation", "control": "=a"}])
+    for _ in range(2):
+        site.person().reach_chat().finish()
+
+    out = site.export()
+
+    table = pd.read_csv(out / "participants.csv")
+    assert set(table["arm"]) == {"'=a", "'+b"}
+    assert set(analyse(read_protocol(out / "protocol.toml"), table).arms["n"]) == {1}
+    assert read_csv(out / "messages.csv")[0]["model"] == "m"

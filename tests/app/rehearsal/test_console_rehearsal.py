@@ -77,3 +77,15 @@ def test_model_played_participants_meet_trained_policies_and_end_beside_the_pane
         [held_out] = [one for one in scores if one["selected"] and one["use"] == "held-out"]
         assert row[1].endswith("n = 2")
         assert row[2].startswith(f"{held_out['outcomes']['donation']['mean']:.2f}")
+
+
+def test_a_rehearsal_can_be_stopped_and_says_so(site):
+    site.open_study()
+    researcher, address = rehearse(site, players="scripted", participants="400")
+    wait_until(site.assignments)
+
+    researcher.submit("form[action$=stop-rehearsal]")
+
+    assert "stopped from the console" in researcher.get(f"{address}/results").text
+    assert len(site.assignments()) < 400
+    assert rehearse(site, players="scripted", participants="2")[0].response.status_code == 200

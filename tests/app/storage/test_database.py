@@ -1,7 +1,9 @@
 import pytest
 from alembic.autogenerate import compare_metadata
+from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import text
+from sqlalchemy.exc import IntegrityError
 
 from app.settings import Settings
 from app.storage.database import open_database
@@ -43,3 +45,18 @@ def test_a_bad_address_is_explained_without_its_password(url):
     with pytest.raises(UserError, match="SIM2HUMAN_DATABASE_URL") as refusal:
         open_and_close(Settings(database_url=url))
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.usefixtures("each_database")
+def test_a_migration_can_alter_a_table_that_records_refer_to(site):
+    site.open_study()
+    site.person().reach_chat()
+
+    with site.database.changing_schema() as connection:
+        operations = Operations(MigrationContext.configure(connection))
+        with operations.batch_alter_table("participants") as table:
+            table.alter_column("prolific_pid", nullable=True)
+
+    assert len(site.rows()) == 1
+    with pytest.raises(IntegrityError), site.database.write() as db:
+        db.execute(text("DELETE FROM participants"))

@@ -66,3 +66,10 @@ def test_a_run_that_does_not_fit_the_study_is_refused(run, tmp_path, changes, me
 
     with pytest.raises(UserError, match=rf"protocol.toml: arms\[1\].run: .*{message}"):
         plan_for(tmp_path)
+
+
+def test_scores_from_different_panels_are_not_set_side_by_side(run, tmp_path):
+    panel = json.loads((run / "manifest.json").read_text())["panel"]
+    edit_manifest(run, panel=panel | {"seed": 99})
+
+    assert [len(arm.panel) for arm in plan_for(tmp_path).arms] == [3, 0]

@@ -85,3 +85,21 @@ def test_a_hosted_alias_is_pinned_to_the_snapshot_that_answered(stand_in, tmp_pa
     assert "aardvark-2025" in registered.canonical()
     with pytest.raises(UserError, match="'aardvark-2025' was registered, and 'aardvark-2026' now"):
         check(registered)
+
+
+@pytest.mark.parametrize(
+    ("other", "answering", "message"),
+    [
+        ("b", "aardvark-mini", "'aardvark-mini' answered"),
+        ("aardvark-2025", "aardvark-2025", "should differ"),
+    ],
+)
+def test_a_hosted_alias_cannot_hide_another_model_or_the_same_one(
+    stand_in, tmp_path, other, answering, message
+):
+    endpoint = {"url": stand_in.url, "dialect": "openai"}
+    arms = [{"name": name, "endpoint": endpoint | {"model": name}} for name in ("aardvark", other)]
+    stand_in.queue(Text("Hi", model=answering), model="aardvark")
+
+    with pytest.raises(UserError, match=message):
+        check(plan_at(stand_in.url, tmp_path, arms=arms))
