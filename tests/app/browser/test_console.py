@@ -4,6 +4,13 @@ from playwright.sync_api import expect
 from study.protocol.load import read_protocol
 
 
+def rehearse(page, *, participants):
+    page.get_by_label("Canned lines").check()
+    page.get_by_label("Participants", exact=True).fill(str(participants))
+    page.get_by_role("button", name="Rehearse").click()
+    expect(page.get_by_text("simulated participants").first).to_be_visible()
+
+
 @pytest.mark.parametrize("screen", ["desktop", "phone"])
 def test_a_newcomer_signs_in_and_rehearses_to_a_results_page(site, page, inspect):
     page.goto("/admin")
@@ -28,10 +35,11 @@ def test_a_newcomer_signs_in_and_rehearses_to_a_results_page(site, page, inspect
     inspect("results-masked")
     page.get_by_role("link", name="Overview").click()
     inspect("study")
-    page.get_by_label("Canned lines").check()
-    page.get_by_label("Participants", exact=True).fill("12")
-    page.get_by_role("button", name="Rehearse").click()
-    expect(page.get_by_text("messages so far")).to_be_visible()
+    rehearse(page, participants=400)
+    inspect("rehearsing")
+    page.get_by_role("button", name="Stop this rehearsal").click()
+    page.get_by_role("link", name="persuasion", exact=True).click()
+    rehearse(page, participants=12)
 
     expect(page.get_by_text("12 simulated participants were assigned")).to_be_visible(
         timeout=120_000

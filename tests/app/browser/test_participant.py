@@ -117,7 +117,16 @@ def test_the_side_paths_are_accessible(site, stand_in, chat, inspect):
     stand_in.queue(Status(400))
     declined = site.person()
     declined.submit(consent="I do not agree")
+    age = {
+        "name": "age",
+        "kind": "number",
+        "prompt": "How old are you?",
+        "minimum": 18,
+        "maximum": 120,
+    }
+    site.open_study(name="with-questionnaire", questionnaire=[age])
     others = {
+        "questionnaire": site.person(site.link(study="with-questionnaire")).reach_chat().here,
         "no-consent": declined.here,
         "preview-retry": confused.here,
         "technical-failure": site.person().reach_chat().here,
