@@ -1,10 +1,12 @@
 """Keeps recent sequences' caches, so that a dialogue's next turn computes only what is new."""
 
+import os
 from collections.abc import Sequence
 
 from training.attention import KeyValues
 
-MAX_BYTES = 1 << 30
+# Dialogues take turns, so a cache too small for all of them recomputes every one each time.
+MAX_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
 MAX_SEQUENCES = 512
 
 
