@@ -19,7 +19,11 @@ from tests.app.cli.running import sim2human
 from tests.app.site import Person, Visitor, read_csv
 from tests.needs import ROOT, require
 
-WITHOUT_TORCH = "sys.modules.update(torch=None, transformers=None, peft=None)"
+WITHOUT_TORCH = """
+from importlib.machinery import PathFinder
+find, absent = PathFinder.find_spec, ("torch", "transformers", "peft")
+PathFinder.find_spec = lambda name, *rest: None if name in absent else find(name, *rest)
+"""
 
 
 @pytest.fixture(scope="module")
