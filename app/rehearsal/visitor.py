@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 
 import aiohttp
-from anyio.to_thread import run_sync
-from bs4 import BeautifulSoup, Tag
+from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from app.enrolment.journey import AGREE
 from app.rehearsal.players import ScriptedPlayer
@@ -23,31 +22,34 @@ class Visitor:
 
     async def take_study(self, link: str) -> None:
         page = await self._load(link)
-        while (step := page["data-step"]) != "exit":
-            if messages := page.select("[data-role]"):
+        while (step := page.attributes["data-step"]) != "exit":
+            if messages := page.css("[data-role]"):
                 self._chat = [
-                    Said(str(one["data-role"]), _one(one, ".words").get_text()) for one in messages
+                    Said(str(one.attributes["data-role"]), _one(one, ".words").text())
+                    for one in messages
                 ]
             page = await (
                 self._take_turn(page) if step == "chat" else self._fill_in(page, str(step))
             )
 
-    async def _take_turn(self, page: Tag) -> Tag:
-        if pending := page.select_one("[data-stream]"):
-            async with self._http.get(self._origin + str(pending["data-stream"])) as stream:
+    async def _take_turn(self, page: LexborNode) -> LexborNode:
+        if pending := page.css_first("[data-stream]"):
+            async with self._http.get(
+                self._origin + str(pending.attributes["data-stream"])
+            ) as stream:
                 await stream.read()
-            return await self._load(str(page["data-here"]))
-        if finish := page.select_one("form#finish"):
+            return await self._load(str(page.attributes["data-here"]))
+        if finish := page.css_first("form#finish"):
             return await self._submit(finish, {})
         for _ in range(self._plan.limits.tries_for_a_reply):
             if text := await self._player.say(self._chat):
-                turn = str(_one(page, "[name=turn]")["value"])
+                turn = str(_one(page, "[name=turn]").attributes["value"])
                 return await self._submit(_one(page, "form#composer"), {"text": text, "turn": turn})
         # With nothing to say, they press Stop, as a person might.
-        confirmation = await self._load(str(_one(page, "a#stop")["href"]))
+        confirmation = await self._load(str(_one(page, "a#stop").attributes["href"]))
         return await self._submit(_one(confirmation, "form"), {})
 
-    async def _fill_in(self, page: Tag, step: str) -> Tag:
+    async def _fill_in(self, page: LexborNode, step: str) -> LexborNode:
         protocol, decision = self._plan.protocol, self._plan.task.decision
         if step == "consent":
             answers = {"consent": AGREE}
@@ -61,26 +63,27 @@ class Visitor:
             answers = {one.name: await self._player.answer(one, self._chat) for one in questions}
         return await self._submit(_one(page, "form"), answers)
 
-    async def _submit(self, form: Tag, answers: Mapping[str, str]) -> Tag:
+    async def _submit(self, form: LexborNode, answers: Mapping[str, str]) -> LexborNode:
         hidden = {
-            str(one["name"]): str(one.get("value", "")) for one in form.select("[type=hidden]")
+            str(one.attributes["name"]): str(one.attributes["value"] or "")
+            for one in form.css("[type=hidden]")
         }
-        return await self._load(str(form["action"]), {**hidden, **answers})
+        return await self._load(str(form.attributes["action"]), {**hidden, **answers})
 
-    async def _load(self, path: str, form: Mapping[str, str] | None = None) -> Tag:
+    async def _load(self, path: str, form: Mapping[str, str] | None = None) -> LexborNode:
         method = "GET" if form is None else "POST"
         async with self._http.request(method, self._origin + path, data=form) as response:
-            page = await run_sync(BeautifulSoup, await response.text(), "html.parser")
+            page = LexborHTMLParser(await response.text())
         if response.status != 200:
-            reason = page.select_one(".error, h1") or page
+            reason = page.css_first(".error, h1") or page
             raise UserError(
                 f"A simulated participant was refused with status {response.status}: "
-                f"{reason.get_text(' ', strip=True)}"
+                f"{reason.text(strip=True)}"
             )
         return _one(page, "main")
 
 
-def _one(page: Tag, selector: str) -> Tag:
-    found = page.select_one(selector)
+def _one(page: LexborNode | LexborHTMLParser, selector: str) -> LexborNode:
+    found = page.css_first(selector)
     assert found is not None, f"the page has no {selector}"
     return found
