@@ -1,6 +1,5 @@
 """What every route needs: templates, form fields, redirects and refusals."""
 
-from base64 import b64encode
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -20,6 +19,7 @@ from study.dialogue.model import storable
 from study.errors import UserError
 from study.files import file_digest
 from study.reports import numbers
+from study.reports.html import svg_address
 
 MAX_BODY_BYTES = 1_000_000
 
@@ -145,5 +145,5 @@ _templates.globals.update(static=_static, numbers=numbers)
 _templates.filters.update(
     markdown=lambda text: Markup(_markdown.render(text)),
     when=lambda at: datetime.fromtimestamp(at, UTC).strftime("%d %b %Y, %H:%M UTC").lstrip("0"),
-    svg_address=lambda svg: f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}",
+    svg_address=svg_address,
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from app.editor.fields import Field, Options
 from app.settings import Settings
+from study.protocol.schema import TEST_NAMES
 from study.runs.manifest import runs_in
 
 
@@ -28,11 +29,6 @@ def as_options(names: Iterable[str]) -> Options:
 
 _COLUMN = "Its column in the data: lower-case letters, digits and underscores."
 _KINDS = {"likert": "Likert scale", "choice": "Choice", "number": "Number", "text": "Free text"}
-TESTS = {
-    "welch": "Welch's t-test",
-    "fisher": "Fisher's exact test",
-    "mann-whitney": "Mann–Whitney U test",
-}
 _LIKERT, _NUMBER = ("likert",), ("number",)
 _RUN, _SERVED = ("run", "served-run"), ("endpoint", "served-run")
 
@@ -148,7 +144,7 @@ _OUTCOME = (
         "source",
         "Comes from",
         "select",
-        "The task, the survey or the raters.",
+        "The task, the survey, the raters or a scale.",
         options=lambda protocol: as_options(protocol.sources()),
     ),
     Field("label", "Heading in reports", required=False),
@@ -172,7 +168,7 @@ _CONTRAST = (
         "outcome", "Outcome", "select", options=lambda p: as_options(one.name for one in p.outcomes)
     ),
     Field("control", "Control", "select", options=lambda p: as_options(p.arm_names)),
-    Field("test", "Test", "select", options=TESTS),
+    Field("test", "Test", "select", options=TEST_NAMES),
     Field(
         "arms",
         "Arms to compare with it",
@@ -219,6 +215,23 @@ SCENARIOS = Items(
             "scenario of that name.",
             required=False,
             rows=4,
+            wide=True,
+        ),
+    ),
+)
+SCALES = Items(
+    "scales",
+    "scale",
+    (
+        Field("name", "Name", hint="Lower-case letters, digits and underscores."),
+        Field(
+            "items",
+            "Questions to average",
+            "ticks",
+            "Two or more Likert questions with the same number of points.",
+            options=lambda p: {
+                one.name: one.prompt for one in (*p.survey, *p.ratings) if one.kind == "likert"
+            },
             wide=True,
         ),
     ),

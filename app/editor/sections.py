@@ -7,7 +7,7 @@ from app.editor import lists
 from app.editor.fields import Field
 from study.documents import Location
 from study.protocol.questions import Question
-from study.protocol.schema import Protocol
+from study.protocol.schema import TEST_NAMES, Protocol
 from study.reports.numbers import money
 from study.tasks import TASKS
 from study.tasks.chat import Chat
@@ -199,6 +199,14 @@ _ALL = (
         lists.RATINGS,
     ),
     Section(
+        "scales",
+        "Scales",
+        "A scale is the mean of several questions, and can be an outcome. The report gives its "
+        "reliability.",
+        lambda p: (f"{one.name}: {', '.join(one.items)}" for one in p.scales),
+        items=lists.SCALES,
+    ),
+    Section(
         "outcomes",
         "Outcomes",
         "Give each tested outcome its smallest effect and its expected SD or rate, and the "
@@ -211,10 +219,30 @@ _ALL = (
         "Contrasts",
         "Each is an arm minus its control. Holm's correction runs within each family.",
         lambda p: (
-            f"{one.outcome}, against {one.control}, by {lists.TESTS[one.test]}"
+            f"{one.outcome}, against {one.control}, by {TEST_NAMES[one.test]}"
             for one in p.contrasts
         ),
-        (Field("analysis.alpha", "Alpha for each family", "number"),),
+        (
+            Field("analysis.alpha", "Alpha for each family", "number"),
+            Field(
+                "analysis.missing",
+                "Missing outcomes",
+                "select",
+                "Fisher's and Mann–Whitney's tests always use complete cases.",
+                options={"complete-cases": "Drop them", "multiple-imputation": "Impute them"},
+            ),
+            Field(
+                "analysis.covariates",
+                "Covariates",
+                "ticks",
+                "Questions of the questionnaire. The regression and the imputation adjust for "
+                "these and for the scenario.",
+                options=lambda p: {
+                    one.name: one.prompt for one in p.questionnaire if one.kind != "text"
+                },
+                wide=True,
+            ),
+        ),
         lists.CONTRASTS,
     ),
     Section(

@@ -1,11 +1,11 @@
 import time
-from dataclasses import asdict
 from pathlib import Path
 
 from sqlalchemy.orm import Session
 
+from app.admin.counts import count
 from app.audit import entries, log
-from app.exports.records import assigned, iso, participant_row, transcript
+from app.exports.records import assigned, assignment_row, iso, participant_row, transcript
 from app.ratings.records import rating_columns, rating_rows
 from app.registration.records import registration
 from app.rights.withdrawal import WITHDREW_UNMASKED
@@ -14,7 +14,10 @@ from app.storage.tables import Status, Study
 from app.studies import lifecycle
 from app.studies.amendments import why_exploratory
 from study.files import new_folder
-from study.reports.export import Snapshot, write_export
+from study.protocol.design import Design
+from study.protocol.records import participant_columns
+from study.reports.export import write_export
+from study.reports.snapshot import Conduct, Snapshot
 
 
 def export_study(database: Database, name: str, out: Path, *, actor: str) -> Snapshot:
@@ -32,37 +35,31 @@ def export_study(database: Database, name: str, out: Path, *, actor: str) -> Sna
 
 def take_snapshot(db: Session, study: Study) -> Snapshot:
     people, versions = assigned(db, study), study.registered_versions or [study.current]
-    registered, exploratory = registration(db, study), why_exploratory(db, study)
     rows = [participant_row(participant, status) for participant, status in people]
     return Snapshot(
-        registration=registered,
-        versions=[version.canonical for version in versions],
-        labels={
-            "simulated": study.simulated,
-            "pilot": study.is_pilot,
-            "exploratory": exploratory is not None,
-        },
+        design=Design.of(study.current.plan.protocol),
+        taken_at=iso(time.time()),
+        columns=participant_columns([version.plan.protocol for version in versions]),
         participants=rows,
-        transcripts=[
-            transcript(participant, row.get("stop_reason"))
-            for (participant, _), row in zip(people, rows, strict=True)
-        ],
-        rating_columns=rating_columns(study),
-        ratings=rating_rows(db, study),
-        study={
-            "study": study.name,
-            "status": study.status,
-            "scripted": study.rehearsal is not None and study.rehearsal.scripted,
-            "stopped_before_its_end": bool(study.rehearsal and study.rehearsal.error),
-            "exported_at": iso(time.time()),
-            "analysis": "complete cases",
-            "protocol_sha256": versions[0].sha256,
-            "registered_at": registered.registered_at,
-            "registry_link": registered.registry_link,
-            "amendments": [asdict(one) for one in registered.amendments],
-            "unblinded_early": list(registered.unblinded_at),
-            "exploratory_because": exploratory,
-            "withdrawn_by_an_unmasked_researcher": len(entries(db, study, WITHDREW_UNMASKED)),
-            "seed": study.seed if study.status == Status.CLOSED else None,
-        },
+        simulated=study.simulated,
+        pilot=study.is_pilot,
+        exploratory_because=why_exploratory(db, study),
+        conduct=Conduct(
+            name=study.name,
+            status=study.status,
+            registration=registration(db, study),
+            versions=[version.canonical for version in versions],
+            scripted=study.rehearsal is not None and study.rehearsal.scripted,
+            stopped_before_its_end=bool(study.rehearsal and study.rehearsal.error),
+            withdrawn_by_an_unmasked_researcher=len(entries(db, study, WITHDREW_UNMASKED)),
+            seed=study.seed if study.status == Status.CLOSED else None,
+            unassigned=dict(count(db, study).unassigned),
+            assignments=[assignment_row(participant) for participant, _ in people],
+            transcripts=[
+                transcript(participant, row.get("stop_reason"))
+                for (participant, _), row in zip(people, rows, strict=True)
+            ],
+            rating_columns=rating_columns(study),
+            ratings=rating_rows(db, study),
+        ),
     )

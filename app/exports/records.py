@@ -47,6 +47,19 @@ def participant_row(participant: Participant, status: str) -> dict[str, Any]:
     return row | derive(participant.study.current.plan.protocol, visit_of(participant, status))
 
 
+def assignment_row(participant: Participant) -> dict[str, Any]:
+    assignment = participant.assignment
+    assert assignment
+    # A stratum is made of their answers, and its slot would give it away.
+    hidden = bool(participant.withdrawn_at and assignment.stratum)
+    return _identity(participant) | {
+        "stratum": None if hidden else assignment.stratum,
+        "slot": None if hidden else assignment.slot,
+        "protocol_version": participant.version.edition,
+        "at": iso(assignment.at),
+    }
+
+
 def visit_of(participant: Participant, status: str) -> Visit:
     assert participant.assignment
     return Visit(

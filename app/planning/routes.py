@@ -6,8 +6,9 @@ from app.pages import render
 from app.planning.what_if import read_what_if, tested_outcomes
 from app.services import Services
 from study.protocol.cost import estimate_cost, hourly_pay
+from study.protocol.schema import TEST_NAMES
 from study.reports import power_words, wording
-from study.reports.planning import TEST_NAMES, power_and_curve, protocol_power
+from study.reports.planning import power_and_curve, protocol_power
 
 router = APIRouter(prefix="/admin")
 

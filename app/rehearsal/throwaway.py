@@ -22,7 +22,7 @@ from study.files import digest, require_empty
 from study.progress import Progress
 from study.protocol.preflight import preflight
 from study.protocol.resolution import Resolved
-from study.reports.export import Snapshot
+from study.reports.snapshot import Snapshot
 
 NAME = "rehearsal"
 

@@ -66,6 +66,19 @@ def compare(
         return replace(blank, note=not_estimable("the values are too large or too small"))
 
 
+def t_contrast(blank: Contrast, estimate: float, se: float, df: float) -> Contrast:
+    low, high = stats.t.interval(CONFIDENCE, df, estimate, se)
+    return replace(
+        blank,
+        estimate=float(estimate),
+        ci_low=float(low),
+        ci_high=float(high),
+        statistic=float(estimate / se),
+        df=float(df),
+        p=float(2 * stats.t.sf(abs(estimate / se), df)),
+    )
+
+
 def holm(family: Sequence[Contrast]) -> list[Contrast]:
     """Fill in `p_adjusted`. A contrast that is not estimable still counts towards the family."""
     if not family:

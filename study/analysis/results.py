@@ -1,77 +1,101 @@
 """The registered analysis: a pure function of a protocol and a table of participants."""
 
 from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
-from study.analysis.contrasts import Contrast, compare, holm
-from study.analysis.summaries import summarise
-from study.errors import UserError
+from study.analysis.contrasts import Contrast, holm
+from study.analysis.planned import PER_PROTOCOL, Models
+from study.analysis.sample import checked_table, measure
+from study.analysis.summaries import Summary, summarise
+from study.protocol.design import Comparison, Design
 from study.protocol.schema import Protocol
 
 
 @dataclass(frozen=True)
 class Analysis:
-    # A row for each outcome and arm.
+    # A row for each outcome and arm, of the values that were observed.
     arms: pd.DataFrame
     # A row for each planned contrast, in the protocol's order.
     contrasts: pd.DataFrame
 
 
+@dataclass(frozen=True)
+class Tested:
+    comparison: Comparison
+    contrast: Contrast
+    # Who is in it, such as "complete cases".
+    sample: str
+
+    @property
+    def row(self) -> dict[str, Any]:
+        labels = self.comparison.model_dump(include={"outcome", "test", "family"})
+        return labels | asdict(self.contrast) | {"sample": self.sample}
+
+
+class Results:
+    """Each part is worked out when it is first asked for."""
+
+    def __init__(self, design: Design, participants: pd.DataFrame) -> None:
+        self.design, self.table = design, checked_table(design, participants)
+        self.models = {name: Models(one) for name, one in measure(design, self.table).items()}
+
+    @cached_property
+    def arms(self) -> dict[str, dict[str, Summary]]:
+        """By outcome, and then by arm."""
+        return {
+            name: {
+                arm: summarise(models.measured.cell(arm), binary=models.measured.outcome.binary)
+                for arm in self.design.arms
+            }
+            for name, models in self.models.items()
+        }
+
+    @cached_property
+    def primary(self) -> list[Tested]:
+        return self.corrected(lambda one: self.models[one.outcome].registered(one))
+
+    @cached_property
+    def per_protocol(self) -> list[Tested]:
+        """The same tests, of those who have the outcome and broke no exclusion rule."""
+        kept = measure(self.design, self.table.assign(included=self.table["per_protocol"]))
+        models = {name: Models(one) for name, one in kept.items()}
+        return self.corrected(lambda one: (models[one.outcome].complete_cases(one), PER_PROTOCOL))
+
+    @property
+    def arm_rows(self) -> list[dict[str, Any]]:
+        return [
+            {"outcome": outcome, "arm": arm} | asdict(summary)
+            for outcome, by_arm in self.arms.items()
+            for arm, summary in by_arm.items()
+        ]
+
+    def corrected(self, run: Callable[[Comparison], tuple[Contrast, str]]) -> list[Tested]:
+        """Run every planned comparison, and apply Holm's correction within each family."""
+        tested = [Tested(one, *run(one)) for one in self.design.comparisons]
+        families = defaultdict(list)
+        for one in tested:
+            families[one.comparison.family].append(one.contrast)
+        adjusted = {family: iter(holm(members)) for family, members in families.items()}
+        return [
+            Tested(one.comparison, next(adjusted[one.comparison.family]), one.sample)
+            for one in tested
+        ]
+
+
+def results_of(
+    design: Design, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]
+) -> Results:
+    return Results(design, pd.DataFrame(list(rows), columns=list(columns)))
+
+
 def analyse(protocol: Protocol, participants: pd.DataFrame) -> Analysis:
-    """Analyse the complete cases of each outcome, in a table laid out like `participants.csv`."""
-    needed = ["arm", "included", *(outcome.name for outcome in protocol.outcomes)]
-    if absent := [column for column in needed if column not in participants]:
-        raise UserError(
-            f"The table has no column {absent[0]!r}. Give an export's participants.csv."
-        )
-    if not participants["included"].isin([True, False]).all():
-        raise UserError("The column 'included' must hold only the booleans True and False.")
-    # The export puts an apostrophe before a name that a spreadsheet would take for a formula.
-    guarded = {
-        f"'{name}": name for name in protocol.arm_names if f"'{name}" not in protocol.arm_names
-    }
-    arms = participants["arm"].astype(str).replace(guarded)
-    if unknown := set(arms) - set(protocol.arm_names):
-        raise UserError(
-            f"The table has an arm {min(unknown)!r}, which the protocol lacks. Read the column "
-            "as text, and check that the two belong together."
-        )
-
-    def values(outcome: str, arm: str) -> list[float]:
-        chosen = participants.loc[participants["included"].astype(bool) & (arms == arm), outcome]
-        return [float(value) for value in chosen.dropna()]
-
-    summaries = [
-        {"outcome": outcome.name, "arm": arm}
-        | asdict(summarise(values(outcome.name, arm), binary=protocol.measure(outcome).binary))
-        for outcome in protocol.outcomes
-        for arm in protocol.arm_names
-    ]
-
-    labels: list[dict[str, str]] = []
-    families: defaultdict[str, dict[int, Contrast]] = defaultdict(dict)
-    for plan in protocol.contrasts:
-        family = plan.family or plan.outcome
-        for arm in protocol.compared_arms(plan):
-            families[family][len(labels)] = compare(
-                arm=arm,
-                control=plan.control,
-                values=values(plan.outcome, arm),
-                control_values=values(plan.outcome, plan.control),
-                test=plan.test,
-            )
-            labels.append({"outcome": plan.outcome, "test": plan.test, "family": family})
-    adjusted = {
-        index: contrast
-        for members in families.values()
-        for index, contrast in zip(members, holm(list(members.values())), strict=True)
-    }
-    contrasts = [label | asdict(adjusted[index]) for index, label in enumerate(labels)]
-    return Analysis(pd.DataFrame(summaries), pd.DataFrame(contrasts))
-
-
-def per_protocol(protocol: Protocol, participants: pd.DataFrame) -> Analysis:
-    """The same analysis, of those who broke none of the protocol's exclusion rules."""
-    return analyse(protocol, participants.assign(included=participants["per_protocol"]))
+    """Run the protocol's primary analysis on a table laid out like `participants.csv`."""
+    results = Results(Design.of(protocol), participants)
+    return Analysis(
+        pd.DataFrame(results.arm_rows), pd.DataFrame([one.row for one in results.primary])
+    )

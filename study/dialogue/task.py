@@ -53,6 +53,8 @@ class Measure:
     minimum: float
     maximum: float
     binary: bool = False
+    # If given, it applies only to scenarios whose ids start so, and is not missing elsewhere.
+    scenario_prefixes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

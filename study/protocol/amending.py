@@ -46,6 +46,7 @@ def forbidden(versions: Sequence[Protocol], proposed: Protocol, *, closed: bool)
 def outcomes_never_asked(present: Protocol, proposed: Protocol) -> list[str]:
     """Name the outcomes that will be missing for everyone who has already entered."""
     new = {one.name for one in proposed.survey} - {one.name for one in present.survey}
+    new |= {scale.name for scale in proposed.scales if new & set(scale.items)}
     return [outcome.name for outcome in proposed.outcomes if outcome.source_name in new]
 
 

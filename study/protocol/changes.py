@@ -16,6 +16,7 @@ _ANALYSIS_KEYS = (
     "survey",
     "ratings",
     "raters_per_transcript",
+    "scales",
     "outcomes",
     "contrasts",
     "exclusions",

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from study.documents import Fault, Location
+from study.documents import Fault, Location, repeated
 from study.errors import suggest
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
 from study.tasks.chat import Chat
@@ -18,12 +18,13 @@ _NAMED_LISTS = (
     "questionnaire",
     "survey",
     "ratings",
+    "scales",
     "outcomes",
 )
 
 
 def incoherences(protocol: "Protocol") -> list[Fault]:
-    checks = (_names, _task, _questions, _outcomes, _contrasts)
+    checks = (_names, _task, _questions, _scales, _outcomes, _contrasts)
     return [fault for check in checks for fault in check(protocol)]
 
 
@@ -75,6 +76,28 @@ def _questions(protocol: "Protocol") -> Iterator[Fault]:
     for name in protocol.randomisation.strata:
         kind = "a required choice in the questionnaire"
         yield from _unknown(name, usable, ("randomisation", "strata"), kind)
+    traits = [one.name for one in protocol.questionnaire if one.kind != "text"]
+    for name in protocol.analysis.covariates:
+        kind = "a choice, likert or number question of the questionnaire"
+        yield from _unknown(name, traits, ("analysis", "covariates"), kind)
+
+
+def _scales(protocol: "Protocol") -> Iterator[Fault]:
+    questions = (*protocol.survey, *protocol.ratings)
+    points = {one.name: one.points for one in questions if one.kind == "likert"}
+    taken = {*(one.name for one in questions), *protocol.loaded_task.measures}
+    for index, scale in enumerate(protocol.scales):
+        items = ("scales", index, "items")
+        if scale.name in taken:
+            yield Fault(
+                ("scales", index, "name"), f"a question or measure is named {scale.name!r} too."
+            )
+        for name in scale.items:
+            yield from _unknown(name, points, items, "a likert question of the survey or ratings")
+        if twice := repeated(scale.items):
+            yield Fault(items, f"{twice!r} is listed twice. Remove one.")
+        if len({points[name] for name in scale.items if name in points}) > 1:
+            yield Fault(items, "these differ in their number of points, so they can't be averaged.")
 
 
 def _outcomes(protocol: "Protocol") -> Iterator[Fault]:
@@ -83,7 +106,7 @@ def _outcomes(protocol: "Protocol") -> Iterator[Fault]:
             yield Fault(
                 ("outcomes", index, "name"), f"the export uses {outcome.name!r}. Rename it."
             )
-        kind = "a measure of the task, or a likert or number question of the survey or the ratings"
+        kind = "a measure of the task, a scale, or a likert or number question after the chat"
         yield from _unknown(outcome.source_name, protocol.sources(), ("outcomes", index), kind)
     if not any(outcome.primary for outcome in protocol.outcomes):
         yield Fault(("outcomes",), "mark at least one with `primary = true`.")

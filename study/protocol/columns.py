@@ -1,4 +1,4 @@
-"""The columns of participants.csv that no outcome may take for its name."""
+"""The columns of participants.csv and panel.csv that no outcome may take for its name."""
 
 IDENTITY_COLUMNS = (
     "participant",
@@ -17,6 +17,7 @@ DETAIL_COLUMNS = (
     "fills_place",
     "protocol_version",
     "stratum",
+    "checkpoint",
     "stop_reason",
     "user_messages",
     "attention_failures",
@@ -25,5 +26,7 @@ DETAIL_COLUMNS = (
     "away_seconds",
     "raters",
 )
-RECORD_COLUMNS = IDENTITY_COLUMNS + DETAIL_COLUMNS
+# Those of panel.csv, before its outcomes.
+PANEL_COLUMNS = ("arm", "simulator", "scenario", "episode", "stop_reason", "post_hoc", "simulated")
+RECORD_COLUMNS = IDENTITY_COLUMNS + DETAIL_COLUMNS + PANEL_COLUMNS
 ANSWER_PREFIXES = ("questionnaire_", "survey_", "ratings_")

@@ -130,6 +130,10 @@ class Question(Document):
         return value
 
 
+def heading(name: str) -> str:
+    return name.replace("_", " ").capitalize()
+
+
 def clean_text(typed: str) -> str:
     return storable(typed).replace("\r\n", "\n").strip()
 

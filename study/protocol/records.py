@@ -71,13 +71,17 @@ def derive(protocol: Protocol, visit: Visit) -> dict[str, Any]:
         row[f"ratings_{name}"] = fmean(given) if given else None
     for question in protocol.ratings:
         sources[question.name] = question.score(row.get(f"ratings_{question.name}"))
+    for scale in protocol.scales:
+        items = [score for name in scale.items if (score := sources.get(name)) is not None]
+        sources[scale.name] = fmean(items) if len(items) == len(scale.items) else None
 
     row |= {outcome.name: outcome.value(sources) for outcome in protocol.outcomes}
     # Nobody is excluded for what they did after assignment; only a lack of data leaves them out.
-    row["included"] = any(row[outcome.name] is not None for outcome in protocol.outcomes)
+    measured = any(row[outcome.name] is not None for outcome in protocol.outcomes)
+    row["included"] = measured or protocol.analysis.missing == "multiple-imputation"
     row["exclusion_reason"] = None if row["included"] else "no outcome was recorded"
     broken = [str(rule) for rule in protocol.exclusions if rule.is_broken_by(row.get(rule.signal))]
-    row["per_protocol"] = row["included"] and not broken
+    row["per_protocol"] = measured and not broken
     row["broken_rules"] = "; ".join(broken) or None
     return row
 

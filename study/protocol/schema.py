@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -11,7 +12,7 @@ from study.dialogue.model import Decoding
 from study.dialogue.task import Measure, Scenario, Task
 from study.documents import Document, Faults, Name, Text
 from study.protocol.coherence import incoherences
-from study.protocol.questions import ColumnName, Question
+from study.protocol.questions import ColumnName, Question, heading
 from study.tasks import TASKS, TaskName
 from study.tasks.chat import Chat, ChatSettings
 
@@ -27,6 +28,13 @@ MAX_TARGET = 100_000
 MAX_REWARD = 1000
 STUDY_NAME = r"[a-z0-9][a-z0-9-]{0,39}"
 STUDY_NAME_RULE = "Use up to 40 lower-case letters, digits and hyphens; it goes in the link."
+
+TEST_NAMES = {
+    "welch": "Welch's t test",
+    "fisher": "Fisher's exact test",
+    "mann-whitney": "Mann–Whitney test",
+    "ols": "Adjusted regression",
+}
 
 
 class Arm(Document):
@@ -96,12 +104,19 @@ class Payment(Document):
         return reward
 
 
+class Scale(Document):
+    """The mean of several Likert questions, each recoded first if it is reversed."""
+
+    name: ColumnName
+    items: tuple[ColumnName, ...] = Field(min_length=2)
+
+
 class Outcome(Document):
     name: ColumnName
     label: Name | None = None
     primary: bool = False
     smallest_effect: float | None = Field(None, gt=0)
-    # The task's measure or the survey's question that it comes from, if not `name`.
+    # The task's measure, the question or the scale that it comes from, if not `name`.
     source: ColumnName | None = None
     # Makes the outcome 1 at or above this value, and 0 below it.
     at_least: float | None = None
@@ -122,7 +137,7 @@ class ContrastPlan(Document):
     outcome: ColumnName
     control: Name
     arms: tuple[Name, ...] | None = Field(None, min_length=1)
-    test: Literal["welch", "fisher", "mann-whitney"] = "welch"
+    test: Literal["welch", "fisher", "mann-whitney", "ols"] = "welch"
     family: Name | None = None
 
 
@@ -157,7 +172,13 @@ class Exclusion(Document):
 
 class AnalysisPlan(Document):
     alpha: float = Field(0.05, gt=0, lt=1)
-    missing: Literal["complete-cases"] = "complete-cases"
+    missing: Literal["complete-cases", "multiple-imputation"] = "complete-cases"
+    # What the regression and the imputation adjust for, besides the scenario.
+    covariates: tuple[Name, ...] = ()
+
+    def imputes(self, test: str) -> bool:
+        """Fisher's and Mann–Whitney's tests have no form that pools over imputations."""
+        return self.missing == "multiple-imputation" and test in ("welch", "ols")
 
 
 class Protocol(Document):
@@ -183,6 +204,7 @@ class Protocol(Document):
     survey: tuple[Question, ...] = Field(min_length=1)
     # Put to third-party raters about each transcript.
     ratings: tuple[Question, ...] = ()
+    scales: tuple[Scale, ...] = ()
     outcomes: tuple[Outcome, ...] = Field(min_length=1)
     contrasts: tuple[ContrastPlan, ...] = Field(min_length=1)
     exclusions: tuple[Exclusion, ...] = ()
@@ -216,20 +238,24 @@ class Protocol(Document):
         source = self.sources()[outcome.source_name]
         if outcome.at_least is not None:
             label = outcome.label or f"{source.label} at least {outcome.at_least:g}"
-            return Measure(label, 0, 1, binary=True)
-        return Measure(outcome.label or source.label, source.minimum, source.maximum, source.binary)
+            return replace(source, label=label, minimum=0, maximum=1, binary=True)
+        return replace(source, label=outcome.label or source.label)
 
     def sources(self) -> dict[str, Measure]:
         """Return all that an outcome can come from."""
         rated = {
             question.name: Measure(
-                question.name.replace("_", " ").capitalize() + (", reversed" * question.reversed),
-                *question.bounds,
+                heading(question.name) + (", reversed" * question.reversed), *question.bounds
             )
             for question in (*self.survey, *self.ratings)
             if question.is_numeric
         }
-        return rated | dict(self.loaded_task.measures)
+        scales = {
+            scale.name: replace(rated[scale.items[0]], label=heading(scale.name))
+            for scale in self.scales
+            if scale.items[0] in rated
+        }
+        return rated | scales | dict(self.loaded_task.measures)
 
     @field_validator("name")
     @classmethod

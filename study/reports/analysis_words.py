@@ -5,8 +5,8 @@ from collections import Counter
 from study.dialogue.episode import StopReason
 from study.protocol.plan import Plan
 from study.protocol.questions import Question
-from study.protocol.schema import Outcome
-from study.reports.planning import TEST_NAMES, protocol_power
+from study.protocol.schema import TEST_NAMES, Outcome
+from study.reports.planning import protocol_power
 from study.reports.power_words import contrast_sentences, sample_sentence
 from study.reports.wording import bullets, counted, listed, paragraphs
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from shutil import make_archive
@@ -11,11 +11,10 @@ from typing import Any
 
 from study.files import file_digest
 from study.protocol.load import protocol_toml
-from study.protocol.plan import Plan
-from study.protocol.records import participant_columns
-from study.protocol.schema import STORED
+from study.protocol.plan import sha256
 from study.reports.agreement import AGREEMENT_COLUMNS, agreement_rows
-from study.reports.preregistration import Registration, markdown
+from study.reports.preregistration import markdown
+from study.reports.snapshot import Snapshot
 from study.reports.spreadsheets import csv_text
 
 EXPORT_FORMAT = 1
@@ -40,27 +39,6 @@ MESSAGE_COLUMNS = (
 )
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """A study at one moment, with no Prolific id in it."""
-
-    registration: Registration
-    # The registration and then each amendment, as the very texts that were hashed.
-    versions: list[str]
-    # Columns that every table of results gets: whether it is simulated, a pilot or exploratory.
-    labels: dict[str, bool]
-    participants: list[dict[str, Any]]
-    transcripts: list[dict[str, Any]]
-    rating_columns: list[str]
-    ratings: list[dict[str, Any]]
-    # Goes into the manifest as it is.
-    study: dict[str, Any]
-
-    @property
-    def simulated(self) -> bool:
-        return self.labels["simulated"]
-
-
 def zipped_export(snapshot: Snapshot) -> bytes:
     with TemporaryDirectory() as scratch:
         (folder := Path(scratch) / "export").mkdir()
@@ -70,65 +48,70 @@ def zipped_export(snapshot: Snapshot) -> bytes:
 
 def write_export(snapshot: Snapshot, folder: Path) -> None:
     # The web app imports this module for its types, and calls this function in a child process.
-    import pandas as pd
-
-    from study.analysis.results import analyse, per_protocol
-    from study.analysis.tables import plain_rows
+    from study.analysis.results import results_of
 
     def write_labelled(name: str, columns: Iterable[str], rows: list[dict[str, Any]]) -> None:
         _write_csv(
             folder / name, [*columns, *snapshot.labels], [row | snapshot.labels for row in rows]
         )
 
-    protocol = snapshot.registration.plan.protocol
-    plans = [Plan.model_validate_json(text, context=STORED) for text in snapshot.versions]
-    columns = participant_columns([plan.protocol for plan in plans])
+    conduct, columns = snapshot.conduct, snapshot.columns
+    assert conduct
+    protocol = conduct.registration.plan.protocol
     _write_csv(folder / "participants.csv", columns, snapshot.participants)
 
-    analysis = analyse(protocol, people := pd.DataFrame(snapshot.participants, columns=columns))
-    floors = [
-        snapshot.registration.plan.do_nothing(
-            outcome, [row for row in snapshot.participants if row["arm"] == arm]
-        )
-        for outcome in protocol.outcomes
-        for arm in protocol.arm_names
+    results = results_of(snapshot.design, columns, snapshot.participants)
+    arms = [
+        row | {"do_nothing": snapshot.do_nothing(row["outcome"], row["arm"])}
+        for row in results.arm_rows
     ]
-    arms = analysis.arms.assign(do_nothing=pd.Series(floors, dtype=float))
-    tables = {"contrasts.csv": analysis.contrasts, "arms.csv": arms}
+    tables = {"contrasts.csv": [one.row for one in results.primary], "arms.csv": arms}
     if protocol.exclusions:
-        tables["contrasts-per-protocol.csv"] = per_protocol(protocol, people).contrasts
+        tables["contrasts-per-protocol.csv"] = [one.row for one in results.per_protocol]
     for name, table in tables.items():
-        write_labelled(name, table.columns, plain_rows(table))
-    if protocol.ratings or snapshot.ratings:
-        _write_csv(folder / "ratings.csv", snapshot.rating_columns, snapshot.ratings)
+        write_labelled(name, table[0], table)
+    if protocol.ratings or conduct.ratings:
+        _write_csv(folder / "ratings.csv", conduct.rating_columns, conduct.ratings)
         write_labelled(
-            "agreement.csv", AGREEMENT_COLUMNS, agreement_rows(protocol.ratings, snapshot.ratings)
+            "agreement.csv", AGREEMENT_COLUMNS, agreement_rows(protocol.ratings, conduct.ratings)
         )
 
     messages = (
         transcript | event | part
-        for transcript in snapshot.transcripts
+        for transcript in conduct.transcripts
         for event in transcript["events"]
         for part in _message_rows(event)
     )
     _write_csv(folder / "messages.csv", MESSAGE_COLUMNS, messages)
-    lines = "".join(f"{json.dumps(transcript)}\n" for transcript in snapshot.transcripts)
+    lines = "".join(f"{json.dumps(transcript)}\n" for transcript in conduct.transcripts)
     (folder / "transcripts.jsonl").write_bytes(lines.encode())
 
     label = "# From a rehearsal: every participant was simulated.\n" * snapshot.simulated
     label += "# From a pilot, which is no part of the main study.\n" * snapshot.labels["pilot"]
     (folder / "protocol.toml").write_bytes((label + protocol_toml(protocol)).encode())
-    for number, text in enumerate(snapshot.versions):
+    for number, text in enumerate(conduct.versions):
         name = f"amendment-{number}.json" if number else "registration.json"
         (folder / name).write_bytes(text.encode())
-    if snapshot.registration.sha256:
-        (folder / "preregistration.md").write_bytes(markdown(snapshot.registration).encode())
+    if conduct.registration.sha256:
+        (folder / "preregistration.md").write_bytes(markdown(conduct.registration).encode())
 
     manifest = {
         "format": EXPORT_FORMAT,
         "software": f"sim2human {version('sim2human')}",
         **snapshot.labels,
-        **snapshot.study,
+        "study": conduct.name,
+        "status": conduct.status,
+        "scripted": conduct.scripted,
+        "stopped_before_its_end": conduct.stopped_before_its_end,
+        "exported_at": snapshot.taken_at,
+        "protocol_sha256": sha256(conduct.versions[0]),
+        "registered_at": conduct.registration.registered_at,
+        "registry_link": conduct.registration.registry_link,
+        "amendments": [asdict(one) for one in conduct.registration.amendments],
+        "unblinded_early": list(conduct.registration.unblinded_at),
+        "exploratory_because": snapshot.exploratory_because,
+        "withdrawn_by_an_unmasked_researcher": conduct.withdrawn_by_an_unmasked_researcher,
+        "seed": conduct.seed,
         "files": {path.name: file_digest(path) for path in sorted(folder.iterdir())},
     }
     (folder / "manifest.json").write_bytes(f"{json.dumps(manifest, indent=1)}\n".encode())

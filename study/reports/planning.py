@@ -9,17 +9,12 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
-from study.protocol.schema import MAX_TARGET, ContrastPlan, Outcome, Protocol
+from study.protocol.schema import MAX_TARGET, TEST_NAMES, ContrastPlan, Outcome, Protocol
 
 if TYPE_CHECKING:
     from study.analysis.power import Effect
 
 DEFAULT_POWER = 0.8
-TEST_NAMES = {
-    "welch": "Welch's t test",
-    "fisher": "Fisher's exact test",
-    "mann-whitney": "Mann–Whitney test",
-}
 
 _CURVE_POINTS = 60
 # Cohen's small, medium and large, drawn for a protocol that assumes no effect of its own.

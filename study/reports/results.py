@@ -41,14 +41,20 @@ def results(
     # The web app imports this module for its types, and calls this function in a child process.
     import pandas as pd
 
-    from study.analysis.results import analyse, per_protocol
+    from study.analysis.results import analyse
     from study.analysis.tables import plain_rows
     from study.reports.figures import Series, means_figure
 
     protocol = plan.protocol
-    columns = ["arm", "included", "per_protocol", *(outcome.name for outcome in protocol.outcomes)]
-    analysis = analyse(protocol, table := pd.DataFrame(rows, columns=columns))
-    by_rules = plain_rows(per_protocol(protocol, table).contrasts) if protocol.exclusions else []
+    columns = [
+        "arm",
+        "scenario",
+        "included",
+        "per_protocol",
+        *(outcome.name for outcome in protocol.outcomes),
+    ]
+    analysis = analyse(protocol, pd.DataFrame(rows, columns=columns))
+    by_rules: list[dict[str, Any]] = []
     note = "Rehearsal: simulated data, no people" if simulated else "Pilot: exploratory" * pilot
     sections = []
     for outcome in protocol.outcomes:

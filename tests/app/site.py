@@ -1,6 +1,7 @@
 """The real app on loopback, and people who use it through HTTP alone."""
 
 import csv
+import io
 import json
 import pickle
 import re
@@ -13,7 +14,7 @@ from bs4 import BeautifulSoup
 from sqlalchemy import select
 
 from app.admin import accounts
-from app.exports.export import export_study
+from app.exports.export import export_study, take_snapshot
 from app.hosting import origin
 from app.processes import LocalServer, listen
 from app.settings import Settings
@@ -25,6 +26,7 @@ from app.web import create_app
 from study.dialogue.client import Retries
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
+from study.reports.spreadsheets import csv_text
 from tests.protocols import protocol_data, write_protocol
 from tests.serving import serving
 
@@ -158,7 +160,10 @@ class Site:
         return out
 
     def rows(self):
-        return read_csv(self.export() / "participants.csv")
+        """Return participants.csv, without the seconds that a whole export takes."""
+        with self.database.read() as db:
+            snapshot = take_snapshot(db, lifecycle.find(db, "persuasion"))
+        return list(csv.DictReader(io.StringIO(csv_text(snapshot.columns, snapshot.participants))))
 
 
 class Visitor:

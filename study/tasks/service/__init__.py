@@ -28,8 +28,8 @@ class CustomerService(Task):
     measures: Mapping[str, Measure] = {
         "success": Measure("Task success", 0.0, 1.0, binary=True),
         "credit": Measure("Graded credit", 0.0, 1.0),
-        "success_retail": Measure("Task success, retail", 0.0, 1.0, binary=True),
-        "success_airline": Measure("Task success, airline", 0.0, 1.0, binary=True),
+        "success_retail": Measure("Task success, retail", 0.0, 1.0, True, ("retail-", "shop-")),
+        "success_airline": Measure("Task success, airline", 0.0, 1.0, True, ("airline-",)),
     }
 
     def scenarios(self, split: Split) -> Sequence[Scenario]:

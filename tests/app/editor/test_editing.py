@@ -90,7 +90,6 @@ def test_the_editor_has_a_box_for_every_key_that_has_a_choice():
     assert set(keys_of(Protocol)) - boxes == {
         "format",
         "name",
-        "analysis.missing",
         "ratings.answer",
     }
 

@@ -1,0 +1,82 @@
+"""Multiple imputation by Bayesian linear regression, and Rubin's rules."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from study.analysis.regression import inverse
+from study.analysis.sample import Floats, Measured
+
+IMPUTATIONS = 100
+SEED = 1
+
+
+@dataclass(frozen=True)
+class Pooled:
+    estimate: float
+    se: float
+    df: float
+
+
+def impute(measured: Measured) -> Floats:
+    """Return the values, completed anew in each row. An arm with too few to go on keeps its NaNs.
+
+    The model has arm, scenario and covariates, and a residual variance for each arm. Values are
+    not rounded or clipped to the scale, since that would bias the means.
+    """
+    observed, arms = measured.observed, len(measured.design.arms)
+    completed = np.tile(measured.values, (IMPUTATIONS, 1))
+    if observed.all() or not observed.any():
+        return completed
+    predictors = measured.predictors.copy()
+    # Centred, a scenario that nobody completed is taken for an average one.
+    predictors[:, arms:] -= predictors[observed, arms:].mean(axis=0)
+    membership, values = predictors[:, :arms], measured.values[observed]
+    solver, leverage = inverse(predictors[observed])
+    residuals = values - predictors[observed] @ (solver @ values)
+    df = (1 - leverage) @ membership[observed]
+    usable = df > 0.99
+
+    draws = r_uniforms(SEED, IMPUTATIONS * (arms + len(observed))).reshape(IMPUTATIONS, -1)
+    squares = residuals**2 @ membership[observed]
+    sds = np.sqrt(squares / stats.chi2.ppf(draws[:, :arms], np.where(usable, df, 1))) * usable
+    noise = stats.norm.ppf(draws[:, arms:]) * (sds @ membership.T)
+    # Refitting to perturbed values draws the coefficients from their posterior.
+    coefficients = (values + noise[:, observed]) @ solver.T
+    filled = ~observed & (membership @ usable > 0)
+    completed[:, filled] = coefficients @ predictors[filled].T + noise[:, filled]
+    return completed
+
+
+def pool(estimates: Floats, variances: Floats, complete_df: float) -> Pooled:
+    """Rubin's rules, with the degrees of freedom of Barnard and Rubin (1999)."""
+    count = len(estimates)
+    between = (1 + 1 / count) * estimates.var(ddof=1)
+    total = variances.mean() + between
+    lost = between / total
+    observed_df = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - lost)
+    df = 1 / (lost**2 / (count - 1) + 1 / observed_df)
+    return Pooled(float(estimates.mean()), float(np.sqrt(total)), float(df))
+
+
+def pooled_welch(values: Floats, control_values: Floats) -> Pooled:
+    """Each has a row for each imputation."""
+    cells = values, control_values
+    shares = [cell.var(axis=1, ddof=1) / cell.shape[1] for cell in cells]
+    variances = shares[0] + shares[1]
+    dfs = variances**2 / sum(
+        share**2 / (cell.shape[1] - 1) for share, cell in zip(shares, cells, strict=True)
+    )
+    return pool(values.mean(axis=1) - control_values.mean(axis=1), variances, dfs.mean())
+
+
+def r_uniforms(seed: int, count: int) -> Floats:
+    """Return R's `set.seed(seed); runif(count)`, so that a reviewer's R draws what we draw."""
+    words = [seed]
+    for _ in range(50 + 625):
+        words.append((69069 * words[-1] + 1) % 2**32)
+    twister = np.random.MT19937()
+    key = np.array(words[-624:], dtype=np.uint32)
+    twister.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 624}}
+    return np.maximum(twister.random_raw(count), 0.5) / 2**32

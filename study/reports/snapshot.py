@@ -1,0 +1,89 @@
+"""A study at one moment, with no Prolific id in it. Reports and exports are made from this."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from study.dialogue.episode import Episode
+from study.protocol.design import Design
+from study.reports.preregistration import Registration
+from study.runs.record import RunRecord
+
+Row = dict[str, Any]
+NOT_PREREGISTERED = "the data come from elsewhere, and were not preregistered here"
+
+
+@dataclass(frozen=True)
+class PanelEpisode:
+    arm: str
+    simulator: str
+    # The same index has the same scenario and seed for every arm and simulator.
+    index: int
+    episode: Episode
+    tokens: int
+    # Played once the researchers could see people's outcomes by arm.
+    post_hoc: bool
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """What is known only of a study that ran here."""
+
+    name: str
+    status: str
+    registration: Registration
+    # The registration and then each amendment, as the very texts that were hashed.
+    versions: list[str]
+    scripted: bool = False
+    stopped_before_its_end: bool = False
+    withdrawn_by_an_unmasked_researcher: int = 0
+    # Secret until the study closes.
+    seed: str | None = None
+    # How many came and were not assigned, by status.
+    unassigned: dict[str, int] = field(default_factory=dict)
+    assignments: list[Row] = field(default_factory=list)
+    transcripts: list[Row] = field(default_factory=list)
+    rating_columns: list[str] = field(default_factory=list)
+    ratings: list[Row] = field(default_factory=list)
+    episodes: list[PanelEpisode] = field(default_factory=list)
+    # By arm: the run behind each of its checkpoints. A hosted arm has none.
+    runs: dict[str, list[RunRecord]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Source:
+    """The table that a study from elsewhere was read from."""
+
+    name: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    design: Design
+    taken_at: str
+    columns: list[str]
+    participants: list[Row]
+    # A row for each of the panel's episodes, under PANEL_COLUMNS and the objective outcomes.
+    panel: list[Row] = field(default_factory=list)
+    simulated: bool = False
+    pilot: bool = False
+    exploratory_because: str | None = None
+    # Exactly one of these two is given.
+    conduct: Conduct | None = None
+    source: Source | None = None
+
+    @property
+    def labels(self) -> dict[str, bool]:
+        """The columns that every table of results gets."""
+        exploratory = self.exploratory_because is not None
+        return {"simulated": self.simulated, "pilot": self.pilot, "exploratory": exploratory}
+
+    def do_nothing(self, outcome: str, arm: str | None = None) -> float | None:
+        """Return what an idle agent would score on the scenarios that were met."""
+        if self.conduct is None:
+            return None
+        plan = self.conduct.registration.plan
+        planned = next(one for one in plan.protocol.outcomes if one.name == outcome)
+        return plan.do_nothing(
+            planned, [row for row in self.participants if arm in (None, row["arm"])]
+        )
