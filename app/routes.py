@@ -5,11 +5,14 @@ from app.chat import routes as chat
 from app.editor import routes as editor
 from app.editor import starting
 from app.enrolment import routes as enrolment
+from app.imports import routes as imports
 from app.invitations import routes as invitations
 from app.monitor import routes as monitor
+from app.panel import routes as panel
 from app.planning import routes as planning
 from app.prolific import routes as prolific
 from app.ratings import routes as ratings
+from app.receipts import routes as receipts
 from app.registration import routes as registration
 from app.rights import routes as rights
 
@@ -23,6 +26,7 @@ ROUTERS = [
         account_routes,
         team_routes,
         log_routes,
+        imports,
         study_routes,
         starting,
         editor,
@@ -31,6 +35,8 @@ ROUTERS = [
         prolific,
         monitor,
         ratings,
+        panel,
         result_routes,
+        receipts,
     )
 ]

@@ -5,15 +5,18 @@ import typer
 
 from app.cli.contrast import contrast
 from app.cli.data import data
+from app.cli.importing import import_table
 from app.cli.output import stderr
 from app.cli.panel import panel
 from app.cli.power import power
+from app.cli.receipt import receipt
 from app.cli.rehearse import rehearse
 from app.cli.retention import retention
 from app.cli.score import score
 from app.cli.serving import demo, serve, sign_in
 from app.cli.study import export, study
 from app.cli.training import model_server, train
+from app.cli.verify import verify
 from study.errors import UserError
 
 cli = typer.Typer(
@@ -24,7 +27,9 @@ cli = typer.Typer(
 )
 for command in (demo, serve, sign_in, rehearse, export, retention, contrast, power, train, panel):
     cli.command()(command)
-cli.command()(score)
+for command in (score, receipt, verify):
+    cli.command()(command)
+cli.command("import")(import_table)
 cli.add_typer(study, name="study")
 cli.add_typer(data, name="data")
 cli.command(hidden=True)(model_server)

@@ -1,0 +1,2 @@
+def import_table() -> None:
+    """Report on a table."""

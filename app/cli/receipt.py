@@ -1,0 +1,2 @@
+def receipt() -> None:
+    """Write a receipt."""

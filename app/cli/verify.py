@@ -1,0 +1,2 @@
+def verify() -> None:
+    """Check an export."""
