@@ -6,21 +6,22 @@ from dataclasses import astuple
 from typing import Any
 
 from study.protocol.questions import Question
+from study.reports.spreadsheets import Column
 
 RATING_KEYS = ("participant", "rater")
 AGREEMENT_COLUMNS = (
-    "question",
-    "form",
-    "transcripts",
-    "raters",
-    "k",
-    "icc_single",
-    "icc_single_ci_low",
-    "icc_single_ci_high",
-    "icc_mean",
-    "icc_mean_ci_low",
-    "icc_mean_ci_high",
-    "note",
+    Column("question", "text", "The question that was put to the raters"),
+    Column("form", "text", "Which intraclass correlations (ICCs) these are"),
+    Column("transcripts", "integer", "How many transcripts were rated", "at least 0"),
+    Column("raters", "integer", "How many raters took part", "at least 0"),
+    Column("k", "number", "How many raters a transcript's mean is of", "at least 1"),
+    Column("icc_single", "number", "The ICC of one rater", "at most 1"),
+    Column("icc_single_ci_low", "number", "The lower end of its 95% interval", "at most 1"),
+    Column("icc_single_ci_high", "number", "The upper end of its 95% interval", "at most 1"),
+    Column("icc_mean", "number", "The ICC of the mean of k raters", "at most 1"),
+    Column("icc_mean_ci_low", "number", "The lower end of its 95% interval", "at most 1"),
+    Column("icc_mean_ci_high", "number", "The upper end of its 95% interval", "at most 1"),
+    Column("note", "text", "What is not estimable, and why"),
 )
 
 
@@ -44,5 +45,5 @@ def agreement_rows(
         found = agreement(list(scores.values()))
         design = (question.name, found.form, found.transcripts, found.raters, found.k)
         cells = (*design, *astuple(found.single), *astuple(found.mean), found.note)
-        table.append(dict(zip(AGREEMENT_COLUMNS, cells, strict=True)))
+        table.append({one.name: cell for one, cell in zip(AGREEMENT_COLUMNS, cells, strict=True)})
     return table

@@ -1,0 +1,23 @@
+"""ratings.csv and agreement.csv."""
+
+from collections.abc import Iterator
+
+from study.reports.agreement import AGREEMENT_COLUMNS, agreement_rows, answer_column
+from study.reports.export.codebook import PARTICIPANT, labelled, question_column
+from study.reports.export.participants import wordings
+from study.reports.snapshot import Conduct, Snapshot
+from study.reports.spreadsheets import Column, Sheet
+
+
+def rating_sheets(snapshot: Snapshot, conduct: Conduct) -> Iterator[Sheet]:
+    questions = conduct.registration.plan.protocol.ratings
+    if not questions and not conduct.ratings:
+        return
+    columns = [PARTICIPANT, Column("rater", "text", "The third-party rater's pseudonym")]
+    columns += [
+        question_column(answer_column(name), versions, "The rater's answer to")
+        for name, versions in wordings(conduct, "ratings").items()
+    ]
+    yield Sheet("ratings.csv", columns, conduct.ratings)
+    rows = agreement_rows(questions, conduct.ratings)
+    yield labelled(Sheet("agreement.csv", AGREEMENT_COLUMNS, rows), snapshot.labels)
