@@ -19,17 +19,35 @@ def allocation(
     scenarios: Sequence[str],
 ) -> tuple[str, str]:
     """Return the arm and the scenario of a stratum's `slot`, counted from 0."""
-    places = [(arm, repeat) for repeat in range(block_repeats) for arm in arms]
-    block, offset = divmod(slot, len(places))
-    arm, repeat = _shuffled(places, seed, "arms", stratum, block)[offset]
+    arm, nth = _place(seed, stratum, slot, arms, block_repeats)
     # Every arm's nth participant meets the same scenario.
-    lap, index = divmod(block * block_repeats + repeat, len(scenarios))
+    lap, index = divmod(nth, len(scenarios))
     return arm, _shuffled(scenarios, seed, "scenarios", stratum, lap)[index]
+
+
+def checkpoint(
+    *, seed: str, stratum: str, slot: int, arms: Sequence[str], block_repeats: int, count: int
+) -> int:
+    """Return which of its arm's `count` checkpoints a slot meets, counted from 0."""
+    arm, nth = _place(seed, stratum, slot, arms, block_repeats)
+    # Shuffled afresh on every lap, since taking turns could fall into step with the scenarios.
+    lap, index = divmod(nth, count)
+    return _shuffled(range(count), seed, "checkpoints", stratum, arm, lap)[index]
 
 
 def masks(seed: str, arms: Sequence[str]) -> dict[str, str]:
     """Return a letter for each arm, in the order of the letters."""
     return dict(zip(_shuffled(arms, seed, "masks"), ascii_uppercase, strict=False))
+
+
+def _place(
+    seed: str, stratum: str, slot: int, arms: Sequence[str], block_repeats: int
+) -> tuple[str, int]:
+    """Return a slot's arm, and its number among that arm's slots."""
+    places = [(arm, repeat) for repeat in range(block_repeats) for arm in arms]
+    block, offset = divmod(slot, len(places))
+    arm, repeat = _shuffled(places, seed, "arms", stratum, block)[offset]
+    return arm, block * block_repeats + repeat
 
 
 def _shuffled(items: Sequence[T], *key: object) -> list[T]:

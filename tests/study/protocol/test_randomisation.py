@@ -2,9 +2,9 @@ from collections import Counter
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import chisquare
+from scipy.stats import chi2_contingency, chisquare
 
-from study.protocol.randomisation import allocation, masks
+from study.protocol.randomisation import allocation, checkpoint, masks
 
 
 def sequence(seed, length, arms="abcd", block_repeats=1, scenarios=("s",)):
@@ -42,3 +42,20 @@ def test_a_stored_seed_replays_the_same_sequence_in_every_version():
 
 def test_a_mask_says_nothing_of_an_arms_place_in_the_protocol():
     assert {masks(str(seed), "abcd")["a"] for seed in range(40)} == set("ABCD")
+
+
+def test_checkpoints_are_balanced_within_an_arm_and_independent_of_the_scenario():
+    design = {"seed": "seed", "stratum": "", "arms": "ab", "block_repeats": 3, "count": 2}
+    drawn = sequence("seed", 1200, "ab", 3, scenarios="xy")
+
+    met = [
+        (checkpoint(slot=slot, **design), scenario)
+        for slot, (arm, scenario) in enumerate(drawn)
+        if arm == "a"
+    ]
+
+    for people in range(6, 601, 6):
+        assert Counter(one for one, _ in met[:people]) == {0: people // 2, 1: people // 2}
+    # One person from each lap, since the other's pair follows from theirs.
+    pairs = Counter(met[::6])
+    assert chi2_contingency([[pairs[one, its] for its in "xy"] for one in (0, 1)]).pvalue > 0.001
