@@ -79,6 +79,17 @@ def t_contrast(blank: Contrast, estimate: float, se: float, df: float) -> Contra
     )
 
 
+def rate_interval(
+    values: list[float], control_values: list[float], confidence: float
+) -> tuple[float, float]:
+    """Newcombe's interval for a difference of rates."""
+    counts = values.count(1), len(values), control_values.count(1), len(control_values)
+    low, high = confint_proportions_2indep(
+        *counts, method="newcomb", compare="diff", alpha=1 - confidence
+    )
+    return float(low), float(high)
+
+
 def holm(family: Sequence[Contrast]) -> list[Contrast]:
     """Fill in `p_adjusted`. A contrast that is not estimable still counts towards the family."""
     if not family:
@@ -127,14 +138,12 @@ def _fisher(blank: Contrast, values: list[float], control_values: list[float]) -
     n, n_control = len(values), len(control_values)
     hits, control_hits = values.count(1), control_values.count(1)
     counts = np.array([[hits, n - hits], [control_hits, n_control - control_hits]])
-    low, high = confint_proportions_2indep(
-        hits, n, control_hits, n_control, method="newcomb", compare="diff", alpha=1 - CONFIDENCE
-    )
+    low, high = rate_interval(values, control_values, CONFIDENCE)
     return replace(
         blank,
         estimate=hits / n - control_hits / n_control,
-        ci_low=float(low),
-        ci_high=float(high),
+        ci_low=low,
+        ci_high=high,
         p=float(stats.fisher_exact(counts).pvalue),
     )
 

@@ -1,7 +1,8 @@
 """The planned contrasts of one outcome, under its registered test and rule for missing data."""
 
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from statsmodels.stats.meta_analysis import effectsize_smd
@@ -19,6 +20,22 @@ IMPUTED = "intention to treat, imputed"
 # Those who withdrew their data are in no analysis.
 IMPUTED_BUT_NOT_ALL = "modified intention to treat, imputed"
 PER_PROTOCOL = "per protocol"
+
+
+@dataclass(frozen=True)
+class Tested:
+    comparison: Comparison
+    contrast: Contrast
+    # Who is in it, such as "complete cases".
+    sample: str
+
+    @property
+    def row(self) -> dict[str, Any]:
+        labels = self.comparison.model_dump(include={"outcome", "test", "family"})
+        return labels | asdict(self.contrast) | {"sample": self.sample}
+
+    def is_significant(self, alpha: float) -> bool:
+        return self.contrast.p_adjusted is not None and self.contrast.p_adjusted < alpha
 
 
 class Models:

@@ -2,18 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from study.analysis.contrasts import Contrast, holm
-from study.analysis.planned import PER_PROTOCOL, Models
+from study.analysis.missing import Sensitivity, sensitivity
+from study.analysis.planned import PER_PROTOCOL, Models, Tested
 from study.analysis.sample import checked_table, measure
+from study.analysis.secondary import Anova, Reliability, reliability, welch_anova
 from study.analysis.summaries import Summary, summarise
+from study.analysis.transfer import Transfer, transfer
 from study.protocol.design import Comparison, Design
 from study.protocol.schema import Protocol
+
+Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -24,23 +29,13 @@ class Analysis:
     contrasts: pd.DataFrame
 
 
-@dataclass(frozen=True)
-class Tested:
-    comparison: Comparison
-    contrast: Contrast
-    # Who is in it, such as "complete cases".
-    sample: str
-
-    @property
-    def row(self) -> dict[str, Any]:
-        labels = self.comparison.model_dump(include={"outcome", "test", "family"})
-        return labels | asdict(self.contrast) | {"sample": self.sample}
-
-
 class Results:
     """Each part is worked out when it is first asked for."""
 
-    def __init__(self, design: Design, participants: pd.DataFrame) -> None:
+    def __init__(
+        self, design: Design, participants: pd.DataFrame, panel: Sequence[Row] = ()
+    ) -> None:
+        self._panel = panel
         self.design, self.table = design, checked_table(design, participants)
         self.models = {name: Models(one) for name, one in measure(design, self.table).items()}
 
@@ -62,9 +57,57 @@ class Results:
     @cached_property
     def per_protocol(self) -> list[Tested]:
         """The same tests, of those who have the outcome and broke no exclusion rule."""
+        if not self.design.exclusions:
+            return []
         kept = measure(self.design, self.table.assign(included=self.table["per_protocol"]))
         models = {name: Models(one) for name, one in kept.items()}
         return self.corrected(lambda one: (models[one.outcome].complete_cases(one), PER_PROTOCOL))
+
+    @cached_property
+    def adjusted(self) -> list[Tested]:
+        """The same pairs by regression, if there is anything to adjust for."""
+        if not self.design.covariates and self.table["scenario"].nunique() < 2:
+            return []
+        regressed = self.corrected(
+            lambda one: self.models[one.outcome].registered(one.model_copy(update={"test": "ols"}))
+        )
+        return [
+            replace(one, comparison=one.comparison.model_copy(update={"test": "ols"}))
+            for one in regressed
+        ]
+
+    @cached_property
+    def anovas(self) -> dict[str, Anova]:
+        """For each outcome that has a planned contrast."""
+        names = dict.fromkeys(one.outcome for one in self.design.comparisons)
+        return {name: welch_anova(self.models[name].measured) for name in names}
+
+    @cached_property
+    def sensitivities(self) -> dict[Comparison, Sensitivity]:
+        """For each planned contrast whose arms lack a value."""
+        found = {}
+        for one in self.primary:
+            family = [own for own in self.primary if own.comparison.family == one.comparison.family]
+            if checked := sensitivity(self.models[one.comparison.outcome], one, family):
+                found[one.comparison] = checked
+        return found
+
+    @cached_property
+    def reliabilities(self) -> list[tuple[str, Reliability]]:
+        return [(scale.label, reliability(scale, self.table)) for scale in self.design.scales]
+
+    @cached_property
+    def transfers(self) -> dict[str, Transfer]:
+        """For each outcome that the panel scores."""
+        panel = pd.DataFrame(list(self._panel))
+        found = {
+            name: transfer(models.measured, self.tests_of(name), panel)
+            for name, models in self.models.items()
+        }
+        return {name: one for name, one in found.items() if one}
+
+    def tests_of(self, outcome: str) -> list[Tested]:
+        return [one for one in self.primary if one.comparison.outcome == outcome]
 
     @property
     def arm_rows(self) -> list[dict[str, Any]]:
@@ -88,9 +131,10 @@ class Results:
 
 
 def results_of(
-    design: Design, columns: Sequence[str], rows: Sequence[Mapping[str, Any]]
+    design: Design, columns: Sequence[str], rows: Sequence[Row], panel: Sequence[Row] = ()
 ) -> Results:
-    return Results(design, pd.DataFrame(list(rows), columns=list(columns)))
+    """`panel` has a row for each episode, as in `panel.csv`."""
+    return Results(design, pd.DataFrame(list(rows), columns=list(columns)), panel)
 
 
 def analyse(protocol: Protocol, participants: pd.DataFrame) -> Analysis:

@@ -1,5 +1,6 @@
 """A table of participants, checked against its design and turned into arrays."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -87,9 +88,7 @@ def checked_table(design: Design, participants: pd.DataFrame) -> pd.DataFrame:
         )
     if not participants["included"].isin([True, False]).all():
         raise UserError("The column 'included' must hold only the booleans True and False.")
-    arms = as_names(participants["arm"])
-    if not set(arms) <= set(design.arms):
-        arms = arms.map(unguarded)
+    arms = known_names(participants["arm"], design.arms)
     if unknown := set(arms) - set(design.arms):
         raise UserError(
             f"The table has an arm {min(unknown)!r}, which the protocol lacks. Read the column "
@@ -108,6 +107,12 @@ def checked_table(design: Design, participants: pd.DataFrame) -> pd.DataFrame:
 
 def as_names(column: "pd.Series[Any]") -> "pd.Series[str]":
     return column.astype(object).where(column.notna(), "").astype(str)
+
+
+def known_names(column: "pd.Series[Any]", known: Sequence[str]) -> "pd.Series[str]":
+    """An export puts an apostrophe before a name that a spreadsheet would run."""
+    names = as_names(column)
+    return names if set(names) <= set(known) else names.map(unguarded)
 
 
 def _numbers(column: "pd.Series[Any]") -> "pd.Series[float]":

@@ -1,0 +1,127 @@
+"""Means with their bootstrap replicates, which can be added and subtracted."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from study.analysis.sample import Floats, Names
+from study.analysis.summaries import CONFIDENCE, is_constant
+from study.files import derive_seed
+
+REPLICATES = 4000
+
+
+@dataclass(frozen=True)
+class Interval:
+    estimate: float
+    # None where there is too little to go on.
+    ci_low: float | None = None
+    ci_high: float | None = None
+
+
+class Resampler:
+    """Draws units with replacement. Means that share one are resampled jointly."""
+
+    def __init__(self, units: Names, name: str) -> None:
+        self.name, self.units = name, np.unique(units)
+        count = len(self.units)
+        drawn = np.random.default_rng(derive_seed(name)).integers(count, size=(REPLICATES, count))
+        drawn += count * np.arange(REPLICATES)[:, None]
+        # How often each replicate holds each unit.
+        self.weights = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+
+
+@dataclass(frozen=True)
+class Noise:
+    # Each replicate's departure from the estimate. NaN where it drew an empty cell.
+    deviations: Floats
+    df: int
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A mean of 0s and 1s, whose replicates can't show the outcomes that were not seen."""
+
+    room_below: float
+    room_above: float
+    n: int
+
+
+@dataclass(frozen=True)
+class Statistic:
+    value: float
+    # By the name of the resampler, each independent of the others.
+    noise: Mapping[str, Noise]
+    rates: tuple[Rate, ...] = ()
+
+    def __add__(self, other: "Statistic") -> "Statistic":
+        noise = dict(self.noise)
+        for name, theirs in other.noise.items():
+            ours = noise.get(name)
+            noise[name] = (
+                Noise(ours.deviations + theirs.deviations, min(ours.df, theirs.df))
+                if ours
+                else theirs
+            )
+        return Statistic(self.value + other.value, noise, self.rates + other.rates)
+
+    def __sub__(self, other: "Statistic") -> "Statistic":
+        return self + other * -1
+
+    def __mul__(self, factor: float) -> "Statistic":
+        noise = {name: Noise(one.deviations * factor, one.df) for name, one in self.noise.items()}
+        rates = tuple(
+            Rate(factor * one.room_below, factor * one.room_above, one.n)
+            if factor > 0
+            else Rate(-factor * one.room_above, -factor * one.room_below, one.n)
+            for one in self.rates
+        )
+        return Statistic(self.value * factor, noise, rates)
+
+    @property
+    def replicates(self) -> Floats:
+        return np.asarray(self.value + sum(one.deviations for one in self.noise.values()))
+
+    def interval(self, confidence: float = CONFIDENCE) -> Interval:
+        """On each side, the wider of a t interval and the percentiles at the same t."""
+        parts = list(self.noise.values())
+        if min(one.df for one in parts) < 1:
+            return Interval(self.value)
+        variances = np.array([np.nanvar(one.deviations) for one in parts])
+        tail, below, above = (1 - confidence) / 2, 0.0, 0.0
+        if variances.sum() > 0:
+            shares = variances / variances.sum()
+            t = -special.stdtrit(1 / np.sum(shares**2 / [one.df for one in parts]), tail)
+            deviations, margin = self.replicates - self.value, t * np.sqrt(variances.sum())
+            least, most = np.nanquantile(deviations, special.ndtr([-t, t]))
+            below, above = max(margin, -least), max(margin, most)
+        elif not self.rates:
+            return Interval(self.value)
+        # This is Wilson's margin for a cell of nothing but 0s or 1s, and fades as n grows.
+        squared = special.ndtri(tail) ** 2
+        for rate in self.rates:
+            below = np.hypot(below, rate.room_below * squared / (rate.n + squared))
+            above = np.hypot(above, rate.room_above * squared / (rate.n + squared))
+        return Interval(self.value, float(self.value - below), float(self.value + above))
+
+
+def mean(values: Floats, units: Names, resampler: Resampler, *, binary: bool) -> Statistic:
+    """`units` says which unit each of at least one value belongs to."""
+    value, count = float(values.mean()), len(resampler.units)
+    places = np.searchsorted(resampler.units, units)
+    sizes = np.bincount(places, minlength=count)
+    centred = np.zeros_like(values) if is_constant(list(values)) else values - value
+    sums = np.bincount(places, centred, minlength=count)
+    occupied = int(np.count_nonzero(sizes))
+    with np.errstate(invalid="ignore"):
+        deviations = (resampler.weights @ sums) / (resampler.weights @ sizes)
+    # A bootstrap's variance is too small by this factor.
+    deviations *= np.sqrt(occupied / max(occupied - 1, 1))
+    rates = (Rate(value, 1 - value, len(values)),) if binary else ()
+    return Statistic(value, {resampler.name: Noise(deviations, occupied - 1)}, rates)
+
+
+def average(statistics: Sequence[Statistic]) -> Statistic:
+    return sum(statistics[1:], statistics[0]) * (1 / len(statistics))

@@ -1,0 +1,95 @@
+"""Analyses that stand beside the planned contrasts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.stats.oneway import anova_oneway
+
+from study.analysis.sample import Measured
+from study.analysis.summaries import (
+    CONFIDENCE,
+    Summary,
+    describe_too_few,
+    is_constant,
+    not_estimable,
+    summarise,
+)
+from study.protocol.design import ScaleItems
+
+
+@dataclass(frozen=True)
+class Anova:
+    n: int
+    statistic: float | None = None
+    df: float | None = None
+    df_error: float | None = None
+    p: float | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Reliability:
+    items: int
+    n: int
+    alpha: float | None = None
+    ci_low: float | None = None
+    ci_high: float | None = None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class Spread:
+    arm: str
+    by_checkpoint: dict[int, Summary]
+    # Of the checkpoints' means, so it includes their sampling error.
+    sd: float | None
+
+
+def welch_anova(measured: Measured) -> Anova:
+    cells = {arm: measured.cell(arm) for arm in measured.design.arms}
+    n = sum(map(len, cells.values()))
+    for arm, cell in cells.items():
+        if len(cell) < 2 or is_constant(cell):
+            lack = describe_too_few(cell) if len(cell) < 2 else "no variance"
+            return Anova(n, note=not_estimable(f"{arm} has {lack}"))
+    found = anova_oneway([np.array(cell) for cell in cells.values()], use_var="unequal")
+    df, df_error = map(float, found.df)
+    return Anova(n, float(found.statistic), df, df_error, float(found.pvalue))
+
+
+def reliability(scale: ScaleItems, participants: pd.DataFrame) -> Reliability:
+    """Cronbach's alpha with Feldt's interval, over those who answered every item."""
+    answers = participants.loc[participants["included"].astype(bool), list(scale.items)]
+    signs = [-1 if item in scale.reversed else 1 for item in scale.items]
+    scores = answers.astype(float).dropna().to_numpy() * signs
+    n, items = scores.shape
+    if n < 2:
+        return Reliability(items, n, note=not_estimable("fewer than two people answered it all"))
+    if is_constant(list(scores.sum(axis=1))):
+        return Reliability(items, n, note=not_estimable("no variance"))
+    alpha = items / (items - 1) * (1 - scores.var(axis=0).sum() / scores.sum(axis=1).var())
+    least, most = stats.f.interval(CONFIDENCE, n - 1, (n - 1) * (items - 1))
+    low, high = (float(1 - (1 - alpha) * f) for f in (most, least))
+    return Reliability(items, n, float(alpha), low, high)
+
+
+def checkpoint_spreads(measured: Measured) -> list[Spread]:
+    """One for each arm whose participants met more than one checkpoint."""
+    if "checkpoint" not in measured.table:
+        return []
+    met, spreads = measured.table["checkpoint"].astype(float).fillna(1).to_numpy(int), []
+    for arm in measured.design.arms:
+        own = measured.arms == arm
+        if len(numbers := np.unique(met[own])) > 1:
+            cells = {
+                int(number): summarise(
+                    list(measured.values[own & measured.observed & (met == number)]),
+                    binary=measured.outcome.binary,
+                )
+                for number in numbers
+            }
+            means = [one.mean for one in cells.values() if one.mean is not None]
+            spreads.append(Spread(arm, cells, summarise(means).sd))
+    return spreads

@@ -1,0 +1,264 @@
+"""Whether what the panel predicted held with people, and which simulator came closest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean
+from study.analysis.contrasts import rate_interval
+from study.analysis.planned import Tested
+from study.analysis.sample import Measured, Names, applies, as_names, known_names
+from study.analysis.summaries import CONFIDENCE
+from study.protocol.design import Comparison, Simulator, Variable
+
+ByArm = dict[str, Statistic]
+
+
+class Verdict(StrEnum):
+    REVERSED = "reversed"
+    DID_NOT_TRANSFER = "did not transfer"
+    TRANSFERRED = "transferred"
+    PEOPLE_ONLY = "people only"
+    INCONCLUSIVE = "inconclusive"
+
+
+@dataclass(frozen=True)
+class ArmScores:
+    arm: str
+    people: Interval | None
+    n: int
+    # The mean of the held-out simulators.
+    panel: Interval | None
+    # People minus panel.
+    gap: Interval | None
+    simulators: dict[str, Interval]
+    episodes: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ContrastTransfer:
+    comparison: Comparison
+    # That of `people` and `panel`, adjusted for the family. All are arm minus control.
+    confidence: float
+    people: Interval | None
+    panel: Interval | None
+    # People minus panel, with a 95% interval.
+    difference: Interval | None
+    # None if the held-out simulators have not scored both arms.
+    verdict: Verdict | None
+
+
+@dataclass(frozen=True)
+class Rank:
+    simulator: Simulator
+    # The mean absolute difference between its contrasts and people's.
+    error: float
+    rank: int
+    best: int | None
+    worst: int | None
+
+
+@dataclass(frozen=True)
+class Transfer:
+    outcome: Variable
+    # How many scenarios were resampled. None where people have no pool of them.
+    scenarios: int | None
+    arms: list[ArmScores]
+    contrasts: list[ContrastTransfer]
+    ranks: list[Rank]
+
+
+def verdict(panel: Interval, people: Interval | None, smallest_effect: float | None) -> Verdict:
+    if panel.ci_low is None or panel.ci_high is None:
+        return Verdict.INCONCLUSIVE
+    if people is None or people.ci_low is None or people.ci_high is None:
+        return Verdict.INCONCLUSIVE
+    sign = -1 if panel.estimate < 0 else 1
+    panel_low, panel_high = sorted([sign * panel.ci_low, sign * panel.ci_high])
+    low, high = sorted([sign * people.ci_low, sign * people.ci_high])
+    if panel_low > 0:
+        if high < 0:
+            return Verdict.REVERSED
+        if smallest_effect and high < smallest_effect:
+            return Verdict.DID_NOT_TRANSFER
+        if low > 0:
+            return Verdict.TRANSFERRED
+    if smallest_effect and (low > 0 or high < 0) and panel_high < smallest_effect:
+        return Verdict.PEOPLE_ONLY
+    return Verdict.INCONCLUSIVE
+
+
+def transfer(measured: Measured, tested: Sequence[Tested], panel: pd.DataFrame) -> Transfer | None:
+    """`panel` is laid out like `panel.csv`. Return None if it does not score this outcome."""
+    design, outcome = measured.design, measured.outcome
+    if not outcome.objective or outcome.name not in panel:
+        return None
+    panel = panel[panel[outcome.name].notna() & applies(outcome, panel["scenario"])]
+    if panel.empty:
+        return None
+    arms = known_names(panel["arm"], design.arms).to_numpy(str)
+    names = known_names(panel["simulator"], [one.name for one in design.simulators]).to_numpy(str)
+    values, units = panel[outcome.name].to_numpy(float), as_names(panel["scenario"]).to_numpy(str)
+
+    shared = len(set(measured.scenarios)) > 1
+    if not shared and len(set(units)) == 1:
+        units = as_names(panel["episode"]).to_numpy(str)
+    joint = Resampler(np.append(units, measured.scenarios) if shared else units, "scenarios")
+    people = _people(measured, joint if shared else None)
+    cells = {
+        one.name: {arm: (names == one.name) & (arms == arm) for arm in design.arms}
+        for one in design.simulators
+    }
+    simulators = {
+        name: {
+            arm: mean(values[rows], units[rows], joint, binary=outcome.binary)
+            for arm, rows in by_arm.items()
+            if rows.any()
+        }
+        for name, by_arm in cells.items()
+    }
+    unseen = [simulators[one.name] for one in design.simulators if one.use == "held-out"]
+    held_out = {
+        arm: average([one[arm] for one in unseen])
+        for arm in design.arms
+        if unseen and all(arm in one for one in unseen)
+    }
+
+    scores = [
+        ArmScores(
+            arm=arm,
+            people=(own := people[arm].interval() if arm in people else None),
+            n=len(measured.cell(arm)),
+            panel=held_out[arm].interval() if arm in held_out else None,
+            gap=_gap(people.get(arm), own, held_out.get(arm)),
+            simulators={
+                name: one[arm].interval() for name, one in simulators.items() if arm in one
+            },
+            episodes={name: int(by_arm[arm].sum()) for name, by_arm in cells.items()},
+        )
+        for arm in design.arms
+    ]
+    found = {one: _as_registered(one, people) for one in tested}
+    return Transfer(
+        outcome,
+        len(joint.units) if shared else None,
+        scores,
+        [_judged(measured, one, found[one], held_out) for one in tested],
+        _ranks(design.simulators, simulators, found),
+    )
+
+
+def _people(measured: Measured, scenarios: Resampler | None) -> ByArm:
+    means = {}
+    for number, arm in enumerate(measured.design.arms):
+        if (rows := measured.observed & (measured.arms == arm)).any():
+            units: Names = (
+                measured.scenarios[rows] if scenarios else np.arange(rows.sum()).astype(str)
+            )
+            resampler = scenarios or Resampler(units, f"arm {number}")
+            means[arm] = mean(
+                measured.values[rows], units, resampler, binary=measured.outcome.binary
+            )
+    return means
+
+
+def _difference(means: ByArm, comparison: Comparison) -> Statistic | None:
+    scored = comparison.arm in means and comparison.control in means
+    return means[comparison.arm] - means[comparison.control] if scored else None
+
+
+def _as_registered(tested: Tested, people: ByArm) -> Statistic | None:
+    """People's difference, centred on the registered estimate, which may be adjusted or imputed."""
+    difference, estimate = _difference(people, tested.comparison), tested.contrast.estimate
+    if difference is None or tested.contrast.note:
+        return None
+    return difference if estimate is None else replace(difference, value=estimate)
+
+
+def _gap(
+    people: Statistic | None, own: Interval | None, panel: Statistic | None
+) -> Interval | None:
+    if people is None or own is None or panel is None:
+        return None
+    # The panel's noise alone would make people who never varied look exactly known.
+    return (
+        Interval(people.value - panel.value) if own.ci_low is None else (people - panel).interval()
+    )
+
+
+def _judged(
+    measured: Measured, tested: Tested, people: Statistic | None, held_out: ByArm
+) -> ContrastTransfer:
+    design, comparison = measured.design, tested.comparison
+    confidence = 1 - design.analysis.alpha / design.family_sizes[comparison.family]
+    panel = _difference(held_out, comparison)
+    theirs = predicted = judged = None
+    if people:
+        theirs = _no_narrower(people.interval(confidence), measured, tested, confidence)
+    if panel:
+        predicted = panel.interval(confidence)
+        judged = verdict(predicted, theirs, measured.outcome.smallest_effect)
+    difference = (people - panel).interval() if people and panel else None
+    return ContrastTransfer(comparison, confidence, theirs, predicted, difference, judged)
+
+
+def _no_narrower(
+    resampled: Interval, measured: Measured, tested: Tested, confidence: float
+) -> Interval:
+    """A verdict must not claim more of people than the registered test would."""
+    contrast = tested.contrast
+    if resampled.ci_low is None or resampled.ci_high is None or contrast.ci_high is None:
+        return resampled
+    if contrast.df is None:
+        cells = measured.cell(contrast.arm), measured.cell(contrast.control)
+        low, high = rate_interval(*cells, confidence)
+    else:
+        wanted, given = (
+            stats.t.isf((1 - one) / 2, contrast.df) for one in (confidence, CONFIDENCE)
+        )
+        margin = float((contrast.ci_high - resampled.estimate) * wanted / given)
+        low, high = resampled.estimate - margin, resampled.estimate + margin
+    return Interval(resampled.estimate, min(low, resampled.ci_low), max(high, resampled.ci_high))
+
+
+def _ranks(
+    simulators: Sequence[Simulator],
+    means: Mapping[str, ByArm],
+    found: Mapping[Tested, Statistic | None],
+) -> list[Rank]:
+    targets = {
+        frozenset([one.comparison.arm, one.comparison.control]): (one.comparison, people)
+        for one, people in found.items()
+        if people
+    }
+    misses = {}
+    for simulator in simulators:
+        own = [
+            predicted - people
+            for comparison, people in targets.values()
+            if (predicted := _difference(means[simulator.name], comparison))
+        ]
+        if own and len(own) == len(targets):
+            misses[simulator] = own
+    if not misses:
+        return []
+    errors = [float(np.mean([abs(one.value) for one in own])) for own in misses.values()]
+    drawn = np.array([np.mean([abs(one.replicates) for one in own], 0) for own in misses.values()])
+    drawn = drawn[:, ~np.isnan(drawn).any(axis=0)]
+    tail = (1 - CONFIDENCE) / 2
+    best = np.quantile(stats.rankdata(drawn, "min", axis=0), tail, axis=1, method="lower")
+    worst = np.quantile(stats.rankdata(drawn, "max", axis=0), 1 - tail, axis=1, method="higher")
+    certain = all(one.interval().ci_low is not None for own in misses.values() for one in own)
+    ranks = [
+        Rank(simulator, error, rank, min(int(low), rank), max(int(high), rank))
+        if certain
+        else Rank(simulator, error, rank, None, None)
+        for simulator, error, rank, low, high in zip(
+            misses, errors, map(int, stats.rankdata(errors, "min")), best, worst, strict=True
+        )
+    ]
+    return sorted(ranks, key=lambda one: one.rank)
