@@ -1,3 +1,42 @@
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 
-router = APIRouter()
+from app.admin.downloads import download
+from app.admin.sessions import ConsoleSession, SignedIn
+from app.admin.study_pages import find, study_page
+from app.exports.export import take_snapshot
+from app.services import Running, Services
+from app.studies import lifecycle
+from study.reports import html
+from study.reports.receipt import Receipt, make_receipt
+
+router = APIRouter(prefix="/admin/studies/{name}")
+
+
+@router.get("/receipt")
+def show_receipt(name: str, session: SignedIn, services: Services) -> Response:
+    body = html.body(_receipt(name, services).report)
+    with services.database.read() as db:
+        return study_page("receipts/receipt.html", db, find(db, name), session, body=body)
+
+
+@router.get("/receipt.json")
+def download_json(name: str, session: SignedIn, services: Services) -> Response:
+    return _download(name, "receipt.json", session, services)
+
+
+@router.get("/receipt.html")
+def download_html(name: str, session: SignedIn, services: Services) -> Response:
+    return _download(name, "receipt.html", session, services)
+
+
+def _download(name: str, file: str, session: ConsoleSession, services: Running) -> Response:
+    text = _receipt(name, services).files[file]
+    with services.database.write() as db:
+        return download(db, find(db, name), session, file, text)
+
+
+def _receipt(name: str, services: Running) -> Receipt:
+    with services.database.read() as db:
+        study = find(db, name)
+        snapshot, masked = take_snapshot(db, study), lifecycle.is_masked(db, study)
+    return services.reports.run(make_receipt, (), snapshot, masked=masked)

@@ -1,11 +1,45 @@
 """What a run says of itself, without its weights. A study keeps a copy for its receipt."""
 
 import json
-from typing import Any, Literal, Self
+import math
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
 
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
+
+from study.dialogue.model import Decoding
 from study.documents import Document
+from study.errors import UserError
 from study.runs.manifest import PANEL_FOLDER, Manifest, Run
 from study.simulators.scores import SCORES_FILE, PanelScores, read_scores
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Part(BaseModel):
+    """The keys that we interpret. Others pass through, since later versions will add some."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+
+class _Metrics(_Part):
+    step: NonNegativeInt
+    reward: float | None = None
+    entropy: float | None = None
+    kl: float | None = None
+    zero_variance_share: Share | None = None
+    all_fail_share: Share | None = None
+    stop_reasons: dict[str, NonNegativeInt] | None = None
+
+
+class _Rollouts(_Part):
+    exchanges: int | None = None
+    simulator_decoding: Decoding | None = None
+
+
+class _Recipe(_Part):
+    seed: int | None = None
+    rollouts: _Rollouts | None = None
 
 
 class RunRecord(Document):
@@ -17,11 +51,76 @@ class RunRecord(Document):
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        panel, metrics = run.folder / PANEL_FOLDER, run.folder / "metrics.jsonl"
-        lines = metrics.read_text(encoding="utf-8").splitlines() if metrics.exists() else []
+        _check_manifest(run.manifest, run.folder / "manifest.json")
+        panel = run.folder / PANEL_FOLDER
         return cls(
             name=run.name,
             manifest=run.manifest,
-            metrics=tuple(json.loads(line) for line in lines if line.strip()),
+            metrics=_read_metrics(run.folder / "metrics.jsonl"),
             scores=read_scores(panel) if (panel / SCORES_FILE).exists() else None,
         )
+
+
+def _check_manifest(manifest: Manifest, path: Path) -> None:
+    steps = [checkpoint.step for checkpoint in manifest.checkpoints]
+    if not steps or steps != sorted(set(steps)):
+        raise _damaged(path, "it must list its checkpoints, once each and in order of step")
+    if manifest.selected_step not in (None, *steps):
+        raise _damaged(path, f"the selected step, {manifest.selected_step}, has no checkpoint")
+    for name, spent in manifest.compute:
+        if not isinstance(spent, str) and spent < 0:
+            raise _damaged(path, f"compute.{name} is negative")
+    try:
+        _Recipe.model_validate(manifest.recipe)
+        json.dumps(manifest.model_dump(), allow_nan=False, ensure_ascii=False).encode()
+    except ValidationError as error:
+        raise _damaged(path, f"recipe.{_first_fault(error)}") from None
+    except ValueError:
+        raise _damaged(path, "it holds NaN, infinity or half a character") from None
+
+
+def _read_metrics(path: Path) -> tuple[dict[str, Any], ...]:
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))
+    except FileNotFoundError:
+        return ()
+    except OSError as error:
+        raise UserError(f"Can't read {path}: {error.strerror}. Check the run's folder.") from None
+    except UnicodeDecodeError:
+        raise _damaged(path, "it is not UTF-8 text") from None
+    lines: list[dict[str, Any]] = []
+    for number, line in enumerate(text.replace("\r\n", "\n").replace("\r", "\n").split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            values = json.loads(line, parse_float=_finite, parse_constant=_finite)
+            json.dumps(values, ensure_ascii=False).encode()
+            step = _Metrics.model_validate(values).step
+        except ValidationError as error:
+            raise _damaged(path, f"line {number}: {_first_fault(error)}") from None
+        except (ValueError, RecursionError):
+            raise _damaged(path, f"line {number} is not a whole JSON object") from None
+        if lines and step <= lines[-1]["step"]:
+            raise _damaged(path, f"line {number} has step {step}, after step {lines[-1]['step']}")
+        lines.append(values)
+    return tuple(lines)
+
+
+def _finite(text: str) -> float | None:
+    # A run that diverged writes NaN, which is no JSON and no measurement.
+    return value if math.isfinite(value := float(text)) else None
+
+
+def _first_fault(error: ValidationError) -> str:
+    fault = error.errors()[0]
+    if not fault["loc"]:
+        return "it is not a JSON object"
+    place = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "missing":
+        return f"{place} is missing"
+    return f"{place} can't be {fault['input']!r:.40}"
+
+
+def _damaged(path: Path, cause: str) -> UserError:
+    return UserError(f"{path} is damaged ({cause}). Restore it from the original.")

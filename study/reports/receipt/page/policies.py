@@ -1,0 +1,127 @@
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
+from study.reports.numbers import number
+from study.reports.receipt.page.cells import count, names, short, words
+from study.reports.receipt.page.curves import curves
+from study.reports.receipt.values import Json, is_unknown
+
+_MEASURES = {
+    "reward": "Reward",
+    "entropy": "Entropy",
+    "zero_variance_share": "Groups without variance",
+    "all_fail_share": "Groups with no reward",
+}
+_LONGEST_SETTING = 40
+
+
+def training(of: Json) -> Section:
+    if not (runs := of["runs"]):
+        return Section("Training", [])
+    trained = [run for run in runs if run["exchanges"]]
+    hardware = list(dict.fromkeys(run["compute"]["hardware"] for run in runs))
+    notes = [
+        "An expected reward is the mean under the simulator's own probabilities."
+        * any(run["reward"] == "expected" for run in runs),
+        "Training had shorter chats than the panel and people have."
+        * any(run["exchanges"]["shortened"] is True for run in trained),
+        f"Time leaves out the warm start and the panel. Hardware: {'; '.join(hardware)}.",
+    ]
+    header = ["Run", "Seed", "Steps", "Exchanges", "Reward", "Tokens trained on", "Minutes"]
+    blocks: list[Block] = [
+        Table("Training and compute", header, [*map(_run, runs)], " ".join(filter(None, notes)))
+    ]
+    models = dict.fromkeys(
+        f"{policy['model']} (revision {short(policy['revision'])})"
+        for policy in (run["policy"] for run in runs)
+    )
+    blocks.append(Paragraph(f"The policies are adapters on {names(list(models))}."))
+    if unequal := of["unequal_settings"]:
+        rows = [[key, _by_value(by_run)] for key, by_run in unequal.items()]
+        blocks.append(Table("Settings that differ", ["Setting", "Values"], rows, wordy=True))
+    if shared := list(_shared(trained, unequal)):
+        blocks.append(Paragraph(f"Settings of every trained run: {'; '.join(shared)}.", "hint"))
+    return Section("Training", blocks)
+
+
+def _run(run: Json) -> list[Cell | str]:
+    compute, exchanges, rival = run["compute"], run["exchanges"], run["simulator_reward"]
+    return [
+        Cell(run["run"], run["condition"] if run["condition"] != run["run"] else ""),
+        words(run["seed"]),
+        words(run["steps"]),
+        Cell(words(exchanges["in_training"]), f"of {words(exchanges['in_the_task'])}")
+        if exchanges
+        else words(None),
+        Cell(words(run["reward"]), f"simulator: {words(rival)}" if rival else ""),
+        Cell(count(compute["trained_tokens"]), f"{count(compute['rollout_tokens'])} in rollouts"),
+        words(compute["seconds"], lambda seconds: number(seconds / 60, 1)),
+    ]
+
+
+def _setting(value: Any) -> str:
+    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return words(
+        value, lambda _: text if len(text) <= _LONGEST_SETTING else f"{text[:_LONGEST_SETTING]}…"
+    )
+
+
+def _by_value(by_run: Json) -> str:
+    runs: dict[str, list[str]] = {}
+    for run, value in by_run.items():
+        runs.setdefault(_setting(value), []).append(run)
+    return "; ".join(f"{value} in {names(own)}" for value, own in runs.items())
+
+
+def _shared(trained: list[Json], unequal: Json) -> Iterator[str]:
+    for table in ("rollouts", "update", "selection") if trained else ():
+        settings = trained[0]["hyperparameters"].get(table)
+        for key, value in settings.items() if isinstance(settings, dict) else ():
+            if f"{table}.{key}" not in unequal and not isinstance(value, dict | None):
+                yield f"{table}.{key} = {_setting(value)}"
+
+
+def diversity(of: Json) -> Section:
+    title, runs = "Diversity and failures", of["runs"]
+    if not runs:
+        return Section(title, [])
+    others = dict.fromkeys(
+        name for run in runs for name in run["measures"] if name not in _MEASURES
+    )
+    blocks: list[Block] = [
+        Table(
+            "From the first training step to the last",
+            ["Run", *_MEASURES.values(), "Policy failures"],
+            [
+                [
+                    run["run"],
+                    *(words(run["measures"][name], _change) for name in _MEASURES),
+                    _failures(run["failures"]),
+                ]
+                for run in runs
+            ],
+            note=f"Entropy is in nats a policy token. receipt.json also has {names(list(others))}.",
+        )
+    ]
+    if drawn := [run for run in runs if not is_unknown(run["steps"])]:
+        caption = (
+            "Reward from the training simulator, and the policy's entropy, at each step. A reward "
+            "that rises while entropy falls suggests that the policy exploits its simulator."
+        )
+        blocks.append(Picture("training", curves(drawn), caption))
+    return Section(title, blocks)
+
+
+def _change(ends: Json) -> str:
+    return f"{number(ends['first']['value'])}\xa0→\xa0{number(ends['last']['value'])}"
+
+
+def _failures(failures: Json) -> Cell:
+    if is_unknown(failures):
+        return Cell(words(failures))
+    return Cell(
+        f"{failures['policy_failures']:,} of {failures['episodes']:,}",
+        f"{failures['missing']:,} missing" if failures["missing"] else "",
+    )

@@ -1,0 +1,87 @@
+from typing import Any
+
+from study.reports.document import Block, Cell, Heading, Paragraph, Section, Table
+from study.reports.receipt.page.cells import decoding, explained, names, short, words
+from study.reports.receipt.values import Json, is_unknown
+from study.reports.wording import listed
+
+
+def uses(receipt: Json) -> Section:
+    used, blocks = receipt["uses"], list[Block]()
+    families = {one["id"]: one["family"] for one in receipt["simulators"]}
+
+    def met(labels: list[str]) -> Cell:
+        return Cell(names(labels), ", ".join(dict.fromkeys(families[one] for one in labels)))
+
+    if arms := receipt["training"]["arms"]:
+        rows = [[one["arm"], one["model"], explained(one["checkpoints"], _served)] for one in arms]
+        blocks.append(Table("The study's arms", ["Arm", "Model", "Training"], rows, wordy=True))
+    if used["runs"]:
+        blocks.append(
+            Table(
+                "The simulators that each run met, with their families",
+                ["Run", "Trained against", "Checkpoint chosen on", "Held out"],
+                [
+                    [one["run"], *(met(one[use]) for use in ("training", "selection", "held_out"))]
+                    for one in used["runs"]
+                ],
+                note=_overlaps(used["family_overlaps"]),
+                wordy=True,
+            )
+        )
+    if panel := used["study_panel"]:
+        members = [f"{one['simulator']} ({one['use']})" for one in panel]
+        blocks.append(Paragraph(f"The study's registered panel is {listed(members)}."))
+    return Section("Uses", blocks)
+
+
+def _served(checkpoints: list[Json]) -> str:
+    return "; ".join(f"{one['run']}, step {one['step']}" for one in checkpoints)
+
+
+def _overlaps(overlaps: list[Json]) -> str:
+    found = dict.fromkeys(f"{one['family']} ({' and '.join(one['uses'])})" for one in overlaps)
+    return f"Families with more than one use in a run: {names(list(found))}."
+
+
+def details(simulators: list[Json]) -> Section:
+    if not simulators:
+        return Section("Simulators", [])
+    rows: list[list[Cell | str]] = [
+        [
+            Cell(one["id"], one["family"]),
+            Cell(words(one["model"]), _snapshot(one["snapshot"])),
+            Cell(words(one["update_schedule"]), words(one["sampling"])),
+            "; ".join(
+                f"{stage['stage']}: {words(stage['settings'], decoding)}"
+                for stage in one["decoding"]
+            ),
+        ]
+        for one in simulators
+    ]
+    header = ["Simulator", "Model", "Updates and sampling", "Decoding"]
+    blocks: list[Block] = [Table("Each plays the user", header, rows, wordy=True)]
+    prompted: dict[tuple[str, str, str], list[str]] = {}
+    for one in simulators:
+        prompt = one["prompt"]
+        text = f"Not known: {prompt['unknown']}." if is_unknown(prompt) else prompt
+        decision = "" if is_unknown(one["decision_prompt"]) else one["decision_prompt"]
+        prompted.setdefault((text, decision, words(one["persona_source"])), []).append(one["id"])
+    blocks.append(Heading("Prompts"))
+    for (text, decision, personas), labels in prompted.items():
+        blocks.append(Paragraph(f"For {listed(labels)}. Personas: {personas}.", "hint"))
+        blocks.append(
+            Paragraph(f"{text} After the chat: {decision}" if decision else text, "quotation")
+        )
+    return Section("Simulators", blocks)
+
+
+def _snapshot(snapshot: Any) -> str:
+    if is_unknown(snapshot):
+        return "snapshot not known"
+    if "at_the_start" in snapshot:
+        return f"starts from {_snapshot(snapshot['at_the_start'])}"
+    adapter = snapshot["adapter_sha256"]
+    return f"revision {short(snapshot['revision'])}" + (
+        f", adapter {short(adapter)}" if adapter else ""
+    )

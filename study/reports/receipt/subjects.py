@@ -1,0 +1,94 @@
+"""The runs that a receipt is about, each once and under a name of its own."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from study.dialogue.fingerprint import describe
+from study.dialogue.task import Task
+from study.files import digest
+from study.reports.receipt.values import distinct, unknown
+from study.reports.snapshot import Conduct
+from study.runs.manifest import Checkpoint, Manifest
+from study.runs.record import RunRecord
+from study.simulators.scores import PanelScore
+from study.tasks import TASKS
+
+UNFINISHED = unknown("the run has not finished")
+
+
+@dataclass
+class Subject:
+    name: str
+    record: RunRecord
+    # The arms that serve it, each with the step that it serves.
+    arms: list[tuple[str, int]] = field(default_factory=list)
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.record.manifest
+
+    @property
+    def condition(self) -> str:
+        return self.manifest.condition
+
+    @property
+    def is_trained(self) -> bool:
+        return self.condition != "base"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.manifest.selected_step is not None
+
+    @property
+    def reported(self) -> dict[str, Checkpoint]:
+        """The selected and the final checkpoint, which an unfinished run does not have."""
+        by_step = {one.step: one for one in self.manifest.checkpoints}
+        if (step := self.manifest.selected_step) is None:
+            return {}
+        return {"selected": by_step[step], "final": self.manifest.checkpoints[-1]}
+
+    def scores(self, checkpoint: Checkpoint) -> dict[str, PanelScore]:
+        """By simulator. They are matched by weights, since a file may hold other runs' too."""
+        scores = self.record.scores.scores if self.record.scores else ()
+        return {one.simulator: one for one in scores if one.weights == checkpoint.weights.name}
+
+    def setting(self, *path: str) -> Any:
+        value: Any = self.manifest.recipe
+        for key in path:
+            if not isinstance(value, dict) or key not in value:
+                return unknown("the run's recipe does not say")
+            value = value[key]
+        return value
+
+    @property
+    def task(self) -> Task | None:
+        return task_as_recorded(TASKS[self.manifest.task], self.manifest.task_sha256)
+
+
+def task_as_recorded(task: Task, sha256: str) -> Task | None:
+    """Today's prompts and limits say nothing of a run that was made with others."""
+    return task if digest(describe(task)) == sha256 else None
+
+
+def subjects_of(given: Sequence[RunRecord], conduct: Conduct | None) -> list[Subject]:
+    subjects: list[Subject] = []
+    names: set[str] = set()
+
+    def add(record: RunRecord) -> Subject:
+        for subject in subjects:
+            if subject.manifest == record.manifest:
+                if subject.record.scores is None and record.scores:
+                    subject.record = record
+                return subject
+        subjects.append(Subject(distinct(record.name, names), record))
+        return subjects[-1]
+
+    if conduct:
+        for arm in conduct.registration.plan.arms:
+            for record in conduct.runs.get(arm.name, ()):
+                assert arm.step is not None
+                add(record).arms.append((arm.name, arm.step))
+    for record in given:
+        add(record)
+    return subjects
