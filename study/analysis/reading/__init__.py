@@ -1,1 +1,1 @@
-"""Reads one outcome by arm from a CSV or xlsx file, as people really save them."""
+"""Reads tables from CSV and xlsx files, as people really save them."""

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import charset_normalizer
-import openpyxl
 
 from study.analysis.reading.labels import label_key, tidy
 from study.errors import UserError
@@ -30,6 +29,12 @@ _SAVE_AGAIN = "Save it as 'CSV UTF-8' or as an xlsx workbook."
 
 # A workbook's numbers stay numbers, so that nobody has to guess their decimal mark.
 Cell = str | float
+
+
+class TableFile(NamedTuple):
+    # What messages call it.
+    name: str
+    content: bytes
 
 
 class Row(NamedTuple):
@@ -58,23 +63,7 @@ def as_text(cell: Cell) -> str:
     return tidy(cell) if isinstance(cell, str) else f"{cell:.15g}"
 
 
-def read_grids(path: Path, *, expected_words: Sequence[str]) -> list[Grid]:
-    """Return each candidate table. `expected_words` tell one Windows code page from another."""
-    data = _read_bytes(path)
-    if data.startswith(_ZIP_SIGNATURE):
-        return _sheets(path, data)
-    if data.startswith(_OLD_OFFICE_SIGNATURE):
-        raise UserError(f"{path} is an old or password-protected Excel file. {_SAVE_AGAIN}")
-
-    text, encoding = _decode(path, data, expected_words)
-    guessed_encoding = None if encoding.startswith("utf") else encoding
-    return [
-        Grid(_split(text, separator), separator=separator, guessed_encoding=guessed_encoding)
-        for separator in _SEPARATORS
-    ]
-
-
-def _read_bytes(path: Path) -> bytes:
+def open_table(path: Path) -> TableFile:
     limit = MAX_MEGABYTES * 10**6
     try:
         with path.open("rb") as file:
@@ -85,12 +74,28 @@ def _read_bytes(path: Path) -> bytes:
         ) from error
     if len(data) > limit:
         raise UserError(f"{path} is over {MAX_MEGABYTES} MB. Save only the columns that you need.")
+    return TableFile(str(path), data)
+
+
+def read_grids(file: TableFile, *, expected_words: Sequence[str]) -> list[Grid]:
+    """Return each candidate table. `expected_words` tell one Windows code page from another."""
+    name, data = file
     if not data.strip():
-        raise UserError(f"{path} is empty. Export the table again.")
-    return data
+        raise UserError(f"{name} is empty. Export the table again.")
+    if data.startswith(_ZIP_SIGNATURE):
+        return _sheets(name, data)
+    if data.startswith(_OLD_OFFICE_SIGNATURE):
+        raise UserError(f"{name} is an old or password-protected Excel file. {_SAVE_AGAIN}")
+
+    text, encoding = _decode(name, data, expected_words)
+    guessed_encoding = None if encoding.startswith("utf") else encoding
+    return [
+        Grid(_split(text, separator), separator=separator, guessed_encoding=guessed_encoding)
+        for separator in _SEPARATORS
+    ]
 
 
-def _decode(path: Path, data: bytes, expected_words: Sequence[str]) -> tuple[str, str]:
+def _decode(name: str, data: bytes, expected_words: Sequence[str]) -> tuple[str, str]:
     # The library ranks encodings by how much the text looks like prose, which a table of short
     # labels does not. So take all that can decode the file, and prefer one that has our words.
     readings = charset_normalizer.from_bytes(
@@ -104,7 +109,7 @@ def _decode(path: Path, data: bytes, expected_words: Sequence[str]) -> tuple[str
 
     best = min(readings, key=rank, default=None)
     if best is None:
-        raise UserError(f"{path} is not text in a known encoding. {_SAVE_AGAIN}")
+        raise UserError(f"{name} is not text in a known encoding. {_SAVE_AGAIN}")
     return str(best), best.encoding
 
 
@@ -130,7 +135,7 @@ def _split(text: str, separator: str) -> Iterator[Row]:
         ) from error
 
 
-def _sheets(path: Path, data: bytes) -> list[Grid]:
+def _sheets(name: str, data: bytes) -> list[Grid]:
     try:
         unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(data)).infolist())
         if unpacked <= MAX_UNPACKED_MEGABYTES * 10**6:
@@ -138,13 +143,16 @@ def _sheets(path: Path, data: bytes) -> list[Grid]:
             with warnings.catch_warnings(action="ignore"):
                 return list(_read_workbook(data))
     except Exception as error:  # A damaged workbook fails with any of a dozen types.
-        raise UserError(f"{path} is not a readable xlsx workbook. {_SAVE_AGAIN}") from error
+        raise UserError(f"{name} is not a readable xlsx workbook. {_SAVE_AGAIN}") from error
     raise UserError(
-        f"{path} unpacks to over {MAX_UNPACKED_MEGABYTES} MB. Save only the columns that you need."
+        f"{name} unpacks to over {MAX_UNPACKED_MEGABYTES} MB. Save only the columns that you need."
     )
 
 
 def _read_workbook(data: bytes) -> Iterator[Grid]:
+    # It loads NumPy, which the web process and a CSV file do without.
+    import openpyxl
+
     workbook = openpyxl.load_workbook(io.BytesIO(data), read_only=True, data_only=True)
     for sheet in workbook.worksheets:
         # Some programs record too small a size, and openpyxl would stop reading there.

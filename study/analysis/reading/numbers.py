@@ -6,6 +6,7 @@ from typing import Literal
 
 from study.analysis.reading.grids import Cell, as_text
 from study.analysis.reading.labels import label_key
+from study.analysis.reading.options import OptionNeeded
 from study.errors import UserError
 
 DecimalMark = Literal["point", "comma"]
@@ -40,6 +41,19 @@ def truth_value(cell: Cell) -> float | None:
     return {"1": 1.0, "0": 0.0}.get(word, _TRUTH.get(word))
 
 
+def is_number(cell: Cell) -> bool:
+    return any(pattern.fullmatch(_bare(as_text(cell))) for pattern in _PATTERNS.values())
+
+
+def first_non_number(cells: Mapping[int, Cell]) -> int | None:
+    """Return the line that keeps a column from being read as numbers, or as yes and no."""
+    if all(truth_value(cell) is not None for cell in cells.values()):
+        return None
+    unread = [line for line, cell in cells.items() if not is_number(cell)]
+    # In a column of yes and no, the culprit is the one "maybe".
+    return min(unread, key=lambda line: truth_value(cells[line]) is not None, default=None)
+
+
 def read_numbers(
     cells: Mapping[int, Cell], *, decimal: DecimalMark | None, comma_separated: bool
 ) -> tuple[dict[int, float], list[str]]:
@@ -51,14 +65,20 @@ def read_numbers(
         return truths, []
 
     texts = {line: as_text(cell) for line, cell in cells.items() if isinstance(cell, str)}
-    bare = {line: _UNIT.sub(r"\1", text).translate(_PLAIN_SIGNS) for line, text in texts.items()}
-    _check_numeric(texts, bare)
+    bare = {line: _bare(text) for line, text in texts.items()}
+    if (line := first_non_number(cells)) is not None:
+        raise UserError(
+            f"Line {line}: the outcome {as_text(cells[line])[:60]!r} is not a number. Write a "
+            "plain number such as -1.5 (or yes or no in every row), or empty the cell to leave "
+            "the row out."
+        )
     _check_one_unit(cells)
     mark = decimal or _infer_mark(texts, bare, comma_separated=comma_separated)
     if (line := _first_misfit(bare, mark)) is not None:
-        raise UserError(
-            f"Line {line}: {texts[line]!r} is not a number with a decimal {mark}. "
-            "Correct it, or change --decimal."
+        raise OptionNeeded(
+            "decimal",
+            f"Line {line}: {texts[line]!r} is not a number with a decimal {mark}.",
+            "Correct it, or change --decimal.",
         )
 
     numbers = {
@@ -77,23 +97,16 @@ def read_numbers(
     ]
 
 
+def _bare(text: str) -> str:
+    return _UNIT.sub(r"\1", text).translate(_PLAIN_SIGNS)
+
+
 def _parse(text: str, mark: DecimalMark) -> float:
     return float(text.translate(_TO_PYTHON[mark]))
 
 
 def _first_misfit(bare: Mapping[int, str], mark: DecimalMark) -> int | None:
     return next((line for line in bare if not _PATTERNS[mark].fullmatch(bare[line])), None)
-
-
-def _check_numeric(texts: Mapping[int, str], bare: Mapping[int, str]) -> None:
-    unread = [line for line in bare if not any(p.fullmatch(bare[line]) for p in _PATTERNS.values())]
-    if unread:
-        # In a column of yes and no, the culprit is the one "maybe".
-        line = next((line for line in unread if truth_value(texts[line]) is None), unread[0])
-        raise UserError(
-            f"Line {line}: the outcome {texts[line][:60]!r} is not a number. Write a plain number "
-            "such as -1.5 (or yes or no in every row), or empty the cell to leave the row out."
-        )
 
 
 def _check_one_unit(cells: Mapping[int, Cell]) -> None:
@@ -108,7 +121,7 @@ def _check_one_unit(cells: Mapping[int, Cell]) -> None:
         one, other, *_ = first_line_with.values()
         raise UserError(
             f"{as_text(cells[one])!r} on line {one} and {as_text(cells[other])!r} on line {other} "
-            "are in different units. Write every outcome in the same unit."
+            "are in different units. Write every value in the same unit."
         )
 
 
@@ -130,8 +143,10 @@ def _infer_mark(
     for line, text in bare.items():
         # Programs that separate fields with commas write decimal points.
         if "," in text or ("." in text and not comma_separated):
-            raise UserError(
+            raise OptionNeeded(
+                "decimal",
                 f"Line {line}: {texts[line]!r} could be {_parse(text, 'point'):g} or "
-                f"{_parse(text, 'comma'):g}. Say which with --decimal point or --decimal comma."
+                f"{_parse(text, 'comma'):g}.",
+                "Say which with --decimal point or --decimal comma.",
             )
     return "point"

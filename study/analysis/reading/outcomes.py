@@ -1,18 +1,16 @@
 """One outcome's values by arm, with an account of every row that was left out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from study.analysis.reading.grids import Row, as_text
+from study.analysis.reading.grids import Row, as_text, open_table
 from study.analysis.reading.labels import label_key, letters_and_digits
 from study.analysis.reading.numbers import DecimalMark, is_missing, read_numbers, truth_value
+from study.analysis.reading.rows import FOOTER, file_notices, name_lines, sort_rows
 from study.analysis.reading.tables import Table, find_table
 from study.errors import UserError, suggest
-
-_SUMMARY_LABELS = {"total", "totals", "grandtotal", "sum", "mean", "average", "median", "sd"}
-_MAX_LINES_LISTED = 50
 
 
 @dataclass(frozen=True)
@@ -34,12 +32,21 @@ def read_outcomes(
     decimal: DecimalMark | None = None,
     sheet: str | None = None,
 ) -> Outcomes:
-    table = find_table(path, columns=[arm, outcome], expected_words=[control], sheet=sheet)
+    table = find_table(
+        open_table(path), columns=[arm, outcome], expected_words=[control], sheet=sheet
+    )
     arm_at, outcome_at = table.column(arm), table.column(outcome)
     if arm_at == outcome_at:
         raise UserError(f"--arm and --outcome both name {arm!r}. Give two different columns.")
 
-    rows, left_out = _participant_rows(table, arm_at, outcome_at, control)
+    # As arms, rows that are no participant's would enlarge the Holm family.
+    rows, set_aside = sort_rows(
+        table, arm_at=arm_at, value_at=outcome_at, arm_keys={label_key(control)}
+    )
+    left_out: defaultdict[str, list[int]] = defaultdict(list)
+    for row, reason in set_aside:
+        footer = f"{as_text(row.cell(arm_at))!r} looks like a footer"
+        left_out[footer if reason == FOOTER else reason].append(row.line)
     cells = {}
     for row in rows:
         cell = row.cell(outcome_at)
@@ -79,48 +86,12 @@ def read_outcomes(
         control=names[label_key(control)],
         by_arm={name: values[key] for key, name in names.items()},
         notices=[
-            *_file_notices(table, [row for row in rows if row.line in numbers]),
-            *(f"Left out {_lines(lines)}: {reason}." for reason, lines in left_out.items()),
+            *_table_notices(table, [row for row in rows if row.line in numbers]),
+            *(f"Left out {name_lines(lines)}: {reason}." for reason, lines in left_out.items()),
             *number_notices,
             *_spelling_notices(spellings, list(names.values())),
         ],
     )
-
-
-def _participant_rows(
-    table: Table, arm_at: int, outcome_at: int, control: str
-) -> tuple[list[Row], defaultdict[str, list[int]]]:
-    """Set aside rows that are no participant's: as arms, they would enlarge the Holm family."""
-
-    def arm_of(row: Row) -> str:
-        return label_key(as_text(row.cell(arm_at)))
-
-    def repeats_header(row: Row) -> bool:
-        return all(
-            label_key(as_text(row.cell(at))) == label_key(as_text(table.header.cell(at)))
-            for at in (arm_at, outcome_at)
-        )
-
-    rows: list[Row] = []
-    left_out: defaultdict[str, list[int]] = defaultdict(list)
-    for row in table.rows:
-        if not arm_of(row):
-            left_out["no arm"].append(row.line)
-        elif repeats_header(row):
-            left_out["a repeat of the header"].append(row.line)
-        else:
-            rows.append(row)
-
-    sizes = Counter(map(arm_of, rows))
-    while rows and sizes[arm_of(last := rows[-1])] == 1 and arm_of(last) != label_key(control):
-        is_summary = letters_and_digits(arm_of(last)) in _SUMMARY_LABELS
-        others = last.cells[:arm_at] + last.cells[arm_at + 1 :]
-        # With just two columns, "name," is how an arm without an outcome looks.
-        is_remark = len(others) != 1 and not any(map(as_text, others))
-        if not (is_summary or is_remark):
-            break
-        left_out[f"{as_text(last.cell(arm_at))!r} looks like a footer"].append(rows.pop().line)
-    return rows, left_out
 
 
 def _check_arms(names: dict[str, str], *, column: str, control: str) -> None:
@@ -135,7 +106,7 @@ def _check_arms(names: dict[str, str], *, column: str, control: str) -> None:
         )
 
 
-def _file_notices(table: Table, used: list[Row]) -> Iterator[str]:
+def _table_notices(table: Table, used: list[Row]) -> Iterator[str]:
     def count(column: str, truth: bool) -> int:
         columns = table.columns(column)
         return sum(any(truth_value(row.cell(at)) == truth for at in columns) for row in used)
@@ -150,11 +121,7 @@ def _file_notices(table: Table, used: list[Row]) -> Iterator[str]:
             f"Column 'included' is false in {excluded} of the {len(used)} rows used. "
             "Delete those rows to leave them out."
         )
-    if encoding := table.grid.guessed_encoding:
-        yield f"Read the file as {encoding}. If names look wrong, save it as 'CSV UTF-8'."
-    width = len(table.header.cells)
-    if table.grid.separator and (short := [row.line for row in used if len(row.cells) < width]):
-        yield f"Fewer fields than the header on {_lines(short)}. Check that none has shifted."
+    yield from file_notices(table, used)
 
 
 def _spelling_notices(spellings: dict[str, Counter[str]], names: list[str]) -> Iterator[str]:
@@ -171,10 +138,3 @@ def _spelling_notices(spellings: dict[str, Counter[str]], names: list[str]) -> I
                 f"Took {' and '.join(map(repr, group))} as different arms. "
                 "If they are one, spell them alike."
             )
-
-
-def _lines(lines: Sequence[int]) -> str:
-    listed = ", ".join(map(str, lines[:_MAX_LINES_LISTED]))
-    if len(lines) > _MAX_LINES_LISTED:
-        listed += f" and {len(lines) - _MAX_LINES_LISTED} more"
-    return f"line {listed}" if len(lines) == 1 else f"lines {listed}"

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 
-from study.analysis.reading.grids import Grid, QuotingError, Row, as_text, read_grids
+from study.analysis.reading.grids import Grid, QuotingError, Row, TableFile, as_text, read_grids
 from study.analysis.reading.labels import label_key, tidy
+from study.analysis.reading.options import OptionNeeded
 from study.errors import UserError, suggest
 
 _MAX_ROWS_ABOVE_HEADER = 100
@@ -34,11 +34,11 @@ class Table:
 
 
 def find_table(
-    path: Path, *, columns: Sequence[str], expected_words: Sequence[str], sheet: str | None
+    file: TableFile, *, columns: Sequence[str], expected_words: Sequence[str], sheet: str | None
 ) -> Table:
-    grids = read_grids(path, expected_words=[*columns, *expected_words])
+    grids = read_grids(file, expected_words=[*columns, *expected_words])
     if sheet is not None:
-        grids = _named_sheet(path, grids, sheet)
+        grids = _named_sheet(file.name, grids, sheet)
 
     tables: list[Table] = []
     passed_over: list[Row] = []
@@ -57,21 +57,25 @@ def find_table(
     if not tables:
         if len(quoting_errors) == len(grids) > 0:
             raise quoting_errors[0]
-        raise _missing_column(path, columns, passed_over)
+        raise _missing_column(file.name, columns, passed_over)
     if len(tables) > 1:
         sheets = ", ".join(repr(table.grid.sheet) for table in tables)
-        raise UserError(f"Several sheets have these columns: {sheets}. Choose one with --sheet.")
+        raise OptionNeeded(
+            "sheet", f"Several sheets have these columns: {sheets}.", "Choose one with --sheet."
+        )
     _check_field_counts(tables[0])
     return tables[0]
 
 
-def _named_sheet(path: Path, grids: list[Grid], name: str) -> list[Grid]:
+def _named_sheet(source: str, grids: list[Grid], name: str) -> list[Grid]:
     sheets = {grid.sheet: grid for grid in grids if grid.sheet is not None}
     if not sheets:
-        raise UserError(f"{path} is a text file, which has no sheets. Leave out --sheet.")
+        raise OptionNeeded(
+            "sheet", f"{source} is a text file, which has no sheets.", "Leave out --sheet."
+        )
     if named := [grid for title, grid in sheets.items() if label_key(title) == label_key(name)]:
         return named
-    raise UserError(f"{path} has no sheet {name!r}. {suggest(name, sheets)}")
+    raise UserError(f"{source} has no sheet {name!r}. {suggest(name, sheets)}")
 
 
 def _read_to_header(grid: Grid, columns: Sequence[str], passed_over: list[Row]) -> Row | None:
@@ -87,18 +91,18 @@ def _lacking(row: Row, columns: Sequence[str]) -> list[str]:
     return [column for column in columns if label_key(column) not in names]
 
 
-def _missing_column(path: Path, columns: Sequence[str], rows: list[Row]) -> UserError:
+def _missing_column(source: str, columns: Sequence[str], rows: list[Row]) -> UserError:
     if not rows:
-        return UserError(f"{path} is empty. Export the table again.")
+        return UserError(f"{source} is empty. Export the table again.")
 
     def names(row: Row) -> list[str]:
         return [name for name in map(as_text, row.cells) if name]
 
     likely_header = min(rows, key=lambda row: (len(_lacking(row, columns)), -len(names(row))))
     if not all(name.isprintable() for name in names(likely_header)):
-        return UserError(f"{path} does not look like a table. Give a CSV or xlsx file.")
+        return UserError(f"{source} does not look like a table. Give a CSV or xlsx file.")
     column = _lacking(likely_header, columns)[0]
-    return UserError(f"{path} has no column {column!r}. {suggest(column, names(likely_header))}")
+    return UserError(f"{source} has no column {column!r}. {suggest(column, names(likely_header))}")
 
 
 def _check_field_counts(table: Table) -> None:

@@ -1,0 +1,1 @@
+"""Reads a study that ran elsewhere, so that it gets the same report as one that ran here."""

@@ -1,0 +1,125 @@
+"""A study from elsewhere as a snapshot, and its export."""
+
+import hashlib
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from shutil import make_archive
+from tempfile import TemporaryDirectory
+
+from study.analysis.reading.grids import TableFile
+from study.analysis.reading.numbers import DecimalMark
+from study.analysis.reading.options import OptionNeeded
+from study.dialogue.model import storable
+from study.errors import UserError
+from study.importing import account
+from study.importing.layout import Layout
+from study.importing.panel import MAX_EPISODES, PANEL_REQUIRED, Episodes, read_episodes
+from study.importing.people import MAX_PARTICIPANTS, People, read_people
+from study.importing.records import Records
+from study.protocol.design import Design, Variable
+from study.reports.export import write_export
+from study.reports.privacy import masked
+from study.reports.snapshot import NOT_PREREGISTERED, Snapshot, Source
+
+NOTES_FILE = "import-notes.txt"
+
+
+@dataclass(frozen=True)
+class Imported:
+    snapshot: Snapshot
+    # What was read, assumed and ignored.
+    notes: list[str]
+
+
+def read_study(
+    table: TableFile,
+    layout: Layout,
+    *,
+    panel: TableFile | None = None,
+    sheet: str | None = None,
+    decimal: DecimalMark | None = None,
+) -> Imported:
+    records = Records(
+        table,
+        required=layout.required,
+        arms=layout.design.arms,
+        limit=MAX_PARTICIPANTS,
+        sheet=sheet,
+        decimal=decimal,
+    )
+    people = read_people(records, layout)
+    played = _panel_records(panel, layout, decimal) if panel else None
+    episodes = read_episodes(played, layout, people) if played else None
+    snapshot = Snapshot(
+        design=_design(layout, people, episodes),
+        taken_at=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        columns=people.columns,
+        participants=people.rows,
+        panel=episodes.rows if episodes else [],
+        simulated=people.simulated,
+        pilot=people.pilot,
+        exploratory_because=NOT_PREREGISTERED,
+        source=Source(_public_name(table), hashlib.sha256(table.content).hexdigest()),
+    )
+    notes = [*account.of_people(snapshot, _public_name(table)), *records.closing_notes()]
+    if panel and played:
+        notes += [*account.of_panel(snapshot, _public_name(panel)), *played.closing_notes()]
+    return Imported(snapshot, notes)
+
+
+def write_import(imported: Imported, folder: Path) -> None:
+    # First, so that the manifest has its hash.
+    (folder / NOTES_FILE).write_bytes("".join(f"{note}\n" for note in imported.notes).encode())
+    write_export(imported.snapshot, folder)
+
+
+def zipped_import(
+    table: TableFile, layout: Layout, *, sheet: str | None, decimal: DecimalMark | None
+) -> bytes:
+    imported = read_study(table, layout, sheet=sheet, decimal=decimal)
+    with TemporaryDirectory() as scratch:
+        (folder := Path(scratch) / "export").mkdir()
+        write_import(imported, folder)
+        return Path(make_archive(str(folder), "zip", folder)).read_bytes()
+
+
+def _panel_records(panel: TableFile, layout: Layout, decimal: DecimalMark | None) -> Records:
+    try:
+        return Records(
+            panel,
+            required=PANEL_REQUIRED,
+            arms=layout.design.arms,
+            limit=MAX_EPISODES,
+            sheet=None,
+            decimal=decimal,
+        )
+    except OptionNeeded as error:
+        raise UserError(f"{error.cause} Save the panel's sheet as a file of its own.") from None
+
+
+def _design(layout: Layout, people: People, episodes: Episodes | None) -> Design:
+    """Add what only the tables can say."""
+
+    def completed(outcome: Variable) -> Variable:
+        rows = [*people.rows, *(episodes.rows if episodes else [])]
+        only_ends = {row.get(outcome.name) for row in rows} <= {0, 1, None}
+        # A full protocol's task knows whether it is binary.
+        looks_binary = (
+            not layout.full and (outcome.minimum, outcome.maximum) == (0, 1) and only_ends
+        )
+        objective = outcome.name in episodes.outcomes if episodes else outcome.objective
+        return outcome.model_copy(
+            update={"binary": outcome.binary or looks_binary, "objective": objective}
+        )
+
+    return people.design.model_copy(
+        update={
+            "outcomes": tuple(map(completed, people.design.outcomes)),
+            "simulators": episodes.simulators if episodes else (),
+        }
+    )
+
+
+def _public_name(file: TableFile) -> str:
+    return masked(storable(Path(file.name).name))

@@ -1,0 +1,180 @@
+"""What a protocol of either kind expects of a table, and the design that it gives the analysis."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from study.analysis.reading.labels import label_key
+from study.documents import InvalidDocument, parse_toml, validate
+from study.importing.coherence import comparisons, repeats
+from study.importing.protocol import Columns, PanelMembers, ShortProtocol, TableOutcome, TableScale
+from study.importing.quantities import Origin, Quantity
+from study.protocol.coherence import incoherences
+from study.protocol.design import Design, ScaleItems, Simulator, Trait, Variable
+from study.protocol.questions import heading
+from study.protocol.schema import STORED, Exclusion, Protocol
+
+# A document with any of these keys is a full protocol.
+_FULL_KEYS = {"task", "sample", "payment", "pages", "survey"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Outcomes, traits and items are by their names in the export."""
+
+    # From a short protocol, it has yet to learn which traits are numbers.
+    design: Design
+    full: bool
+    columns: Columns
+    outcomes: Mapping[str, Origin]
+    traits: Mapping[str, str]
+    items: Mapping[str, Quantity]
+    rules: Sequence[Exclusion]
+    # The researcher's own words for scenarios and categories, which need no mask.
+    labels: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def required(self) -> list[str]:
+        named = self.columns.model_dump(exclude_unset=True).values()
+        columns = [
+            self.columns.arm,
+            *(one.column for origin in self.outcomes.values() for one in origin.quantities),
+            *named,
+            *(self.traits[name] for name in self.design.analysis.covariates),
+            *(one.column for one in self.items.values() if not self.full),
+            *(rule.signal for rule in self.rules),
+        ]
+        if any(one.scenario_prefixes for one in self.design.outcomes):
+            columns.append(self.columns.scenario)
+        return list(dict.fromkeys(filter(None, columns)))
+
+
+def read_layout(text: str, *, source: str) -> Layout:
+    data = parse_toml(text, source=source)
+    if _FULL_KEYS.isdisjoint(data):
+        short = validate(ShortProtocol, data, source=source)
+        return _of_short(short, _simulators(short, source))
+    members = validate(PanelMembers, {"simulators": data.pop("simulators", [])}, source=source)
+    return _of_full(_full_protocol(data, source), _simulators(members, source))
+
+
+def _simulators(members: PanelMembers, source: str) -> tuple[Simulator, ...]:
+    if faults := list(repeats((one.name for one in members.simulators), ("simulators",))):
+        raise InvalidDocument(source, faults)
+    return tuple(Simulator(**one.model_dump()) for one in members.simulators)
+
+
+def _full_protocol(data: Mapping[str, Any], source: str) -> Protocol:
+    protocol = validate(Protocol, data, source=source, context=STORED)
+    # Checking its scenarios would need the task's corpus, and the analysis does not.
+    if faults := incoherences(protocol.model_copy(update={"scenarios": ()})):
+        raise InvalidDocument(source, faults)
+    return protocol
+
+
+def _of_full(protocol: Protocol, simulators: tuple[Simulator, ...]) -> Layout:
+    """The table is laid out like participants.csv, where outcomes are already derived."""
+    design = Design.of(protocol).model_copy(update={"simulators": simulators})
+    options = (option for question in protocol.questionnaire for option in question.choices)
+    return Layout(
+        design=design,
+        full=True,
+        columns=Columns(),
+        outcomes={one.name: Origin.finished(one) for one in design.outcomes},
+        traits={one.name: one.name for one in design.traits},
+        items={item: Quantity(item) for scale in design.scales for item in scale.items},
+        rules=protocol.exclusions,
+        labels=frozenset([*options, *(one.name for one in protocol.scenarios)]),
+    )
+
+
+def _of_short(protocol: ShortProtocol, simulators: tuple[Simulator, ...]) -> Layout:
+    traits = _export_names("questionnaire", protocol.analysis.covariates)
+    items = _export_names("survey", (item for scale in protocol.scales for item in scale.items))
+    origins = {one.name: _origin(protocol, one) for one in protocol.outcomes}
+    design = Design(
+        title=protocol.title,
+        hypotheses=protocol.hypotheses,
+        arms=protocol.arms,
+        outcomes=tuple(_variable(one, origins[one.name]) for one in protocol.outcomes),
+        comparisons=tuple(
+            one for plan in protocol.contrasts for one in comparisons(plan, protocol.arms)
+        ),
+        analysis=protocol.analysis.model_copy(update={"covariates": tuple(traits.values())}),
+        traits=tuple(
+            Trait(name=name, label=_label(column), numeric=True) for column, name in traits.items()
+        ),
+        scales=tuple(
+            ScaleItems(
+                label=heading(scale.name),
+                items=tuple(items[item] for item in scale.items),
+                reversed=tuple(items[item] for item in scale.items if item in scale.reversed),
+            )
+            for scale in protocol.scales
+        ),
+        exclusions=tuple(map(str, protocol.exclusions)),
+        simulators=simulators,
+    )
+    return Layout(
+        design=design,
+        full=False,
+        columns=protocol.columns,
+        outcomes=origins,
+        traits={name: column for column, name in traits.items()},
+        items={items[one.column]: one for scale in protocol.scales for one in _items(scale)},
+        rules=protocol.exclusions,
+    )
+
+
+def _origin(protocol: ShortProtocol, outcome: TableOutcome) -> Origin:
+    by_fisher = any(
+        plan.outcome == outcome.name and plan.test == "fisher" for plan in protocol.contrasts
+    )
+    scale = protocol.scale_of(outcome)
+    column = Quantity(outcome.source_name, outcome.minimum, outcome.maximum)
+    return Origin(
+        quantities=_items(scale) if scale else (column,),
+        at_least=outcome.at_least,
+        binary=by_fisher or outcome.at_least is not None,
+    )
+
+
+def _items(scale: TableScale) -> tuple[Quantity, ...]:
+    ends = scale.minimum + scale.maximum
+    return tuple(
+        Quantity(item, scale.minimum, scale.maximum, ends if item in scale.reversed else None)
+        for item in scale.items
+    )
+
+
+def _variable(outcome: TableOutcome, origin: Origin) -> Variable:
+    label, source = heading(outcome.name), origin.quantities[0]
+    if outcome.at_least is not None:
+        label = f"{_label(outcome.source_name)} at least {outcome.at_least:g}"
+    return Variable(
+        name=outcome.name,
+        label=outcome.label or label,
+        primary=outcome.primary,
+        minimum=0 if origin.binary else source.minimum,
+        maximum=1 if origin.binary else source.maximum,
+        binary=origin.binary,
+        smallest_effect=outcome.smallest_effect,
+    )
+
+
+def _label(column: str) -> str:
+    return heading(column) if column.islower() else column
+
+
+def _export_names(prefix: str, columns: Iterable[str]) -> dict[str, str]:
+    """Give each column a name that scripts can use, and that no outcome can take."""
+    names: dict[str, str] = {}
+    for column in dict.fromkeys(columns):
+        words = re.findall(r"[a-z0-9]+", label_key(column).removeprefix(f"{prefix}_"))
+        stem = name = f"{prefix}_{'_'.join(words)[:40] or len(names) + 1}"
+        copies = 1
+        while name in names.values():
+            name = f"{stem}_{(copies := copies + 1)}"
+        names[column] = name
+    return names

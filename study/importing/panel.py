@@ -1,0 +1,153 @@
+"""From a table with a row for each of the simulators' episodes to the rows of panel.csv."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from study.analysis.reading.labels import label_key
+from study.analysis.reading.rows import name_lines
+from study.dialogue.episode import StopReason
+from study.errors import UserError, suggest
+from study.importing.categories import read_categories
+from study.importing.layout import Layout
+from study.importing.people import People
+from study.importing.quantities import Origin
+from study.importing.records import Records, repeated_lines
+from study.protocol.columns import PANEL_COLUMNS
+from study.protocol.design import Simulator
+from study.reports.snapshot import Row
+from study.reports.wording import listed
+
+PANEL_REQUIRED = ("arm", "simulator")
+MAX_EPISODES = 100_000
+MAX_SIMULATORS = 50
+
+
+@dataclass(frozen=True)
+class Episodes:
+    rows: list[Row]
+    simulators: tuple[Simulator, ...]
+    outcomes: list[str]
+
+
+def read_episodes(records: Records, layout: Layout, people: People) -> Episodes:
+    outcomes = {name: records.outcome(origin) for name, origin in _origins(records, layout).items()}
+    simulators, players = _simulators(records, layout)
+    scenarios = _scenarios(records, layout, people)
+    episodes = _episode_numbers(records, players, scenarios)
+    reasons, known_reasons = records.texts("stop_reason"), set(StopReason)
+    post_hoc = records.flags("post_hoc")
+    # All of it is simulated, whatever this says.
+    records.texts("simulated")
+    rows = [
+        {
+            "arm": records.arms[line],
+            "simulator": players[line],
+            "scenario": scenarios.get(line),
+            "episode": episodes[line],
+            "stop_reason": reasons[line] if reasons.get(line) in known_reasons else None,
+            # A table can admit to it, but can't show that it was played before unblinding.
+            "post_hoc": post_hoc.get(line) or None,
+            "simulated": True,
+            **{name: values.get(line) for name, values in outcomes.items()},
+        }
+        for line in records.lines
+    ]
+    return Episodes(rows, simulators, list(outcomes))
+
+
+def _origins(records: Records, layout: Layout) -> dict[str, Origin]:
+    """An outcome is under the same columns as for people, or else finished under its own name."""
+    found = {}
+    for name, origin in layout.outcomes.items():
+        if all(records.has(one.column) for one in origin.quantities):
+            found[name] = origin
+        elif records.has(name):
+            found[name] = Origin.finished(layout.design.outcome(name))
+    if not found:
+        raise UserError(
+            f"{records.name} has no column for any outcome. Add one or more of: "
+            f"{', '.join(layout.outcomes)}."
+        )
+    return found
+
+
+def _simulators(records: Records, layout: Layout) -> tuple[tuple[Simulator, ...], dict[int, str]]:
+    _require_everywhere(records, "simulator")
+    if stated := layout.design.simulators:
+        names = [one.name for one in stated]
+        return stated, records.names("simulator", names, "a simulator of the protocol")
+    remedy = "Check that the column names the model that played the user."
+    found = read_categories(records, "simulator", known=(), limit=MAX_SIMULATORS, remedy=remedy)
+    names = list(found.by_key.values())
+    how = "Add a [[simulators]] entry to the protocol for each, with its name, family and use."
+    if names and all(map(records.has, PANEL_COLUMNS)):
+        raise UserError(
+            f"{records.name} is an export's panel, which may hold simulators that trained an arm: "
+            f"{listed([*map(repr, names)])}. {how}"
+        )
+    if names:
+        records.notes.append(f"Took every simulator as held out from training. If not so: {how}")
+    assumed = tuple(Simulator(name=name, family="not stated", use="held-out") for name in names)
+    return assumed, found.by_line
+
+
+def _scenarios(records: Records, layout: Layout, people: People) -> dict[int, str]:
+    column = next(filter(records.has, ["scenario", layout.columns.scenario]), "scenario")
+    met = people.scenarios.by_key
+    if len(met) < 2:
+        # People have no pool to share, so these are the simulators' personas.
+        remedy = "Shorten the names, or remove the column."
+        own = read_categories(records, column, known=(), limit=MAX_EPISODES, remedy=remedy)
+        return own.by_line
+    if not records.has(column):
+        raise UserError(
+            f"{records.name} has no column 'scenario'. People had scenarios, so add one with the "
+            "same names."
+        )
+    _require_everywhere(records, column)
+    keys = {line: label_key(text) for line, text in records.texts(column).items()}
+    unmet = [line for line, key in keys.items() if key not in met]
+    # In a small study of ours, the panel has played scenarios that nobody drew.
+    if unmet and not people.from_export:
+        name = records.texts(column)[unmet[0]][:80]
+        raise records.fault(
+            column,
+            unmet,
+            f"no participant met the scenario {name!r}. {suggest(name, met.values())} Spell it as "
+            "in their table, or delete its rows.",
+        )
+    if unplayed := len(met.keys() - keys.values()):
+        records.notes.append(f"The panel did not play {unplayed} of people's {len(met)} scenarios.")
+    remedy = "Check that the two tables belong together."
+    own = read_categories(records, column, known=layout.labels, limit=MAX_EPISODES, remedy=remedy)
+    return {line: met.get(key, own.by_line[line]) for line, key in keys.items()}
+
+
+def _episode_numbers(
+    records: Records, players: dict[int, str], scenarios: dict[int, str]
+) -> dict[int, int]:
+    """Number them from 0, so that a number has the same scenario for every arm and simulator."""
+    cells = {line: (records.arms[line], players[line], scenarios.get(line)) for line in players}
+    names: dict[int, str | int] = dict(records.texts("episode"))
+    if names:
+        _require_everywhere(records, "episode")
+    else:
+        played: Counter[object] = Counter()
+        for line, cell in cells.items():
+            played[cell] += 1
+            names[line] = played[cell]
+    if lines := repeated_lines({line: (cells[line], names[line]) for line in cells}):
+        raise UserError(
+            f"{records.name}, column 'episode'. One episode of the same arm, simulator and "
+            f"scenario is on {name_lines(lines)}. Keep one row for each episode."
+        )
+    numbers: dict[object, int] = {}
+    return {
+        line: numbers.setdefault((scenarios.get(line), names[line]), len(numbers)) for line in cells
+    }
+
+
+def _require_everywhere(records: Records, column: str) -> None:
+    given = records.texts(column)
+    if empty := [line for line in records.lines if line not in given]:
+        raise records.fault(column, empty, "the cell is empty. Fill it in, or delete the row.")

@@ -1,0 +1,198 @@
+"""A table's records, read column by column. Each refusal names its file, column and line."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from statistics import fmean
+
+from study.analysis.reading.grids import Cell, Row, TableFile, as_text
+from study.analysis.reading.labels import label_key, tidy
+from study.analysis.reading.numbers import (
+    DecimalMark,
+    first_non_number,
+    is_missing,
+    read_numbers,
+    truth_value,
+)
+from study.analysis.reading.options import OptionNeeded
+from study.analysis.reading.rows import NO_ARM, file_notices, name_lines, sort_rows
+from study.analysis.reading.tables import find_table
+from study.errors import UserError, suggest
+from study.importing.quantities import Origin, Quantity
+from study.reports.privacy import masked
+from study.reports.spreadsheets import unguarded
+
+_MAX_COLUMNS_LISTED = 50
+
+
+class Records:
+    """Columns come back as values by line, without the missing ones."""
+
+    def __init__(
+        self,
+        file: TableFile,
+        *,
+        required: Sequence[str],
+        arms: Sequence[str],
+        limit: int,
+        sheet: str | None,
+        decimal: DecimalMark | None,
+    ) -> None:
+        """The first required column is the arm's, and every record has the second if any does."""
+        self.name, self._decimal = file.name, decimal
+        self._table = table = find_table(file, columns=required, expected_words=arms, sheet=sheet)
+        self._read: set[int] = set()
+        self._rows, set_aside = sort_rows(
+            table,
+            arm_at=table.column(required[0]),
+            value_at=table.column(required[1]),
+            arm_keys=set(map(label_key, arms)),
+        )
+        if len(self._rows) > limit:
+            raise UserError(
+                f"{self.name} has {len(self._rows):,} rows, and the limit is {limit:,}. "
+                "Check that it has no row for each message or rating."
+            )
+        self.lines = [row.line for row in self._rows]
+        self.notes = [*self._left_out(set_aside, required), *file_notices(table, self._rows)]
+        self.arms = self.names(required[0], arms, "an arm of the protocol")
+
+    def has(self, column: str) -> bool:
+        return bool(column and self._table.columns(column))
+
+    def cells(self, column: str) -> dict[int, Cell]:
+        self._read.add(at := self._table.column(column))
+        return {row.line: row.cell(at) for row in self._rows if as_text(row.cell(at))}
+
+    def values(self, column: str) -> dict[int, Cell]:
+        """Like `cells`, but words such as NA are missing too."""
+        return {line: cell for line, cell in self.cells(column).items() if not is_missing(cell)}
+
+    def texts(self, column: str) -> dict[int, str]:
+        cells = self.cells(column) if self.has(column) else {}
+        return {line: unguarded(as_text(cell)) for line, cell in cells.items()}
+
+    def names(self, column: str, known: Sequence[str], kind: str) -> dict[int, str]:
+        """Return each record's name as `known` spells it. An exact spelling beats any other."""
+        exact, loose = {tidy(one): one for one in known}, {label_key(one): one for one in known}
+        cells, names = self.cells(column), {}
+        for line in self.lines:
+            text = as_text(cells.get(line, ""))
+            bare = unguarded(text)
+            found = exact.get(bare) or exact.get(text) or loose.get(label_key(bare))
+            if found is None:
+                raise self.fault(
+                    column,
+                    [line],
+                    f"{text[:80]!r} is not {kind}. {suggest(text, known)} If it is right, add it "
+                    "to the protocol or delete its rows.",
+                )
+            names[line] = found
+        return names
+
+    def flags(self, column: str) -> dict[int, bool]:
+        cells = self.values(column) if self.has(column) else {}
+        for line, cell in cells.items():
+            if truth_value(cell) is None:
+                raise self.fault(
+                    column,
+                    [line],
+                    f"{as_text(cell)[:60]!r} is not true or false. Correct it, or rename a column "
+                    "that means something else.",
+                )
+        return {line: bool(truth_value(cell)) for line, cell in cells.items()}
+
+    def numbers(self, quantity: Quantity) -> dict[int, float]:
+        column, cells = quantity.column, self.values(quantity.column)
+        if (line := first_non_number(cells)) is not None:
+            raise self.fault(
+                column,
+                [line],
+                f"{as_text(cells[line])[:60]!r} is not a number. Write a plain number such as "
+                "-1.5 (or yes or no in every row), or empty the cell if the value is missing.",
+            )
+        with self._naming(column):
+            numbers, notices = read_numbers(
+                cells, decimal=self._decimal, comma_separated=self._table.grid.separator == ","
+            )
+        self.notes += [f"In {column!r}: {notice}" for notice in notices]
+        if outside := [line for line in numbers if not quantity.allows(numbers[line])]:
+            raise self.fault(
+                column,
+                outside,
+                f"{as_text(cells[outside[0]])!r} is out of range, which is {quantity.range}. "
+                "Empty the cell if it stands for a missing value, or correct the protocol's range.",
+            )
+        return numbers
+
+    def outcome(self, origin: Origin) -> dict[int, float]:
+        columns = [(one, self.numbers(one)) for one in origin.quantities]
+        means = {
+            line: fmean([one.score(numbers[line]) for one, numbers in columns])
+            for line in self.lines
+            if all(line in numbers for _, numbers in columns)
+        }
+        if origin.at_least is not None:
+            return {line: float(mean >= origin.at_least) for line, mean in means.items()}
+        if origin.binary and (other := [line for line in means if means[line] not in (0, 1)]):
+            raise self.fault(
+                origin.quantities[0].column,
+                other,
+                f"the outcome is {means[other[0]]:.15g}, but a binary one, as Fisher's test needs, "
+                "is 0 or 1 (or yes or no). Recode it, give it `at_least`, or use another test.",
+            )
+        return means
+
+    def fault(self, column: str, lines: Sequence[int], message: str) -> UserError:
+        """The message is about the first of the lines."""
+        others = f" See also {name_lines(lines[1:])}." if lines[1:] else ""
+        return UserError(f"{self.name}, column {column!r}. Line {lines[0]}: {message}{others}")
+
+    def closing_notes(self) -> list[str]:
+        """Return the notes so far, and the columns that nothing has read."""
+        header = map(as_text, self._table.header.cells)
+        unread = [
+            repr(masked(name)[:60])
+            for at, name in enumerate(header)
+            if name and at not in self._read
+        ]
+        listed = ", ".join(unread[:_MAX_COLUMNS_LISTED])
+        if len(unread) > _MAX_COLUMNS_LISTED:
+            listed += f" and {len(unread) - _MAX_COLUMNS_LISTED} more"
+        return [*dict.fromkeys(self.notes), *([f"Columns ignored: {listed}."] if unread else [])]
+
+    def _left_out(
+        self, set_aside: Iterable[tuple[Row, str]], required: Sequence[str]
+    ) -> Iterator[str]:
+        lines, value_at = defaultdict(list), self._table.column(required[1])
+        for row, reason in set_aside:
+            # Below the last record it is a total. Above, it may be a merged cell or a slip.
+            among_records = row.line < max(self.lines[-1:], default=0)
+            if reason == NO_ARM and among_records and not is_missing(row.cell(value_at)):
+                raise self.fault(
+                    required[0],
+                    [row.line],
+                    f"there is no arm, though {required[1]!r} has a value. Fill in the arm on "
+                    "every row, or delete the row.",
+                )
+            lines[reason].append(row.line)
+        for reason, own in lines.items():
+            yield f"Left out {name_lines(sorted(own))}: {reason}."
+
+    @contextmanager
+    def _naming(self, column: str) -> Iterator[None]:
+        place = f"{self.name}, column {column!r}."
+        try:
+            yield
+        except OptionNeeded as error:
+            raise OptionNeeded(error.option, f"{place} {error.cause}", error.remedy) from None
+        except UserError as error:
+            raise UserError(f"{place} {error}") from None
+
+
+def repeated_lines(keys: Mapping[int, object]) -> list[int]:
+    """Return the lines of the first key that is on more than one."""
+    lines = defaultdict(list)
+    for line, key in keys.items():
+        lines[key].append(line)
+    return next((own for own in lines.values() if len(own) > 1), [])
