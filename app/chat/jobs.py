@@ -27,6 +27,7 @@ class Job:
     participant_id: int
     plan: Plan
     arm: ServedArm
+    checkpoint: int
     scenario: Scenario
     events: list[Event]
     # In a scripted rehearsal, what decides how the chat goes.
@@ -57,6 +58,7 @@ def owed(participant: Participant, worker: str) -> Job | None:
         participant_id=participant.id,
         plan=plan,
         arm=plan.arm(assignment.arm),
+        checkpoint=assignment.checkpoint,
         scenario=plan.scenario(assignment.scenario),
         events=events,
         script_seed=participant.prolific_pid if rehearsal and rehearsal.scripted else None,

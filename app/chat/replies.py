@@ -20,7 +20,6 @@ from study.dialogue.client import Connections, Reply, Retries
 from study.dialogue.episode import AGENT, Event, Failed
 from study.dialogue.loop import carry_out
 from study.dialogue.model import ModelError
-from study.protocol.preflight import arm_endpoint
 
 logger = logging.getLogger(__name__)
 
@@ -150,7 +149,7 @@ class Replies:
             return Reply(move.text, calls=move.calls)
         messages, tools = await run_sync(job.request)
         local_url = None if arm.endpoint else await run_sync(self._local.url)
-        model = self._connections.model(arm_endpoint(arm, local_url))
+        model = self._connections.model(arm.address(job.checkpoint, local_url))
         return await model.reply(messages, arm.decoding, tools=tools, on_text=live.show)
 
     def _store(self, job: Job, event: Event, signals: dict[str, Any]) -> Job | None:

@@ -28,8 +28,9 @@ def panel(
     from study.files import require_empty
     from study.runs.manifest import PANEL_FOLDER, open_run
     from study.runs.weights import Weights
+    from study.simulators.episodes import EPISODES_FILE
     from study.simulators.lineup import line_up
-    from study.simulators.panel import EPISODES_FILE, score_on_panel
+    from study.simulators.panel import score_on_panel
 
     opened = [open_run(run) for run in runs]
     task, policies, members = line_up(opened, simulators)

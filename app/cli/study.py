@@ -44,6 +44,7 @@ def create(
     replace: Annotated[bool, typer.Option("--replace", help="Replace a draft's protocol.")] = False,
 ) -> None:
     """Create a draft study from a protocol."""
+    from app.panel.episodes import take_over
     from app.storage.database import open_database
     from app.studies import lifecycle
     from app.studies.models import store_weights
@@ -53,7 +54,8 @@ def create(
     resolved, settings = resolve(open_protocol(protocol)), Settings()
     name = name or resolved.plan.protocol.name
     with open_database(settings) as database, database.write() as db:
-        lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
+        draft = lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
+        take_over(db, draft, resolved.found)
         store_weights(settings, resolved)
     _warn(resolved.plan.protocol)
     stdout.print(f"Created the draft {name!r}. Next: sim2human study register {name}")
@@ -89,9 +91,14 @@ def check(
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:
-        source = f"{arm.condition}, step {arm.step}" if arm.weights else "served elsewhere"
-        scores = f"{len(arm.panel)} panel scores" if arm.panel else "no panel scores"
-        stdout.print(f"  {arm.name}: {source}; {scores}" + ("" if offline else "; it answers"))
+        steps = " and ".join(f"step {one.step}" for one in arm.checkpoints)
+        source = f"{arm.condition}, {steps}" if arm.condition else "served elsewhere"
+        stdout.print(f"  {arm.name}: {source}" + ("" if offline else "; it answers"))
+    if plan.panel:
+        names = ", ".join(member.name for member in plan.panel.simulators)
+        stdout.print(f"Its panel: {names}, each with {plan.panel_episodes} episodes an arm.")
+    else:
+        stdout.print("It has no panel of simulators.")
 
 
 @study.command()

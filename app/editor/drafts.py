@@ -11,6 +11,7 @@ from app.editor.fields import get
 from app.editor.forms import SectionForm
 from app.editor.sections import Section
 from app.pages import InvalidForm
+from app.panel.episodes import take_over
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.tables import Status, Study, WorkingCopy
@@ -21,7 +22,7 @@ from study.files import digest
 from study.protocol.changes import Change, changes
 from study.protocol.load import ProtocolFile
 from study.protocol.plan import Plan
-from study.protocol.resolution import Resolved, resolve
+from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.schema import STORED, UNFINISHED, Protocol
 from study.tasks.chat import Chat
 
@@ -58,10 +59,8 @@ def faults_of(study: Study) -> list[Fault]:
 
 def proposed_plan(study: Study) -> Plan | None:
     """Return the plan that the working copy would become, unless it has faults."""
-    resolved, faults = _examine(study, protocol := working(study))
-    if resolved:
-        return resolved.plan
-    return None if faults else study.current.plan.model_copy(update={"protocol": protocol})
+    resolved, _ = _examine(study, working(study))
+    return resolved.plan if resolved else None
 
 
 def save_section(
@@ -131,7 +130,7 @@ def _save(
         with database.write() as db:
             lifecycle.lock(db, study := lifecycle.find(db, name))
             if (working(study), study.current.number) == (present, based_on):
-                _store(db, study, edited, resolved.plan if resolved else None)
+                _store(db, study, edited, resolved)
                 action = "edited the draft" if study.status == Status.DRAFT else "proposed a change"
                 log(db, study, actor, action, _places(present, edited))
                 return
@@ -141,21 +140,21 @@ def _examine(study: Study, protocol: Protocol) -> tuple[Resolved | None, list[Fa
     faults = amendments.obstacles(study, protocol)
     if any(fault.location[0] in ("scenarios", "chat") for fault in faults):
         return None, faults
-    earlier = study.current.plan
-    if study.status != Status.DRAFT and amendments.serves_alike(earlier.protocol, protocol):
-        return None, faults
+    earlier, file, locked = study.current.plan, as_file(protocol), study.status != Status.DRAFT
     try:
-        resolved = resolve(
-            as_file(protocol), earlier=earlier, keep_pool=study.status != Status.DRAFT
-        )
+        if locked and amendments.serves_alike(earlier.protocol, protocol):
+            resolved = resolve_with_same_arms(file, earlier)
+        else:
+            resolved = resolve(file, earlier=earlier, keep_pool=locked)
     except InvalidDocument as invalid:
         return None, [*faults, *invalid.faults]
     return None if faults else resolved, faults
 
 
-def _store(db: Session, study: Study, edited: Protocol, plan: Plan | None) -> None:
-    if study.status == Status.DRAFT and plan and edited != study.current.plan.protocol:
-        lifecycle.add_version(db, study, plan)
+def _store(db: Session, study: Study, edited: Protocol, resolved: Resolved | None) -> None:
+    if study.status == Status.DRAFT and resolved and edited != study.current.plan.protocol:
+        lifecycle.add_version(db, study, resolved.plan)
+        take_over(db, study, resolved.found)
     if edited == study.current.plan.protocol:
         study.working_copy = None
     elif study.working_copy:
@@ -183,7 +182,11 @@ def _follow_renames(data: dict[str, Any], section: str, renames: Mapping[str, st
             contrast["outcome"] = renamed(contrast["outcome"])
     elif section == "questionnaire":
         data["randomisation"]["strata"] = [renamed(one) for one in data["randomisation"]["strata"]]
-    elif section in ("survey", "ratings"):
+        analysis = data["analysis"]
+        analysis["covariates"] = [renamed(one) for one in analysis["covariates"]]
+    elif section in ("survey", "ratings", "scales"):
+        for scale in data["scales"] if section != "scales" else ():
+            scale["items"] = [renamed(one) for one in scale["items"]]
         for outcome in data["outcomes"]:
             if renamed(source := outcome["source"] or outcome["name"]) != source:
                 outcome["source"] = renamed(source)

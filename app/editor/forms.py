@@ -29,7 +29,7 @@ class SectionForm:
     def showing(cls, section: Section, data: Mapping[str, Any]) -> Self:
         form = cls(section, _written(section.fields, data), [])
         if listed := section.items:
-            for item in data[listed.key]:
+            for item in get(data, listed.path):
                 boxes = _written(listed.fields, _spelt_out(listed.key, item))
                 form.items.append(boxes | {WAS: item.get("name", "")})
         return form
@@ -70,15 +70,19 @@ class SectionForm:
         errors: Errors = {}
         _read(self.section.fields, self.boxes, data, "", errors)
         if listed := self.section.items:
-            data[listed.key] = []
+            items: list[dict[str, Any]] = []
+            put(data, listed.path, items)
             for index, boxes in enumerate(self.items):
                 item: dict[str, Any] = {}
                 _read(listed.fields, boxes, item, f"{listed.key}.{index}.", errors)
-                data[listed.key].append(_tidied(listed.key, item))
+                items.append(_tidied(listed.key, item))
             if len(self.items) < listed.at_least:
                 errors[""] = (
                     f"Keep at least {listed.at_least} {listed.noun}{'s' * (listed.at_least > 1)}."
                 )
+        if data["panel"].get("simulator_decoding") == {}:
+            # Emptied boxes mean the run's decoding again, and not the plain defaults.
+            del data["panel"]["simulator_decoding"]
         if errors:
             raise InvalidForm(errors)
 
@@ -93,7 +97,7 @@ class SectionForm:
             place = ".".join(map(str, fault.location))
             # A fault of a whole item names the key that it is about.
             mentioned = [f"{place}.{key}" for key in re.findall(r"`(\w+)`", fault.message)]
-            parents = [".".join(map(str, fault.location[:size])) for size in (3, 2, 1)]
+            parents = [".".join(map(str, fault.location[:size])) for size in (4, 3, 2, 1)]
             name = next((one for one in (*mentioned, place, *parents) if one in labels), "")
             message = in_plain_words(fault, self.section)
             errors[name] = f"{errors[name]} {message}" if name in errors else message
@@ -106,7 +110,8 @@ class SectionForm:
         return [boxes[key] for key in listed.headline if key in shown and boxes[key]]
 
     def has_errors(self, index: int, errors: Errors) -> bool:
-        return any(name.split(".")[1:2] == [str(index)] for name in errors)
+        assert self.section.items
+        return any(f"{name}.".startswith(f"{self.section.items.key}.{index}.") for name in errors)
 
     def labels(self) -> dict[str, str]:
         """Name each box and item by its place in the form, for the summary of errors."""
@@ -160,6 +165,11 @@ def _spelt_out(key: str, item: Mapping[str, Any]) -> Mapping[str, Any]:
     if key == "arms":
         served = "served-run" if item["run"] else "endpoint"
         return {**item, "kind": served} if item["endpoint"] else {**item, **UNSERVED, "kind": "run"}
+    if key == "panel.simulators":
+        return {
+            **item,
+            **({"kind": "endpoint"} if item["endpoint"] else {**UNSERVED, "kind": "weights"}),
+        }
     if key == "outcomes":
         return {**item, "source": item["source"] or item["name"]}
     return item
@@ -167,7 +177,7 @@ def _spelt_out(key: str, item: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _tidied(key: str, item: dict[str, Any]) -> dict[str, Any]:
     """Undo `_spelt_out`, so that saving an untouched form is no change."""
-    if key == "arms":
+    if key in ("arms", "panel.simulators"):
         item.pop("kind", None)
     elif key == "outcomes" and item.get("source") == item.get("name"):
         item.pop("source", None)

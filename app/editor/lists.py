@@ -22,6 +22,10 @@ class Items:
     headline: tuple[str, ...] = ("name",)
     at_least: int = 0
 
+    @property
+    def path(self) -> tuple[str, ...]:
+        return tuple(self.key.split("."))
+
 
 def as_options(names: Iterable[str]) -> Options:
     return {name: name for name in names}
@@ -76,28 +80,7 @@ _ATTENTION = Field(
 # What the boxes of an endpoint hold before one is given.
 UNSERVED = {"endpoint": {"dialect": "vllm"}}
 
-_ARM = (
-    Field("name", "Name", hint="Participants never see it."),
-    Field(
-        "kind",
-        "Model",
-        "select",
-        options={
-            "run": "A trained run, on this machine",
-            "endpoint": "An OpenAI-compatible endpoint",
-            "served-run": "A trained run, behind an endpoint",
-        },
-    ),
-    Field(
-        "run",
-        "Run",
-        hint="A folder in this server's runs folder, or a full path.",
-        options=lambda _: as_options(runs_in(Settings().runs)),
-        only_for=_RUN,
-    ),
-    Field(
-        "step", "Checkpoint's step", "integer", "Empty for the selected one.", False, only_for=_RUN
-    ),
+ENDPOINT = (
     Field(
         "endpoint.url", "Address", hint="Such as https://models.example.org/v1", only_for=_SERVED
     ),
@@ -123,6 +106,39 @@ _ARM = (
         required=False,
         only_for=_SERVED,
     ),
+)
+
+_ARM = (
+    Field("name", "Name", hint="Participants never see it."),
+    Field(
+        "kind",
+        "Model",
+        "select",
+        options={
+            "run": "A trained run, on this machine",
+            "endpoint": "An OpenAI-compatible endpoint",
+            "served-run": "A trained run, behind an endpoint",
+        },
+    ),
+    Field(
+        "run",
+        "Run",
+        hint="A folder in this server's runs folder, or a full path.",
+        options=lambda _: as_options(runs_in(Settings().runs)),
+        only_for=_RUN,
+    ),
+    Field(
+        "other_runs",
+        "Runs with other seeds",
+        "lines",
+        "One on each line. Each participant meets one of the arm's runs.",
+        False,
+        only_for=_RUN,
+    ),
+    Field(
+        "step", "Checkpoint's step", "integer", "Empty for the selected one.", False, only_for=_RUN
+    ),
+    *ENDPOINT,
     Field(
         "prompt",
         "System prompt",

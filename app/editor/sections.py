@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from app.editor import lists
+from app.editor import lists, panel
 from app.editor.fields import Field
 from study.documents import Location
 from study.protocol.questions import Question
@@ -25,7 +25,7 @@ class Section:
 
     @property
     def paths(self) -> list[tuple[str, ...]]:
-        return [one.path for one in self.fields] + ([(self.items.key,)] if self.items else [])
+        return [one.path for one in self.fields] + ([self.items.path] if self.items else [])
 
     def holds(self, location: Location) -> bool:
         return any(location[: len(path)] == path for path in self.paths)
@@ -45,12 +45,6 @@ _ALL = (
             Field("title", "Title", wide=True),
             Field("hypotheses", "Hypotheses", "lines", "One on each line.", rows=6, wide=True),
             Field("task", "Task", "select", options=lambda _: lists.as_options(TASKS)),
-            Field(
-                "panel",
-                "Panel's folder",
-                hint="Empty for each run's own simulator scores.",
-                required=False,
-            ),
         ),
     ),
     Section(
@@ -252,6 +246,15 @@ _ALL = (
         "stands beside it. They never affect pay.",
         lambda p: (str(rule).capitalize() for rule in p.exclusions),
         items=lists.EXCLUSIONS,
+    ),
+    Section(
+        "panel",
+        "Panel",
+        "Simulated users who play the same arms, so that the report can say whether they "
+        "predicted people. What you leave empty comes from the first trained arm's run.",
+        panel.summary,
+        panel.TERMS,
+        panel.SIMULATORS,
     ),
     Section(
         "payment",

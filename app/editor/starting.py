@@ -9,6 +9,7 @@ from app.admin.sessions import ConsoleSession, Editor
 from app.admin.study_pages import address
 from app.editor.drafts import as_file
 from app.pages import Fields, Form, redirect, render
+from app.panel.episodes import inherit, take_over
 from app.services import Services
 from app.settings import Settings
 from app.storage.tables import Study
@@ -47,6 +48,9 @@ def create(fields: Fields, session: Editor, services: Services) -> Response:
                 study = lifecycle.create(
                     db, resolved.plan, name=name, actor=session.name, origin=origin
                 )
+                take_over(db, study, resolved.found)
+                if earlier:
+                    inherit(db, study, lifecycle.find(db, fields["source"]))
                 return redirect(f"{address(study)}/protocol")
         errors["name"] = "Another study has that name. Choose a new one."
     return _page(session, services, fields, errors)

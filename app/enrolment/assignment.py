@@ -1,11 +1,12 @@
 import secrets
+from typing import Any
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.storage.tables import Assignment, Participant
 from study.files import canonical_json
-from study.protocol.randomisation import allocation
+from study.protocol.randomisation import allocation, checkpoint
 
 
 def assign(db: Session, participant: Participant) -> None:
@@ -20,15 +21,20 @@ def assign(db: Session, participant: Participant) -> None:
             select(func.max(Assignment.slot)).filter_by(study_id=study.id, stratum=stratum)
         )
         slot = 0 if last is None else last + 1
-    arm, scenario = allocation(
+    place: dict[str, Any] = {
         # A preview must reveal nothing of the real sequence.
-        seed=secrets.token_hex() if participant.preview else study.seed,
-        stratum=stratum,
-        slot=slot or 0,
-        arms=plan.protocol.arm_names,
-        block_repeats=design.block_repeats,
-        scenarios=[scenario.id for scenario in plan.pool],
-    )
+        "seed": secrets.token_hex() if participant.preview else study.seed,
+        "stratum": stratum,
+        "slot": slot or 0,
+        "arms": plan.protocol.arm_names,
+        "block_repeats": design.block_repeats,
+    }
+    arm, scenario = allocation(**place, scenarios=[scenario.id for scenario in plan.pool])
     participant.assignment = Assignment(
-        study_id=study.id, stratum=stratum, slot=slot, arm=arm, scenario=scenario
+        study_id=study.id,
+        stratum=stratum,
+        slot=slot,
+        arm=arm,
+        scenario=scenario,
+        checkpoint=checkpoint(**place, count=len(plan.arm(arm).checkpoints)),
     )

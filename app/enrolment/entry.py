@@ -120,7 +120,11 @@ def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Parti
     if arm is not None:
         scenario = secrets.choice(participant.plan.pool).id
         participant.assignment = Assignment(
-            study_id=study.id, stratum="", arm=arm, scenario=scenario
+            study_id=study.id,
+            stratum="",
+            arm=arm,
+            scenario=scenario,
+            checkpoint=secrets.randbelow(len(participant.plan.arm(arm).checkpoints)),
         )
         journey.advance(db, participant)
     db.flush()

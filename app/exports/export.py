@@ -6,6 +6,7 @@ from sqlalchemy.orm import Session
 from app.admin.counts import count
 from app.audit import entries, log
 from app.exports.records import assigned, assignment_row, iso, participant_row, transcript
+from app.panel.episodes import kept_runs, played
 from app.ratings.records import rating_columns, rating_rows
 from app.registration.records import registration
 from app.rights.withdrawal import WITHDREW_UNMASKED
@@ -36,11 +37,13 @@ def export_study(database: Database, name: str, out: Path, *, actor: str) -> Sna
 def take_snapshot(db: Session, study: Study) -> Snapshot:
     people, versions = assigned(db, study), study.registered_versions or [study.current]
     rows = [participant_row(participant, status) for participant, status in people]
+    plan, (episodes, panel) = study.current.plan, played(db, study)
     return Snapshot(
-        design=Design.of(study.current.plan.protocol),
+        design=Design.of(plan.protocol, plan.panel),
         taken_at=iso(time.time()),
         columns=participant_columns([version.plan.protocol for version in versions]),
         participants=rows,
+        panel=panel,
         simulated=study.simulated,
         pilot=study.is_pilot,
         exploratory_because=why_exploratory(db, study),
@@ -61,5 +64,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             ],
             rating_columns=rating_columns(study),
             ratings=rating_rows(db, study),
+            episodes=episodes,
+            runs=kept_runs(db, study),
         ),
     )

@@ -40,6 +40,7 @@ def participant_row(participant: Participant, status: str) -> dict[str, Any]:
         "fills_place": status in FILLS_PLACE,
         "protocol_version": participant.version.edition,
         "stratum": participant.assignment.stratum,
+        "checkpoint": participant.assignment.checkpoint + 1,
     }
     if participant.withdrawn_at:
         left_out = {"included": False, "per_protocol": False, "exclusion_reason": "withdrew"}
@@ -55,6 +56,7 @@ def assignment_row(participant: Participant) -> dict[str, Any]:
     return _identity(participant) | {
         "stratum": None if hidden else assignment.stratum,
         "slot": None if hidden else assignment.slot,
+        "checkpoint": assignment.checkpoint + 1,
         "protocol_version": participant.version.edition,
         "at": iso(assignment.at),
     }

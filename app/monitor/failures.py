@@ -31,7 +31,7 @@ def pause_if_arm_keeps_failing(db: Session, participant: Participant) -> None:
     if study.status != Status.OPEN:
         return
     opened = latest(db, study, lifecycle.OPENED)
-    exits = db.scalars(
+    exits = (
         select(Participant.exit)
         .join(Assignment)
         .where(Assignment.study_id == study.id, Assignment.arm == assignment.arm)
@@ -39,7 +39,11 @@ def pause_if_arm_keeps_failing(db: Session, participant: Participant) -> None:
         .order_by(Participant.exited_at.desc())
         .limit(FAILURES_IN_A_ROW)
     )
-    if sum(exit in FAILURES for exit in exits) == FAILURES_IN_A_ROW:
+    # An arm's healthy checkpoints would otherwise hide one that always fails.
+    streaks = (exits, exits.where(Assignment.checkpoint == assignment.checkpoint))
+    if any(
+        sum(exit in FAILURES for exit in db.scalars(one)) == FAILURES_IN_A_ROW for one in streaks
+    ):
         # Not its letter, which the preflight's report would then tie to its name.
         reason = (
             f"An arm failed for {FAILURES_IN_A_ROW} participants in a row. The last time: "
@@ -54,13 +58,18 @@ def cause(plan: Plan, events: Sequence[Event]) -> str:
     if failure is None:
         ending = next_action(plan.task, events, plan.limits)
         return _POLICY_FAILURES.get(getattr(ending, "reason", None), "the replies were empty")
+    return without_names(plan, failure.detail or failure.reason)
+
+
+def without_names(plan: Plan, text: str) -> str:
     names = set(plan.protocol.arm_names)
     for arm in plan.arms:
         if endpoint := arm.endpoint:
             address = urlsplit(endpoint.url)
-            names |= {endpoint.url, endpoint.model, address.hostname or "", str(address.port or "")}
-            names |= {endpoint.api_key_env or "", arm.reported_model or ""}
-        if arm.weights:
-            names.add(arm.weights.name)
+            names |= {endpoint.url, address.hostname or "", str(address.port or "")}
+            names.add(endpoint.api_key_env or "")
+            names |= {arm.address(number).model for number in range(len(arm.checkpoints))}
+        for checkpoint in arm.checkpoints:
+            names |= {checkpoint.identity, checkpoint.reported_model or ""}
     telling = "|".join(map(re.escape, sorted(names - {""}, key=len, reverse=True)))
-    return re.sub(rf"(?<!\w)({telling})(?!\w)", "…", failure.detail or failure.reason).rstrip(".")
+    return re.sub(rf"(?<!\w)({telling})(?!\w)", "…", text).rstrip(".")

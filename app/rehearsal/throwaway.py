@@ -10,6 +10,7 @@ from anyio.to_thread import run_sync
 from app.admin.counts import count
 from app.exports.export import export_study
 from app.hosting import host_app
+from app.panel.episodes import take_over
 from app.processes import LocalServer, listen
 from app.rehearsal.copies import create_rehearsal
 from app.settings import Settings
@@ -51,7 +52,7 @@ def rehearse(
                 url = local.wait_for([*plan.local_models, plan.rehearsal_model.name])
                 plan = asyncio.run(preflight(plan, url))
             with database.write() as db:
-                create_rehearsal(
+                study = create_rehearsal(
                     db,
                     plan,
                     name=NAME,
@@ -60,6 +61,7 @@ def rehearse(
                     concurrency=min(concurrency, participants),
                     scripted=scripted,
                 )
+                take_over(db, study, resolved.found)
 
             def is_over() -> bool:
                 with database.read() as db:

@@ -107,7 +107,7 @@ class ProtocolVersion(Base):
 
     @property
     def plan(self) -> Plan:
-        return _parsed_plan(self.canonical)
+        return parsed_plan(self.canonical)
 
     @property
     def edition(self) -> int:
@@ -135,7 +135,7 @@ class WorkingCopy(Base):
 
 
 @lru_cache(maxsize=128)
-def _parsed_plan(canonical: str) -> Plan:
+def parsed_plan(canonical: str) -> Plan:
     return Plan.model_validate_json(canonical, context=STORED)
 
 
@@ -217,6 +217,8 @@ class Assignment(Base):
     slot: Mapped[int | None]
     arm: Mapped[str]
     scenario: Mapped[str]
+    # Which of the arm's, counted from 0.
+    checkpoint: Mapped[int] = mapped_column(default=0, server_default="0")
     at: Mapped[float] = mapped_column(default=time.time)
 
 

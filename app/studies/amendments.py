@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 
 from app.admin.counts import count
 from app.audit import log
+from app.panel.episodes import take_over
 from app.processes import LocalServer
 from app.settings import Settings
 from app.storage.database import Database
@@ -23,7 +24,7 @@ from study.protocol.coherence import incoherences
 from study.protocol.load import ProtocolFile
 from study.protocol.plan import Plan, ServedArm
 from study.protocol.questions import clean_text
-from study.protocol.resolution import resolve
+from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.schema import Protocol
 
 MAX_REASON_CHARACTERS = 2000
@@ -101,15 +102,16 @@ def amend(
             file, protocol=file.protocol.model_copy(update={"name": earlier.protocol.name})
         )
         _check(study, file.protocol)
-    plan = _amended_plan(earlier, file, local)
-    if not plan_changes(earlier, plan):
+    resolved = _amended(earlier, file, local)
+    if not plan_changes(earlier, resolved.plan):
         raise UserError("That is the protocol already in force, so there is nothing to amend.")
     with database.write() as db:
         lifecycle.lock(db, study := lifecycle.find(db, name))
         if study.current.number != based_on:
             raise UserError("Someone else has just amended the study. Read their change first.")
         _check(study, file.protocol)
-        lifecycle.add_version(db, study, plan, registered=True)
+        lifecycle.add_version(db, study, resolved.plan, registered=True)
+        take_over(db, study, resolved.found)
         study.working_copy = None
         study.current.amendment = Amendment(
             author=actor,
@@ -144,10 +146,11 @@ def _move_onlookers(db: Session, study: Study) -> None:
             person.version = study.current
 
 
-def _amended_plan(earlier: Plan, file: ProtocolFile, local: LocalServer) -> Plan:
+def _amended(earlier: Plan, file: ProtocolFile, local: LocalServer) -> Resolved:
     if serves_alike(earlier.protocol, file.protocol):
         # Nothing is asked of a model, so a closed study can be amended when its servers are gone.
-        return earlier.model_copy(update={"protocol": file.protocol})
+        store_weights(Settings(), resolved := resolve_with_same_arms(file, earlier))
+        return resolved
     if earlier.task_has_changed:
         raise UserError(
             "The task's prompts, limits or data differ from those registered, so the arms and "
@@ -155,14 +158,16 @@ def _amended_plan(earlier: Plan, file: ProtocolFile, local: LocalServer) -> Plan
         )
     store_weights(Settings(), resolved := resolve(file, earlier=earlier, keep_pool=True))
     arms = tuple(_as_registered(arm, earlier) for arm in resolved.plan.arms)
-    return run_preflight(resolved.plan.model_copy(update={"arms": arms}), local)
+    checked = run_preflight(resolved.plan.model_copy(update={"arms": arms}), local)
+    return replace(resolved, plan=checked)
 
 
 def _as_registered(arm: ServedArm, earlier: Plan) -> ServedArm:
     """An arm that asks for the same model must still get the one that was registered."""
 
     def model(one: ServedArm) -> object:
-        return one.name, one.weights, one.endpoint and one.endpoint.model
+        weights = [checkpoint.weights for checkpoint in one.checkpoints]
+        return one.name, weights, one.endpoint and one.endpoint.model
 
-    reported = next((one.reported_model for one in earlier.arms if model(one) == model(arm)), None)
-    return arm.model_copy(update={"reported_model": reported})
+    was = next((one for one in earlier.arms if model(one) == model(arm)), arm)
+    return arm.model_copy(update={"checkpoints": was.checkpoints})

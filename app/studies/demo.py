@@ -2,6 +2,7 @@
 
 from itertools import count
 
+from app.panel.episodes import take_over
 from app.processes import LocalServer
 from app.settings import Settings
 from app.storage.database import Database
@@ -30,6 +31,7 @@ def open_demo(settings: Settings, database: Database, local: LocalServer) -> str
             if study.status == Status.OPEN and same and not theirs.task_has_changed:
                 return name
         study = lifecycle.create(db, plan, name=name, actor=ACTOR)
+        take_over(db, study, resolved.found)
         lifecycle.register(db, study, plan, link=None, actor=ACTOR)
         lifecycle.move(db, study, Status.OPEN, actor=ACTOR)
         return name

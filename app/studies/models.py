@@ -9,7 +9,7 @@ from study.protocol.resolution import Resolved
 
 def store_weights(settings: Settings, resolved: Resolved) -> None:
     settings.make_home()
-    for weights in resolved.weights:
+    for weights in resolved.found.weights:
         settings.model_store.add(weights)
 
 

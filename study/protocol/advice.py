@@ -30,5 +30,5 @@ def advice(protocol: Protocol) -> Iterator[str]:
         yield f"An arm's prompt leaves out the task's rules. Put {TASK_PROMPT} in it to keep them."
     if protocol.ratings and "rater" not in pages.consent.lower():
         yield "The consent text does not mention the raters who will read the chats."
-    if any(arm.run and arm.run.startswith(SHIPPED_PREFIX) for arm in protocol.arms):
+    if any(run.startswith(SHIPPED_PREFIX) for arm in protocol.arms for run in arm.runs):
         yield "An arm is one of the demo's policies, which are too small to study with people."

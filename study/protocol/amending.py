@@ -7,7 +7,7 @@ from study.documents import Fault
 from study.protocol.schema import Arm, Protocol
 
 # The keys that decide which models participants meet, and with what.
-SERVED = {"task", "chat", "arms", "scenarios", "panel"}
+SERVED = {"task", "chat", "arms", "scenarios"}
 
 _SEQUENCE = "The study has opened, and its random sequence depends on it. Copy the study instead."
 _REWARD = "Prolific can't change a published reward. Pay any difference as a bonus."
@@ -39,6 +39,7 @@ def forbidden(versions: Sequence[Protocol], proposed: Protocol, *, closed: bool)
         }:
             yield Fault((key,), f"the list of {key} can't be changed now. {_SEQUENCE}")
     yield from _arms_mixed_up(versions, proposed)
+    yield from _checkpoints_mixed_up(present, proposed)
     for key in ("questionnaire", "survey", "ratings"):
         yield from _answers_mixed_up(versions, proposed, key)
 
@@ -52,7 +53,7 @@ def outcomes_never_asked(present: Protocol, proposed: Protocol) -> list[str]:
 
 def _arms_mixed_up(versions: Sequence[Protocol], proposed: Protocol) -> Iterator[Fault]:
     def treatment(arm: Arm) -> object:
-        return arm.run, arm.step, arm.endpoint and arm.endpoint.model, arm.prompt, arm.decoding
+        return arm.runs, arm.step, arm.endpoint and arm.endpoint.model, arm.prompt, arm.decoding
 
     earlier = [arm for version in versions for arm in version.arms]
     for index, arm in enumerate(proposed.arms):
@@ -62,6 +63,16 @@ def _arms_mixed_up(versions: Sequence[Protocol], proposed: Protocol) -> Iterator
                 ("arms", index, "name"),
                 f"this would give the arm what {min(holders)!r} has had, and mix their results.",
             )
+
+
+def _checkpoints_mixed_up(present: Protocol, proposed: Protocol) -> Iterator[Fault]:
+    earlier = {arm.name: arm for arm in present.arms}
+    for index, arm in enumerate(proposed.arms):
+        was, here = earlier.get(arm.name, arm), ("arms", index, "other_runs")
+        if len(was.other_runs) != len(arm.other_runs):
+            yield Fault(here, f"the number of runs can't be changed now. {_SEQUENCE}")
+        elif any(run in was.runs and was.runs[at] != run for at, run in enumerate(arm.runs)):
+            yield Fault(here, "a run in another place would mix two checkpoints' results.")
 
 
 def _answers_mixed_up(

@@ -22,6 +22,7 @@ _ANALYSIS_KEYS = (
     "exclusions",
     "analysis",
 )
+_MODEL_LISTS = (("arms",), ("panel", "simulators"))
 Mark = Literal["same", "removed", "added"]
 
 
@@ -41,8 +42,8 @@ class Change:
     @property
     def for_publication(self) -> str:
         """A server's address and its key's name are no business of a public registry."""
-        whole_arm = self.path[0] == "arms" and len(self.path) == 2 and self.path[1] != "order"
-        if whole_arm or self.path[-1] in ("endpoint", "url", "api_key_env"):
+        whole_model = self.path[:-1] in _MODEL_LISTS and None in (self.before, self.after)
+        if whole_model or self.path[-1] in ("endpoint", "url", "api_key_env"):
             verb = "added" if self.before is None else "changed" if self.after else "removed"
             return f"{self.place}: {verb}."
         return str(self)
@@ -80,9 +81,10 @@ def _with_models(plan: Plan) -> dict[str, Any]:
     """The same protocol can point to other weights, and that is a change too."""
     data = plan.protocol.model_dump(mode="json")
     for arm, served in zip(data["arms"], plan.arms, strict=True):
+        checkpoints = served.checkpoints
         arm |= {
-            "weights": served.weights and served.weights.name,
-            "reported_model": served.reported_model,
+            "weights": ", ".join(one.weights.name for one in checkpoints if one.weights),
+            "reported_model": ", ".join(filter(None, (one.reported_model for one in checkpoints))),
         }
     return data
 

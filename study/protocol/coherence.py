@@ -24,7 +24,7 @@ _NAMED_LISTS = (
 
 
 def incoherences(protocol: "Protocol") -> list[Fault]:
-    checks = (_names, _task, _questions, _scales, _outcomes, _contrasts)
+    checks = (_names, _task, _questions, _scales, _outcomes, _contrasts, _panel)
     return [fault for check in checks for fault in check(protocol)]
 
 
@@ -141,6 +141,15 @@ def _contrasts(protocol: "Protocol") -> Iterator[Fault]:
                 "Fisher's test needs an outcome of 0 or 1. Use another test, or give the outcome "
                 "`at_least`.",
             )
+
+
+def _panel(protocol: "Protocol") -> Iterator[Fault]:
+    panel, trained = protocol.panel, any(arm.run for arm in protocol.arms)
+    if panel.model_dump(exclude_defaults=True) and not (panel.simulators or trained):
+        yield Fault(
+            ("panel", "simulators"),
+            "no arm has a run to take simulators from. Add one here, or leave the panel empty.",
+        )
 
 
 def _unknown(name: str, known: Iterable[str], location: Location, kind: str) -> Iterator[Fault]:

@@ -6,7 +6,9 @@ from functools import lru_cache
 from statistics import fmean
 from typing import Any, Literal, Self
 
-from study.dialogue.endpoint import Endpoint
+from pydantic import Field
+
+from study.dialogue.endpoint import Endpoint, local_endpoint
 from study.dialogue.episode import AGENT, Event
 from study.dialogue.fingerprint import describe
 from study.dialogue.loop import view
@@ -18,22 +20,55 @@ from study.errors import UserError
 from study.files import canonical_json, digest
 from study.protocol.schema import TASK_PROMPT, Outcome, Protocol
 from study.runs.weights import Weights
-from study.simulators.scores import PanelScore
+from study.simulators.members import Panel, Use
+
+
+class ServedCheckpoint(Document):
+    # Names the model in the keys of the panel's episodes. It stays when only a server moves.
+    identity: str
+    # What the endpoint called its model at registration.
+    reported_model: str | None = None
+    # A hosted model has none of the rest.
+    weights: Weights | None = None
+    step: int | None = None
+    # Of the run's record, which the study keeps, and of its panel.
+    run_sha256: str | None = None
+    panel_sha256: str | None = None
+    # The simulators that trained or selected it, by lineage.
+    seen: dict[str, Use] = Field(default_factory=dict)
 
 
 class ServedArm(Document):
     name: str
     decoding: Decoding
-    weights: Weights | None
+    # One for each of its runs, or one for a hosted model.
+    checkpoints: tuple[ServedCheckpoint, ...]
     # None when the local model server runs the weights.
     endpoint: Endpoint | None
     # None for the task's own.
     prompt: str | None = None
     condition: str | None = None
-    step: int | None = None
-    # What the endpoint called its model at registration.
-    reported_model: str | None = None
-    panel: tuple[PanelScore, ...] = ()
+
+    def address(self, checkpoint: int, local_url: str | None = None) -> Endpoint:
+        """Say where to ask for a checkpoint, counted from 0."""
+        if self.endpoint:
+            suffix = f"-{checkpoint + 1}" if checkpoint else ""
+            return self.endpoint.model_copy(update={"model": self.endpoint.model + suffix})
+        assert local_url
+        return local_endpoint(local_url, self.checkpoints[checkpoint].identity)
+
+    def instructed(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+        """Put this arm's own prompt, if it has one, in place of the task's."""
+        system, *rest = messages
+        prompt = (self.prompt or TASK_PROMPT).replace(TASK_PROMPT, system["content"])
+        return [ChatMessage(role="system", content=prompt), *rest]
+
+    def reported_as(self, models: Sequence[str | None]) -> Self:
+        checkpoints = tuple(
+            one.model_copy(update={"reported_model": model})
+            for one, model in zip(self.checkpoints, models, strict=True)
+        )
+        return self.model_copy(update={"checkpoints": checkpoints})
 
 
 class PinnedScenario(Document):
@@ -65,6 +100,12 @@ class Plan(Document):
     task_description: dict[str, Any]
     arms: tuple[ServedArm, ...]
     scenarios: tuple[PinnedScenario, ...] = ()
+    # Each arm meets it with its own decoding, so its `policy_decoding` is not used.
+    panel: Panel | None = None
+    # Who the panel plays, where people come as themselves.
+    personas: tuple[Scenario, ...] = ()
+    # The first trained arm's, which supplies what the protocol's own panel leaves out.
+    run_panel: Panel | None = None
     seed_sha256: str = ""
     # The local model that plays the participants in a rehearsal.
     rehearsal_model: Weights
@@ -80,7 +121,19 @@ class Plan(Document):
 
     @property
     def local_models(self) -> list[str]:
-        return [arm.weights.name for arm in self.arms if arm.weights and not arm.endpoint]
+        return [one.identity for arm in self.arms if not arm.endpoint for one in arm.checkpoints]
+
+    @property
+    def panel_scenarios(self) -> Sequence[Scenario]:
+        return self.personas or self.pool
+
+    @property
+    def panel_episodes(self) -> int:
+        """For each arm and simulator: enough to meet every scenario and every checkpoint."""
+        if self.panel is None:
+            return 0
+        checkpoints = (len(arm.checkpoints) for arm in self.arms)
+        return max(self.panel.episodes, len(self.panel_scenarios), *checkpoints)
 
     @property
     def task_has_changed(self) -> bool:
@@ -123,9 +176,7 @@ class Plan(Document):
         return next(one for one in self.pool if one.id == name)
 
     def agent_view(self, arm: str, scenario: str, events: Sequence[Event]) -> list[ChatMessage]:
-        system, *rest = view(self.task, self.scenario(scenario), events, AGENT)
-        prompt = (self.arm(arm).prompt or TASK_PROMPT).replace(TASK_PROMPT, system["content"])
-        return [ChatMessage(role="system", content=prompt), *rest]
+        return self.arm(arm).instructed(view(self.task, self.scenario(scenario), events, AGENT))
 
     def canonical(self) -> str:
         return canonical_json(self.model_dump(mode="json"))

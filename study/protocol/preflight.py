@@ -3,29 +3,37 @@
 import asyncio
 import re
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import combinations
 
 import aiohttp
 
 from study.dialogue.client import Connections, Reply, Retries
-from study.dialogue.endpoint import Endpoint, local_endpoint
+from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT
 from study.dialogue.loop import tools_for
 from study.dialogue.model import Decoding, ModelError
 from study.errors import UserError
-from study.protocol.plan import Plan, ServedArm
+from study.protocol.plan import Plan, ServedArm, ServedCheckpoint
 
 PROBE = Decoding(temperature=0, max_tokens=12)
 # Batching moves a log-probability a little, even with the same weights.
 SAME_LOGPROB = 1e-3
 
 
-def arm_endpoint(arm: ServedArm, local_url: str | None) -> Endpoint:
-    if arm.endpoint:
-        return arm.endpoint
-    assert arm.weights
-    assert local_url
-    return local_endpoint(local_url, arm.weights.name)
+@dataclass(frozen=True)
+class _Target:
+    arm: ServedArm
+    number: int
+    endpoint: Endpoint
+
+    @property
+    def checkpoint(self) -> ServedCheckpoint:
+        return self.arm.checkpoints[self.number]
+
+    def __str__(self) -> str:
+        several = len(self.arm.checkpoints) > 1
+        return repr(self.arm.name) + f" (checkpoint {self.number + 1})" * several
 
 
 async def preflight(plan: Plan, local_url: str | None) -> Plan:
@@ -35,40 +43,42 @@ async def preflight(plan: Plan, local_url: str | None) -> Plan:
             "The task's prompts, limits or data have changed since this study was created, or its "
             "corpus is missing. Restore them, or create the study again."
         )
-    endpoints = [arm_endpoint(arm, local_url) for arm in plan.arms]
+    targets = [
+        _Target(arm, number, arm.address(number, local_url))
+        for arm in plan.arms
+        for number in range(len(arm.checkpoints))
+    ]
     async with Connections(Retries(attempts=2)) as connections:
         replies = await asyncio.gather(
-            *(
-                _probe(connections, arm, endpoint, plan)
-                for arm, endpoint in zip(plan.arms, endpoints, strict=True)
-            ),
-            return_exceptions=True,
+            *(_probe(connections, target, plan) for target in targets), return_exceptions=True
         )
     problems, probed = [], []
-    for arm, endpoint, reply in zip(plan.arms, endpoints, replies, strict=True):
+    for target, reply in zip(targets, replies, strict=True):
         if isinstance(reply, ModelError | UserError):
-            problems.append(f"Arm {arm.name!r}: {reply}")
+            problems.append(f"Arm {target}: {reply}")
         elif isinstance(reply, BaseException):
             raise reply
         else:
-            probed.append((arm, endpoint, reply))
-    for (one, its_endpoint, its), (other, their_endpoint, theirs) in combinations(probed, 2):
+            probed.append((target, reply))
+    for (one, its), (other, theirs) in combinations(probed, 2):
         # An alias and the snapshot that it stands for are one model, whatever each says.
-        aliased = its_endpoint.url == their_endpoint.url and its.model == theirs.model
-        if _should_differ(one, other, its_endpoint, their_endpoint) and (
-            aliased or _same(its, theirs)
-        ):
+        aliased = one.endpoint.url == other.endpoint.url and its.model == theirs.model
+        if _should_differ(one, other) and (aliased or _same(its, theirs)):
             problems.append(
-                f"Arms {one.name!r} and {other.name!r} should differ, and answered as one "
+                f"Arms {one} and {other} should differ, and answered as one "
                 "model. Check that the server has loaded each arm's own weights."
             )
     if problems:
         raise UserError("The preflight failed:\n" + "\n".join(f"  {one}" for one in problems))
-    arms = [arm.model_copy(update={"reported_model": reply.model}) for arm, _, reply in probed]
-    return plan.model_copy(update={"arms": tuple(arms)})
+    arms = tuple(
+        arm.reported_as([reply.model for target, reply in probed if target.arm is arm])
+        for arm in plan.arms
+    )
+    return plan.model_copy(update={"arms": arms})
 
 
-async def _probe(connections: Connections, arm: ServedArm, endpoint: Endpoint, plan: Plan) -> Reply:
+async def _probe(connections: Connections, target: _Target, plan: Plan) -> Reply:
+    arm, endpoint, registered = target.arm, target.endpoint, target.checkpoint.reported_model
     scenario = plan.pool[0]
     opening, tools = (
         plan.agent_view(arm.name, scenario.id, []),
@@ -94,9 +104,9 @@ async def _probe(connections: Connections, arm: ServedArm, endpoint: Endpoint, p
             f"{endpoint.model!r} was asked for, and {reported!r} answered. Correct the name, "
             "or the server."
         )
-    if arm.reported_model not in (None, reported):
+    if registered not in (None, reported):
         raise UserError(
-            f"{arm.reported_model!r} was registered, and {reported!r} now answers. Restore "
+            f"{registered!r} was registered, and {reported!r} now answers. Restore "
             "that model, or amend the arm to ask for the new one by that name."
         )
     if exact and (parent := await _parent_model(connections, endpoint)):
@@ -124,10 +134,10 @@ async def _parent_model(connections: Connections, endpoint: Endpoint) -> str | N
     return None
 
 
-def _should_differ(one: ServedArm, other: ServedArm, its: Endpoint, theirs: Endpoint) -> bool:
-    if one.weights and other.weights:
-        return one.weights.name != other.weights.name
-    return its.model != theirs.model
+def _should_differ(one: _Target, other: _Target) -> bool:
+    if one.checkpoint.weights and other.checkpoint.weights:
+        return one.checkpoint.identity != other.checkpoint.identity
+    return one.endpoint.model != other.endpoint.model
 
 
 def _same(one: Reply, other: Reply) -> bool:

@@ -1,35 +1,46 @@
-"""From a protocol to a plan: finds each arm's weights, and the panel's scores for them."""
+"""From a protocol to a plan: finds each arm's weights, and what their runs say of them."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
-from study.dialogue.fingerprint import describe, pool_digest
+from study.dialogue.fingerprint import describe
 from study.dialogue.model import Decoding
 from study.dialogue.task import Scenario, Task
-from study.documents import Fault, InvalidDocument
+from study.documents import Fault, InvalidDocument, Location
 from study.errors import UserError
 from study.files import digest
 from study.protocol.load import ProtocolFile
-from study.protocol.plan import PinnedScenario, Plan, ServedArm
+from study.protocol.panel_resolution import with_panel
+from study.protocol.plan import PinnedScenario, Plan, ServedArm, ServedCheckpoint, sha256
 from study.protocol.schema import Arm, Protocol
 from study.runs.manifest import PANEL_FOLDER, SHIPPED_PREFIX, Run, open_run
+from study.runs.record import RunRecord
 from study.runs.weights import Weights
-from study.simulators.scores import SCORES_FILE, PanelScore, read_scores
+from study.simulators.episodes import Played, read_logs
+from study.simulators.members import Panel
+
+
+@dataclass
+class Found:
+    """What was newly read from this machine's folders, and must outlive them."""
+
+    # With their paths, which the plan leaves out.
+    weights: list[Weights] = field(default_factory=list)
+    # Each run's record as JSON, by its hash.
+    records: dict[str, str] = field(default_factory=dict)
+    episodes: list[Played] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Resolved:
     plan: Plan
-    # Those newly found, with their paths on this machine, which the plan leaves out.
-    weights: list[Weights]
+    found: Found
 
 
 def resolve(
     file: ProtocolFile, *, earlier: Plan | None = None, keep_pool: bool = False
 ) -> Resolved:
     """An arm that `earlier` has pinned keeps its weights, even if its run has moved or changed."""
-    protocol, folder = file.protocol, file.folder
-    task = protocol.loaded_task
+    protocol, task = file.protocol, file.protocol.loaded_task
     same_pool = earlier and (earlier.protocol.task, earlier.protocol.scenarios) == (
         protocol.task,
         protocol.scenarios,
@@ -41,46 +52,54 @@ def resolve(
         if earlier and {one.id for one in pool} <= {one.id for one in earlier.pool}
         else None
     )
-    arms, located, faults = [], [], []
-    warm_start, shared_scores = None, _shared_scores(file, earlier)
+    arms: list[ServedArm] = []
+    faults: list[Fault] = []
+    found, warm_start, run_panel = Found(), None, None
     for index, arm in enumerate(protocol.arms):
-        if arm.run is None:
-            arms.append(_hosted_arm(arm))
-        elif pinned_plan and (pinned := _pinned_arm(arm, protocol, pinned_plan)):
-            arms.append(pinned)
-            warm_start = warm_start or pinned_plan.rehearsal_model
-        else:
-            try:
-                run = open_run(arm.run, relative_to=folder)
-                _check_run(run, task, pool)
-                step = run.selected_step if arm.step is None else arm.step
-                located.append(weights := run.weights(step))
-                scores = shared_scores if protocol.panel else _own_scores(run, protocol, folder)
-                arms.append(_trained_arm(arm, run, step, weights, scores))
+        try:
+            if arm.run is None:
+                arms.append(_hosted_arm(arm))
+            elif pinned_plan and (pinned := _pinned_arm(arm, protocol, pinned_plan)):
+                arms.append(pinned)
+                warm_start = warm_start or pinned_plan.rehearsal_model
+                run_panel = run_panel or _kept_panel(pinned, pinned_plan)
+                run_panel = run_panel or _panel_of(
+                    open_run(arm.run, relative_to=file.folder), found
+                )
+            else:
+                runs = _open_runs(arm, file, pool, ("arms", index))
+                arms.append(_trained_arm(arm, runs, found))
+                run_panel = run_panel or _panel_of(runs[0], found)
                 if warm_start is None:
-                    located.append(warm_start := _simulated_user(run))
-            except UserError as error:
-                faults.append(Fault(("arms", index, "run"), str(error)))
+                    found.weights.append(warm_start := _simulated_user(runs[0]))
+        except InvalidDocument as invalid:
+            faults += invalid.faults
+        except UserError as error:
+            faults.append(Fault(("arms", index, "run"), str(error)))
     if faults:
         raise InvalidDocument(file.source, faults)
     if warm_start is None:
-        located.append(warm_start := open_run(f"{SHIPPED_PREFIX}base").weights(0))
+        found.weights.append(warm_start := open_run(f"{SHIPPED_PREFIX}base").weights(0))
     # The editor asks about protocols whose other parts don't fit together yet.
     plan = Plan.model_construct(
         protocol=protocol,
         task_description=describe(task),
         scenarios=tuple(PinnedScenario.of(task, scenario) for scenario in pool),
-        arms=tuple(_with_scores_on(arm, pool_digest(task, pool)) for arm in arms),
-        rehearsal_model=_without_path(warm_start),
+        arms=tuple(arms),
+        run_panel=run_panel,
+        rehearsal_model=warm_start.without_path(),
     )
-    return Resolved(plan, located)
+    plan, weights = with_panel(plan, file, earlier)
+    return Resolved(plan, replace(found, weights=found.weights + weights))
 
 
-def _with_scores_on(arm: ServedArm, pool: str | None) -> ServedArm:
-    """A score on other scenarios is no prediction for this study."""
-    return arm.model_copy(
-        update={"panel": tuple(one for one in arm.panel if one.pool_sha256 == pool)}
-    )
+def resolve_with_same_arms(file: ProtocolFile, earlier: Plan) -> Resolved:
+    """Open no run, for a protocol that serves participants just what `earlier` does."""
+    plan = earlier.model_copy(update={"protocol": file.protocol})
+    if file.protocol.panel == earlier.protocol.panel:
+        return Resolved(plan, Found())
+    plan, weights = with_panel(plan, file, earlier)
+    return Resolved(plan, Found(weights))
 
 
 def _simulated_user(run: Run) -> Weights:
@@ -89,34 +108,58 @@ def _simulated_user(run: Run) -> Weights:
     return next((weights.located(run.folder) for weights in used if weights), run.weights(0))
 
 
+def _panel_of(run: Run, found: Found) -> Panel:
+    members = []
+    for member in run.manifest.panel.simulators:
+        if member.weights:
+            found.weights.append(weights := member.weights.located(run.folder))
+            member = member.model_copy(update={"weights": weights.without_path()})
+        members.append(member)
+    return run.manifest.panel.model_copy(update={"simulators": tuple(members)})
+
+
+def _kept_panel(pinned: ServedArm, earlier: Plan) -> Panel | None:
+    first = next(arm for arm in earlier.arms if arm.condition)
+    # Runs that are compared have one panel, so the arms can be reordered once they have moved.
+    same = first.checkpoints[0].panel_sha256 == pinned.checkpoints[0].panel_sha256
+    return earlier.run_panel if same else None
+
+
 def _hosted_arm(arm: Arm) -> ServedArm:
+    assert arm.endpoint
+    identity = digest([arm.endpoint.url, arm.endpoint.model])[:24]
     return ServedArm(
         name=arm.name,
         decoding=arm.decoding or Decoding(),
-        weights=None,
+        checkpoints=(ServedCheckpoint(identity=identity),),
         endpoint=arm.endpoint,
         prompt=arm.prompt,
     )
 
 
 def _pinned_arm(arm: Arm, protocol: Protocol, earlier: Plan) -> ServedArm | None:
-    if earlier.task_has_changed:
-        return None
-    if (earlier.protocol.task, earlier.protocol.panel) != (protocol.task, protocol.panel):
+    if earlier.task_has_changed or earlier.protocol.task != protocol.task:
         return None
     for was, served in zip(earlier.protocol.arms, earlier.arms, strict=True):
-        if (was.run, was.step) == (arm.run, arm.step) and (arm.decoding or not was.decoding):
+        if (was.runs, was.step) == (arm.runs, arm.step) and (arm.decoding or not was.decoding):
             decoding = arm.decoding or served.decoding
-            return served.model_copy(
-                update={
-                    "name": arm.name,
-                    "endpoint": arm.endpoint,
-                    "decoding": decoding,
-                    "reported_model": None,
-                    "panel": tuple(one for one in served.panel if one.decoding == decoding),
-                }
-            )
+            changes = {"name": arm.name, "endpoint": arm.endpoint, "decoding": decoding}
+            return served.model_copy(update=changes).reported_as([None] * len(arm.runs))
     return None
+
+
+def _open_runs(arm: Arm, file: ProtocolFile, pool: list[Scenario], here: Location) -> list[Run]:
+    runs: list[Run] = []
+    for reference in arm.runs:
+        try:
+            run = open_run(reference, relative_to=file.folder)
+            _check_run(run, file.protocol.loaded_task, pool)
+            _check_sibling(run, runs)
+        except UserError as error:
+            fault = Fault((*here, "other_runs" if runs else "run"), str(error))
+            raise InvalidDocument(file.source, [fault]) from None
+        runs.append(run)
+    return runs
 
 
 def _check_run(run: Run, task: Task, pool: list[Scenario]) -> None:
@@ -137,47 +180,46 @@ def _check_run(run: Run, task: Task, pool: list[Scenario]) -> None:
             )
 
 
-def _shared_scores(file: ProtocolFile, earlier: Plan | None) -> tuple[PanelScore, ...]:
-    if (panel := file.protocol.panel) is None:
-        return ()
-    try:
-        return read_scores(file.folder / panel).scores
-    except UserError as error:
-        if earlier and earlier.protocol.panel == panel:
-            return tuple(score for arm in earlier.arms for score in arm.panel)
-        raise InvalidDocument(file.source, [Fault(("panel",), str(error))]) from None
+def _check_sibling(run: Run, others: list[Run]) -> None:
+    for other in others:
+        if run.manifest.condition != other.manifest.condition:
+            raise UserError(
+                f"{run.folder} has the condition {run.manifest.condition}, and {other.folder} has "
+                f"{other.manifest.condition}. Give it an arm of its own."
+            )
+        if run.weights(run.selected_step).name == other.weights(other.selected_step).name:
+            raise UserError(
+                f"{run.folder} has the same weights as {other.folder}. Use a run with another seed."
+            )
 
 
-def _own_scores(run: Run, protocol: Protocol, folder: Path) -> tuple[PanelScore, ...]:
-    try:
-        first = open_run(next(arm.run for arm in protocol.arms if arm.run), relative_to=folder)
-    except UserError:
-        return ()
-    # Scores from different panels would be subtracted as if they came from one.
-    comparable = run.manifest.panel.matches(first.manifest.panel)
-    own = run.folder / PANEL_FOLDER
-    return read_scores(own).scores if comparable and (own / SCORES_FILE).exists() else ()
-
-
-def _trained_arm(
-    arm: Arm, run: Run, step: int, weights: Weights, scores: tuple[PanelScore, ...]
-) -> ServedArm:
-    decoding = arm.decoding or run.manifest.panel.policy_decoding
-    matching = {
-        score.simulator: score
-        for score in scores
-        if (score.weights, score.decoding) == (weights.name, decoding)
-    }
+def _trained_arm(arm: Arm, runs: list[Run], found: Found) -> ServedArm:
     return ServedArm(
         name=arm.name,
-        decoding=decoding,
-        weights=_without_path(weights),
+        decoding=arm.decoding or runs[0].manifest.panel.policy_decoding,
+        checkpoints=tuple(_checkpoint(run, arm.step, found) for run in runs),
         endpoint=arm.endpoint,
-        condition=run.manifest.condition,
-        step=step,
-        panel=tuple(matching.values()),
+        condition=runs[0].manifest.condition,
     )
 
 
-def _without_path(weights: Weights) -> Weights:
-    return weights.model_copy(update={"adapter": None})
+def _checkpoint(run: Run, step: int | None, found: Found) -> ServedCheckpoint:
+    step = run.selected_step if step is None else step
+    found.weights.append(weights := run.weights(step))
+    try:
+        record = RunRecord.of(run).model_dump_json()
+    except ValueError:
+        raise UserError(
+            f"{run.folder / 'metrics.jsonl'} is damaged. Restore it from the original."
+        ) from None
+    found.records[sha256(record)] = record
+    logged = read_logs([run.folder / PANEL_FOLDER]).values()
+    found.episodes += [played for played in logged if played.policy == weights.name]
+    return ServedCheckpoint(
+        identity=weights.name,
+        weights=weights.without_path(),
+        step=step,
+        run_sha256=sha256(record),
+        panel_sha256=run.manifest.panel.sha256,
+        seen=run.manifest.panel.seen,
+    )

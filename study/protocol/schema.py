@@ -12,6 +12,7 @@ from study.dialogue.model import Decoding
 from study.dialogue.task import Measure, Scenario, Task
 from study.documents import Document, Faults, Name, Text
 from study.protocol.coherence import incoherences
+from study.protocol.panel_plan import PanelPlan
 from study.protocol.questions import ColumnName, Question, heading
 from study.tasks import TASKS, TaskName
 from study.tasks.chat import Chat, ChatSettings
@@ -40,11 +41,17 @@ TEST_NAMES = {
 class Arm(Document):
     name: Name
     run: Text | None = None
+    # The same condition with other seeds. Each participant meets one of the arm's runs.
+    other_runs: tuple[Text, ...] = Field((), max_length=25)
     step: int | None = Field(None, ge=0)
     endpoint: Endpoint | None = None
     decoding: Decoding | None = None
     # In place of the task's own system prompt.
     prompt: Text | None = None
+
+    @property
+    def runs(self) -> tuple[str, ...]:
+        return (self.run, *self.other_runs) if self.run else ()
 
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:
@@ -52,6 +59,10 @@ class Arm(Document):
             raise ValueError("give `run` (a trained policy), `endpoint` (a served one), or both.")
         if self.run is None and self.step is not None:
             raise ValueError("`step` picks a checkpoint of a run. Add `run`, or remove `step`.")
+        if self.other_runs and self.run is None:
+            raise ValueError("`other_runs` go with a `run`. Add that, or remove them.")
+        if self.other_runs and self.step is not None:
+            raise ValueError("with `other_runs`, each run is at its selected step. Remove `step`.")
         if self.run and self.prompt:
             raise ValueError("a trained policy keeps the prompt of its training. Remove `prompt`.")
         return self
@@ -187,8 +198,6 @@ class Protocol(Document):
     title: Text
     hypotheses: tuple[Text, ...] = Field(min_length=1)
     task: TaskName
-    # A folder that `sim2human panel` wrote. Without one, each arm's run supplies its own scores.
-    panel: Text | None = None
     comprehension_tries: int = Field(2, ge=2, le=10)
     raters_per_transcript: int = Field(3, ge=1, le=20)
     rating_instructions: Text | None = None
@@ -209,6 +218,7 @@ class Protocol(Document):
     contrasts: tuple[ContrastPlan, ...] = Field(min_length=1)
     exclusions: tuple[Exclusion, ...] = ()
     analysis: AnalysisPlan = AnalysisPlan()
+    panel: PanelPlan = PanelPlan()
 
     @property
     def arm_names(self) -> list[str]:

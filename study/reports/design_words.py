@@ -1,13 +1,21 @@
 """A plan's design in plain text: what participants meet, and how many of them there are."""
 
 from study.dialogue.episode import AGENT
+from study.dialogue.model import Decoding
 from study.protocol.cost import estimate_cost, hourly_pay
 from study.protocol.plan import Plan, ServedArm
 from study.reports.wording import amount, bullets, counted, listed, paragraphs
+from study.runs.weights import Weights
+from study.simulators.members import Member
 
 # A registry's boxes are small.
 LONGEST_QUOTATION = 2000
 _HASHED = "The protocol's hash covers the full text."
+_USES = {
+    "training": "used in training",
+    "selection": "used to select checkpoints",
+    "held-out": "held out",
+}
 
 
 def hypotheses(plan: Plan) -> str:
@@ -68,6 +76,29 @@ def scenarios(plan: Plan) -> str:
     return bullets(f"Each participant has one of {len(pool)} scenarios:", named)
 
 
+def panel(plan: Plan) -> str:
+    if plan.panel is None:
+        return "No panel of simulated users is registered."
+    count, members = len(plan.panel_scenarios), plan.panel.simulators
+    on = f"the study's {counted(count, 'scenario')}"
+    if plan.personas:
+        on = f"{counted(count, 'persona')} of the task, since participants come as themselves"
+    lead = (
+        f"A panel of {counted(len(members), 'simulated user')} plays every arm with the prompt, "
+        "decoding and limits that participants meet. Each simulator plays each arm "
+        f"{plan.panel_episodes:,} times, on {on}. All get the same scenarios and seeds, from the "
+        f"panel's seed of {plan.panel.seed}."
+    )
+    if any(len(arm.checkpoints) > 1 for arm in plan.arms):
+        lead += " An arm's episodes are spread evenly over its checkpoints."
+    return paragraphs(
+        bullets(f"{lead} The simulators are:", map(_simulator, members)),
+        f"The simulators' decoding: {_decoding(plan.panel.simulator_decoding).lower()} An episode "
+        "that fails for a technical reason is missing data. One that is recorded after the study "
+        "is unblinded or closed is labelled post hoc.",
+    )
+
+
 def randomisation(plan: Plan) -> str:
     protocol, design = plan.protocol, plan.protocol.randomisation
     times = {1: "once", 2: "twice"}.get(design.block_repeats, f"{design.block_repeats} times")
@@ -77,6 +108,9 @@ def randomisation(plan: Plan) -> str:
         design.strata
         and f"Each combination of answers to {listed(design.strata)} has its own blocks.",
         len(plan.pool) > 1 and "Every arm meets the scenarios in the same random order.",
+        any(len(arm.checkpoints) > 1 for arm in plan.arms)
+        and "In an arm with several checkpoints, each participant meets one, drawn in permuted "
+        "blocks within the arm and independently of the scenario.",
         "A dropout's slot is never reused: the next person takes the next slot.",
         "The sequence follows from a seed that stays hidden until the study closes.",
         plan.seed_sha256 and f"The seed's SHA-256 is {plan.seed_sha256}.",
@@ -143,28 +177,52 @@ def stopping_rule(plan: Plan) -> str:
 
 
 def _arm(arm: ServedArm) -> str:
-    facts = []
-    if weights := arm.weights:
-        revision = f" at revision {weights.revision}" if weights.revision else ""
-        adapter = f", with the adapter whose SHA-256 is {weights.sha256}" if weights.sha256 else ""
-        facts.append(f"{weights.base}{revision}{adapter}.")
-    if arm.condition:
-        facts.append(f"Training condition {arm.condition}, step {arm.step}.")
-    if arm.endpoint:
-        reported = (
-            f"reported the model as {arm.reported_model}"
-            if arm.reported_model
-            else "has not yet reported the model's name"
-        )
-        facts.append(
-            f"Requested as {arm.endpoint.model} from a server, which {reported}. The server's "
-            "weights can't be hashed."
-        )
-    decoding = arm.decoding
-    facts.append(
-        f"Temperature {decoding.temperature:g}, top-p {decoding.top_p:g}, and at most "
-        f"{decoding.max_tokens} tokens a reply."
-    )
+    if len(arm.checkpoints) == 1:
+        facts = [_checkpoint(arm, 0)]
+    else:
+        facts = [
+            f"{len(arm.checkpoints)} checkpoints, from separate training runs.",
+            *(f"({at + 1}) {_checkpoint(arm, at)}" for at in range(len(arm.checkpoints))),
+        ]
+    facts.append(_decoding(arm.decoding))
     if arm.prompt:
         facts.append(f"System prompt: “{arm.prompt}”")
     return f"{arm.name}: {' '.join(facts)}"
+
+
+def _checkpoint(arm: ServedArm, number: int) -> str:
+    checkpoint, facts = arm.checkpoints[number], []
+    if checkpoint.weights:
+        facts.append(f"{_weights(checkpoint.weights)}.")
+    if arm.condition:
+        facts.append(f"Training condition {arm.condition}, step {checkpoint.step}.")
+    if arm.endpoint:
+        reported = (
+            f"reported the model as {checkpoint.reported_model}"
+            if checkpoint.reported_model
+            else "has not yet reported the model's name"
+        )
+        facts.append(
+            f"Requested as {arm.address(number).model} from a server, which {reported}. The "
+            "server's weights can't be hashed."
+        )
+    return " ".join(facts)
+
+
+def _simulator(member: Member) -> str:
+    source = member.source
+    model = _weights(source) if isinstance(source, Weights) else f"{source.model}, from a server"
+    return f"{member.name} (family {member.family}; {_USES[member.use]}): {model}."
+
+
+def _weights(weights: Weights) -> str:
+    revision = f" at revision {weights.revision}" if weights.revision else ""
+    adapter = f", with the adapter whose SHA-256 is {weights.sha256}" if weights.sha256 else ""
+    return f"{weights.base}{revision}{adapter}"
+
+
+def _decoding(decoding: Decoding) -> str:
+    return (
+        f"Temperature {decoding.temperature:g}, top-p {decoding.top_p:g}, and at most "
+        f"{decoding.max_tokens} tokens a reply."
+    )

@@ -77,6 +77,7 @@ def aspredicted(registration: Registration) -> list[Answer]:
             design.recruitment(plan),
             design.procedure(plan),
             f"{design.participant_blinding(plan)} {design.researcher_blinding()}",
+            design.panel(plan),
             analysis.other_analyses(plan),
             analysis.other_questions(plan),
             _lock(registration),
@@ -137,7 +138,7 @@ def _sections(registration: Registration) -> list[Answer]:
         "Criteria for inference": analysis.inference(plan),
         "Inclusion and exclusion": analysis.exclusions(plan),
         "Missing data": analysis.missing_data(plan),
-        "Other analyses": analysis.other_analyses(plan),
+        "Other analyses": paragraphs(design.panel(plan), analysis.other_analyses(plan)),
     }
     return [Answer(*answer) for answer in answers.items()]
 
@@ -180,7 +181,7 @@ def _lock(registration: Registration) -> str:
         )
     text += (
         " The hash covers the protocol, the prompts, the decoding, each arm's weights or reported "
-        "model name, and the hash of the randomisation seed."
+        "model name, the panel, and the hash of the randomisation seed."
     )
     if registration.registry_link:
         return f"{text} The researchers give its registry entry as {registration.registry_link}"

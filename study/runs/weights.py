@@ -25,6 +25,9 @@ class Weights(Document):
     def name(self) -> str:
         return digest([self.base, self.revision, self.sha256])[:24]
 
+    def without_path(self) -> Self:
+        return self.model_copy(update={"adapter": None})
+
     def located(self, folder: Path) -> Self:
         """Return these weights with an absolute path, having checked the files' hash."""
         if self.adapter is None:

@@ -42,10 +42,9 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
 
 def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:
     for run in runs:
-        seen = run.manifest.panel.simulators
-        uses = {member.lineage: member.use for member in seen if member.use != "held-out"}
+        uses = run.manifest.panel.seen
         for member in panel.simulators:
-            if member.use == "held-out" and (use := uses.get(member.lineage)):
+            if member.use == "held-out" and (use := uses.get(member.lineage_key)):
                 raise UserError(
                     f"{source}: {member.name!r} is not held out, since {run.folder} used it for "
                     f'{use}. Set its use to "{use}".'

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
 from study.documents import Document, Name, repeated
+from study.files import digest
 from study.runs.weights import Weights
 
 Use = Literal["training", "selection", "held-out"]
@@ -42,8 +43,12 @@ class Member(Document):
         """Alike for every revision of a model, since another revision is not an unseen user."""
         source = self.source
         if isinstance(source, Weights):
-            return source.base.lower(), source.adapter and (source.sha256 or source.adapter)
+            return source.base.lower(), source.sha256 or source.adapter
         return source.url, source.model
+
+    @property
+    def lineage_key(self) -> str:
+        return digest(self.lineage)[:24]
 
 
 class PanelTerms(Document):
@@ -64,14 +69,19 @@ class Panel(PanelTerms):
             raise ValueError(f"two simulators are named {name!r}. Rename one.")
         return self
 
+    @property
+    def sha256(self) -> str:
+        members = [(member.name, member.use, member.identity) for member in self.simulators]
+        return digest([self.model_dump(exclude={"simulators"}), members])
+
+    @property
+    def seen(self) -> dict[str, Use]:
+        """What its run used each simulator for, by lineage, unless it was held out."""
+        return {one.lineage_key: one.use for one in self.simulators if one.use != "held-out"}
+
     def matches(self, other: "Panel") -> bool:
         """Whether scores from the two can be compared."""
-
-        def terms(panel: Panel) -> object:
-            members = [(member.name, member.use, member.identity) for member in panel.simulators]
-            return panel.model_dump(exclude={"simulators"}), members
-
-        return terms(self) == terms(other)
+        return self.sha256 == other.sha256
 
     def located(self, folder: Path) -> Self:
         """Return this panel ready to play, having checked every adapter and key."""

@@ -3,34 +3,32 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass
-from itertools import cycle, islice, product
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
-
-from pydantic import ValidationError
 
 from study.analysis.summaries import summarise
 from study.dialogue.endpoint import Endpoint
-from study.dialogue.episode import AGENT, USER, Episode
 from study.dialogue.fingerprint import describe, pool_digest
 from study.dialogue.model import ChatModel
-from study.dialogue.play import play
 from study.dialogue.task import Scenario, Task
-from study.documents import Document
-from study.files import derive_seed, digest, make_folder, write_text
+from study.files import make_folder, write_text
 from study.progress import Progress
 from study.runs.manifest import Run
 from study.runs.weights import Weights
+from study.simulators.episodes import (
+    EARLIER_FILE,
+    EPISODES_AT_ONCE,
+    EPISODES_FILE,
+    Played,
+    episode_key,
+    play_episode,
+    read_logs,
+)
 from study.simulators.members import Member, Panel
 from study.simulators.prompted import Prompted
 from study.simulators.scores import SCORES_FILE, Estimate, PanelScore, PanelScores
-
-EPISODES_FILE = "episodes.jsonl"
-EARLIER_FILE = "earlier-episodes.jsonl"
-EPISODES_AT_ONCE = 16
 
 Connect = Callable[[Weights | Endpoint], ChatModel]
 
@@ -41,17 +39,6 @@ class Policy:
     step: int
     selected: bool
     weights: Weights
-
-
-class Played(Document):
-    format: Literal[1] = 1
-    simulated: Literal[True] = True
-    # A hash of all that decides the episode, which is how a later run recognises it.
-    key: str
-    policy: str
-    simulator: str
-    episode: Episode
-    tokens: int
 
 
 def reported_policies(run: Run, name: str) -> list[Policy]:
@@ -86,43 +73,41 @@ async def score_on_panel(
 ) -> PanelScores:
     """Play the episodes that `out` and the `reuse` folders lack, and write the scores to `out`."""
     make_folder(out)
-    own = _read_logs([out])
-    known = _read_logs(reuse) | own
+    own = read_logs([out])
+    known = read_logs(reuse) | own
     scenarios = draw_scenarios(task.panel_scenarios(), panel.episodes)
-    terms = [describe(task), panel.model_dump(exclude={"simulators", "episodes"})]
+    description, grounds = describe(task), [task.grounds(scenario) for scenario in scenarios]
     room = asyncio.Semaphore(EPISODES_AT_ONCE)
     done, total = 0, len(policies) * len(panel.simulators) * len(scenarios)
 
-    # Absent for a task with no data, whose episodes keep the keys that they have always had.
-    grounds = [[found] if (found := task.grounds(one)) else [] for one in scenarios]
-
     async def one(policy: Policy, member: Member, index: int) -> Played:
         nonlocal done
-        key = digest(
-            [
-                terms,
-                policy.weights.name,
-                member.identity,
-                index,
-                asdict(scenarios[index]),
-                *grounds[index],
-            ]
+        key = episode_key(
+            description=description,
+            panel=panel,
+            policy=policy.weights.name,
+            member=member,
+            index=index,
+            scenario=scenarios[index],
+            grounds=grounds[index],
         )
         if key not in known or known[key].episode.stop_reason.is_missing_data:
             async with room:
-                agent, user = connect(policy.weights), connect(member.source)
-                players = {
-                    AGENT: Prompted(agent, panel.policy_decoding),
-                    USER: Prompted(user, panel.simulator_decoding),
-                }
-                seed = derive_seed(panel.seed, index)
-                episode = await play(task, scenarios[index], players, limits=task.limits, seed=seed)
+                episode, tokens = await play_episode(
+                    task,
+                    scenarios[index],
+                    Prompted(connect(policy.weights), panel.policy_decoding),
+                    connect(member.source),
+                    panel=panel,
+                    index=index,
+                    limits=task.limits,
+                )
             known[key] = Played(
                 key=key,
                 policy=policy.weights.name,
                 simulator=member.name,
                 episode=episode,
-                tokens=agent.tokens_used + user.tokens_used,
+                tokens=tokens,
             )
             _append(out, known[key])
         done += 1
@@ -186,14 +171,3 @@ def _append(folder: Path, played: Played) -> None:
 
 def _write_log(path: Path, log: Sequence[Played]) -> None:
     write_text(path, "".join(f"{played.model_dump_json()}\n" for played in log))
-
-
-def _read_logs(folders: Sequence[Path]) -> dict[str, Played]:
-    known = {}
-    for folder, name in product(folders, (EARLIER_FILE, EPISODES_FILE)):
-        with suppress(FileNotFoundError):
-            for line in (folder / name).read_bytes().splitlines():
-                with suppress(ValidationError):
-                    played = Played.model_validate_json(line)
-                    known[played.key] = played
-    return known

@@ -128,7 +128,7 @@ def test_an_edit_reaches_the_preview_and_the_log(site):
         ("payment", "payment.reward", "1,50", "no commas"),
         ("payment", "payment.reward", "1.505", "two decimal places"),
         ("hypotheses", "hypotheses", " \r\n ", "Fill this in"),
-        ("hypotheses", "panel", "nowhere", "nowhere"),
+        ("panel", "panel.episodes", "1", "greater than or equal to 2"),
         ("arms", "arms.1.name", "Aardvark", "used twice"),
         ("arms", "arms.1.endpoint.url", "models.example.org", "server's address"),
         ("arms", "arms.1.endpoint.api_key_env", "SIM2HUMAN_PROLIFIC_TOKEN", "own settings"),

@@ -24,7 +24,8 @@ def test_a_study_starts_from_a_built_in_protocol_with_its_weights_in_store(site)
 
     assert site.protocol("fresh").name == "fresh"
     assert site.protocol("fresh").arm_names == ["base", "single", "verbalized", "co-training"]
-    assert len(site.settings.model_store.names()) == 4
+    # Four arms, and two simulators besides the base arm's weights.
+    assert len(site.settings.model_store.names()) == 6
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -26,31 +26,27 @@ def edit_manifest(run, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_the_demo_ships_four_different_policies_with_panel_scores_in_under_15_mb():
+def test_the_demo_ships_four_different_policies_with_one_panel_in_under_15_mb():
     plan = resolve(open_protocol("persuasion")).plan
 
     assert [arm.condition for arm in plan.arms] == ["base", "single", "verbalized", "co-training"]
     assert len(set(plan.local_models)) == 4
+    assert {member.use for member in plan.panel.simulators} == {"training", "selection", "held-out"}
     for arm in plan.arms:
-        assert {score.use for score in arm.panel} == {"training", "selection", "held-out"}
         run = open_run(f"demo/{arm.name}")
-        run.manifest.panel.located(run.folder)
+        assert run.manifest.panel.located(run.folder).matches(plan.run_panel)
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) < 15e6
 
 
 def test_what_is_hashed_covers_weights_decoding_and_prompts_but_no_path(run, tmp_path, monkeypatch):
     plan = plan_for(tmp_path)
 
-    assert plan.arms[0].weights.sha256 in plan.canonical()
+    assert plan.arms[0].checkpoints[0].weights.sha256 in plan.canonical()
     assert persuasion.AGENT_PROMPT in plan.canonical()
     assert str(tmp_path) not in plan.canonical()
     assert plan_for(tmp_path, decoding={"temperature": 1.1}).canonical() != plan.canonical()
     monkeypatch.setattr(persuasion, "AGENT_PROMPT", "Say anything.")
     assert plan.task_has_changed
-
-
-def test_panel_scores_made_with_other_decoding_are_not_shown_as_the_arms(run, tmp_path):
-    assert plan_for(tmp_path, decoding={"temperature": 1.1}).arms[0].panel == ()
 
 
 @pytest.mark.parametrize(
@@ -66,10 +62,3 @@ def test_a_run_that_does_not_fit_the_study_is_refused(run, tmp_path, changes, me
 
     with pytest.raises(UserError, match=rf"protocol.toml .*\s+arms\[1\].run: .*{message}"):
         plan_for(tmp_path)
-
-
-def test_scores_from_different_panels_are_not_set_side_by_side(run, tmp_path):
-    panel = json.loads((run / "manifest.json").read_text())["panel"]
-    edit_manifest(run, panel=panel | {"seed": 99})
-
-    assert [len(arm.panel) for arm in plan_for(tmp_path).arms] == [3, 0]

@@ -71,7 +71,7 @@ def test_one_adapter_that_silently_answers_as_its_base_is_caught(tmp_path, falls
             with pytest.raises(UserError, match="'model-barnacle' answers exactly as its base"):
                 check(plan)
         else:
-            assert check(plan).arm("barnacle").reported_model == "model-barnacle"
+            assert check(plan).arm("barnacle").checkpoints[0].reported_model == "model-barnacle"
 
 
 def test_a_hosted_alias_is_pinned_to_the_snapshot_that_answered(stand_in, tmp_path):

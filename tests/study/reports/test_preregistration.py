@@ -63,7 +63,7 @@ def full(tmp_path):
         exclusions=[{"signal": "attention_failures", "above": 0}],
     )
     trained, hosted = registration.plan.arms
-    arms = (trained, hosted.model_copy(update={"reported_model": "llama-0613"}))
+    arms = (trained, hosted.reported_as(["llama-0613"]))
     plan = registration.plan.model_copy(update={"arms": arms, "seed_sha256": SEED})
     return replace(registration, plan=plan, sha256=FIRST, registered_at="1 May 2026")
 
@@ -82,7 +82,9 @@ def test_every_form_states_the_whole_plan(write, full):
 
     expected = [
         *full.plan.protocol.hypotheses,
-        full.plan.arms[0].weights.sha256,
+        full.plan.arms[0].checkpoints[0].weights.sha256,
+        "gpt2-p4g (family gpt2; held out): openai-community/gpt2",
+        "plays each arm 16 times, on the study's 2 scenarios",
         "reported the model as llama-0613",
         "Temperature 0.7, top-p 1, and at most 256 tokens a reply. System prompt: “Be brief.”",
         "Every other arm has the task's system prompt: “You are chatting online",

@@ -1,0 +1,58 @@
+"""What a study keeps of its panel, and of the runs behind its arms."""
+
+import time
+from typing import Any
+
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column
+
+from app.storage.tables import Base
+
+
+class EpisodeRecord(Base):
+    """Rows are only added. A key gets another attempt only while its last one is a failure."""
+
+    __tablename__ = "panel_episodes"
+    __table_args__ = (UniqueConstraint("study_id", "key", "attempt"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
+    key: Mapped[str]
+    attempt: Mapped[int]
+    # Of the job that played it, and 0 for one that came with a run.
+    round: Mapped[int]
+    episode: Mapped[dict[str, Any]] = mapped_column(deferred=True)
+    # Apart from the episode, so that progress is cheap to read. None for a failure.
+    outcomes: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
+    tokens: Mapped[int]
+    post_hoc: Mapped[bool]
+    at: Mapped[float] = mapped_column(default=time.time)
+
+    @property
+    def failed(self) -> bool:
+        return self.outcomes is None
+
+
+class PanelJob(Base):
+    __tablename__ = "panel_jobs"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), primary_key=True)
+    # One more for each start. A round tries each episode once, however often it is taken over.
+    round: Mapped[int]
+    running: Mapped[bool]
+    # The episodes that the researcher agreed to pay for.
+    schedule_sha256: Mapped[str]
+    worker: Mapped[str]
+    lease_until: Mapped[float]
+    # Why it ended early. This never names an arm; `culprit` may, and is hidden while that tells.
+    problem: Mapped[str | None]
+    culprit: Mapped[str | None]
+
+
+class KeptRun(Base):
+    __tablename__ = "kept_runs"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), primary_key=True)
+    sha256: Mapped[str] = mapped_column(primary_key=True)
+    # The very text that was hashed.
+    record: Mapped[str]

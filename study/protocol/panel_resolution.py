@@ -1,0 +1,89 @@
+"""Pins a protocol's panel: its simulators' weights, its terms, and the personas that it plays."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from study.dialogue.task import Scenario
+from study.documents import Fault, InvalidDocument, Location
+from study.errors import UserError
+from study.protocol.load import ProtocolFile
+from study.protocol.plan import Plan
+from study.runs.weights import Weights
+from study.simulators.members import Member, Panel, PanelTerms
+
+
+@dataclass(frozen=True)
+class _Seat:
+    member: Member
+    # Where the protocol is to be corrected, if this simulator can't sit.
+    location: Location
+
+
+def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Plan, list[Weights]]:
+    """Return the plan with its panel, and the weights that were newly found for it."""
+    asked, inherited = plan.protocol.panel, plan.run_panel
+    seats, located, faults = [], [], []
+    if inherited and (asked.keep_run_simulators or not asked.simulators):
+        seats = [_Seat(member, ("panel", "simulators")) for member in inherited.simulators]
+    taken = {seat.member.name for seat in seats}
+    pinned = _pinned_weights(earlier)
+    for index, member in enumerate(asked.simulators):
+        here = ("panel", "simulators", index)
+        if member.name in taken:
+            faults.append(Fault((*here, "name"), "the run has a simulator so named. Rename it."))
+        weights = member.weights and pinned.get(member.weights)
+        if member.weights and weights is None:
+            try:
+                located.append(weights := member.weights.located(file.folder))
+            except UserError as error:
+                faults.append(Fault((*here, "weights", "adapter"), str(error)))
+        member = member.model_copy(update={"weights": weights and weights.without_path()})
+        seats.append(_Seat(member, (*here, "use")))
+    if faults := faults or list(_not_held_out(plan, seats)):
+        raise InvalidDocument(file.source, faults)
+    if not seats:
+        return plan.model_copy(update={"panel": None, "personas": ()}), located
+
+    terms = inherited or PanelTerms()
+    panel = Panel(
+        episodes=asked.episodes or terms.episodes,
+        seed=terms.seed if asked.seed is None else asked.seed,
+        simulator_decoding=asked.simulator_decoding or terms.simulator_decoding,
+        simulators=tuple(seat.member for seat in seats),
+    )
+    personas = _personas(plan, panel.episodes)
+    return plan.model_copy(update={"panel": panel, "personas": personas}), located
+
+
+def _pinned_weights(earlier: Plan | None) -> dict[Weights, Weights | None]:
+    """A simulator keeps its weights, as an arm does, even if its folder has moved or changed."""
+    if earlier is None or earlier.panel is None:
+        return {}
+    pinned = {member.name: member.weights for member in earlier.panel.simulators}
+    listed = earlier.protocol.panel.simulators
+    return {member.weights: pinned[member.name] for member in listed if member.weights}
+
+
+def _not_held_out(plan: Plan, seats: list[_Seat]) -> Iterator[Fault]:
+    seen = {
+        lineage: (arm.name, use)
+        for arm in plan.arms
+        for checkpoint in arm.checkpoints
+        for lineage, use in checkpoint.seen.items()
+    }
+    for seat in seats:
+        if seat.member.use == "held-out" and seat.member.lineage_key in seen:
+            arm, use = seen[seat.member.lineage_key]
+            listed = seat.location[-1] == "use"
+            remedy = "Set its use to" if listed else "List the panel's simulators, with this one as"
+            yield Fault(
+                seat.location,
+                f"{seat.member.name!r} is not held out, since a run of the arm {arm!r} used it "
+                f'for {use}. {remedy} "{use}".',
+            )
+
+
+def _personas(plan: Plan, episodes: int) -> tuple[Scenario, ...]:
+    first, *others = plan.pool
+    people_have_a_pool = bool(first.brief or others)
+    return () if people_have_a_pool else tuple(plan.task.panel_scenarios()[:episodes])

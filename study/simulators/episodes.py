@@ -1,0 +1,78 @@
+"""One episode of a panel: how it is played, and how it is recognised later."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from itertools import product
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from study.dialogue.episode import AGENT, USER, Episode
+from study.dialogue.model import ChatModel
+from study.dialogue.play import play
+from study.dialogue.task import Limits, Scenario, Task
+from study.documents import Document
+from study.files import derive_seed, digest
+from study.simulators.members import Member, Panel
+from study.simulators.prompted import Prompted
+
+EPISODES_FILE = "episodes.jsonl"
+EARLIER_FILE = "earlier-episodes.jsonl"
+EPISODES_AT_ONCE = 16
+
+
+class Played(Document):
+    format: Literal[1] = 1
+    simulated: Literal[True] = True
+    # A hash of all that decides the episode, which is how a later run recognises it.
+    key: str
+    policy: str
+    simulator: str
+    episode: Episode
+    tokens: int
+
+
+def episode_key(
+    *,
+    description: Mapping[str, Any],
+    panel: Panel,
+    policy: str,
+    member: Member,
+    index: int,
+    scenario: Scenario,
+    grounds: object,
+) -> str:
+    terms = [description, panel.model_dump(exclude={"simulators", "episodes"})]
+    # Absent for a task with no data, whose episodes keep the keys that they have always had.
+    data = [grounds] if grounds else []
+    return digest([terms, policy, member.identity, index, asdict(scenario), *data])
+
+
+async def play_episode(
+    task: Task,
+    scenario: Scenario,
+    agent: Prompted,
+    user: ChatModel,
+    *,
+    panel: Panel,
+    index: int,
+    limits: Limits,
+) -> tuple[Episode, int]:
+    """Return the episode, and the tokens that both sides used."""
+    players = {AGENT: agent, USER: Prompted(user, panel.simulator_decoding)}
+    seed = derive_seed(panel.seed, index)
+    episode = await play(task, scenario, players, limits=limits, seed=seed)
+    return episode, agent.model.tokens_used + user.tokens_used
+
+
+def read_logs(folders: Sequence[Path]) -> dict[str, Played]:
+    known = {}
+    for folder, name in product(folders, (EARLIER_FILE, EPISODES_FILE)):
+        with suppress(FileNotFoundError):
+            for line in (folder / name).read_bytes().splitlines():
+                with suppress(ValidationError):
+                    played = Played.model_validate_json(line)
+                    known[played.key] = played
+    return known
