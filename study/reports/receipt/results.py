@@ -14,9 +14,9 @@ from study.runs.manifest import Checkpoint
 from study.simulators.scores import Estimate, PanelScore
 
 INTERVALS = (
-    "95% t intervals over episodes, or Wilson's for an outcome of 0 or 1. They say nothing of "
-    "other seeds or other simulators. Several held-out simulators share scenarios, so the interval "
-    "of their mean takes them to be perfectly correlated, and may be too wide."
+    "95% t intervals, or Wilson's for 0 or 1. They take episodes as independent, and say nothing "
+    "of other seeds or simulators. Where several simulators are held out, the interval of their "
+    "mean takes them to be perfectly correlated, and may be too wide."
 )
 
 

@@ -10,7 +10,7 @@ from study.files import canonical_json, digest
 from study.protocol.plan import Plan
 from study.reports.receipt.subjects import Subject, task_as_recorded
 from study.reports.receipt.values import Json, distinct, public, unknown
-from study.simulators.members import Member, Panel, Use
+from study.simulators.members import Member, Use
 from study.simulators.verbalized import REQUEST
 
 TRAINING, SELECTION, PANEL, STUDY_PANEL = "training", "selection", "panel", "study panel"
@@ -52,7 +52,7 @@ class Casting:
 
 def cast(subjects: Sequence[Subject], plan: Plan | None) -> list[Casting]:
     found = [one for subject in subjects for one in _of_run(subject)]
-    if plan and (panel := study_panel(plan)):
+    if plan and (panel := plan.panel):
         task = task_as_recorded(plan.task, digest(plan.task_description))
         decoding = panel.simulator_decoding.model_dump()
         found += [_frozen(None, STUDY_PANEL, one, task, decoding) for one in panel.simulators]
@@ -66,10 +66,6 @@ def cast(subjects: Sequence[Subject], plan: Plan | None) -> list[Casting]:
             labels[key] = distinct(one.label, taken)
         castings.append(replace(one, label=labels[key]))
     return castings
-
-
-def study_panel(plan: Plan) -> Panel | None:
-    return getattr(plan, "panel", None)
 
 
 def simulators(castings: Sequence[Casting]) -> list[Json]:

@@ -86,9 +86,11 @@ def subjects_of(given: Sequence[RunRecord], conduct: Conduct | None) -> list[Sub
 
     if conduct:
         for arm in conduct.registration.plan.arms:
-            for record in conduct.runs.get(arm.name, ()):
-                assert arm.step is not None
-                add(record).arms.append((arm.name, arm.step))
+            for record, served in zip(
+                conduct.runs.get(arm.name, ()), arm.checkpoints, strict=False
+            ):
+                assert served.step is not None
+                add(record).arms.append((arm.name, served.step))
     for record in given:
         add(record)
     return subjects

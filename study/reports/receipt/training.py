@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from study.files import canonical_json, digest
+from study.files import digest
 from study.reports.receipt.simulators import CHANGED_TASK, unknown_condition
 from study.reports.receipt.subjects import UNFINISHED, Subject
 from study.reports.receipt.values import Json, is_unknown, public, unknown
@@ -63,27 +63,28 @@ def _of_run(subject: Subject) -> Json:
         "exchanges": _exchanges(subject) if trained else None,
         "training_scenarios": len(manifest.training_scenarios),
         "corpus_sha256": manifest.corpus_sha256,
-        "hyperparameters": public(_used_recipe(subject)),
+        "hyperparameters": _hyperparameters(subject),
         "compute": _compute(subject),
         "software": manifest.software,
     }
 
 
-def _used_recipe(subject: Subject) -> Json:
+def _hyperparameters(subject: Subject) -> Json:
     """A resolved recipe also has tables that its condition never reads."""
-    recipe = subject.manifest.recipe
+    recipe, condition = public(subject.manifest.recipe), subject.condition
     if not subject.is_trained:
-        return {key: subject.setting(key) for key in ("model", "warm_start")}
+        return {key: public(subject.setting(key)) for key in ("model", "warm_start")}
     return {
         key: value
         for key, value in recipe.items()
-        if key not in _NOT_SETTINGS and _owner(key) in (None, subject.condition)
+        if key not in _NOT_SETTINGS
+        and (_is_read_by(condition, key) or condition not in _SIMULATOR_REWARDS)
     }
 
 
-def _owner(key: str) -> str | None:
-    name = key.replace("_", "-")
-    return name if name in _CONDITIONS_WITH_TABLES else None
+def _is_read_by(condition: str, table: str) -> bool:
+    name = table.replace("_", "-")
+    return name == condition or name not in _CONDITIONS_WITH_TABLES
 
 
 def _exchanges(subject: Subject) -> Json:
@@ -129,15 +130,19 @@ def unequal_settings(subjects: Sequence[Subject]) -> dict[str, Json]:
         }
         values = list(bound.values())
         if any(value != values[0] for value in values):
-            found[key] = public(bound)
+            found[key] = bound
     return found
 
 
 def _settings(subject: Subject) -> Json:
     manifest = subject.manifest
     choosers = sorted(one.identity for one in manifest.panel.simulators if one.use == "selection")
-    recipe = dict(_flattened(_used_recipe(subject)))
-    return {key: value for key, value in recipe.items() if key not in _NOT_SETTINGS} | {
+    recipe = {
+        key: value
+        for key, value in _flattened(_hyperparameters(subject))
+        if key not in _NOT_SETTINGS and _is_read_by(subject.condition, key.partition(".")[0])
+    }
+    return recipe | {
         "task": manifest.task,
         "task_sha256": manifest.task_sha256,
         "reward": manifest.reward,
@@ -150,10 +155,7 @@ def _settings(subject: Subject) -> Json:
 
 def _flattened(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in table.items():
-        if key not in public({key: None}):
-            # Its name and value are private, but a difference in it is still a difference.
-            yield f"{prefix}source", digest(canonical_json(value))
-        elif isinstance(value, dict):
+        if isinstance(value, dict):
             yield from _flattened(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
@@ -184,12 +186,13 @@ def _arms(subjects: Sequence[Subject], conduct: Conduct) -> list[Json]:
             for name, step in subject.arms
             if name == arm.name
         ]
-        hosted = arm.endpoint and (arm.reported_model or arm.endpoint.model)
-        why = "the study has no record of its run" if arm.weights else "it is a hosted model"
+        weights, reported = arm.checkpoints[0].weights, arm.checkpoints[0].reported_model
+        hosted = arm.endpoint and (reported or arm.endpoint.model)
+        why = "the study has no record of its run" if weights else "it is a hosted model"
         arms.append(
             {
                 "arm": arm.name,
-                "model": public(arm.weights.base if arm.weights else hosted),
+                "model": public(weights.base if weights else hosted),
                 "decoding": arm.decoding.model_dump(),
                 "checkpoints": checkpoints or unknown(why),
             }

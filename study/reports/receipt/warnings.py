@@ -151,7 +151,7 @@ def _fairness(subjects: Sequence[Subject]) -> Found:
             gaps.append(f"“{most}” had {ratio:.2f} times the {_COMPUTE[measure]} of “{least}”")
         yield _warning(
             "unequal_compute",
-            f"The runs were trained with unequal compute: {listed(gaps)}. The threshold is "
+            f"The runs were trained with unequal compute: {'; '.join(gaps)}. The threshold is "
             f"{COMPUTE_RATIO} times.",
             (run for by_run in compute.values() for run in by_run),
             keys=list(compute),

@@ -25,8 +25,9 @@ def report(receipt: Json) -> Report:
         simulators.details(receipt["simulators"]),
     ]
     return Report(
-        title="Receipt: who trained, chose and tested each policy",
-        subtitle=f"For {subject}. Filled from records by {receipt['software']}; receipt.json has "
+        title="Simulation receipt",
+        subtitle=f"Who trained, chose and tested each policy, for {subject}. Filled from records "
+        f"by {receipt['software']}; receipt.json has "
         "every figure and whole hashes.",
         banner=(humans and humans["notice"]) or "",
         sections=[one for one in sections if one.blocks],

@@ -27,6 +27,7 @@ def training(of: Json) -> Section:
         * any(run["reward"] == "expected" for run in runs),
         "Training had shorter chats than the panel and people have."
         * any(run["exchanges"]["shortened"] is True for run in trained),
+        "A trained simulator's tokens count too." * any(run["simulator_reward"] for run in runs),
         f"Time leaves out the warm start and the panel. Hardware: {'; '.join(hardware)}.",
     ]
     header = ["Run", "Seed", "Steps", "Exchanges", "Reward", "Tokens trained on", "Minutes"]
@@ -41,7 +42,7 @@ def training(of: Json) -> Section:
     if unequal := of["unequal_settings"]:
         rows = [[key, _by_value(by_run)] for key, by_run in unequal.items()]
         blocks.append(Table("Settings that differ", ["Setting", "Values"], rows, wordy=True))
-    if shared := list(_shared(trained, unequal)):
+    if shared := list(_shared(trained)):
         blocks.append(Paragraph(f"Settings of every trained run: {'; '.join(shared)}.", "hint"))
     return Section("Training", blocks)
 
@@ -75,12 +76,15 @@ def _by_value(by_run: Json) -> str:
     return "; ".join(f"{value} in {names(own)}" for value, own in runs.items())
 
 
-def _shared(trained: list[Json], unequal: Json) -> Iterator[str]:
-    for table in ("rollouts", "update", "selection") if trained else ():
-        settings = trained[0]["hyperparameters"].get(table)
-        for key, value in settings.items() if isinstance(settings, dict) else ():
-            if f"{table}.{key}" not in unequal and not isinstance(value, dict | None):
-                yield f"{table}.{key} = {_setting(value)}"
+def _shared(trained: list[Json]) -> Iterator[str]:
+    for name in ("rollouts", "update", "selection") if trained else ():
+        tables = [run["hyperparameters"].get(name) for run in trained]
+        if all(isinstance(table, dict) for table in tables):
+            for key, value in tables[0].items():
+                if not isinstance(value, dict | None) and all(
+                    one.get(key) == value for one in tables
+                ):
+                    yield f"{name}.{key} {_setting(value)}"
 
 
 def diversity(of: Json) -> Section:

@@ -1,0 +1,193 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from app.exports.export import take_snapshot
+from app.storage.tables import Status
+from app.studies import lifecycle
+from study.dialogue.episode import Episode, StopReason
+from study.reports.receipt import receipt_files
+from study.reports.receipt.contents import contents
+from study.reports.snapshot import PanelEpisode
+from tests.app.cli.running import sim2human
+from tests.protocols import ARMS, protocol_data, write_protocol
+from tests.study.reports.receipt.planting import planted, records, shipped, warned
+
+HERE = "/admin/studies/persuasion"
+NOWHERE = "http://127.0.0.1:9/v1"
+
+
+def hosted(*names):
+    return [
+        {"name": name, "endpoint": {"url": NOWHERE, "model": f"model-{name}"}} for name in names
+    ]
+
+
+def create(site, **changes):
+    outcome = sim2human("study", "create", write_protocol(site.folder, protocol_data(**changes)))
+    assert outcome.status == 0, outcome.stderr
+
+
+def snapshot_of(site):
+    with site.database.read() as db:
+        return take_snapshot(db, lifecycle.find(db, "persuasion"))
+
+
+def from_the_command(site, *arguments):
+    out = site.folder / "receipt"
+    outcome = sim2human("receipt", *arguments, "--out", out)
+    assert outcome.status == 0, outcome.stderr
+    return outcome.stdout, {path.name: path.read_text() for path in out.iterdir()}
+
+
+def test_outcomes_are_masked_everywhere_until_the_study_closes(site, stand_in):
+    endpoint = {"url": stand_in.url, "model": "m"}
+    site.open_study(arms=[{"name": name, "endpoint": endpoint} for name in ARMS[:2]])
+    for _ in range(4):
+        site.person().reach_chat().hurry(amount="1.37")
+    reader = site.researcher("read-only")
+
+    def everything():
+        printed, files = from_the_command(site, "--study", "persuasion")
+        for name, text in files.items():
+            assert reader.get(f"{HERE}/{name}").text == text
+        reader.get(f"{HERE}/receipt")
+        shown = "".join([printed, *files.values(), reader.text])
+        assert stand_in.url not in shown
+        return json.loads(files["receipt.json"])["humans"], shown
+
+    masked, shown = everything()
+
+    assert "1.37" not in shown
+    assert "Outcomes are masked until the study closes" in reader.text
+    assert not any(arm in json.dumps(masked) for arm in ARMS)
+    assert (masked["sample"]["assigned"], list(masked["outcomes"])) == (4, ["unknown"])
+    with site.database.read() as db:
+        study = lifecycle.find(db, "persuasion")
+        assert lifecycle.is_masked(db, study)
+        assert masked["protocol_sha256"] == study.current.sha256
+    assert sorted(site.log()[-3:]) == [
+        ("command line", "made a receipt", ""),
+        ("read-only", "downloaded", "receipt.html"),
+        ("read-only", "downloaded", "receipt.json"),
+    ]
+
+    site.move(Status.CLOSED)
+    humans, shown = everything()
+
+    assert "masked until" not in shown
+    assert "Donation ($) primary 1.37 no interval, n = 2" in reader.text
+    assert [(one["arm"], one["n"], one["mean"]) for one in humans["outcomes"][0]["arms"]] == [
+        (arm, 2, 1.37) for arm in ARMS[:2]
+    ]
+    assert "not estimable" in humans["contrasts"][0]["p_adjusted"]["unknown"]
+    assert not any(humans[label] for label in ("simulated", "pilot", "exploratory"))
+
+
+@pytest.mark.parametrize(
+    ("labels", "kind", "caption"),
+    [
+        ({"simulated": True}, "simulated_participants", "Simulated participants: the sample"),
+        (
+            {"pilot": True, "exploratory_because": "this is a pilot"},
+            "exploratory",
+            "Pilot participants, exploratory: the sample",
+        ),
+    ],
+)
+def test_a_rehearsal_or_a_pilot_never_reads_as_the_studys_people(site, labels, kind, caption):
+    site.draft_study()
+
+    files = receipt_files(replace(snapshot_of(site), **labels))
+
+    receipt = json.loads(files["receipt.json"])
+    assert receipt["warnings"][0]["kind"] == kind
+    assert labels.items() <= receipt["humans"].items()
+    assert caption in files["receipt.html"]
+    assert "People" not in files["receipt.html"]
+
+
+def test_a_study_keeps_its_runs_and_a_sound_one_raises_no_warning(site):
+    twin = planted(
+        site.folder / "single",
+        {
+            "recipe.seed": 1,
+            "selected_step": 8,
+            "condition": "single",
+            "compute": shipped("single")["compute"],
+        },
+        like="verbalized",
+        weights=True,
+    )
+    create(
+        site,
+        arms=[
+            {"name": ARMS[0], "run": "demo/base"},
+            {"name": ARMS[1], "run": "demo/single", "other_runs": [str(twin)]},
+        ],
+    )
+
+    # Giving one of the study's own runs again changes nothing.
+    receipt = contents(records("demo/single"), snapshot_of(site), masked=True)
+
+    assert receipt["warnings"] == []
+    assert receipt["training"]["seeds"] == {"single": [0, 1]}
+    assert receipt["training"]["arms"][1]["checkpoints"] == [
+        {"run": "single", "step": 16},
+        {"run": "single #2", "step": 8},
+    ]
+    assert [one["simulator"] for one in receipt["uses"]["study_panel"]] == [
+        one["id"] for one in receipt["simulators"]
+    ]
+    own, on_study = receipt["results"]["runs"][0], receipt["results"]["study_panel"]["arms"][0]
+    assert on_study["held_out"]["donation"]["interval"] == pytest.approx(
+        own["final"]["held_out"]["donation"]["interval"]
+    )
+
+
+def test_what_only_a_study_can_get_wrong(site):
+    chooser = shipped("verbalized")["panel"]["simulators"][1]["weights"]["base"]
+    served = {"name": "served", "family": "new", "use": "held-out"}
+    create(
+        site,
+        arms=[*hosted(ARMS[0]), {"name": ARMS[1], "run": "demo/verbalized", "step": 16}],
+        panel={"simulators": [served | {"endpoint": {"url": NOWHERE, "model": chooser}}]},
+    )
+    snapshot = snapshot_of(site)
+    played = [
+        PanelEpisode(ARMS[0], "served", index, Episode("s", (), reason, outcomes), 10, index > 0)
+        for index, (reason, outcomes) in enumerate(
+            [
+                (StopReason.FINISHED, {"donation": 0.5}),
+                (StopReason.FINISHED, {"donation": 1.5}),
+                (StopReason.TIMEOUT, None),
+            ]
+        )
+    ]
+    snapshot = replace(snapshot, conduct=replace(snapshot.conduct, episodes=played))
+    other_seed = planted(site.folder / "spare", {"recipe.seed": 1}, like="verbalized")
+
+    receipt = contents(records(other_seed), snapshot, masked=True)
+
+    found = warned(receipt)
+    assert {kind: one["runs"] for kind, one in found.items()} == {
+        "family_overlap": ["verbalized"],
+        "selected_on_reported": ["verbalized"],
+        "step_picked_by_hand": ["verbalized"],
+        "post_hoc_panel": [],
+        "training_not_known": [],
+        "run_not_in_study": ["spare"],
+        "one_seed": ["verbalized"],
+    }
+    assert found["selected_on_reported"]["message"].startswith("The study's panel reports “served”")
+    assert (
+        "step 16 of “verbalized”, not the selected step 8"
+        in found["step_picked_by_hand"]["message"]
+    )
+    assert receipt["training"]["arms"][0]["checkpoints"] == {"unknown": "it is a hosted model"}
+    scored, unplayed = receipt["results"]["study_panel"]["arms"]
+    # R: t.test(c(0.5, 1.5))$conf.int. The time-out is missing data, and no zero.
+    assert scored["held_out"]["donation"]["interval"] == pytest.approx([-5.353102, 7.353102])
+    assert (scored["post_hoc_episodes"], list(unplayed["held_out"])) == (2, ["unknown"])
+    assert "Of 3 episodes, 1 had no score" in receipt_files(snapshot)["receipt.html"]
