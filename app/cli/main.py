@@ -25,9 +25,8 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo, serve, sign_in, rehearse, export, retention, contrast, power, train, panel):
-    cli.command()(command)
-for command in (score, receipt, verify):
+_STUDYING = demo, serve, sign_in, rehearse, export, verify, receipt, retention
+for command in (*_STUDYING, contrast, power, train, panel, score):
     cli.command()(command)
 cli.command("import")(import_table)
 cli.add_typer(study, name="study")

@@ -85,22 +85,24 @@ class Statistic:
         return np.asarray(self.value + sum(one.deviations for one in self.noise.values()))
 
     def interval(self, confidence: float = CONFIDENCE) -> Interval:
-        """On each side, the wider of a t interval and the percentiles at the same t."""
+        """A t interval on the bootstrap's standard error, lengthened towards any long tail."""
         parts = list(self.noise.values())
         if min(one.df for one in parts) < 1:
             return Interval(self.value)
         variances = np.array([np.nanvar(one.deviations) for one in parts])
         tail, below, above = (1 - confidence) / 2, 0.0, 0.0
-        if variances.sum() > 0:
-            shares = variances / variances.sum()
-            t = -special.stdtrit(1 / np.sum(shares**2 / [one.df for one in parts]), tail)
-            deviations, margin = self.replicates - self.value, t * np.sqrt(variances.sum())
-            least, most = np.nanquantile(deviations, special.ndtr([-t, t]))
-            below, above = max(margin, -least), max(margin, most)
+        squared = special.ndtri(tail) ** 2
+        # Two cells that move exactly together leave only rounding noise.
+        if (se := np.sqrt(variances.sum())) > 1e-12 * abs(self.value):
+            df = 1 / np.sum((variances / se**2) ** 2 / [one.df for one in parts])
+            replicates = self.replicates
+            skewness = np.nanmean(((replicates - np.nanmean(replicates)) / se) ** 3)
+            # The first Cornish–Fisher term of a studentised mean (Johnson, 1978).
+            t, skew = -special.stdtrit(df, tail), skewness * (2 * squared + 1) / 6
+            below, above = se * (t + max(-skew, 0)), se * (t + max(skew, 0))
         elif not self.rates:
             return Interval(self.value)
         # This is Wilson's margin for a cell of nothing but 0s or 1s, and fades as n grows.
-        squared = special.ndtri(tail) ** 2
         for rate in self.rates:
             below = np.hypot(below, rate.room_below * squared / (rate.n + squared))
             above = np.hypot(above, rate.room_above * squared / (rate.n + squared))

@@ -101,7 +101,7 @@ class Results:
         """For each outcome that the panel scores."""
         panel = pd.DataFrame(list(self._panel))
         found = {
-            name: transfer(models.measured, self.tests_of(name), panel)
+            name: transfer(models, self.tests_of(name), panel)
             for name, models in self.models.items()
         }
         return {name: one for name, one in found.items() if one}

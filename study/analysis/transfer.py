@@ -10,7 +10,7 @@ from scipy import stats
 
 from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean
 from study.analysis.contrasts import rate_interval
-from study.analysis.planned import Tested
+from study.analysis.planned import Models, Tested
 from study.analysis.sample import Measured, Names, applies, as_names, known_names
 from study.analysis.summaries import CONFIDENCE
 from study.protocol.design import Comparison, Simulator, Variable
@@ -67,6 +67,8 @@ class Transfer:
     outcome: Variable
     # How many scenarios were resampled. None where people have no pool of them.
     scenarios: int | None
+    # Whether people's means include imputed values.
+    imputed: bool
     arms: list[ArmScores]
     contrasts: list[ContrastTransfer]
     ranks: list[Rank]
@@ -92,8 +94,9 @@ def verdict(panel: Interval, people: Interval | None, smallest_effect: float | N
     return Verdict.INCONCLUSIVE
 
 
-def transfer(measured: Measured, tested: Sequence[Tested], panel: pd.DataFrame) -> Transfer | None:
+def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> Transfer | None:
     """`panel` is laid out like `panel.csv`. Return None if it does not score this outcome."""
+    measured = models.measured
     design, outcome = measured.design, measured.outcome
     if not outcome.objective or outcome.name not in panel:
         return None
@@ -108,7 +111,10 @@ def transfer(measured: Measured, tested: Sequence[Tested], panel: pd.DataFrame) 
     if not shared and len(set(units)) == 1:
         units = as_names(panel["episode"]).to_numpy(str)
     joint = Resampler(np.append(units, measured.scenarios) if shared else units, "scenarios")
-    people = _people(measured, joint if shared else None)
+    people = observed = _people(measured, joint if shared else None)
+    gaps = measured.included & ~measured.observed
+    if imputed := design.analysis.missing == "multiple-imputation" and bool(gaps.any()):
+        people = {arm: _imputed(models, arm, one) for arm, one in observed.items()}
     cells = {
         one.name: {arm: (names == one.name) & (arms == arm) for arm in design.arms}
         for one in design.simulators
@@ -142,10 +148,11 @@ def transfer(measured: Measured, tested: Sequence[Tested], panel: pd.DataFrame) 
         )
         for arm in design.arms
     ]
-    found = {one: _as_registered(one, people) for one in tested}
+    found = {one: _as_registered(one, observed) for one in tested}
     return Transfer(
         outcome,
         len(joint.units) if shared else None,
+        imputed,
         scores,
         [_judged(measured, one, found[one], held_out) for one in tested],
         _ranks(design.simulators, simulators, found),
@@ -164,6 +171,12 @@ def _people(measured: Measured, scenarios: Resampler | None) -> ByArm:
                 measured.values[rows], units, resampler, binary=measured.outcome.binary
             )
     return means
+
+
+def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
+    """Imputing adds no people, so the observed values' noise stays."""
+    values = models.completed[:, models.measured.included & (models.measured.arms == arm)]
+    return observed if np.isnan(values).any() else replace(observed, value=float(values.mean()))
 
 
 def _difference(means: ByArm, comparison: Comparison) -> Statistic | None:

@@ -5,7 +5,7 @@ from collections import Counter
 from study.dialogue.episode import StopReason
 from study.protocol.plan import Plan
 from study.protocol.questions import Question
-from study.protocol.schema import TEST_NAMES, Outcome
+from study.protocol.schema import TEST_NAMES, Outcome, Scale
 from study.reports.planning import protocol_power
 from study.reports.power_words import contrast_sentences, sample_sentence
 from study.reports.wording import bullets, counted, listed, paragraphs
@@ -14,6 +14,7 @@ _ESTIMATES = {
     "welch": "with the difference of means, its 95% interval and Hedges' g",
     "fisher": "with the difference of rates and Newcombe's 95% interval",
     "mann-whitney": "by the normal approximation, with tie and continuity corrections",
+    "ols": "by least squares on all arms, with HC2 standard errors and a 95% interval",
 }
 
 
@@ -28,6 +29,7 @@ def outcomes(plan: Plan) -> str:
 def other_questions(plan: Plan) -> str:
     protocol = plan.protocol
     used = {outcome.source_name for outcome in protocol.outcomes}
+    used |= {item for scale in protocol.scales if scale.name in used for item in scale.items}
     forms = {
         "Asked before assignment": [one for one in protocol.questionnaire if one.answer is None],
         "Asked in the survey, and not an outcome": [
@@ -57,11 +59,26 @@ def ratings(plan: Plan) -> str:
     return f"{text} Raters are told: “{told}”" if told else text
 
 
+def scales(plan: Plan) -> str:
+    return (
+        bullets(
+            "A scale is missing unless all its questions are answered, and its reliability is "
+            "given as Cronbach's alpha.",
+            (f"{one.name}: {_scale(plan, one)}" for one in plan.protocol.scales),
+        )
+        or "No outcome combines several questions."
+    )
+
+
 def coding(plan: Plan) -> str:
     recoded = [
         f"{one.name}: {rule}" for one in plan.protocol.outcomes if (rule := _coding(plan, one))
     ]
-    return bullets("Only these outcomes are recoded:", recoded) or "No outcome is transformed."
+    return bullets("Only these outcomes are recoded:", recoded) or (
+        "No outcome is transformed"
+        + ", besides the averaging of scales" * bool(plan.protocol.scales)
+        + "."
+    )
 
 
 def tests(plan: Plan) -> str:
@@ -73,8 +90,13 @@ def tests(plan: Plan) -> str:
         for one in protocol.contrasts
     )
     return bullets(
-        "The participant is the unit, and a difference is arm minus control. The planned "
-        "contrasts, none of them adjusted for covariates, are:",
+        "The participant is the unit, and a difference is arm minus control. "
+        + (
+            f"A regression adjusts for {_adjusters(plan)}. No other test is adjusted. "
+            if any(one.test == "ols" for one in protocol.contrasts)
+            else "No test is adjusted for covariates. "
+        )
+        + "The planned contrasts are:",
         contrasts,
     )
 
@@ -95,32 +117,76 @@ def inference(plan: Plan) -> str:
             ),
         ),
         ("There is no correction across families. " if len(families) > 1 else "")
-        + "Intervals are not adjusted. A contrast that can't be estimated still counts towards "
-        "its family.",
+        + "Their intervals are not adjusted. A contrast that can't be estimated still counts "
+        "towards its family.",
     )
 
 
 def other_analyses(plan: Plan) -> str:
     tested = {contrast.outcome for contrast in plan.protocol.contrasts}
     untested = [one.name for one in plan.protocol.outcomes if one.name not in tested]
-    return (
-        "Each outcome is described by arm, with n, mean, SD and a 95% interval. "
-        + (f"No test is planned for {listed(untested)}. " if untested else "")
-        + "Any other analysis is exploratory."
+    adjusted = len(plan.pool) > 1 or plan.protocol.analysis.covariates
+    secondary = [
+        "Welch's ANOVA over all arms",
+        *[f"the same contrasts by regression, adjusted for {_adjusters(plan)}"] * bool(adjusted),
+        "where outcomes are missing: multiple imputation, best- and worst-case bounds, and the "
+        "tipping point",
+    ]
+    return paragraphs(
+        "Each outcome is described by arm, with n, mean, SD and a 95% interval."
+        + (f" No test is planned for {listed(untested)}." if untested else ""),
+        bullets("These secondary analyses stand beside each tested outcome:", secondary),
+        _transfer(plan),
+        "Any other analysis is exploratory.",
+    )
+
+
+def _transfer(plan: Plan) -> str:
+    protocol = plan.protocol
+    tested = {contrast.outcome for contrast in protocol.contrasts}
+    scored = [
+        one.name
+        for one in protocol.outcomes
+        if one.name in tested and one.source_name in plan.task.measures
+    ]
+    if not (scored and plan.panel):
+        return ""
+    units = "scenarios jointly" if len(plan.pool) > 1 else "participants and the panel's personas"
+    return bullets(
+        f"Each contrast on {listed(scored)} gets a verdict on transfer. S is its interval on the "
+        "mean of the held-out simulators, and H its interval with people. Both come from a "
+        f"bootstrap of {units}, are Bonferroni-adjusted within the family, and are turned so that "
+        "the panel's estimate is positive. H is never narrower than the planned test's interval. "
+        "With δ the smallest effect of interest, the verdict is the first that fits:",
+        [
+            "reversed: S is above 0, and H below 0",
+            "did not transfer: S is above 0, and H below δ",
+            "transferred: both are above 0",
+            "people only: H excludes 0, and S lies within ±δ",
+            "inconclusive: otherwise",
+        ],
     )
 
 
 def exclusions(plan: Plan) -> str:
     protocol = plan.protocol
     checks = [one for one in (*protocol.questionnaire, *protocol.survey) if one.answer is not None]
+    imputed = all(protocol.analysis.imputes(one.test) for one in protocol.contrasts)
+    kept = (
+        ""
+        if imputed
+        else " who has the outcome or has it imputed"
+        if _imputes(plan)
+        else " who has the outcome"
+    )
     return paragraphs(
         bullets(
             "Nobody is assigned without passing this comprehension check within "
             f"{protocol.comprehension_tries} tries:",
             map(_question, protocol.comprehension),
         ),
-        "The primary analysis keeps every assigned participant who has the outcome, in the arm "
-        "that they were assigned, whatever check they fail. No value is removed as an outlier. "
+        f"The primary analysis keeps every assigned participant{kept}, in the arm that they were "
+        "assigned, whatever check they fail. No value is removed as an outlier. "
         "The data of someone who withdraws are deleted.",
         bullets("These attention checks are recorded:", map(_question, checks)),
         bullets(
@@ -144,9 +210,19 @@ def missing_data(plan: Plan) -> str:
         for name, value in task.score(one, [], StopReason.EMPTY_REPLY).items()
     }
     scores = [f"{name} = {value:g}" for name, value in failed.items()]
+    rule = (
+        "Each outcome is analysed on its complete cases, and the primary analysis imputes nothing. "
+        "That is not intention to treat if any are missing. "
+    )
+    if _imputes(plan):
+        rule = (
+            "Missing outcomes are imputed 100 times by Bayesian linear regression on the arm and "
+            f"{_adjusters(plan)}, with a variance for each arm, and pooled by Rubin's rules. "
+            "Those who withdrew their data are left out. Fisher's and Mann–Whitney's tests can't "
+            "be pooled, and use complete cases. "
+        )
     return (
-        "Each outcome is analysed on its complete cases, and nothing is imputed. That is not "
-        "intention to treat if any are missing. "
+        rule
         + "A chat that a participant abandons is scored as it stands. "
         * task.scores_abandoned_chats
         + "What a dropout or a technical failure leaves unrecorded is missing. A chat that ends "
@@ -170,9 +246,11 @@ def power(plan: Plan) -> str:
 
 def _outcome(plan: Plan, outcome: Outcome) -> str:
     protocol = plan.protocol
-    if question := _source(plan, outcome):
+    if question := _asked(plan, outcome.source_name):
         who = "The mean of raters' answers to" if question in protocol.ratings else "The answer to"
         source = f"{who} {_question(question)}"
+    elif scale := next((one for one in protocol.scales if one.name == outcome.source_name), None):
+        source = _scale(plan, scale)
     elif decision := plan.task_description["decision"]:
         low, high = (f"{decision['unit']}{decision[end]:g}" for end in ("minimum", "maximum"))
         source = (
@@ -191,14 +269,28 @@ def _outcome(plan: Plan, outcome: Outcome) -> str:
     return " ".join(filter(None, parts))
 
 
-def _source(plan: Plan, outcome: Outcome) -> Question | None:
+def _imputes(plan: Plan) -> bool:
+    return any(plan.protocol.analysis.imputes(one.test) for one in plan.protocol.contrasts)
+
+
+def _adjusters(plan: Plan) -> str:
+    return listed(["the scenario", *plan.protocol.analysis.covariates])
+
+
+def _scale(plan: Plan, scale: Scale) -> str:
+    items = (one for name in scale.items if (one := _asked(plan, name)))
+    written = [_question(one).removesuffix(".") + ", reversed" * one.reversed for one in items]
+    return f"The mean of {'; '.join(written)}."
+
+
+def _asked(plan: Plan, name: str) -> Question | None:
     questions = (*plan.protocol.survey, *plan.protocol.ratings)
-    return next((one for one in questions if one.name == outcome.source_name), None)
+    return next((one for one in questions if one.name == name), None)
 
 
 def _coding(plan: Plan, outcome: Outcome) -> str:
     steps = []
-    if (question := _source(plan, outcome)) and question.reversed:
+    if (question := _asked(plan, outcome.source_name)) and question.reversed:
         steps.append(f"Reversed, as {question.points + 1} minus the answer.")
     if outcome.at_least is not None:
         verb = "Then coded" if steps else "Coded"

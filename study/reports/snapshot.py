@@ -1,12 +1,15 @@
 """A study at one moment, with no Prolific id in it. Reports and exports are made from this."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from study.dialogue.episode import Episode
 from study.protocol.design import Design
 from study.reports.preregistration import Registration
 from study.runs.record import RunRecord
+
+if TYPE_CHECKING:
+    from study.analysis.results import Results
 
 Row = dict[str, Any]
 NOT_PREREGISTERED = "the data come from elsewhere, and were not preregistered here"
@@ -35,6 +38,8 @@ class Conduct:
     versions: list[str]
     scripted: bool = False
     stopped_before_its_end: bool = False
+    # The reason given for the first early unblinding.
+    unblinded_because: str | None = None
     withdrawn_by_an_unmasked_researcher: int = 0
     # Secret until the study closes.
     seed: str | None = None
@@ -77,6 +82,12 @@ class Snapshot:
         """The columns that every table of results gets."""
         exploratory = self.exploratory_because is not None
         return {"simulated": self.simulated, "pilot": self.pilot, "exploratory": exploratory}
+
+    def analyse(self) -> "Results":
+        # The web app imports this module, and analyses in a child process.
+        from study.analysis.results import results_of
+
+        return results_of(self.design, self.columns, self.participants, self.panel)
 
     def do_nothing(self, outcome: str, arm: str | None = None) -> float | None:
         """Return what an idle agent would score on the scenarios that were met."""

@@ -1,0 +1,141 @@
+"""Times the report and the export of a stored study, and measures their memory.
+
+    python benchmarks/report.py [--protocol persuasion] [--participants 320 3200] [--keep DIR]
+
+The participants are simulated, and a tenth of them drop out. Each measurement is a new process,
+from its start, through reading the database, to the finished files.
+"""
+
+import argparse
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import median
+
+from app.enrolment import journey
+from app.enrolment.assignment import assign
+from app.enrolment.exits import Exit
+from app.panel.episodes import take_over
+from app.rehearsal.copies import create_rehearsal
+from app.rehearsal.lines import USER_LINES, scripted_move
+from app.settings import Settings
+from app.storage.database import open_database
+from app.storage.tables import Form, Participant, Status
+from study.dialogue.episode import AGENT, USER, Decided, Left, Said
+from study.dialogue.loop import Decide, End, Greet, carry_out, next_action
+from study.protocol.load import open_protocol
+from study.protocol.resolution import resolve
+
+NAME, REPEATS = "benchmark", 3
+REPORT = f"""
+from app.exports.export import take_snapshot
+from app.settings import Settings
+from app.storage.database import open_database
+from app.studies.lifecycle import find
+from study.reports.report import report_page
+with open_database(Settings()) as database, database.read() as db:
+    snapshot = take_snapshot(db, find(db, {NAME!r}))
+print(report_page(snapshot))
+"""
+
+
+def store(protocol: str, participants: int) -> None:
+    resolved, rng = resolve(open_protocol(protocol)), random.Random(0)
+    with open_database(Settings()) as database, database.write() as db:
+        study = create_rehearsal(
+            db,
+            resolved.plan,
+            name=NAME,
+            seed="0",
+            participants=participants,
+            concurrency=1,
+            scripted=True,
+        )
+        take_over(db, study, resolved.found)
+        for number in range(participants):
+            keys = ("token", "pseudonym", "prolific_pid", "prolific_study", "prolific_submission")
+            person = Participant(
+                study=study,
+                version=study.current,
+                preview=False,
+                idle_since=0,
+                **dict.fromkeys(keys, f"p{number}"),
+            )
+            db.add(person)
+            db.flush()
+            assign(db, person)
+            if rng.random() > 0.1:
+                take_part(person, rng)
+        study.status = Status.CLOSED
+
+
+def take_part(person: Participant, rng: random.Random) -> None:
+    plan, events = person.plan, []
+    task, scenario = plan.task, plan.scenario(person.assignment.scenario)
+    while not isinstance(action := next_action(task, events, plan.limits), End):
+        if isinstance(action, Greet):
+            events.append(Said(AGENT, action.text))
+        elif isinstance(action, Decide):
+            events.append(Decided(USER, rng.choice([0, 0, 0, 0.25, 0.5, 1, 2])))
+        elif action.role == AGENT:
+            move = scripted_move(task, scenario, events, person.token)
+            events.append(carry_out(task, scenario, events, move))
+        elif action.may_finish and rng.random() < 0.5:
+            events.append(Left(USER))
+        else:
+            events.append(Said(USER, " ".join(rng.sample(USER_LINES, 3))))
+    for event in events:
+        person.record(event, signals={})
+    answers = {
+        one.name: one.answer if one.answer and rng.random() > 0.1 else rng.randint(1, one.points)
+        for one in plan.protocol.survey
+    }
+    person.forms.append(Form(name="survey", answers=answers, signals={}))
+    journey.leave(person, Exit.COMPLETED)
+
+
+def measure(*arguments: str | Path) -> tuple[float, float]:
+    """Return a process's seconds, and its peak memory in MB."""
+    started = time.perf_counter()
+    process = subprocess.Popen([sys.executable, *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit("The measured process failed.")
+    return time.perf_counter() - started, usage.ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--protocol", default="persuasion")
+    parser.add_argument("--participants", type=int, nargs="+", default=[320, 3200])
+    parser.add_argument("--keep", type=Path, help="A folder for the exports.")
+    parser.add_argument("--store", type=int, help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    if arguments.store:
+        store(arguments.protocol, arguments.store)
+        return
+    os.environ.pop("SIM2HUMAN_DATABASE_URL", None)
+    for participants in arguments.participants:
+        with tempfile.TemporaryDirectory() as scratch:
+            os.environ["SIM2HUMAN_HOME"] = scratch
+            # Apart, since a child's peak memory starts from its parent's.
+            measure(__file__, "--protocol", arguments.protocol, "--store", str(participants))
+            export = ("-m", "app.cli", "export", NAME, "--out")
+            found = {
+                "report": [measure("-c", REPORT) for _ in range(REPEATS)],
+                "export": [measure(*export, Path(scratch, str(run))) for run in range(REPEATS)],
+            }
+            for what, runs in found.items():
+                seconds, megabytes = map(median, zip(*runs, strict=True))
+                print(f"{participants:,} participants, {what}: {seconds:.1f} s, {megabytes:.0f} MB")
+            if arguments.keep:
+                shutil.copytree(Path(scratch, "0"), arguments.keep / str(participants))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,178 @@
+"""The planned contrasts, and the analyses that test how far they can be trusted."""
+
+from collections.abc import Iterator, Sequence
+
+from study.analysis.missing import Sensitivity
+from study.analysis.planned import Tested
+from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
+from study.reports.numbers import MISSING, number, p_value
+from study.reports.report.evidence import Evidence, Units, pair
+from study.reports.report.plots import Plot, Series, interval_figure
+from study.reports.wording import listed
+
+
+def contrasts(evidence: Evidence) -> Section:
+    title = f"{evidence.kind.capitalize()} contrasts"
+    note = (
+        "Differences are arm minus control. Intervals are not corrected; * marks a Holm-adjusted "
+        f"p below {evidence.design.analysis.alpha:g}."
+    )
+    tables = [
+        _table(evidence, f"{title} on {one.label}", evidence.results.tests_of(one.name), note)
+        for one in evidence.tested_outcomes
+    ]
+    return Section(title, [*_forest(evidence), *tables])
+
+
+def robustness(evidence: Evidence) -> Section:
+    results, design = evidence.results, evidence.design
+    blocks: list[Block] = [
+        Paragraph("These analyses are secondary. None of them replaces the contrasts above."),
+        *_missing_data(evidence),
+    ]
+    if results.per_protocol:
+        note = (
+            f"Without those with {', or '.join(design.exclusions)}. Randomisation does not "
+            "protect this comparison."
+        )
+        blocks.append(_table(evidence, "Per-protocol contrasts", results.per_protocol, note))
+    else:
+        blocks.append(Paragraph("There are no exclusion rules, so no per-protocol analysis."))
+    if results.adjusted and any(one.test != "ols" for one in design.comparisons):
+        terms = ["scenario"] * (results.table["scenario"].nunique() > 1)
+        terms += [one.label.lower() for one in design.covariates]
+        note = "Least squares on all arms, with HC2 standard errors."
+        blocks.append(_table(evidence, f"Adjusted for {listed(terms)}", results.adjusted, note))
+    return Section("Robustness", [*blocks, _anovas(evidence)])
+
+
+def _forest(evidence: Evidence) -> Iterator[Picture]:
+    plots = []
+    for outcome in evidence.tested_outcomes:
+        tested = evidence.results.tests_of(outcome.name)
+        if any(one.contrast.estimate is not None for one in tested):
+            units = evidence.units(outcome.name)
+            plots.append(
+                Plot(
+                    title=outcome.label,
+                    axis="Arm minus control, with 95% interval",
+                    rows=[
+                        (pair(one.comparison), f"n = {one.contrast.n} and {one.contrast.n_control}")
+                        for one in tested
+                    ],
+                    series=[Series(evidence.who, [one.contrast for one in tested])],
+                    remarks=[_remark(units, one) for one in tested],
+                    zero=True,
+                    smallest_effect=outcome.smallest_effect,
+                )
+            )
+    if plots:
+        band = any(one.smallest_effect for one in plots)
+        yield Picture(
+            "contrasts",
+            interval_figure(plots, evidence.mark),
+            f"The {evidence.kind} contrasts with {evidence.who}. Bars are uncorrected 95% "
+            "intervals, and p is Holm-adjusted."
+            + " The shaded band holds differences too small to be of interest."
+            * band,
+        )
+
+
+def _remark(units: Units, tested: Tested) -> str:
+    found = tested.contrast
+    if found.note:
+        return "not estimable"
+    p = f"adjusted p {'' if (found.p_adjusted or 0) < 0.001 else '= '}{p_value(found.p_adjusted)}"
+    return f"{'ranks only' if found.estimate is None else units.inline(found)}\n{p}"
+
+
+def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
+    mixed = len({one.comparison.outcome for one in tested}) > 1
+    rows = []
+    for one in tested:
+        found, units = one.contrast, evidence.units(one.comparison.outcome)
+        figures: list[Cell | str] = [
+            units.cell(found),
+            p_value(found.p_adjusted) + " *" * one.is_significant(evidence.design.analysis.alpha),
+            p_value(found.p),
+            _statistic(one),
+            number(found.hedges_g),
+        ]
+        rows.append(
+            [
+                evidence.label(one.comparison) if mixed else pair(one.comparison),
+                *([Cell(found.note, span=len(figures))] if found.note else figures),
+                Cell(f"{found.n}, {found.n_control}", evidence.sample_name(one)),
+            ]
+        )
+    header: list[Cell | str] = [
+        "Contrast",
+        Cell("Difference", "95% interval"),
+        Cell("p", "Holm-adjusted"),
+        Cell("p", "unadjusted"),
+        "Test",
+        "Hedges' g",
+        Cell("n", "arm, control"),
+    ]
+    return Table(caption, header, rows, note)
+
+
+def _statistic(tested: Tested) -> Cell:
+    found, test = tested.contrast, tested.comparison.test
+    if test == "fisher":
+        return Cell("Fisher's exact", "Newcombe's interval")
+    if test == "mann-whitney":
+        return Cell(f"U = {number(found.statistic, 1)}", "Mann–Whitney")
+    name = "Welch" if test == "welch" else "regression"
+    return Cell(f"t = {number(found.statistic)}", f"{name}, df {number(found.df, 1)}")
+
+
+def _anovas(evidence: Evidence) -> Table:
+    rows = []
+    for name, one in evidence.results.anovas.items():
+        dfs = f"{number(one.df, 0)}, {number(one.df_error, 1)}"
+        figures: list[Cell | str] = [number(one.statistic), dfs, p_value(one.p)]
+        figures = [Cell(one.note, span=3)] if one.note else figures
+        rows.append([evidence.design.outcome(name).label, *figures, str(one.n)])
+    note = "Of the observed values, with no correction across outcomes."
+    return Table("Welch's ANOVA over all arms", ["Outcome", "F", "df", "p", "n"], rows, note)
+
+
+def _missing_data(evidence: Evidence) -> Iterator[Block]:
+    if not (checked := list(evidence.results.sensitivities.values())):
+        yield Paragraph("No contrast lacks an outcome, so missing data change nothing.")
+        return
+    rows: list[list[Cell | str]] = []
+    for one in checked:
+        units = evidence.units(one.comparison.outcome)
+        figures = map(units.cell, (one.complete_cases, one.imputed, one.lowest, one.highest))
+        counts = f"{one.missing}, {one.missing_control}"
+        rows.append([evidence.label(one.comparison), counts, *figures, _tipping_point(units, one)])
+    yield Table(
+        "What the missing outcomes could change: differences of means, with 95% intervals",
+        [
+            "Contrast",
+            Cell("Missing", "arm, control"),
+            "Complete cases",
+            "Imputed",
+            "Lowest",
+            "Highest",
+            "Tipping point",
+        ],
+        rows,
+        "Imputation assumes that the missing resemble those in their arm with the same scenario "
+        "and covariates. Lowest and highest are the worst and best cases, with every missing value "
+        "at an end of the scale. The tipping point is how far the imputed values must move, in "
+        "opposite directions in the two arms, to change whether the contrast is significant; "
+        "beneath it is what the missing would then average.",
+    )
+
+
+def _tipping_point(units: Units, checked: Sensitivity) -> Cell:
+    if (point := checked.tipping_point) is None:
+        return Cell(MISSING) if checked.imputed.note else Cell("none", "within the scale")
+    if not point.shift:
+        return Cell("0", "imputing is enough")
+    means = {"arm": point.arm_mean, "control": point.control_mean}
+    detail = "\n".join(f"{name} {units(mean)}" for name, mean in means.items() if mean is not None)
+    return Cell(units(point.shift), detail)

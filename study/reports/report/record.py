@@ -1,0 +1,236 @@
+"""What was registered and how the study departed from it, its methods, and its limits."""
+
+from collections import Counter
+from collections.abc import Iterator
+from importlib.metadata import version
+
+from study.analysis.bootstrap import REPLICATES
+from study.analysis.imputation import IMPUTATIONS
+from study.analysis.planned import COMPLETE_CASES, INTENTION_TO_TREAT
+from study.protocol.plan import Plan
+from study.protocol.schema import STORED, TEST_NAMES
+from study.reports.document import Block, Bullets, Paragraph, Section
+from study.reports.report.evidence import Evidence, day
+from study.reports.snapshot import Conduct
+from study.reports.wording import counted, listed
+
+_FINISHED = ("completed", "stopped_early", "policy_failure")
+
+
+def registration(evidence: Evidence) -> Section:
+    conduct = evidence.snapshot.conduct
+    blocks: list[Block] = [Paragraph(_registered(evidence))]
+    if conduct and (deviations := list(_deviations(evidence, conduct))):
+        blocks.append(Bullets(deviations))
+    elif conduct and conduct.registration.sha256:
+        blocks.append(Paragraph("The software recorded no amendment and no other deviation."))
+    return Section("Registration and deviations", blocks)
+
+
+def methods(evidence: Evidence) -> Section:
+    sentences = [*_design(evidence), *_analysis(evidence), *_panel(evidence)]
+    sentences.append(f"The analysis used sim2human {version('sim2human')}.")
+    hint = "To paste and adapt. Add your ethics approval, and how people were screened."
+    return Section(
+        "Methods", [Paragraph(hint, "hint"), Paragraph(" ".join(sentences), "quotation")]
+    )
+
+
+def limits(evidence: Evidence) -> Section:
+    plan = evidence.plan
+    population = "The participants are those in the table, and may not resemble other people."
+    if evidence.snapshot.simulated:
+        population = "No person took part. None of this is evidence about people."
+    elif plan:
+        source = "on Prolific" if plan.protocol.sample.recruitment == "prolific" else "by link"
+        population = f"The participants volunteered {source}, and may not resemble other people."
+    checkpoints = "Each arm is one checkpoint or model, so a contrast speaks of these"
+    if plan and any(len(arm.checkpoints) > 1 for arm in plan.arms):
+        checkpoints = "A contrast speaks of the few checkpoints in its arms"
+    elif not plan:
+        checkpoints = "A contrast speaks of the agents in its arms"
+    return Section(
+        "Limits",
+        [
+            Bullets(
+                [
+                    population,
+                    "The results hold for the study's own language, and for text chat between two "
+                    "parties.",
+                    f"{checkpoints}, and does not establish the methods that trained them.",
+                    "The panel's models may share biases, so their agreement is not independent "
+                    "evidence.",
+                    "Conditions trained for equal steps have not had equal compute."
+                    + " The receipt gives both." * bool(plan),
+                ]
+            )
+        ],
+    )
+
+
+def _registered(evidence: Evidence) -> str:
+    snapshot = evidence.snapshot
+    if snapshot.source:
+        return (
+            f"The study was not preregistered here. Its data were read from {snapshot.source.name} "
+            f"(SHA-256 {snapshot.source.sha256}), and its analysis plan was given with them."
+        )
+    assert snapshot.conduct
+    record = snapshot.conduct.registration
+    if not (record.sha256 and record.registered_at):
+        what = "rehearsal" if snapshot.simulated else "pilot" if snapshot.pilot else "draft"
+        return f"A {what} is not registered."
+    text = f"The protocol was locked on {day(record.registered_at)} (SHA-256 {record.sha256})."
+    if record.registry_link:
+        return f"{text} The researchers give its registry entry as {record.registry_link}."
+    return f"{text} It was locked locally, with no entry in a public registry."
+
+
+def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
+    record, snapshot = conduct.registration, evidence.snapshot
+    plan = record.plan
+    for one in record.amendments:
+        yield (
+            f"Amendment {one.number}, on {day(one.at)}, with {one.enrolled:,} "
+            f"enrolled{', after unblinding' * one.after_unblinding}: “{one.reason}” "
+            + " ".join(one.changes)
+        )
+    if record.unblinded_at:
+        yield f"Unblinded early, first on {day(record.unblinded_at[0])}" + (
+            f": “{conduct.unblinded_because}”" if conduct.unblinded_because else "."
+        )
+    finished = sum(row["status"] in _FINISHED for row in snapshot.participants)
+    if (
+        record.sha256
+        and conduct.status == "closed"
+        and finished != (target := plan.protocol.sample.target)
+    ):
+        way = "short of" if finished < target else "more than"
+        yield f"{finished:,} finished and kept their data in, {way} the registered {target:,}."
+    if withdrawn := conduct.withdrawn_by_an_unmasked_researcher:
+        yield f"A researcher who could see the results withdrew the data of {withdrawn:,}."
+    if late := evidence.post_hoc_episodes:
+        yield f"{counted(late, 'episode')} of the panel came after unblinding, and so post hoc."
+    planned = plan.panel_episodes * len(plan.arms) * len(evidence.design.simulators)
+    played = sum(not one.episode.stop_reason.is_missing_data for one in conduct.episodes)
+    if played < planned:
+        yield f"The panel completed {played:,} of its {planned:,} episodes."
+    yield from _models_that_changed(conduct)
+
+
+def _models_that_changed(conduct: Conduct) -> Iterator[str]:
+    """A hosted alias can move to another model in mid-study."""
+    plans = [Plan.model_validate_json(text, context=STORED) for text in conduct.versions]
+    registered = {
+        (arm.name, checkpoint.reported_model)
+        for plan in plans
+        for arm in plan.arms
+        for checkpoint in arm.checkpoints
+        if checkpoint.reported_model
+    }
+    answered = Counter(
+        (row["arm"], event["model"])
+        for row in conduct.transcripts
+        for event in row["events"]
+        if registered and event.get("model")
+    )
+    strangers = {key: count for key, count in answered.items() if key not in registered}
+    for (arm, model), count in strangers.items():
+        yield f"In {arm}, the server named another model, {model}, for {count:,} of its replies."
+
+
+def _design(evidence: Evidence) -> Iterator[str]:
+    snapshot, plan, arms = evidence.snapshot, evidence.plan, evidence.design.arms
+    total, named = len(snapshot.participants), f"{len(arms)} arms ({listed(arms)})"
+    if plan is None:
+        noun = "simulated participant" if snapshot.simulated else "participant"
+        yield f"We reanalysed the data of {counted(total, noun)} in {named}."
+        yield "This analysis was not preregistered with sim2human."
+        return
+    protocol = plan.protocol
+    source = "on Prolific" if protocol.sample.recruitment == "prolific" else "by link"
+    who = f"{counted(total, 'participant')}, recruited {source},"
+    if snapshot.simulated:
+        who = counted(total, "simulated participant")
+    strata = protocol.randomisation.strata
+    we = (
+        "In a rehearsal, we" if snapshot.simulated else "In a pilot, we" if snapshot.pilot else "We"
+    )
+    yield (
+        f"{we} randomised {who} to {named}, in permuted blocks of {protocol.block_size}"
+        f"{f' stratified by {listed(strata)}' if strata else ''}."
+    )
+    pool = f", on one of {len(plan.pool)} scenarios" * (len(plan.pool) > 1)
+    yield f"Each had one text chat in the {protocol.task} task{pool}, and was not told their arm."
+    assert snapshot.conduct
+    record = snapshot.conduct.registration
+    if record.sha256:
+        where = (
+            f"registered at {record.registry_link}" if record.registry_link else "locked locally"
+        )
+        changed = f", and had {counted(len(record.amendments), 'amendment')}" * bool(
+            record.amendments
+        )
+        yield f"The protocol was {where} before the study opened{changed}."
+    if record.unblinded_at:
+        yield "The researchers were unblinded before it closed."
+    if snapshot.exploratory_because:
+        yield f"The results are exploratory, since {snapshot.exploratory_because}."
+
+
+def _analysis(evidence: Evidence) -> Iterator[str]:
+    design, tested = evidence.design, evidence.results.primary
+    if primary := [one.label for one in design.outcomes if one.primary]:
+        were = "outcome was" if len(primary) == 1 else "outcomes were"
+        yield f"The primary {were} {listed(primary)}."
+    names = TEST_NAMES | {
+        "ols": "least squares adjusted for scenario and any covariates, with HC2 errors"
+    }
+    by_test = {
+        names[test]: [
+            outcome.label
+            for outcome in evidence.tested_outcomes
+            if any(one.test == test and one.outcome == outcome.name for one in design.comparisons)
+        ]
+        for test in dict.fromkeys(one.test for one in design.comparisons)
+    }
+    controls = list(dict.fromkeys(one.control for one in design.comparisons))
+    yield (
+        f"We compared arms with {listed(controls)} by "
+        + ", and by ".join(f"{test} for {listed(labels)}" for test, labels in by_test.items())
+        + f", two-sided at α = {design.analysis.alpha:g}, with Holm's correction within "
+        + (
+            "one family."
+            if len(design.family_sizes) == 1
+            else f"each of {len(design.family_sizes)} families."
+        )
+    )
+    samples = {one.sample for one in tested}
+    if samples == {INTENTION_TO_TREAT}:
+        yield "No contrast lacked an outcome" + (
+            ", so all are by intention to treat." if evidence.plan else "."
+        )
+    if samples - {INTENTION_TO_TREAT, COMPLETE_CASES}:
+        yield (
+            f"Missing outcomes were imputed {IMPUTATIONS} times by Bayesian linear regression on "
+            "arm, scenario and any covariates, and pooled by Rubin's rules."
+        )
+    if COMPLETE_CASES in samples:
+        labels = dict.fromkeys(
+            design.outcome(one.comparison.outcome).label
+            for one in tested
+            if one.sample == COMPLETE_CASES
+        )
+        yield f"For {listed(list(labels))}, we analysed complete cases."
+
+
+def _panel(evidence: Evidence) -> Iterator[str]:
+    unseen = [one.name for one in evidence.design.simulators if one.use == "held-out"]
+    if transfers := list(evidence.results.transfers.values()) * bool(unseen):
+        units = "scenarios" if transfers[0].scenarios else "participants and personas"
+        yield (
+            f"The same arms were scored{', post hoc,' * bool(evidence.post_hoc_episodes)} against "
+            f"{counted(len(unseen), 'held-out user simulator')} ({listed(unseen)}). We judged "
+            f"transfer from Bonferroni-adjusted intervals, by a bootstrap over {units} with "
+            f"{REPLICATES:,} replicates."
+        )
