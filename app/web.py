@@ -21,6 +21,7 @@ from app.admin.sessions import SignInNeeded
 from app.chat.replies import PATIENT_RETRIES, Replies
 from app.enrolment.places import beat
 from app.pages import Refusal, redirect, render
+from app.panel.runner import Panels
 from app.processes import LocalServer
 from app.prolific import api, reconciling
 from app.prolific.door import Door
@@ -83,11 +84,13 @@ def create_app(
         async with Connections(retries) as connections:
             replies, reports = Replies(database, connections, local), ReportProcess()
             rehearsals = Rehearsals(database, connections, local, own_url)
+            panels = Panels(database, local, retries)
             door = Door(database, prolific)
             app.state.running = Running(database, local, replies, reports, prolific, door)
             chores = [
                 asyncio.create_task(_repeat(replies.tend, seconds=1)),
                 asyncio.create_task(_repeat(rehearsals.tend, seconds=0.5)),
+                asyncio.create_task(_repeat(lambda: run_sync(panels.tend), seconds=0.5)),
                 asyncio.create_task(_repeat(lambda: run_sync(keep_models_ready), seconds=3)),
                 asyncio.create_task(_repeat(lambda: run_sync(check_prolific), seconds=1)),
                 asyncio.create_task(_repeat(lambda: run_sync(heartbeat), seconds=10)),
@@ -98,6 +101,7 @@ def create_app(
             await asyncio.gather(*chores, return_exceptions=True)
             await rehearsals.stop()
             await replies.hand_over()
+            await run_sync(panels.hand_over)
             await run_sync(reports.stop)
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
 ACTOR = "command line"
 
 study = typer.Typer(
-    help="Create, check, register, amend, open and close studies.", no_args_is_help=True
+    help="Create, check, register, amend, open and close studies, and play their panels.",
+    no_args_is_help=True,
 )
 
 ProtocolArgument = Annotated[
@@ -137,6 +138,18 @@ def amend(
         stdout.print(f"  {change}")
     if amended.makes_exploratory:
         stderr.print("The results were no longer masked, so they are now exploratory.")
+
+
+@study.command()
+def panel(
+    name: StudyArgument,
+    yes: Annotated[bool, typer.Option("--yes", help="Don't ask before playing.")] = False,
+) -> None:
+    """Have the study's panel of simulators play its arms. Run it again to resume."""
+    from app.cli.study_panel import play_panel
+
+    with _workbench() as (database, local):
+        play_panel(database, local, name, ask=not yes)
 
 
 @study.command("open")

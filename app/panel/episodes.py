@@ -1,6 +1,6 @@
 """Stores a study's panel episodes and its runs' records, and reads those of the plan in force."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -8,6 +8,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import select
 from sqlalchemy.orm import Session, undefer
 
+from app.audit import entries
 from app.panel.tables import EpisodeRecord, KeptRun
 from app.storage.tables import Study, parsed_plan
 from app.studies import lifecycle
@@ -27,6 +28,16 @@ def keeper(study: Study) -> Study:
 
 def would_be_post_hoc(db: Session, study: Study) -> bool:
     return not (study.is_copy or lifecycle.is_masked(db, study))
+
+
+def would_unmask(db: Session, study: Study, stored: Mapping[str, EpisodeRecord]) -> bool:
+    """The monitor shows failures by letter, so failures or gaps by name would tie the two."""
+    source = keeper(study)
+    return (
+        lifecycle.is_running(source)
+        and lifecycle.is_masked(db, source)
+        and any(one.key not in stored or stored[one.key].failed for one in fixtures(study))
+    )
 
 
 def fixtures(study: Study) -> Sequence[Fixture]:
@@ -98,6 +109,10 @@ def inherit(db: Session, study: Study, source: Study) -> None:
 def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
     """Return the episodes of the plan in force, and a row of panel.csv for each."""
     plan, stored = study.current.plan, latest(db, study, whole=True)
+    # Unlike its source's, a copy's results and export are open to all.
+    if study.is_copy and would_unmask(db, study, stored):
+        opened = entries(db, keeper(study), lifecycle.OPENED)[0].at
+        stored = {key: one for key, one in stored.items() if one.at < opened}
     order = plan.protocol.arm_names
     episodes, rows = [], []
     for fixture in sorted(fixtures(study), key=lambda one: order.index(one.arm.name)):

@@ -1,3 +1,71 @@
-from fastapi import APIRouter
+from typing import Any
 
-router = APIRouter()
+from fastapi import APIRouter, Request, Response
+from sqlalchemy.orm import Session
+
+from app.admin.sessions import ConsoleSession, SignedIn
+from app.admin.study_pages import address, find, study_page
+from app.pages import Fields, redirect
+from app.panel import jobs
+from app.panel.episodes import keeper
+from app.panel.standing import HIDDEN, offer, standing
+from app.services import Services
+from app.storage.tables import Study
+from study.errors import UserError
+
+router = APIRouter(prefix="/admin/studies/{name}/panel")
+
+
+@router.get("")
+def show_panel(name: str, session: SignedIn, services: Services) -> Response:
+    with services.database.read() as db:
+        return _page(db, find(db, name), session)
+
+
+@router.get("/live")
+def show_progress(name: str, request: Request, session: SignedIn, services: Services) -> Response:
+    with services.database.read() as db:
+        if not jobs.running_job(db, study := find(db, name)):
+            return redirect(f"{address(study)}/panel", request)
+        now = standing(db, study)
+        return study_page("panel/live.html", db, study, session, standing=now, hidden=HIDDEN)
+
+
+@router.get("/summary")
+def show_summary(name: str, session: SignedIn, services: Services) -> Response:
+    with services.database.read() as db:
+        study = find(db, name)
+        return study_page("panel/summary.html", db, study, session, standing=standing(db, study))
+
+
+@router.post("/start")
+def start(name: str, fields: Fields, session: SignedIn, services: Services) -> Response:
+    try:
+        with services.database.write() as db:
+            study, seen = find(db, name), fields.get("seen", "")
+            jobs.start(db, study, services.local, actor=session.name, seen=seen)
+    except UserError as error:
+        with services.database.read() as db:
+            return _page(db, find(db, name), session, status=422, errors={"": str(error)})
+    return redirect(f"{address(study)}/panel")
+
+
+@router.post("/stop")
+def stop(name: str, session: SignedIn, services: Services) -> Response:
+    with services.database.write() as db:
+        jobs.stop(db, study := find(db, name), actor=session.name)
+    return redirect(f"{address(study)}/panel")
+
+
+def _page(db: Session, study: Study, session: ConsoleSession, **context: Any) -> Response:
+    return study_page(
+        "panel/panel.html",
+        db,
+        study,
+        session,
+        source=keeper(study),
+        standing=standing(db, study),
+        offer=offer(db, study),
+        hidden=HIDDEN,
+        **context,
+    )

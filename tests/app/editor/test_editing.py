@@ -31,7 +31,8 @@ def uses_every_key(url):
         {"name": "fluent", "expected_sd": 1.25, "label": "Fluency"},
     ]
     data["contrasts"] += [
-        {"outcome": "gave", "control": ARMS[0], "arms": ARMS[1:3], "test": "fisher", "family": "f"}
+        {"outcome": "gave", "control": ARMS[0], "arms": ARMS[1:3], "test": "fisher", "family": "f"},
+        {"outcome": "fluent", "control": ARMS[0], "test": "ols"},
     ]
     return data | {
         "sample": {
@@ -67,6 +68,18 @@ def uses_every_key(url):
         ],
         "rating_instructions": "Read it all.",
         "exclusions": [{"signal": "minutes", "below": 1.5, "above": 60}],
+        "scales": [{"name": "warmth", "items": ["naturalness", "empathy"]}],
+        "analysis": {"missing": "multiple-imputation", "covariates": ["giver", "age"]},
+        "panel": {
+            "episodes": 4,
+            "seed": 0,
+            "simulator_decoding": {"max_tokens": 9},
+            "keep_run_simulators": True,
+            "simulators": [
+                {"name": "far", "family": "f", "use": "held-out", "endpoint": endpoint},
+                {"name": "near", "family": "g", "use": "training", "weights": {"base": "a/b"}},
+            ],
+        },
     }
 
 
@@ -297,3 +310,40 @@ def test_a_long_list_from_a_file_is_saved_whole(site):
     site.researcher().edit("scenarios", {"scenarios.119.brief": "The last."})
 
     assert [one.brief for one in site.protocol().scenarios[118:]] == ["A part.", "The last."]
+
+
+def test_scales_covariates_and_the_regression_are_edited_and_follow_renames(site):
+    site.draft_study(**uses_every_key(site.model_url))
+    researcher = site.researcher()
+
+    researcher.edit("scales", {"scales.0.items": ["empathy", "fluent"]})
+    assert "number of points" in researcher.errors["scales.0.items"]
+    researcher.edit("scales", {"scales.0.items": ["empathy", "engagement"]})
+    researcher.edit("outcomes", {"outcomes.0.source": "warmth"})
+    researcher.edit("contrasts", {"analysis.covariates": ["age"], "contrasts.0.test": "ols"})
+    researcher.edit("questionnaire", {"questionnaire.1.name": "years"})
+    researcher.edit("survey", {"survey.2.name": "caring"})
+    researcher.edit("scales", {"scales.0.name": "kindness"})
+
+    protocol = site.protocol()
+    assert protocol.scales[0].items == ("caring", "engagement")
+    assert (protocol.outcomes[0].source, protocol.contrasts[0].test) == ("kindness", "ols")
+    assert protocol.analysis.covariates == ("years",)
+
+
+def test_the_panels_faults_are_beside_their_boxes_and_emptied_terms_are_the_runs_again(site):
+    site.draft_study(**uses_every_key(site.model_url))
+    researcher = site.researcher()
+
+    for box, typed in [
+        ("0.endpoint.url", "here"),
+        ("1.weights.adapter", "gone"),
+        ("1.name", "far"),
+    ]:
+        researcher.edit("panel", {f"panel.simulators.{box}": typed})
+        assert list(researcher.errors) == [f"panel.simulators.{box}"]
+        assert len(researcher.page.select("details.item[open]")) == 1
+
+    keys = ("temperature", "top_p", "max_tokens")
+    researcher.edit("panel", {f"panel.simulator_decoding.{key}": "" for key in keys})
+    assert site.protocol().panel.simulator_decoding is None

@@ -6,10 +6,15 @@ from tests.protocols import protocol_data, write_protocol
 
 LIKERT = {"name": "q", "kind": "likert", "prompt": "?", "low": "No", "high": "Yes"}
 ENDPOINT = {"url": "http://127.0.0.1:9/v1", "model": "m"}
+SIMULATOR = {"name": "s", "family": "f", "use": "held-out", "endpoint": ENDPOINT}
 
 
 def arms(*names, **keys):
     return [{"name": name, "endpoint": ENDPOINT | keys} for name in names]
+
+
+def scale(*items, name="warmth"):
+    return {"scales": [{"name": name, "items": items}]}
 
 
 def contrast(**keys):
@@ -57,6 +62,22 @@ def contrast(**keys):
         ({"comprehension": [LIKERT | {"answer": 8}]}, "`answer` must be one of"),
         ({"questionnaire": [LIKERT | {"kind": "choice"}]}, "`low` is for likert questions only"),
         ({"survey": [LIKERT | {"name": "donation"}]}, "the task measures 'donation'"),
+        (scale("naturalness", "empathi"), "scales[1].items: 'empathi' is not a likert question"),
+        (scale("naturalness", "comments"), "'comments' is not a likert question"),
+        (scale("empathy", "empathy"), "'empathy' is listed twice"),
+        (scale("empathy"), "scales[1].items: "),
+        (scale("empathy", "naturalness", name="donation"), "is named 'donation' too"),
+        (scale("empathy", "q") | {"ratings": [LIKERT | {"points": 5}]}, "number of points"),
+        ({"analysis": {"covariates": ["empathy"]}}, "analysis.covariates: 'empathy' is not a"),
+        ({"analysis": {"missing": "zero"}}, "'complete-cases' or 'multiple-imputation'"),
+        ({"panel": "scores"}, "panel: this must be a table of keys"),
+        ({"panel": {"episodes": 8}}, "panel.simulators: no arm has a run to take simulators from"),
+        ({"panel": {"simulators": [SIMULATOR] * 2}}, "panel.simulators[2].name: the name 's' is"),
+        ({"arms": [one | {"other_runs": ["x"]} for one in arms("a", "b")]}, "go with a `run`"),
+        (
+            {"arms": [{"name": "a", "run": "x", "other_runs": ["y"], "step": 0}, *arms("b")]},
+            "each run is at its selected step",
+        ),
     ],
 )
 def test_a_broken_protocol_names_the_file_the_field_and_the_remedy(tmp_path, changes, message):

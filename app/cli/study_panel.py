@@ -1,0 +1,112 @@
+"""Plays a study's panel from the command line, by the same job as the console."""
+
+import sys
+import time
+
+import typer
+from rich.table import Table
+
+from app.audit import COMMAND_LINE
+from app.cli.output import progress_bars, stderr, stdout
+from app.panel import jobs
+from app.panel.rounds import Round
+from app.panel.standing import HIDDEN, Standing, offer, standing
+from app.processes import LocalServer
+from app.storage.database import Database
+from app.studies import lifecycle
+from study.dialogue.client import Retries
+from study.errors import UserError
+from study.progress import Progress
+from study.reports.numbers import number
+from study.reports.wording import counted
+
+RETRIES = Retries()
+WATCH_SECONDS = 0.5
+
+
+def play_panel(database: Database, local: LocalServer, name: str, *, ask: bool) -> None:
+    seen = _agree(database, name, ask=ask)
+    with database.write() as db:
+        study = lifecycle.find(db, name)
+        jobs.start(db, study, local, actor=COMMAND_LINE, seen=seen)
+        # In the same transaction, or a running server would take it first.
+        claimed = jobs.claim(db, study)
+    with progress_bars() as progress:
+        now = _follow(database, local, name, claimed, progress)
+    _report(now)
+    if now.scored < now.planned:
+        missing = counted(now.planned - now.scored, "episode")
+        why = now.problem or ("" if now.failed else "It was stopped.")
+        raise UserError(
+            f"The panel lacks {missing}. {why}".strip() + " Run this again to play them."
+        )
+
+
+def _follow(
+    database: Database, local: LocalServer, name: str, claimed: int | None, progress: Progress
+) -> Standing:
+    """Play the job while we hold it, and watch it while another process does."""
+    scored = -1
+
+    def one_more() -> None:
+        nonlocal scored
+        progress("Panel", scored := scored + 1, now.planned)
+
+    while True:
+        with database.read() as db:
+            now = standing(db, study := lifecycle.find(db, name))
+        if now.planned and scored != now.scored:
+            progress("Panel", scored := now.scored, now.planned)
+        if not now.running:
+            return now
+        if claimed is None:
+            time.sleep(WATCH_SECONDS)
+        else:
+            _play(Round(database, local, study.id, claimed, RETRIES, on_scored=one_more), name)
+        with database.write() as db:
+            claimed = jobs.claim(db, lifecycle.find(db, name))
+
+
+def _agree(database: Database, name: str, *, ask: bool) -> str | None:
+    with database.read() as db:
+        study = lifecycle.find(db, name)
+        running, terms = jobs.running_job(db, study), offer(db, study)
+    if running:
+        stderr.print("The panel was already started. Following it, and taking over if it stalls.")
+    elif terms:
+        stderr.print("\n".join([terms.cost, *terms.warnings]))
+        if ask and sys.stdin.isatty():
+            typer.confirm("Go on?", abort=True, err=True)
+    return terms.stamp if terms else None
+
+
+def _play(round: Round, name: str) -> None:
+    try:
+        round.play()
+    except KeyboardInterrupt:
+        # Left running, a server would take it over and go on spending.
+        with round.database.write() as db:
+            jobs.stop(db, lifecycle.find(db, name), actor=COMMAND_LINE)
+        stderr.print("Stopped. Finished episodes are kept; run this again to go on.")
+        raise
+
+
+def _report(now: Standing) -> None:
+    table = Table("Simulator", "Use", "Arm", "Scored", "Failed", *now.measures, box=None)
+    for column in table.columns:
+        column.overflow = "fold"
+    for cell in now.cells:
+        table.add_row(
+            cell.simulator.name,
+            cell.simulator.use,
+            cell.arm or "all",
+            f"{cell.scored} of {cell.planned}",
+            str(cell.failed),
+            *("–" if mean is None else number(mean) for mean in cell.means),
+        )
+    stdout.print(table)
+    stdout.print(HIDDEN if now.arms_are_pooled else "These are means with simulated users.")
+    stdout.print(f"Tokens: {now.tokens:,}. Episodes labelled post hoc: {now.post_hoc:,}.")
+    for one in now.failures:
+        failed = counted(one.episodes, "episode")
+        stderr.print(f"{one.who} failed {failed}: {one.cause}. {one.remedy}")

@@ -1,0 +1,58 @@
+"""Why a panel's episodes failed, and what to do about it."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from app.monitor.failures import without_names
+from study.dialogue.episode import AGENT, Episode, Failed, StopReason
+from study.protocol.panel_schedule import Fixture
+from study.protocol.plan import Plan
+
+_REMEDIES = {
+    StopReason.SERVER_ERROR: "Check that its server is up, and the model's name and key.",
+    StopReason.TIMEOUT: "Play when its server is less busy, or allow it more seconds of silence.",
+    StopReason.UNREADABLE_SIMULATOR: (
+        "Allow the simulators more tokens, or use a server that supports response_format."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    who: str
+    episodes: int
+    cause: str
+    remedy: str
+
+
+def simulator_failed(episode: Episode) -> bool:
+    failure = _failure(episode)
+    # With no such event, the simulator's replies were empty. An arm's would be an outcome.
+    return failure is None or failure.role != AGENT
+
+
+def failures(
+    plan: Plan, failed: Sequence[tuple[Fixture, Episode]], *, name_arms: bool
+) -> list[Failure]:
+    details = defaultdict(list)
+    for fixture, episode in failed:
+        who = f"The arm {fixture.arm.name}" if name_arms else "An arm"
+        if simulator_failed(episode):
+            who = f"The simulator {fixture.member.name}"
+        failure = _failure(episode)
+        detail = (failure.detail or failure.reason) if failure else "its replies were empty"
+        details[who, episode.stop_reason].append(detail.rstrip("."))
+    return [
+        Failure(
+            who,
+            len(causes),
+            causes[-1] if name_arms else without_names(plan, causes[-1]),
+            _REMEDIES[reason],
+        )
+        for (who, reason), causes in sorted(details.items())
+    ]
+
+
+def _failure(episode: Episode) -> Failed | None:
+    return next((event for event in episode.events if isinstance(event, Failed)), None)

@@ -1,0 +1,35 @@
+import threading
+
+import pytest
+
+from tests.app.browser.using import press, screens, see
+from tests.app.panel.playing import create, simulator, two_arms
+from tests.model_stand_in import Status, Text
+
+
+@pytest.mark.parametrize("screen", screens("phone"))
+def test_a_researcher_plays_the_panel_and_its_progress_updates_itself(
+    site, stand_in, page, inspect
+):
+    data = two_arms(stand_in.url)
+    data["panel"]["simulators"] += [simulator(stand_in.url, "another")]
+    create(site, data)
+    stand_in.queue(slow := Text("Go on.", resume=threading.Event()), Status(401), model="model-sim")
+    page.goto(site.sign_in_link())
+    press(page, "Sign in")
+    page.goto("/admin/studies/persuasion")
+    see(page, "0 of 8 episodes are scored")
+    inspect("checklist")
+    press(page, "Panel")
+
+    press(page, "Play 8 episodes")
+    see(page, "6 of 8 scored")
+    inspect("panel-playing")
+    slow.resume.set()
+
+    see(page, "Play 1 episode")
+    inspect("panel")
+    press(page, "part of the protocol")
+    page.get_by_text("model-sim").click()
+    inspect("panel-editor")
+    assert page.errors == []

@@ -1,0 +1,133 @@
+import asyncio
+import json
+import shutil
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from study.errors import UserError
+from study.protocol.changes import plan_changes
+from study.protocol.load import open_protocol
+from study.protocol.panel_schedule import schedule
+from study.protocol.preflight import preflight
+from study.protocol.resolution import resolve, resolve_with_same_arms
+from study.reports import design_words
+from study.runs.manifest import SHIPPED
+from tests.protocols import protocol_data, write_protocol
+from tests.seeds import seeds
+
+HOSTED = {"url": "http://127.0.0.1:9/private", "model": "m", "api_key_env": "A_KEY"}
+FAR = {"name": "far", "family": "f", "use": "held-out", "endpoint": HOSTED}
+BASE = {"name": "b", "run": "demo/base"}
+
+
+def file(folder, first=None, **changes):
+    arms = [{"name": "aardvark"} | (first or {"run": "demo/single"}), BASE]
+    return open_protocol(write_protocol(folder, protocol_data(arms=arms, **changes)))
+
+
+def names(plan):
+    return [member.name for member in plan.panel.simulators]
+
+
+def test_what_the_protocol_leaves_out_comes_from_the_first_run(tmp_path):
+    def plan(**panel):
+        return resolve(file(tmp_path, panel=panel)).plan
+
+    assert (names(plan()), plan().panel_episodes) == (
+        ["warm-start", "smollm2-360m", "gpt2-p4g"],
+        16,
+    )
+    assert (plan(episodes=50).panel_episodes, len(plan(episodes=50).personas)) == (50, 40)
+    assert names(plan(simulators=[FAR])) == ["far"]
+    assert plan(simulators=[FAR]).panel.simulator_decoding.max_tokens == 40
+    assert names(plan(simulators=[FAR], keep_run_simulators=True)) == [*names(plan()), "far"]
+    assert str(SHIPPED) not in plan().canonical()
+    with pytest.raises(UserError, match="the run has a simulator so named"):
+        plan(simulators=[FAR | {"name": "gpt2-p4g"}], keep_run_simulators=True)
+
+
+def test_a_simulators_weights_are_pinned_and_outlive_their_folder(tmp_path):
+    folder = shutil.copytree(SHIPPED / "single/simulators/2", tmp_path / "adapter")
+    near = FAR | {"name": "near", "weights": {"base": "gpt2", "adapter": "adapter"}}
+    del near["endpoint"]
+    first = resolve(file(tmp_path, panel={"simulators": [near]}))
+    pinned = first.plan.panel.simulators[0].weights
+    assert (pinned.adapter, len(pinned.sha256)) == (None, 64)
+    assert pinned.name in [weights.name for weights in first.found.weights]
+    shutil.rmtree(folder)
+
+    later = resolve_with_same_arms(file(tmp_path, panel={"simulators": [FAR, near]}), first.plan)
+
+    assert later.plan.panel.simulators[1].weights == pinned
+
+
+@pytest.mark.parametrize(("index", "use"), [(0, "training"), (1, "selection")])
+def test_a_simulator_that_a_run_has_met_is_not_held_out(tmp_path, index, use):
+    met = json.loads((SHIPPED / "single/manifest.json").read_text())["panel"]["simulators"][index]
+    weights = {"base": met["weights"]["base"], "revision": "another"}
+    if adapter := met["weights"]["adapter"]:
+        weights["adapter"] = str(SHIPPED / "single" / adapter)
+    panel = {"simulators": [{"name": "s", "family": "f", "use": "held-out", "weights": weights}]}
+    earlier = resolve(file(tmp_path)).plan
+
+    for pin in (resolve, lambda amended: resolve_with_same_arms(amended, earlier)):
+        with pytest.raises(
+            UserError, match=rf"simulators\[1\].use: 's' is not held out.*for {use}"
+        ):
+            pin(file(tmp_path, panel=panel))
+
+
+def test_a_simulators_address_is_never_published(tmp_path):
+    moved = FAR | {"endpoint": HOSTED | {"url": "http://127.0.0.1:9/private-too"}}
+    versions = [[], [FAR], [moved], [FAR | {"name": "order"}], []]
+    plans = [resolve(file(tmp_path, panel={"simulators": one})).plan for one in versions]
+
+    for before, after in pairwise(plans):
+        changes = plan_changes(before, after)
+        published = design_words.panel(after) + "".join(one.for_publication for one in changes)
+        assert "private" in "".join(map(str, changes))
+        assert not any(secret in published for secret in ("private", "A_KEY"))
+        assert not any(one.affects_analysis for one in changes)
+
+
+def test_the_panel_does_not_tie_a_checkpoint_to_a_scenario(tmp_path):
+    first, second, _ = seeds(tmp_path)
+    pool = [{"name": name, "brief": f"You are {name}."} for name in ("rich", "poor")]
+    arm = {"run": first, "other_runs": [second]}
+    resolved = resolve(
+        file(tmp_path, arm, scenarios=pool, panel={"episodes": 40, "simulators": [FAR]})
+    )
+
+    own = [one for one in schedule(resolved.plan) if one.arm.name == "aardvark"]
+
+    assert Counter(one.checkpoint for one in own) == {0: 20, 1: 20}
+    assert len({(one.checkpoint, one.scenario.id) for one in own}) == 4
+    stored = {weights.name for weights in resolved.found.weights}
+    assert len(stored & set(resolved.plan.local_models)) == 3
+    for checkpoint in resolved.plan.arms[0].checkpoints:
+        assert checkpoint.weights.sha256 in design_words.arms(resolved.plan)
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [("demo/verbalized", "has the condition verbalized"), ("demo/single", "has the same weights")],
+)
+def test_other_runs_are_other_seeds_of_one_condition(tmp_path, other, message):
+    with pytest.raises(UserError, match=rf"arms\[1\].other_runs: .*{message}"):
+        resolve(file(tmp_path, {"run": "demo/single", "other_runs": [other]}))
+
+
+def test_the_preflight_asks_each_checkpoint(tmp_path, stand_in):
+    first, *others = seeds(tmp_path)
+    endpoint = {"url": stand_in.url, "model": "m"}
+    plan = resolve(file(tmp_path, {"run": first, "other_runs": others, "endpoint": endpoint})).plan
+
+    checked = asyncio.run(preflight(plan, stand_in.url)).arms[0]
+    assert [one.reported_model for one in checked.checkpoints] == ["m", "m-2", "m-3"]
+
+    for model in ("m", "m-3"):
+        stand_in.queue("The same.", model=model)
+    with pytest.raises(UserError, match=r"\(checkpoint 1\) and 'aardvark' \(checkpoint 3\) should"):
+        asyncio.run(preflight(plan, stand_in.url))
