@@ -25,7 +25,7 @@ from app.rehearsal.copies import create_rehearsal
 from app.rehearsal.lines import USER_LINES, scripted_move
 from app.settings import Settings
 from app.storage.database import open_database
-from app.storage.tables import Form, Participant, Status
+from app.storage.tables import Form, Heartbeat, Participant, Status
 from study.dialogue.episode import AGENT, USER, Decided, Left, Said
 from study.dialogue.loop import Decide, End, Greet, carry_out, next_action
 from study.protocol.load import open_protocol
@@ -71,7 +71,7 @@ def store(protocol: str, participants: int) -> None:
             assign(db, person)
             if rng.random() > 0.1:
                 take_part(person, rng)
-        study.status = Status.CLOSED
+        study.status, db.get_one(Heartbeat, 1).at = Status.CLOSED, time.time()
 
 
 def take_part(person: Participant, rng: random.Random) -> None:

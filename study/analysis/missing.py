@@ -105,8 +105,10 @@ def _tipping_point(
         if not unseen.any():
             return cell, None
         was = float(cell[:, unseen].mean())
-        now = float(np.clip(was + shift, min(low, was), max(high, was)))
-        return cell + (now - was) * unseen, now
+        if (shift < 0 and was + shift <= low) or (shift > 0 and was + shift >= high):
+            # To average an end of the scale, they must all be there.
+            return np.where(unseen, end := low if shift < 0 else high, cell), end
+        return cell + shift * unseen, was + shift
 
     def both(shift: float) -> list[tuple[Floats, float | None]]:
         comparison = tested.comparison
@@ -122,7 +124,7 @@ def _tipping_point(
 
     if left_to_go(0) <= 0:
         return at(0)
-    for before, after in pairwise(np.linspace(0, high - low, _STEPS + 1)):
+    for before, after in pairwise(np.linspace(0, 1.05 * (high - low), _STEPS + 1)):
         if left_to_go(after) <= 0:
-            return at(float(optimize.brentq(left_to_go, before, after, xtol=1e-9 * (high - low))))
+            return at(float(optimize.bisect(left_to_go, before, after, xtol=1e-7 * (high - low))))
     return None

@@ -6,17 +6,14 @@ from study.analysis.missing import Sensitivity
 from study.analysis.planned import Tested
 from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
 from study.reports.numbers import MISSING, number, p_value
-from study.reports.report.evidence import Evidence, Units, pair
+from study.reports.report.evidence import Evidence, Units, p_is, pair
 from study.reports.report.plots import Plot, Series, interval_figure
 from study.reports.wording import listed
 
 
 def contrasts(evidence: Evidence) -> Section:
     title = f"{evidence.kind.capitalize()} contrasts"
-    note = (
-        "Differences are arm minus control. Intervals are not corrected; * marks a Holm-adjusted "
-        f"p below {evidence.design.analysis.alpha:g}."
-    )
+    note = "Differences are arm minus control, and their intervals are not corrected."
     tables = [
         _table(evidence, f"{title} on {one.label}", evidence.results.tests_of(one.name), note)
         for one in evidence.tested_outcomes
@@ -82,18 +79,18 @@ def _remark(units: Units, tested: Tested) -> str:
     found = tested.contrast
     if found.note:
         return "not estimable"
-    p = f"adjusted p {'' if (found.p_adjusted or 0) < 0.001 else '= '}{p_value(found.p_adjusted)}"
-    return f"{'ranks only' if found.estimate is None else units.inline(found)}\n{p}"
+    estimate = "ranks only" if found.estimate is None else units.inline(found)
+    return f"{estimate}\nadjusted {p_is(found.p_adjusted)}"
 
 
 def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
     mixed = len({one.comparison.outcome for one in tested}) > 1
-    rows = []
+    alpha, rows = evidence.design.analysis.alpha, []
     for one in tested:
         found, units = one.contrast, evidence.units(one.comparison.outcome)
         figures: list[Cell | str] = [
             units.cell(found),
-            p_value(found.p_adjusted) + " *" * one.is_significant(evidence.design.analysis.alpha),
+            p_value(found.p_adjusted) + " *" * one.is_significant(alpha),
             p_value(found.p),
             _statistic(one),
             number(found.hedges_g),
@@ -114,6 +111,8 @@ def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str
         "Hedges' g",
         Cell("n", "arm, control"),
     ]
+    if any(one.is_significant(alpha) for one in tested):
+        note += f" * marks an adjusted p below {alpha:g}."
     return Table(caption, header, rows, note)
 
 

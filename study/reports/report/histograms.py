@@ -52,7 +52,9 @@ def _draw(axes: Axes, measured: Measured) -> None:
     means = np.array([np.mean(cell) if cell else np.nan for cell in cells])
     axes.plot(means, floors + 0.09, ls="", marker="^", ms=3.5, color=INK, mew=0)
     axes.set(xlim=(edges[0], edges[-1]), ylim=(len(cells) + 0.05, 0))
-    axes.xaxis.set_major_locator(MaxNLocator(8 if whole else 4, integer=whole, min_n_ticks=1))
+    axes.xaxis.set_major_locator(
+        MaxNLocator(8 if whole else 5, steps=[1, 2, 5, 10], integer=whole, min_n_ticks=1)
+    )
 
 
 def _edges(measured: Measured) -> tuple[Floats, bool]:

@@ -7,9 +7,9 @@ from importlib.metadata import version
 from study.analysis.bootstrap import REPLICATES
 from study.analysis.imputation import IMPUTATIONS
 from study.analysis.planned import COMPLETE_CASES, INTENTION_TO_TREAT
-from study.protocol.plan import Plan
+from study.protocol.plan import Plan, ServedArm
 from study.protocol.schema import STORED, TEST_NAMES
-from study.reports.document import Block, Bullets, Paragraph, Section
+from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
 from study.reports.report.evidence import Evidence, day
 from study.reports.snapshot import Conduct
 from study.reports.wording import counted, listed
@@ -24,6 +24,11 @@ def registration(evidence: Evidence) -> Section:
         blocks.append(Bullets(deviations))
     elif conduct and conduct.registration.sha256:
         blocks.append(Paragraph("The software recorded no amendment and no other deviation."))
+    if hypotheses := evidence.design.hypotheses:
+        blocks += [Heading("Hypotheses"), Bullets(hypotheses)]
+    if plan := evidence.plan:
+        header = ["Arm", "Model", "Training", "Decoding"]
+        blocks.append(Table("The arms", header, [_arm(one) for one in plan.arms], wordy=True))
     return Section("Registration and deviations", blocks)
 
 
@@ -84,6 +89,22 @@ def _registered(evidence: Evidence) -> str:
     if record.registry_link:
         return f"{text} The researchers give its registry entry as {record.registry_link}."
     return f"{text} It was locked locally, with no entry in a public registry."
+
+
+def _arm(arm: ServedArm) -> list[Cell | str]:
+    first, decoding = arm.checkpoints[0], arm.decoding
+    requested = arm.endpoint.model if arm.endpoint else ""
+    model = first.weights.base if first.weights else first.reported_model or requested
+    steps = "; ".join(f"step {one.step}" for one in arm.checkpoints)
+    return [
+        arm.name,
+        Cell(model, "with a prompt of its own" * bool(arm.prompt)),
+        Cell(arm.condition, steps) if arm.condition else "not known",
+        Cell(
+            f"temperature {decoding.temperature:g}",
+            f"top-p {decoding.top_p:g}, up to {decoding.max_tokens} tokens",
+        ),
+    ]
 
 
 def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:

@@ -11,7 +11,7 @@ from study.reports.document import Block, Cell, Heading, Paragraph, Picture, Sec
 from study.reports.numbers import MISSING
 from study.reports.privacy import DELETED
 from study.reports.report.evidence import Evidence, Units, pair
-from study.reports.report.findings import why_no_transfer
+from study.reports.report.findings.verdicts import why_no_transfer
 from study.reports.report.plots import Plot, Series, interval_figure
 from study.reports.snapshot import Conduct
 from study.reports.wording import counted

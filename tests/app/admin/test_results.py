@@ -1,15 +1,21 @@
 import json
 from base64 import b64decode
+from xml.etree import ElementTree
 
 import pytest
 
 from app.storage.tables import Status
+from tests.app.site import UNDERSTOOD
 from tests.protocols import ARMS
 
 RESULTS = "/admin/studies/persuasion/results"
 # R: t.test(c(1, 1.5, 2), c(0, 0.5, 0.25)) gives t = 3.873, df = 2.9412, p = 0.03156,
 # and the interval 0.2111 to 2.2889.
 GIFTS = {"aardvark": ["0", "0.5", "0.25"], "barnacle": ["1", "1.5", "2"]}
+
+
+def captioned(visitor, words):
+    return visitor.table(f'table:has(caption:-soup-contains("{words}"))')
 
 
 def two_arms(site, names=tuple(GIFTS)):
@@ -70,19 +76,21 @@ def test_results_are_arm_minus_control_and_a_constant_outcome_says_why_not(site)
 
     researcher.get(RESULTS)
 
-    assert researcher.table("[aria-label='Donation ($) by arm']")[2][1].startswith(
-        "1.50 [0.26, 2.74]"
-    )
-    assert researcher.table("[aria-label='Planned contrasts on Donation ($)']")[1][:5] == [
+    assert captioned(researcher, "Observed means")[1][2].startswith("1.50 [0.26, 2.74]")
+    assert captioned(researcher, "Planned contrasts on Donation ($)")[1] == [
         "barnacle − aardvark",
         "1.25 [0.21, 2.29]",
-        "0.032 below α = 0.05",
+        "0.032 *",
         "0.032",
         "t = 3.87 Welch, df 2.9",
+        "2.53",
+        "3, 3 intention to treat",
     ]
-    assert (
-        "not estimable" in researcher.table("[aria-label='Planned contrasts on Naturalness']")[1][1]
-    )
+    assert "not estimable" in captioned(researcher, "Planned contrasts on Naturalness")[1][1]
+    assert "It was higher with barnacle than with aardvark" in researcher.text
+    assert "6 finished and kept their data in, short of the registered 160" in researcher.text
+    assert "locked locally" in researcher.text
+    assert "The study has no panel" in researcher.text
     assert "Unblinded" not in researcher.text
     assert "imulated participants" not in researcher.text
 
@@ -95,10 +103,72 @@ def test_arm_names_are_text_in_the_page_and_the_figure(site):
 
     researcher.get(RESULTS)
 
-    assert [row[0] for row in researcher.table("[aria-label='Donation ($) by arm']")[1:]] == list(
-        names
-    )
+    assert captioned(researcher, "Observed means")[0][1:] == list(names)
     assert b"<b>" not in b64decode(researcher.page.img["src"].partition(",")[2])
+
+
+def test_the_flow_accounts_for_everyone_and_the_report_downloads_once_unmasked(site):
+    two_arms(site)
+    site.person().submit(consent="I do not agree")
+    site.person()
+    people = [site.person().reach_chat() for _ in range(4)]
+    people[0].finish()
+    people[1].hurry(attention="7")
+    people[2].post(f"{people[2].here}/withdraw")
+    researcher = site.researcher()
+
+    assert "masked until" in researcher.get("/admin/studies/persuasion/report.html").text
+    site.move(Status.CLOSED)
+    response = researcher.get("/admin/studies/persuasion/report.html")
+
+    assert "attachment" in response.headers["content-disposition"]
+    totals = {
+        row[0]: sum(int(cell.split()[0]) for cell in row[1:])
+        for row in captioned(researcher, "Attrition")[1:]
+    }
+    assert totals == {
+        "Assigned": 4,
+        "Completed": 1,
+        "Stopped the chat early": 1,
+        "Withdrew": 1,
+        "Still in progress": 1,
+        "In the analysis": 2,
+        "Missing Donation ($)": 2,
+        "Missing Naturalness": 2,
+        "Broke the rule: attention failures above 0": 1,
+        "Per protocol": 1,
+    }
+    figures = (b64decode(one["src"].partition(",")[2]) for one in researcher.page("img"))
+    flow = next(svg for svg in figures if b"Randomised" in svg)
+    words = " ".join(" ".join(ElementTree.fromstring(flow).itertext()).split())
+    assert "Opened the study 6 Randomised 4 Not randomised 2" in words
+    assert "Did not consent 1" in words
+
+
+def test_a_scale_and_a_covariate_reach_the_report(site):
+    scale = {"name": "warmth", "items": ["empathy", "manipulated"]}
+    site.open_study(
+        questionnaire=[
+            {"name": "age", "kind": "number", "prompt": "Age?", "minimum": 18, "maximum": 99}
+        ],
+        scales=[scale],
+        outcomes=[{"name": "warmth", "primary": True}],
+        contrasts=[{"outcome": "warmth", "control": ARMS[0], "test": "ols"}],
+        analysis={"covariates": ["age"], "missing": "multiple-imputation"},
+    )
+    for age, empathy, manipulated in (("20", "3", "5"), ("40", "7", "1")):
+        person = site.person().consent()
+        person.submit(**UNDERSTOOD)
+        person.submit(age=age)
+        person.read_reply().hurry(empathy=empathy, manipulated=manipulated)
+    site.move(Status.CLOSED)
+    researcher = site.researcher()
+
+    researcher.get(RESULTS)
+
+    assert [row["warmth"] for row in site.rows()] == ["3.0", "7.0"]
+    assert captioned(researcher, "Reliability")[1] == ["Warmth", "2", "2", "1.00 [1.00, 1.00]"]
+    assert {"20.0 (–)", "40.0 (–)"} < set(captioned(researcher, "The sample")[1])
 
 
 def test_a_closed_study_says_when_its_figures_can_still_change(site):

@@ -1,0 +1,106 @@
+"""What can be said of one outcome's contrasts."""
+
+from collections.abc import Iterator
+
+from study.analysis.planned import COMPLETE_CASES, INTENTION_TO_TREAT, Tested
+from study.protocol.design import Variable
+from study.protocol.schema import TEST_NAMES
+from study.reports.document import Block, Bullets, Heading, Paragraph
+from study.reports.report.evidence import Evidence, p_is
+from study.reports.wording import counted
+
+
+def contrast_findings(evidence: Evidence, outcome: Variable) -> Iterator[Block]:
+    tested = evidence.results.tests_of(outcome.name)
+    yield Heading(f"{outcome.label}: {'primary' if outcome.primary else 'secondary'} outcome")
+    yield Paragraph(f"{_count(evidence, tested)} {_sample(evidence, outcome, tested)}".strip())
+    several_tests = len({one.comparison.test for one in tested}) > 1
+    sentences = (
+        [
+            _claim(evidence, one, name_test=several_tests),
+            _size(evidence, outcome, one),
+            *_doubts(evidence, one),
+        ]
+        for one in tested
+    )
+    yield Bullets([" ".join(filter(None, parts)) for parts in sentences])
+
+
+def _count(evidence: Evidence, tested: list[Tested]) -> str:
+    if all(one.contrast.note for one in tested):
+        return "No contrast can be estimated."
+    alpha = evidence.design.analysis.alpha
+    found, noun = sum(one.is_significant(alpha) for one in tested), f"{evidence.kind} contrast"
+    if len(tested) == 1:
+        lead = f"The {noun} was{'' if found else ' not'}"
+    else:
+        lead = f"{found or 'None'} of the {len(tested)} {noun}s {'were' if found > 1 else 'was'}"
+    corrected = any(evidence.design.family_sizes[one.comparison.family] > 1 for one in tested)
+    return (
+        f"{lead} significant at α = {alpha:g}{corrected * ', after correction for multiple tests'}."
+    )
+
+
+def _sample(evidence: Evidence, outcome: Variable, tested: list[Tested]) -> str:
+    observed = evidence.results.models[outcome.name].measured.observed
+    samples, text = {one.sample for one in tested}, ""
+    if missing := int((~observed).sum()):
+        text = f"The outcome is missing for {missing:,} of {len(observed):,}. "
+    if samples == {INTENTION_TO_TREAT}:
+        return text + "The analysis is by intention to treat." * bool(evidence.plan)
+    if samples - {COMPLETE_CASES, INTENTION_TO_TREAT}:
+        exceptions = ", except where a table says complete cases" * (COMPLETE_CASES in samples)
+        return f"{text}Missing values are imputed{exceptions}."
+    return f"{text}The analysis is of complete cases, which is not intention to treat."
+
+
+def _claim(evidence: Evidence, tested: Tested, *, name_test: bool) -> str:
+    found, units = tested.contrast, evidence.units(tested.comparison.outcome)
+    if found.note:
+        return f"The contrast of {found.arm} with {found.control} is {found.note}."
+    figures = [
+        f"adjusted {p_is(found.p_adjusted)}",
+        *[TEST_NAMES[tested.comparison.test]] * name_test,
+    ]
+    if found.estimate is None:
+        way = "higher" if (found.statistic or 0) > found.n * found.n_control / 2 else "lower"
+        claim = f"It tended to be {way} with {found.arm} than with {found.control}"
+    else:
+        figures.insert(0, f"difference {units(found.estimate)}, 95% interval {units.span(found)}")
+        way = "higher" if found.estimate > 0 else "lower"
+        claim = f"It was {way} with {found.arm} than with {found.control}"
+    if not tested.is_significant(evidence.design.analysis.alpha):
+        claim = f"No difference was shown between {found.arm} and {found.control}"
+    return f"{claim} ({'; '.join(figures)})."
+
+
+def _size(evidence: Evidence, outcome: Variable, tested: Tested) -> str:
+    low, high, least = tested.contrast.ci_low, tested.contrast.ci_high, outcome.smallest_effect
+    significant = tested.is_significant(evidence.design.analysis.alpha)
+    if least is None or low is None or high is None:
+        return "" if significant or tested.contrast.note else "That does not show them to be equal."
+    if -least < low and high < least:
+        return f"The interval rules out a difference large enough to matter (±{least:g})."
+    if not significant:
+        return f"One large enough to matter (±{least:g}) is not ruled out."
+    if low > least or high < -least:
+        return f"The whole interval is large enough to matter (±{least:g})."
+    return f"The difference may be too small to matter (±{least:g})."
+
+
+def _doubts(evidence: Evidence, tested: Tested) -> Iterator[str]:
+    results, alpha = evidence.results, evidence.design.analysis.alpha
+    checked = results.sensitivities.get(tested.comparison)
+    if checked and checked.tipping_point:
+        missing = counted(checked.missing + checked.missing_control, "missing outcome")
+        yield f"The {missing} could change this."
+    place = results.primary.index(tested)
+    for name, others in (
+        ("per protocol", results.per_protocol),
+        ("when adjusted", results.adjusted),
+    ):
+        other = others[place] if others else tested
+        if tested.is_significant(alpha) and not (
+            other.is_significant(alpha) or other.contrast.note
+        ):
+            yield f"It is not significant {name}."
