@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from study.analysis.reading.labels import label_key, tidy
+from study.analysis.reading.labels import label_key, look_alikes, tidy
 from study.importing.records import Records
 from study.reports.privacy import masked
 from study.reports.wording import counted
@@ -45,6 +45,11 @@ def read_categories(
             labels[key] = f"{masked(usual)} ({(hidden := hidden + 1)})"
         if len(variants.keys() - own.keys()) > 1:
             records.notes.append(f"In {column!r}, took the spellings of {labels[key]!r} as one.")
+    for group in look_alikes(label for label in labels.values() if label not in known):
+        records.notes.append(
+            f"In {column!r}, took {' and '.join(map(repr, group))} as different. If they are one, "
+            "spell them alike."
+        )
     if hidden:
         records.notes.append(
             f"In {column!r}, masked {counted(hidden, 'label')} shaped like an id, an email address "

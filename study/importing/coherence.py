@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from study.importing.protocol import ShortProtocol
 
 
+# Each may add as many columns to the regression as it has categories.
+MAX_COVARIATES = 10
+
+
 def incoherences(protocol: "ShortProtocol") -> list[Fault]:
     checks = (_names, _columns, _scales, _outcomes, _contrasts)
     return [fault for check in checks for fault in check(protocol)]
@@ -44,6 +48,8 @@ def repeats(names: Iterable[str], location: Location) -> Iterator[Fault]:
 def _names(protocol: "ShortProtocol") -> Iterator[Fault]:
     yield from repeats(protocol.arms, ("arms",))
     yield from repeats(protocol.analysis.covariates, ("analysis", "covariates"))
+    if len(protocol.analysis.covariates) > MAX_COVARIATES:
+        yield Fault(("analysis", "covariates"), f"the limit is {MAX_COVARIATES}. Remove some.")
     for key in ("scales", "outcomes"):
         yield from repeats((one.name for one in getattr(protocol, key)), (key,))
 

@@ -116,7 +116,7 @@ def _design(layout: Layout, people: People, episodes: Episodes | None) -> Design
     return people.design.model_copy(
         update={
             "outcomes": tuple(map(completed, people.design.outcomes)),
-            "simulators": episodes.simulators if episodes else (),
+            "simulators": layout.design.simulators if episodes else (),
         }
     )
 

@@ -1,11 +1,12 @@
 """What a protocol of either kind expects of a table, and the design that it gives the analysis."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from study.analysis.reading.labels import label_key
+from study.analysis.reading.labels import letters_and_digits
 from study.documents import InvalidDocument, parse_toml, validate
 from study.importing.coherence import comparisons, repeats
 from study.importing.protocol import Columns, PanelMembers, ShortProtocol, TableOutcome, TableScale
@@ -53,6 +54,8 @@ class Layout:
 def read_layout(text: str, *, source: str) -> Layout:
     data = parse_toml(text, source=source)
     if _FULL_KEYS.isdisjoint(data):
+        # A name pasted from elsewhere can look the same and be composed differently.
+        data = parse_toml(unicodedata.normalize("NFC", text), source=source)
         short = validate(ShortProtocol, data, source=source)
         return _of_short(short, _simulators(short, source))
     members = validate(PanelMembers, {"simulators": data.pop("simulators", [])}, source=source)
@@ -75,6 +78,10 @@ def _full_protocol(data: Mapping[str, Any], source: str) -> Protocol:
 
 def _of_full(protocol: Protocol, simulators: tuple[Simulator, ...]) -> Layout:
     """The table is laid out like participants.csv, where outcomes are already derived."""
+    simulators = simulators or tuple(
+        Simulator(name=one.name, family=one.family, use=one.use)
+        for one in protocol.panel.simulators
+    )
     design = Design.of(protocol).model_copy(update={"simulators": simulators})
     options = (option for question in protocol.questionnaire for option in question.choices)
     return Layout(
@@ -171,7 +178,8 @@ def _export_names(prefix: str, columns: Iterable[str]) -> dict[str, str]:
     """Give each column a name that scripts can use, and that no outcome can take."""
     names: dict[str, str] = {}
     for column in dict.fromkeys(columns):
-        words = re.findall(r"[a-z0-9]+", label_key(column).removeprefix(f"{prefix}_"))
+        plain = map(letters_and_digits, re.split(r"[\W_]+", column.removeprefix(f"{prefix}_")))
+        words = [word for word in plain if word and word.isascii()]
         stem = name = f"{prefix}_{'_'.join(words)[:40] or len(names) + 1}"
         copies = 1
         while name in names.values():

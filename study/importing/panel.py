@@ -6,32 +6,29 @@ from dataclasses import dataclass
 from study.analysis.reading.labels import label_key
 from study.analysis.reading.rows import name_lines
 from study.dialogue.episode import StopReason
-from study.errors import UserError, suggest
+from study.errors import OPTIONS_LISTED, UserError, suggest
 from study.importing.categories import read_categories
 from study.importing.layout import Layout
 from study.importing.people import People
 from study.importing.quantities import Origin
 from study.importing.records import Records, repeated_lines
-from study.protocol.columns import PANEL_COLUMNS
-from study.protocol.design import Simulator
 from study.reports.snapshot import Row
-from study.reports.wording import listed
 
 PANEL_REQUIRED = ("arm", "simulator")
-MAX_EPISODES = 100_000
-MAX_SIMULATORS = 50
+MAX_EPISODES = 50_000
+# Each is a unit of the bootstrap.
+MAX_DISTINCT_EPISODES = 5_000
 
 
 @dataclass(frozen=True)
 class Episodes:
     rows: list[Row]
-    simulators: tuple[Simulator, ...]
     outcomes: list[str]
 
 
 def read_episodes(records: Records, layout: Layout, people: People) -> Episodes:
     outcomes = {name: records.outcome(origin) for name, origin in _origins(records, layout).items()}
-    simulators, players = _simulators(records, layout)
+    players = _players(records, layout)
     scenarios = _scenarios(records, layout, people)
     episodes = _episode_numbers(records, players, scenarios)
     reasons, known_reasons = records.texts("stop_reason"), set(StopReason)
@@ -42,7 +39,7 @@ def read_episodes(records: Records, layout: Layout, people: People) -> Episodes:
         {
             "arm": records.arms[line],
             "simulator": players[line],
-            "scenario": scenarios.get(line),
+            "scenario": scenarios.get(line, ""),
             "episode": episodes[line],
             "stop_reason": reasons[line] if reasons.get(line) in known_reasons else None,
             # A table can admit to it, but can't show that it was played before unblinding.
@@ -52,7 +49,7 @@ def read_episodes(records: Records, layout: Layout, people: People) -> Episodes:
         }
         for line in records.lines
     ]
-    return Episodes(rows, simulators, list(outcomes))
+    return Episodes(rows, list(outcomes))
 
 
 def _origins(records: Records, layout: Layout) -> dict[str, Origin]:
@@ -71,24 +68,17 @@ def _origins(records: Records, layout: Layout) -> dict[str, Origin]:
     return found
 
 
-def _simulators(records: Records, layout: Layout) -> tuple[tuple[Simulator, ...], dict[int, str]]:
+def _players(records: Records, layout: Layout) -> dict[int, str]:
     _require_everywhere(records, "simulator")
-    if stated := layout.design.simulators:
-        names = [one.name for one in stated]
-        return stated, records.names("simulator", names, "a simulator of the protocol")
-    remedy = "Check that the column names the model that played the user."
-    found = read_categories(records, "simulator", known=(), limit=MAX_SIMULATORS, remedy=remedy)
-    names = list(found.by_key.values())
-    how = "Add a [[simulators]] entry to the protocol for each, with its name, family and use."
-    if names and all(map(records.has, PANEL_COLUMNS)):
+    names = [one.name for one in layout.design.simulators]
+    # Only held-out simulators count towards a verdict, so their use is never assumed.
+    if not names and (found := list(dict.fromkeys(records.texts("simulator").values()))):
         raise UserError(
-            f"{records.name} is an export's panel, which may hold simulators that trained an arm: "
-            f"{listed([*map(repr, names)])}. {how}"
+            f"The protocol does not say how the simulators of {records.name} were used: "
+            f"{', '.join(map(repr, found[:OPTIONS_LISTED]))}. For each, add [[simulators]] with "
+            'its `name`, its `family`, and `use` as "held-out", "selection" or "training".'
         )
-    if names:
-        records.notes.append(f"Took every simulator as held out from training. If not so: {how}")
-    assumed = tuple(Simulator(name=name, family="not stated", use="held-out") for name in names)
-    return assumed, found.by_line
+    return records.names("simulator", names, "a simulator of the protocol")
 
 
 def _scenarios(records: Records, layout: Layout, people: People) -> dict[int, str]:
@@ -141,10 +131,18 @@ def _episode_numbers(
             f"{records.name}, column 'episode'. One episode of the same arm, simulator and "
             f"scenario is on {name_lines(lines)}. Keep one row for each episode."
         )
-    numbers: dict[object, int] = {}
-    return {
-        line: numbers.setdefault((scenarios.get(line), names[line]), len(numbers)) for line in cells
+    distinct: dict[object, int] = {}
+    numbers = {
+        line: distinct.setdefault((scenarios.get(line), names[line]), len(distinct))
+        for line in cells
     }
+    if len(distinct) > MAX_DISTINCT_EPISODES:
+        raise UserError(
+            f"{records.name} has {len(distinct):,} differently named episodes, and the limit is "
+            f"{MAX_DISTINCT_EPISODES:,}. Number them afresh for each arm and simulator, or keep "
+            "fewer."
+        )
+    return numbers
 
 
 def _require_everywhere(records: Records, column: str) -> None:

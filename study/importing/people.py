@@ -17,7 +17,7 @@ from study.protocol.columns import IDENTITY_COLUMNS
 from study.protocol.design import Design, Trait
 from study.reports.snapshot import Row
 
-MAX_PARTICIPANTS = 20_000
+MAX_PARTICIPANTS = 10_000
 # The regression has a column for each scenario and category.
 MAX_SCENARIOS = 200
 MAX_CATEGORIES = 50

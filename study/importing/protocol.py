@@ -79,7 +79,7 @@ class TableSimulator(Simulator):
 class PanelMembers(Document):
     """What either kind of protocol may say about a panel's table."""
 
-    simulators: tuple[TableSimulator, ...] = ()
+    simulators: tuple[TableSimulator, ...] = Field((), max_length=50)
 
 
 class ShortProtocol(PanelMembers):

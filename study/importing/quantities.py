@@ -26,8 +26,11 @@ class Quantity:
 
     @property
     def range(self) -> str:
-        bounds = {"at least": self.minimum, "at most": self.maximum}.items()
-        return " and ".join(f"{side} {bound:.15g}" for side, bound in bounds if bound is not None)
+        if self.minimum is not None and self.maximum is not None:
+            return f"{self.minimum:.15g} to {self.maximum:.15g}"
+        if self.minimum is not None:
+            return f"at least {self.minimum:.15g}"
+        return f"at most {self.maximum:.15g}"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from study.analysis.reading.numbers import (
 )
 from study.analysis.reading.options import OptionNeeded
 from study.analysis.reading.rows import NO_ARM, file_notices, name_lines, sort_rows
-from study.analysis.reading.tables import find_table
+from study.analysis.reading.tables import MissingColumn, Table, find_table
 from study.errors import UserError, suggest
 from study.importing.quantities import Origin, Quantity
 from study.reports.privacy import masked
@@ -38,9 +38,9 @@ class Records:
         sheet: str | None,
         decimal: DecimalMark | None,
     ) -> None:
-        """The first required column is the arm's, and every record has the second if any does."""
+        """The first required column is the arm's. The second helps to tell records from others."""
         self.name, self._decimal = file.name, decimal
-        self._table = table = find_table(file, columns=required, expected_words=arms, sheet=sheet)
+        self._table = table = _table_in(file, required, arms, sheet)
         self._read: set[int] = set()
         self._rows, set_aside = sort_rows(
             table,
@@ -167,7 +167,7 @@ class Records:
         lines, value_at = defaultdict(list), self._table.column(required[1])
         for row, reason in set_aside:
             # Below the last record it is a total. Above, it may be a merged cell or a slip.
-            among_records = row.line < max(self.lines[-1:], default=0)
+            among_records = not self.lines or row.line < self.lines[-1]
             if reason == NO_ARM and among_records and not is_missing(row.cell(value_at)):
                 raise self.fault(
                     required[0],
@@ -188,6 +188,22 @@ class Records:
             raise OptionNeeded(error.option, f"{place} {error.cause}", error.remedy) from None
         except UserError as error:
             raise UserError(f"{place} {error}") from None
+
+
+def _table_in(
+    file: TableFile, required: Sequence[str], arms: Sequence[str], sheet: str | None
+) -> Table:
+    try:
+        return find_table(file, columns=required, expected_words=arms, sheet=sheet)
+    except MissingColumn as error:
+        raise UserError(
+            f"{error} Make the header on line {error.header_line} and the protocol agree."
+        ) from None
+    except UserError as error:
+        # There may be two tables, and a line's number alone does not say which.
+        if str(error).startswith("Line "):
+            raise UserError(f"{file.name}. {error}") from None
+        raise
 
 
 def repeated_lines(keys: Mapping[int, object]) -> list[int]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.analysis.reading.grids import Row, as_text, open_table
-from study.analysis.reading.labels import label_key, letters_and_digits
+from study.analysis.reading.labels import label_key, look_alikes
 from study.analysis.reading.numbers import DecimalMark, is_missing, read_numbers, truth_value
 from study.analysis.reading.rows import FOOTER, file_notices, name_lines, sort_rows
 from study.analysis.reading.tables import Table, find_table
@@ -128,13 +128,8 @@ def _spelling_notices(spellings: dict[str, Counter[str]], names: list[str]) -> I
     for variants in spellings.values():
         if len(variants) > 1:
             yield f"Took {' and '.join(map(repr, variants))} as one arm."
-    # Punctuation can matter (gpt-4.1, gpt-41), so these are pointed out and never merged.
-    alike: defaultdict[str, list[str]] = defaultdict(list)
-    for name in names:
-        alike[letters_and_digits(name)].append(name)
-    for group in alike.values():
-        if len(group) > 1:
-            yield (
-                f"Took {' and '.join(map(repr, group))} as different arms. "
-                "If they are one, spell them alike."
-            )
+    for group in look_alikes(names):
+        yield (
+            f"Took {' and '.join(map(repr, group))} as different arms. "
+            "If they are one, spell them alike."
+        )

@@ -12,6 +12,12 @@ from study.errors import UserError, suggest
 _MAX_ROWS_ABOVE_HEADER = 100
 
 
+class MissingColumn(UserError):
+    def __init__(self, message: str, header_line: int) -> None:
+        super().__init__(message)
+        self.header_line = header_line
+
+
 @dataclass(frozen=True)
 class Table:
     grid: Grid
@@ -102,7 +108,8 @@ def _missing_column(source: str, columns: Sequence[str], rows: list[Row]) -> Use
     if not all(name.isprintable() for name in names(likely_header)):
         return UserError(f"{source} does not look like a table. Give a CSV or xlsx file.")
     column = _lacking(likely_header, columns)[0]
-    return UserError(f"{source} has no column {column!r}. {suggest(column, names(likely_header))}")
+    message = f"{source} has no column {column!r}. {suggest(column, names(likely_header))}"
+    return MissingColumn(message, likely_header.line)
 
 
 def _check_field_counts(table: Table) -> None:
