@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from study.analysis.planned import Tested
 from study.analysis.results import results_of
+from study.protocol.plan import sha256
 from study.reports.receipt.results import estimate
 from study.reports.receipt.values import Json, unknown
 from study.reports.snapshot import Conduct, Row, Snapshot
@@ -22,9 +23,9 @@ def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
         "status": conduct.status,
         **snapshot.labels,
         "masked": masked,
-        "notice": REHEARSAL if snapshot.simulated else PILOT if snapshot.pilot else None,
+        "notice": _notice(snapshot, conduct),
         "exploratory_because": snapshot.exploratory_because,
-        "protocol_sha256": registration.sha256,
+        "protocol_sha256": sha256(conduct.versions[0]),
         "registered_at": registration.registered_at,
         "registry_link": registration.registry_link,
         "amendment_sha256": [one.sha256 for one in registration.amendments],
@@ -61,6 +62,12 @@ def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
         ],
         "contrasts": [_contrast(one) for one in results.primary],
     }
+
+
+def _notice(snapshot: Snapshot, conduct: Conduct) -> str | None:
+    if snapshot.simulated:
+        return REHEARSAL + " Both sides said scripted lines, so no policy spoke." * conduct.scripted
+    return PILOT if snapshot.pilot else None
 
 
 def _arm(name: str, rows: Sequence[Row]) -> Json:

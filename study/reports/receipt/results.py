@@ -88,7 +88,7 @@ def _of_study(conduct: Conduct, castings: Sequence[Casting]) -> Json | None:
         ]
         post_hoc = sum(one.post_hoc for one in own)
         arms.append({"arm": arm.name, "post_hoc_episodes": post_hoc, **_with_aggregate(rows)})
-    return {"arms": arms}
+    return {"episodes_planned": plan.panel_episodes, "arms": arms}
 
 
 def _played(task: Task, played: Sequence[PanelEpisode]) -> Json | None:

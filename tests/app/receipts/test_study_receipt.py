@@ -190,4 +190,6 @@ def test_what_only_a_study_can_get_wrong(site):
     # R: t.test(c(0.5, 1.5))$conf.int. The time-out is missing data, and no zero.
     assert scored["held_out"]["donation"]["interval"] == pytest.approx([-5.353102, 7.353102])
     assert (scored["post_hoc_episodes"], list(unplayed["held_out"])) == (2, ["unknown"])
-    assert "Of 3 episodes, 1 had no score" in receipt_files(snapshot)["receipt.html"]
+    page = receipt_files(snapshot)["receipt.html"]
+    assert "Of 3 episodes, 1 had no score" in page
+    assert "has not played its 16 episodes" in page

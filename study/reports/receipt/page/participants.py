@@ -19,7 +19,9 @@ def section(humans: Json | None) -> Section:
     facts = [
         _registration(humans),
         f"{who}: {sample['assigned']:,} assigned and {sample['completed']:,} completed, for a "
-        f"target of {sample['target']:,}. Another {sample['not_assigned']:,} came and have no arm.",
+        f"target of {sample['target']:,}."
+        + f" Another {sample['not_assigned']:,} came and have no arm."
+        * bool(sample["not_assigned"]),
     ]
     if unblinded := humans["unblinded_early"]:
         facts.append(f"It was first unblinded on {unblinded[0][:10]}, before it closed.")
@@ -44,8 +46,8 @@ def section(humans: Json | None) -> Section:
 
 
 def _registration(humans: Json) -> str:
-    if humans["protocol_sha256"] is None:
-        return "The protocol is not registered."
+    if humans["registered_at"] is None:
+        return f"This protocol is not registered. SHA-256: {humans['protocol_sha256']}"
     where = f"at {link}" if (link := humans["registry_link"]) else "and locked locally"
     return (
         f"The protocol was registered on {humans['registered_at'][:10]} {where}, and has "

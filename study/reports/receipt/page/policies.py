@@ -101,7 +101,7 @@ def diversity(of: Json) -> Section:
             [
                 [
                     run["run"],
-                    *(words(run["measures"][name], _change) for name in _MEASURES),
+                    *(_change(run, name) for name in _MEASURES),
                     _failures(run["failures"]),
                 ]
                 for run in runs
@@ -118,8 +118,15 @@ def diversity(of: Json) -> Section:
     return Section(title, blocks)
 
 
-def _change(ends: Json) -> str:
-    return f"{number(ends['first']['value'])}\xa0→\xa0{number(ends['last']['value'])}"
+def _change(run: Json, measure: str) -> Cell:
+    if is_unknown(ends := run["measures"][measure]):
+        return Cell(words(ends))
+    first, last = ends["first"], ends["last"]
+    whole = first["step"] <= 1 and last["step"] == run["steps"][-1]["step"]
+    return Cell(
+        f"{number(first['value'])}\xa0→\xa0{number(last['value'])}",
+        "" if whole else f"only steps {first['step']} to {last['step']}",
+    )
 
 
 def _failures(failures: Json) -> Cell:

@@ -28,9 +28,18 @@ def section(results: Json) -> Section:
     elif study:
         rows = [(_arm(one), one) for one in study["arms"]]
         blocks.append(_table("on the study's panel and scenarios", "Arm", rows, []))
+        if _is_incomplete(study):
+            planned = counted(study["episodes_planned"], "episode")
+            text = f"The study's panel has not played its {planned} for each arm and simulator."
+            blocks.append(Paragraph(text, "notice"))
     if by_panel or (study and not is_unknown(study)):
         blocks.append(Paragraph(f"Means, with {results['intervals']}", "hint"))
     return Section("Simulated results", blocks)
+
+
+def _is_incomplete(study: Json) -> bool:
+    played = (one["stop_reasons"] for arm in study["arms"] for one in arm["simulators"])
+    return any(is_unknown(one) or sum(one.values()) < study["episodes_planned"] for one in played)
 
 
 def _checkpoints(run: Json) -> list[Scored]:

@@ -31,7 +31,7 @@ def uses(receipt: Json) -> Section:
         )
     if panel := used["study_panel"]:
         members = [f"{one['simulator']} ({one['use']})" for one in panel]
-        blocks.append(Paragraph(f"The study's registered panel is {listed(members)}."))
+        blocks.append(Paragraph(f"The study's panel is {listed(members)}."))
     return Section("Uses", blocks)
 
 

@@ -3,8 +3,12 @@ import json
 import pytest
 from bs4 import BeautifulSoup
 
+from study.dialogue.fingerprint import describe
+from study.files import digest
 from study.reports.receipt import make_receipt
+from study.tasks import TASKS
 from study.tasks.persuasion import USER_PROMPT
+from study.tasks.service.prompts import CUSTOMER_PROMPT
 from tests.study.reports.receipt.planting import (
     HELD_OUT,
     REMOVED,
@@ -94,6 +98,15 @@ def test_training_and_diversity_come_from_the_manifest_and_the_metrics(demo):
     assert demo["humans"] is None
 
 
+def test_a_customer_who_leaves_at_will_has_a_cap_and_a_prompt_without_its_scenario(tmp_path):
+    task = {"task": "customer-service", "task_sha256": digest(describe(TASKS["customer-service"]))}
+
+    receipt = receipt_of(planted(tmp_path / "a", task))
+
+    assert receipt["simulators"][0]["prompt"] == CUSTOMER_PROMPT.format(brief="{brief}")
+    assert receipt["training"]["runs"][0]["exchanges"]["in_the_task"] == 30
+
+
 def two_held_out(folder, second):
     planted(folder, {f"{SELECTION}.use": "held-out"})
     first = {"n": 16, "mean": 0.2, "sd": 0.2, "ci_low": 0.1, "ci_high": 0.3, "note": None}
@@ -132,7 +145,10 @@ def test_names_that_mean_different_things_are_numbered_and_a_repeated_run_counts
 
 def test_a_new_condition_and_new_metrics_pass_through_and_nothing_is_guessed(tmp_path):
     run = planted(tmp_path / "a", {"condition": "population", "recipe.population": {"size": 5}})
-    lines = [{"step": 1, "pool_size": 1, "split": {"agent": 0.5}}, {"step": 2, "pool_size": 2}]
+    lines = [
+        {"step": 1, "reward": 0.5, "pool_size": 1, "split": {"agent": 0.5}},
+        {"step": 2, "pool_size": 2},
+    ]
     (run / "metrics.jsonl").write_text("\n".join(map(json.dumps, lines)))
 
     receipt, page = files_of(run)
@@ -152,6 +168,7 @@ def test_a_new_condition_and_new_metrics_pass_through_and_nothing_is_guessed(tmp
     ):
         assert list(value) == ["unknown"]
     assert "pool_size" in page
+    assert "only steps 1 to 1" in page
 
 
 def test_a_run_with_next_to_no_records_still_has_a_receipt(tmp_path):
