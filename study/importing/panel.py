@@ -121,6 +121,9 @@ def _episode_numbers(
     names: dict[int, str | int] = dict(records.texts("episode"))
     if names:
         _require_everywhere(records, "episode")
+    elif len(set(scenarios.values())) < 2:
+        # The bootstrap then pairs by number, and rows that were sorted would look well matched.
+        names = {line: line for line in cells}
     else:
         played: Counter[object] = Counter()
         for line, cell in cells.items():
@@ -138,8 +141,8 @@ def _episode_numbers(
     }
     if len(distinct) > MAX_DISTINCT_EPISODES:
         raise UserError(
-            f"{records.name} has {len(distinct):,} differently named episodes, and the limit is "
-            f"{MAX_DISTINCT_EPISODES:,}. Number them afresh for each arm and simulator, or keep "
+            f"{records.name} has {len(distinct):,} distinct episodes, and the limit is "
+            f"{MAX_DISTINCT_EPISODES:,}. Give matching ones the same `episode`, or keep "
             "fewer."
         )
     return numbers

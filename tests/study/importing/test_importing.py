@@ -286,6 +286,17 @@ def test_a_panels_table_gives_episodes_on_peoples_scenarios():
     assert not snapshot.simulated
 
 
+def test_episodes_are_matched_across_arms_only_if_the_table_says_so():
+    def numbers(*names):
+        rows = [f"{arm},qwen,1,{name}" for arm in ("old", "new") for name in names]
+        panel = "\n".join(["arm,simulator,gift,episode", *rows])
+        snapshot = read("arm,gift\nold,1\n", panel=panel, simulators=SIMULATORS).snapshot
+        return [row["episode"] for row in snapshot.panel]
+
+    assert numbers("x", "y") == [0, 1, 0, 1]
+    assert numbers("", "") == [0, 1, 2, 3]
+
+
 def test_a_panel_keeps_its_own_personas_and_its_admission_of_being_post_hoc():
     panel = "arm,simulator,scenario,post_hoc,gave\nold,qwen,miser,true,1\nnew,qwen,saint,false,0\n"
     gave = {"name": "gave", "source": "gift", "at_least": 1}
@@ -308,7 +319,7 @@ def test_a_panel_keeps_its_own_personas_and_its_admission_of_being_post_hoc():
         (PANEL + "old,,rent,1\n", SIMULATORS, "'simulator'. Line 5: the cell is empty"),
         (PANEL + "old,qwen,tripp,1\n", SIMULATORS, "Line 5: no participant met.*mean 'trip'"),
         (PANEL + "old,qwen,rent,-99\n", SIMULATORS, "panel.csv, column 'gift'. Line 5: '-99'"),
-        (PANEL + "old,qwen,rent,1\n", SIMULATORS, "3 differently named episodes"),
+        (PANEL + "old,qwen,rent,1\n", SIMULATORS, "3 distinct episodes"),
         ("arm,simulator,gift\nold,qwen,1\n", SIMULATORS, "People had scenarios"),
         ("arm,simulator,scenario\nold,qwen,rent\n", SIMULATORS, "no column for any outcome"),
         ("arm,simulator,scenario,episode,gift\n" + "old,qwen,rent,7,1\n" * 2, SIMULATORS, "2, 3"),
