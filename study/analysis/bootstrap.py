@@ -37,7 +37,7 @@ class Resampler:
 class Noise:
     # Each replicate's departure from the estimate. NaN where it drew an empty cell.
     deviations: Floats
-    df: int
+    df: float
 
 
 @dataclass(frozen=True)
@@ -121,8 +121,16 @@ def mean(values: Floats, units: Names, resampler: Resampler, *, binary: bool) ->
         deviations = (resampler.weights @ sums) / (resampler.weights @ sizes)
     # A bootstrap's variance is too small by this factor.
     deviations *= np.sqrt(occupied / max(occupied - 1, 1))
-    rates = (Rate(value, 1 - value, len(values)),) if binary else ()
-    return Statistic(value, {resampler.name: Noise(deviations, occupied - 1)}, rates)
+    if binary:
+        noise = Noise(deviations, occupied - 1)
+        return Statistic(value, {resampler.name: noise}, (Rate(value, 1 - value, len(values)),))
+    return Statistic(value, {resampler.name: Noise(deviations, _df(sums[sizes > 0] ** 2))})
+
+
+def _df(squares: Floats) -> float:
+    """A variance that rests on a few large values is known less well than their number implies."""
+    count, spread = len(squares), float(squares.var())
+    return min(count - 1, 2 * count * float(squares.mean()) ** 2 / spread) if spread else count - 1
 
 
 def average(statistics: Sequence[Statistic]) -> Statistic:

@@ -1,9 +1,6 @@
 """Least squares on arm, scenario and covariates, with HC2 standard errors."""
 
-import warnings
-
 import numpy as np
-from statsmodels.regression.linear_model import OLS
 
 from study.analysis.sample import Flags, Floats, Measured
 
@@ -22,34 +19,31 @@ def inverse(predictors: Floats) -> tuple[Floats, Floats]:
 
 
 class Regression:
-    """Fitted to the chosen rows of every arm, once for each row of `values`."""
+    """Fitted to the chosen rows of every arm, once for each row of `values`.
+
+    statsmodels would decompose the same predictors again for each of a hundred imputations.
+    """
 
     def __init__(self, measured: Measured, rows: Flags, values: Floats) -> None:
-        self._arms = measured.design.arms
-        predictors, values = measured.predictors[rows], values[:, rows]
-        # A row that is fitted exactly, such as a scenario's only one, says nothing of the arms,
-        # and HC2 would divide by zero for it.
-        informative = inverse(predictors)[1] < 1 - TOLERANCE
-        predictors, self._values = predictors[informative], values[:, informative]
-        _, sizes, directions = np.linalg.svd(predictors, full_matrices=False)
-        self._basis = directions[sizes > TOLERANCE * sizes.max(initial=0)]
-        self.df = len(predictors) - len(self._basis)
-        full_rank = predictors @ self._basis.T
-        with warnings.catch_warnings(action="ignore"):
-            fits = (OLS(one, full_rank, hasconst=True).fit() for one in self._values if self.df)
-            self._fits = [(fit.params, fit.cov_HC2) for fit in fits]
+        self._arms, self._predictors = measured.design.arms, measured.predictors[rows]
+        self._values = values[:, rows]
+        self._solver, leverage = inverse(self._predictors)
+        self.df = round(len(leverage) - leverage.sum())
+        residuals = self._values - self._values @ self._solver.T @ self._predictors.T
+        # HC2 would divide by zero for a row that is fitted exactly, such as a scenario's only one.
+        self._exact = leverage >= 1 - TOLERANCE
+        self._squares = residuals**2 / np.where(self._exact, np.inf, 1 - leverage)
 
     def difference(self, arm: str, control: str) -> tuple[Floats, Floats]:
         """Return each fit's estimate of arm minus control, and its variance."""
-        if not self._fits:
+        if not self.df:
             raise NotEstimable("too few participants for the scenarios and covariates")
-        weights = np.zeros(self._basis.shape[1])
-        weights[[self._arms.index(arm), self._arms.index(control)]] = 1, -1
-        reduced = self._basis @ weights
-        if np.abs(self._basis.T @ reduced - weights).max() > 1e-6:
+        wanted = np.zeros(self._predictors.shape[1])
+        wanted[[self._arms.index(arm), self._arms.index(control)]] = 1, -1
+        weights = np.where(self._exact, 0, wanted @ self._solver)
+        if np.abs(weights @ self._predictors - wanted).max() > 1e-6:
             raise NotEstimable("the arms can't be told apart from the scenarios and covariates")
-        estimates = np.array([reduced @ coefficients for coefficients, _ in self._fits])
-        variances = np.array([reduced @ covariance @ reduced for _, covariance in self._fits])
+        variances = self._squares @ weights**2
         if variances.min() <= (TOLERANCE * np.abs(self._values).max()) ** 2:
             raise NotEstimable("no variance is left after the adjustment")
-        return estimates, variances
+        return self._values @ weights, variances

@@ -72,7 +72,7 @@ def measure(design: Design, table: pd.DataFrame) -> dict[str, Measured]:
 
 
 def applies(outcome: Variable, scenarios: "pd.Series[str]") -> "pd.Series[bool]":
-    return scenarios.astype(str).str.startswith(outcome.scenario_prefixes or "").astype(bool)
+    return as_names(scenarios).str.startswith(outcome.scenario_prefixes or "").astype(bool)
 
 
 def checked_table(design: Design, participants: pd.DataFrame) -> pd.DataFrame:
