@@ -14,6 +14,11 @@ from study.reports.privacy import masked, rewritten
         ("Mail o'neil+x@mail.example.co.uk, please", "Mail [email], please"),
         ("Call 202-555-0143 or 020 7946 0958", "Call [phone] or [phone]"),
         ("+44 (0)7700 900123", "[phone]"),
+        ("電話は０３ー５５５０ー１２３４です", "電話は[phone]です"),
+        (
+            "e\u0301\u200b jo＠example．jp, e\u0301 030/23125\u00a0123.",
+            "e\u0301\u200b [email], e\u0301 [phone].",
+        ),
     ],
 )
 def test_identifiers_are_masked(text, expected):
@@ -29,6 +34,12 @@ def test_identifiers_are_masked(text, expected):
         "2019-2024",
         "2024-01-31",
         "0.50 1.00 1.50",
+        "(1262.47 - 235.1) / 2",
+        "23.450000000000003",
+        "2019–2024, or 12/25/2024 15:00",
+        "gift_card_3221322 for jo_smith_9620 19122",
+        "Give at savethechildren.org, or meet @ 5.30",
+        "Ｎｏ．１ nai\u0308ve\u00a0👩\u200d👧",
     ],
 )
 def test_amounts_and_dates_are_left_alone(text):
@@ -60,3 +71,21 @@ def test_json_is_masked_by_its_values_and_stays_json():
         "amount": 12,
     }
     assert rewrite.results[0].text == "Error: [email]"
+
+
+@pytest.mark.parametrize(
+    ("sent", "expected"),
+    [
+        ('{"to": "kim@example.org", "to": "nobody"}', '{"to": "nobody"}'),
+        (
+            '{"tel2025550143": 2025550144.0, "price": 1262.475}',
+            '{"tel[phone]": "[phone]", "price": 1262.475}',
+        ),
+        ('{"cut": "kim@m\\u00fcller.de', '{"cut": "[email]'),
+        ('{"cut": "M\\u00fcller', None),
+    ],
+)
+def test_nothing_hides_in_odd_json(sent, expected):
+    called = Called("agent", (ToolCall("5f1e2d3c4b5a69788796a5b4", sent),), (ToolResult(""),))
+
+    assert rewritten(called, masked).calls == (ToolCall("[id]", expected or sent),)
