@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from study.protocol.design import Design
@@ -25,6 +25,7 @@ from study.reports.export.codebook import (
 from study.reports.snapshot import Conduct, Snapshot
 from study.reports.spreadsheets import Column, Sheet
 
+STATUS = Column("status", "text", "How their part ended. It is `completed` for those who finished.")
 _STRATUM = Column(
     "stratum",
     "text",
@@ -48,7 +49,7 @@ _SLOT = Column(
 _RECORDED = (
     PARTICIPANT,
     SCENARIO,
-    Column("status", "text", "How their part ended. It is `completed` for those who finished."),
+    STATUS,
     SIMULATED,
     PILOT,
     flag("included", "Whether they are in the primary analysis"),
@@ -71,23 +72,22 @@ _RECORDED = (
 
 
 def participants_sheet(snapshot: Snapshot) -> Sheet:
-    described = [*_RECORDED, *_of_design(snapshot.design)]
-    if snapshot.conduct:
-        described += _of_protocol(snapshot.design, snapshot.conduct)
-    known = {column.name: column for column in described}
-    columns = [
-        known.get(name, Column(name, "text", "As in the table that was imported"))
-        for name in snapshot.columns
-    ]
+    conduct = snapshot.conduct
+    worded = _of_protocol(snapshot.design, conduct) if conduct else ()
+    columns = described_columns(snapshot.columns, snapshot.design, worded)
     return Sheet("participants.csv", columns, snapshot.participants)
 
 
-def assignments_sheet(snapshot: Snapshot, conduct: Conduct) -> Sheet:
-    columns = (
-        *(PARTICIPANT, _STRATUM, _SLOT, arm_column(snapshot.design), SCENARIO, _CHECKPOINT),
-        *(_VERSION, Column("at", "time", "When they were assigned"), SIMULATED, PILOT),
-    )
-    return Sheet("assignments.csv", columns, conduct.assignments)
+def described_columns(
+    names: Sequence[str], design: Design, worded: Iterable[Column] = ()
+) -> list[Column]:
+    known = {column.name: column for column in (*_RECORDED, *_of_design(design), *worded)}
+    return [known.get(name, Column(name, "text", "As in the imported table")) for name in names]
+
+
+def assignment_columns(design: Design) -> list[Column]:
+    place = [PARTICIPANT, _STRATUM, _SLOT, arm_column(design), SCENARIO, _CHECKPOINT, _VERSION]
+    return [*place, Column("at", "time", "When they were assigned"), SIMULATED, PILOT]
 
 
 def wordings(conduct: Conduct, form: str) -> dict[str, list[Question]]:

@@ -18,6 +18,7 @@ def rating_sheets(snapshot: Snapshot, conduct: Conduct) -> Iterator[Sheet]:
         question_column(answer_column(name), versions, "The rater's answer to")
         for name, versions in wordings(conduct, "ratings").items()
     ]
-    yield Sheet("ratings.csv", columns, conduct.ratings)
+    labels = {"simulated": snapshot.simulated, "pilot": snapshot.pilot}
+    yield labelled(Sheet("ratings.csv", columns, conduct.ratings), labels)
     rows = agreement_rows(questions, conduct.ratings)
     yield labelled(Sheet("agreement.csv", AGREEMENT_COLUMNS, rows), snapshot.labels)

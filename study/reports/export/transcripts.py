@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict
-from functools import cache
 from typing import Any
 
 from study.dialogue.loop import chat_messages
 from study.protocol.columns import PANEL_COLUMNS
+from study.protocol.design import Design
 from study.reports.export.codebook import (
     FROM_ZERO,
     PARTICIPANT,
@@ -70,8 +70,7 @@ def messages_sheet(snapshot: Snapshot, conduct: Conduct) -> Sheet:
     return Sheet("messages.csv", columns, rows)
 
 
-def panel_sheet(snapshot: Snapshot) -> Sheet:
-    design = snapshot.design
+def panel_columns(design: Design) -> list[Column]:
     simulators = one_of(one.name for one in design.simulators)
     described = (
         *(arm_column(design), SCENARIO, STOP_REASON, SIMULATED),
@@ -87,16 +86,15 @@ def panel_sheet(snapshot: Snapshot) -> Sheet:
     known = {column.name: column for column in described}
     columns = [known[name] for name in PANEL_COLUMNS]
     origin = "It is empty where the machinery failed."
-    columns += [outcome_column(one, origin) for one in design.outcomes if one.objective]
-    return Sheet("panel.csv", columns, snapshot.panel)
+    return columns + [outcome_column(one, origin) for one in design.outcomes if one.objective]
 
 
 def of_panel(conduct: Conduct) -> Iterator[Row]:
     plan = conduct.registration.plan
-    mask_for = cache(lambda scenario: masker(plan.task, plan.scenario(scenario)))
+    masks = {one.id: masker(plan.task, one) for one in plan.panel_scenarios}
     for played in conduct.episodes:
         episode = played.episode
-        events = [rewritten(event, mask_for(episode.scenario)) for event in episode.events]
+        events = [rewritten(event, masks[episode.scenario]) for event in episode.events]
         yield {
             "simulated": True,
             "arm": played.arm,

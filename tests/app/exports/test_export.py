@@ -122,7 +122,7 @@ def test_a_later_version_with_other_limits_and_rules_exports_the_same_rows(site,
 
     monkeypatch.setattr(Persuasion, "limits", Limits(min_user_messages=6))
     monkeypatch.setattr("study.protocol.coherence.RECORD_COLUMNS", ["naturalness"])
-    tables._parsed_plan.cache_clear()
+    tables.parsed_plan.cache_clear()
 
     assert site.rows() == before
 

@@ -1,0 +1,45 @@
+"""The manifest, and each file against it."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from study.files import file_digest
+from study.reports.export.manifest import MANIFEST
+from study.verification.checks import require_none
+from study.verification.export import Export
+
+
+def manifest(export: Export) -> str:
+    facts = export.manifest
+    notes = [
+        "Every participant was simulated." * facts.simulated,
+        "It is of a pilot." * facts.pilot,
+        "Its results are exploratory." * facts.exploratory,
+    ]
+    return " ".join([f"Format {facts.format}, from {facts.software}.", *filter(None, notes)])
+
+
+def files(export: Export) -> str:
+    require_none(_faults(export), f"The files are not those that {MANIFEST} lists.")
+    return f"All {len(export.manifest.files)} have the SHA-256 that the manifest gives."
+
+
+def _faults(export: Export) -> Iterator[str]:
+    listed = export.manifest.files
+    for name, sha256 in listed.items():
+        if name not in export.entries or not (path := export.entries[name]).is_file():
+            yield f"{name} is missing"
+        elif file_digest(path) != sha256:
+            yield f"{name} has changed{' in its line endings' * _was_converted(path, sha256)}"
+    for name in export.entries:
+        if name not in listed and name != MANIFEST:
+            yield f"{name} is not listed"
+
+
+def _was_converted(path: Path, sha256: str) -> bool:
+    """Git does this to text files, unless it is told not to."""
+    plain = path.read_bytes().replace(b"\r\n", b"\n")
+    return sha256 in (
+        hashlib.sha256(one).hexdigest() for one in (plain, plain.replace(b"\n", b"\r\n"))
+    )
