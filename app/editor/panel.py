@@ -14,10 +14,19 @@ _USES = {
 TERMS = (
     Field("panel.episodes", "Episodes", "integer", "For each arm and simulator.", False),
     Field("panel.seed", "Seed", "integer", "The same for every arm and simulator.", False),
-    Field("panel.simulator_decoding.temperature", "Temperature", "number", required=False),
-    Field("panel.simulator_decoding.top_p", "Top-p", "number", required=False),
     Field(
-        "panel.simulator_decoding.max_tokens", "Most tokens in a reply", "integer", required=False
+        "panel.simulator_decoding.temperature",
+        "Simulators' temperature",
+        "number",
+        "If one of these three is given, empty ones mean 0.7, 1 and 256.",
+        False,
+    ),
+    Field("panel.simulator_decoding.top_p", "Simulators' top-p", "number", required=False),
+    Field(
+        "panel.simulator_decoding.max_tokens",
+        "Most tokens in a simulator's reply",
+        "integer",
+        required=False,
     ),
     Field(
         "panel.keep_run_simulators",

@@ -58,7 +58,9 @@ def aspredicted(registration: Registration) -> list[Answer]:
         "1. Data collected so far": _existing_data(registration),
         "2. Hypotheses": design.hypotheses(plan),
         "3. Outcomes and how they are measured": paragraphs(
-            analysis.outcomes(plan), analysis.ratings(plan)
+            analysis.outcomes(plan),
+            analysis.scales(plan) if plan.protocol.scales else "",
+            analysis.ratings(plan),
         ),
         "4. Arms and assignment": paragraphs(
             design.overview(plan),
@@ -130,9 +132,7 @@ def _sections(registration: Registration) -> list[Answer]:
         "When to stop": design.stopping_rule(plan),
         "What is manipulated": design.arms(plan),
         "What is measured": paragraphs(analysis.outcomes(plan), analysis.other_questions(plan)),
-        "Indices: combined measures": paragraphs(
-            "No outcome combines several questions.", analysis.ratings(plan)
-        ),
+        "Indices: combined measures": paragraphs(analysis.scales(plan), analysis.ratings(plan)),
         "Statistical tests": analysis.tests(plan),
         "Transformations and coding": analysis.coding(plan),
         "Criteria for inference": analysis.inference(plan),
