@@ -27,7 +27,9 @@ class Resampler:
     def __init__(self, units: Names, name: str) -> None:
         self.name, self.units = name, np.unique(units)
         count = len(self.units)
-        drawn = np.random.default_rng(derive_seed(name)).integers(count, size=(REPLICATES, count))
+        # Only this generator's draws are the same in every NumPy, which `verify` relies on.
+        generator = np.random.RandomState(derive_seed(name))
+        drawn = generator.randint(count, size=(REPLICATES, count), dtype=np.int64)
         drawn += count * np.arange(REPLICATES)[:, None]
         # How often each replicate holds each unit.
         self.weights = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
