@@ -24,7 +24,7 @@ def test_forty_scripted_participants_complete_ten_in_each_arm(home, tmp_path):
         (arm, "completed"): 10 for arm in arms
     }
     assert {(row["included"], row["attention_failures"]) for row in rows} == {("true", "0")}
-    for table in out.glob("*.csv"):
+    for table in set(out.glob("*.csv")) - {out / "codebook.csv"}:
         assert {row["simulated"] for row in read_csv(table)} == {"true"}, table.name
     assert list(home.iterdir()) == []
     played = Counter((row["arm"], row["post_hoc"]) for row in read_csv(out / "panel.csv"))

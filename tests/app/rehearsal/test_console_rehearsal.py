@@ -1,9 +1,11 @@
 import json
+from statistics import fmean
 
 import pytest
 
-from study.runs.manifest import open_run
+from tests.app.panel.playing import create, snapshot
 from tests.app.site import read_csv, wait_until
+from tests.protocols import protocol_data
 
 STUDY = "/admin/studies/persuasion"
 
@@ -30,7 +32,8 @@ def test_a_rehearsal_fills_a_labelled_copy_and_leaves_the_study_untouched(site, 
     wait_for_results(researcher, address)
 
     assert "Rehearsal with simulated participants" in researcher.text
-    assert "8 simulated participants were assigned, and 8 finished" in researcher.text
+    copy = snapshot(site, address.rpartition("/")[2])
+    assert [row["status"] for row in copy.participants] == ["completed"] * 8
     assert "People" not in researcher.text
     researcher.get(STUDY)
     assert researcher.table("#counts table")[-1][:2] == ["All", "0"]
@@ -65,19 +68,26 @@ def test_model_played_participants_meet_trained_policies_and_end_beside_the_pane
     home_with_toy, site, toy_runs
 ):
     arms = [{"name": name, "run": str(folder)} for name, folder in toy_runs.items()]
-    site.open_study(arms=arms, contrasts=[{"outcome": "donation", "control": "single"}])
+    contrasts = [{"outcome": "donation", "control": "single"}]
+    create(site, protocol_data(arms=arms) | {"contrasts": contrasts}, opened=True)
 
     researcher, address = rehearse(site, players="model", participants="8")
     wait_for_results(researcher, address)
 
-    header, *rows = researcher.table("[aria-label='Donation ($) by arm']")
-    assert header[1:3] == ["Simulated participants", "toy-other-dialogues panel, held-out"]
-    for row in rows:
-        run = open_run(toy_runs[row[0]])
-        scores = json.loads((run.folder / "panel/panel.json").read_text())["scores"]
+    assert "toy-other-dialogues" in researcher.text
+    copy = snapshot(site, address.rpartition("/")[2])
+    for arm, folder in toy_runs.items():
+        scores = json.loads((folder / "panel/panel.json").read_text())["scores"]
         [held_out] = [one for one in scores if one["selected"] and one["use"] == "held-out"]
-        assert row[1].endswith("n = 2")
-        assert row[2].startswith(f"{held_out['outcomes']['donation']['mean']:.2f}")
+        own = [
+            row
+            for row in copy.panel
+            if (row["arm"], row["simulator"]) == (arm, held_out["simulator"])
+        ]
+        assert fmean(row["donation"] for row in own) == pytest.approx(
+            held_out["outcomes"]["donation"]["mean"]
+        )
+        assert [row["included"] for row in copy.participants if row["arm"] == arm] == [True] * 2
 
 
 def test_a_rehearsal_can_be_stopped_and_says_so(site):
