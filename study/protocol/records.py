@@ -10,7 +10,7 @@ from study.dialogue.loop import End, conclude, next_action, spoken
 from study.protocol.columns import DETAIL_COLUMNS, IDENTITY_COLUMNS
 from study.protocol.plan import Plan
 from study.protocol.questions import Answer
-from study.protocol.schema import Protocol
+from study.protocol.schema import AnalysisPlan, Protocol
 from study.reports.privacy import masked
 
 FORMS = ("questionnaire", "survey")
@@ -76,14 +76,20 @@ def derive(protocol: Protocol, visit: Visit) -> dict[str, Any]:
         sources[scale.name] = fmean(items) if len(items) == len(scale.items) else None
 
     row |= {outcome.name: outcome.value(sources) for outcome in protocol.outcomes}
-    # Nobody is excluded for what they did after assignment; only a lack of data leaves them out.
     measured = any(row[outcome.name] is not None for outcome in protocol.outcomes)
-    row["included"] = measured or protocol.analysis.missing == "multiple-imputation"
-    row["exclusion_reason"] = None if row["included"] else "no outcome was recorded"
     broken = [str(rule) for rule in protocol.exclusions if rule.is_broken_by(row.get(rule.signal))]
-    row["per_protocol"] = measured and not broken
-    row["broken_rules"] = "; ".join(broken) or None
-    return row
+    return row | inclusion(protocol.analysis, measured=measured, broken=broken)
+
+
+def inclusion(analysis: AnalysisPlan, *, measured: bool, broken: Sequence[str]) -> dict[str, Any]:
+    """Nobody is excluded for what they did after assignment. Only a lack of data does that."""
+    included = measured or analysis.missing == "multiple-imputation"
+    return {
+        "included": included,
+        "exclusion_reason": None if included else "no outcome was recorded",
+        "per_protocol": measured and not broken,
+        "broken_rules": "; ".join(broken) or None,
+    }
 
 
 def task_scores(visit: Visit) -> dict[str, float]:

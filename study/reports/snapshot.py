@@ -60,6 +60,8 @@ class Source:
 
     name: str
     sha256: str
+    # Of the table of the panel's episodes, if there was one.
+    panel_sha256: str | None = None
 
 
 @dataclass(frozen=True)
