@@ -25,7 +25,7 @@ def wait_for_results(researcher, address):
 
 @pytest.mark.usefixtures("each_database")
 def test_a_rehearsal_fills_a_labelled_copy_and_leaves_the_study_untouched(site, stand_in):
-    site.open_study()
+    site.open_study(hypotheses=["The arms differ."])
 
     researcher, address = rehearse(site, players="scripted", participants="8")
     assert "Rehearsal with simulated participants" in researcher.text
