@@ -26,6 +26,7 @@ DROPOUT = np.array([0.05, 0.10, 0.20, 0.30])
 EFFECTS = np.array([0, 0.2, 0.4, 0.6])
 SIMULATOR_BIASES, EXAGGERATION = (0.2, 0.5, 0.8), 1.5
 SCENARIO_SD, TRAIT_SLOPE = 0.6, 0.6
+SMALLEST_EFFECT = 0.1
 GIFTS, GIFT_CHANCES = np.array([0.1, 0.25, 0.5, 1, 2]), [0.15, 0.2, 0.25, 0.25, 0.15]
 
 
@@ -46,6 +47,7 @@ WORLDS = {
     "donations, 10 scenarios, Mann–Whitney": World("mann-whitney", 10, 0.25),
     "donations, 10 scenarios, regression": World("ols", 10, 0.25),
     "donations, dropout by trait, imputed": World("welch", 1, 0.25, imputed=True),
+    "donations, 30 scenarios, imputed": World("ols", 30, 0.25, imputed=True),
     "success, 30 scenarios, Fisher": World("fisher", 30, 0.43, binary=True),
 }
 
@@ -55,7 +57,13 @@ def design_of(world: World) -> Design:
         title="A simulated study",
         arms=ARMS,
         outcomes=[
-            Variable(name="y", label="y", binary=world.binary, objective=True, smallest_effect=0.15)
+            Variable(
+                name="y",
+                label="y",
+                binary=world.binary,
+                objective=True,
+                smallest_effect=SMALLEST_EFFECT,
+            )
         ],
         comparisons=[
             Comparison(outcome="y", arm=arm, control=ARMS[0], test=world.test, family="y")
@@ -126,6 +134,11 @@ def run(world: World, studies: int, seed: int = 0) -> dict[str, list[bool]]:
             right["verdicts"].append(
                 all(one.verdict == "inconclusive" for one in transfer.contrasts)
             )
+        else:
+            # Every true effect is a gain on the panel, and a smaller one with people.
+            for one, effect in zip(transfer.contrasts, true[1:] - true[0], strict=True):
+                wrong = {"reversed", *["did not transfer"] * bool(effect >= SMALLEST_EFFECT)}
+                right["verdicts on effects"].append(one.verdict not in wrong)
         gaps = true - simulated
         claims = {
             "contrasts": zip(
@@ -151,6 +164,7 @@ def summary(right: dict[str, list[bool]]) -> dict:
         "family_wise_error": errors.statistic,
         "family_wise_error_interval": list(errors.proportion_ci()),
         "false_verdicts": 1 - np.mean(right["verdicts"]),
+        "denied_effects": 1 - np.mean(right["verdicts on effects"]),
         **{
             f"{kind}_covered": np.mean(right[kind]) if right[kind] else None
             for kind in ("contrasts", "gaps", "differences")

@@ -7,7 +7,7 @@ from app.admin.counts import count
 from app.audit import entries, log
 from app.exports.records import assigned, assignment_row, iso, participant_row, transcript
 from app.panel.episodes import kept_runs, played
-from app.ratings.records import rating_columns, rating_rows
+from app.ratings.records import rating_rows
 from app.registration.records import registration
 from app.rights.withdrawal import WITHDREW_UNMASKED
 from app.storage.database import Database
@@ -18,6 +18,7 @@ from study.files import new_folder
 from study.protocol.design import Design
 from study.protocol.records import participant_columns
 from study.reports.export import write_export
+from study.reports.privacy import masked
 from study.reports.snapshot import Conduct, Snapshot
 
 
@@ -26,6 +27,8 @@ def export_study(database: Database, name: str, out: Path, *, actor: str) -> Sna
         # Logged before anything is read, so that no look goes unrecorded.
         with database.write() as db:
             study = lifecycle.find(db, name)
+            # An export that is going to be refused must unblind nobody.
+            study.current.plan.require_same_data()
             lifecycle.unblind(db, study, actor=actor, reason="Exported the data.")
             log(db, study, actor, "exported the data")
         with database.read() as db:
@@ -38,6 +41,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
     people, versions = assigned(db, study), study.registered_versions or [study.current]
     rows = [participant_row(participant, status) for participant, status in people]
     plan, (episodes, panel) = study.current.plan, played(db, study)
+    looks = lifecycle.unblindings(db, study)
     return Snapshot(
         design=Design.of(plan.protocol, plan.panel),
         taken_at=iso(time.time()),
@@ -54,6 +58,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             versions=[version.canonical for version in versions],
             scripted=study.rehearsal is not None and study.rehearsal.scripted,
             stopped_before_its_end=bool(study.rehearsal and study.rehearsal.error),
+            unblinded_because=next((masked(one.detail) for one in looks), None),
             withdrawn_by_an_unmasked_researcher=len(entries(db, study, WITHDREW_UNMASKED)),
             seed=study.seed if study.status == Status.CLOSED else None,
             unassigned=dict(count(db, study).unassigned),
@@ -62,7 +67,6 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
                 transcript(participant, row.get("stop_reason"))
                 for (participant, _), row in zip(people, rows, strict=True)
             ],
-            rating_columns=rating_columns(study),
             ratings=rating_rows(db, study),
             episodes=episodes,
             runs=kept_runs(db, study),

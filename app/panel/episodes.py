@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import pairwise
 
 from pydantic import TypeAdapter
 from sqlalchemy import select
@@ -109,10 +110,15 @@ def inherit(db: Session, study: Study, source: Study) -> None:
 def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
     """Return the episodes of the plan in force, and a row of panel.csv for each."""
     plan, stored = study.current.plan, latest(db, study, whole=True)
-    # Unlike its source's, a copy's results and export are open to all.
-    if study.is_copy and would_unmask(db, study, stored):
+    # A copy's results, and any study's receipt, are open to all while the study is masked.
+    if would_unmask(db, study, stored):
         opened = entries(db, keeper(study), lifecycle.OPENED)[0].at
         stored = {key: one for key, one in stored.items() if one.at < opened}
+    # Whoever has seen people's results could pick the simulators that agree with them.
+    chosen_late = any(
+        later.amendment and later.amendment.after_unblinding and later.plan.panel != was.plan.panel
+        for was, later in pairwise(study.registered_versions)
+    )
     order = plan.protocol.arm_names
     episodes, rows = [], []
     for fixture in sorted(fixtures(study), key=lambda one: order.index(one.arm.name)):
@@ -120,7 +126,7 @@ def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
             continue
         episode = _without_details(EPISODE.validate_python(one.episode))
         arm, simulator = fixture.arm.name, fixture.member.name
-        post_hoc = one.post_hoc and not study.is_copy
+        post_hoc = (one.post_hoc or chosen_late) and not study.is_copy
         episodes.append(PanelEpisode(arm, simulator, fixture.index, episode, one.tokens, post_hoc))
         rows.append(
             {

@@ -5,6 +5,7 @@ from app.storage.tables import Study
 from app.studies.amendments import amendments, enrolled
 from app.studies.lifecycle import unblindings
 from study.reports.preregistration import Amendment, Registration
+from study.reports.privacy import masked
 
 
 def registration(db: Session, study: Study) -> Registration:
@@ -21,8 +22,9 @@ def registration(db: Session, study: Study) -> Registration:
             Amendment(
                 number=number,
                 at=iso(one.version.created_at),
-                author=one.record.author,
-                reason=one.record.reason,
+                # A researcher may well explain an amendment by quoting a participant's id.
+                author=masked(one.record.author),
+                reason=masked(one.record.reason),
                 enrolled=one.record.enrolled,
                 sha256=one.version.sha256,
                 after_unblinding=one.record.after_unblinding,

@@ -126,13 +126,18 @@ def mean(values: Floats, units: Names, resampler: Resampler, *, binary: bool) ->
     if binary:
         noise = Noise(deviations, occupied - 1)
         return Statistic(value, {resampler.name: noise}, (Rate(value, 1 - value, len(values)),))
-    return Statistic(value, {resampler.name: Noise(deviations, _df(sums[sizes > 0] ** 2))})
+    return Statistic(value, {resampler.name: Noise(deviations, _df(sums[sizes > 0] ** 2.0))})
 
 
 def _df(squares: Floats) -> float:
     """A variance that rests on a few large values is known less well than their number implies."""
     count, spread = len(squares), float(squares.var())
     return min(count - 1, 2 * count * float(squares.mean()) ** 2 / spread) if spread else count - 1
+
+
+def normal_noise(name: str, variance: float, df: float) -> Statistic:
+    deviations = np.random.RandomState(derive_seed(name)).normal(0, np.sqrt(variance), REPLICATES)
+    return Statistic(0, {name: Noise(deviations, df)})
 
 
 def average(statistics: Sequence[Statistic]) -> Statistic:

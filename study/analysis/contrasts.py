@@ -40,6 +40,13 @@ class Contrast:
     hedges_g: float | None = None
     note: str | None = None
 
+    @property
+    def direction(self) -> int:
+        """1 if the arm came out higher, and otherwise -1. A rank test has only its U to tell."""
+        if self.estimate is None:
+            return 1 if (self.statistic or 0) > self.n * self.n_control / 2 else -1
+        return 1 if self.estimate > 0 else -1
+
 
 def compare(
     *,

@@ -7,8 +7,8 @@ from scipy import stats
 
 from study.analysis.regression import inverse
 from study.analysis.sample import Floats, Measured
+from study.protocol.design import FEWEST_IMPUTATION_DF, IMPUTATIONS
 
-IMPUTATIONS = 100
 SEED = 1
 
 
@@ -19,8 +19,8 @@ class Pooled:
     df: float
 
 
-def impute(measured: Measured) -> Floats:
-    """Return the values, completed anew in each row. An arm with too few to go on keeps its NaNs.
+def impute(measured: Measured, *, adjusted: bool = True) -> Floats:
+    """Return the values, completed anew in each row. An arm with under two values keeps its NaNs.
 
     The model has arm, scenario and covariates, and a residual variance for each arm. Values are
     not rounded or clipped to the scale, since that would bias the means.
@@ -29,13 +29,15 @@ def impute(measured: Measured) -> Floats:
     completed = np.tile(measured.values, (IMPUTATIONS, 1))
     if observed.all() or not observed.any():
         return completed
-    predictors = measured.predictors.copy()
+    predictors = measured.predictors[:, : None if adjusted else arms].copy()
     # Centred, a scenario that nobody completed is taken for an average one.
     predictors[:, arms:] -= predictors[observed, arms:].mean(axis=0)
     membership, values = predictors[:, :arms], measured.values[observed]
     solver, leverage = inverse(predictors[observed])
     residuals = values - predictors[observed] @ (solver @ values)
     df = (1 - leverage) @ membership[observed]
+    if adjusted and (membership[observed] @ df < FEWEST_IMPUTATION_DF - 0.01).any():
+        return impute(measured, adjusted=False)
     usable = df > 0.99
 
     draws = r_uniforms(SEED, IMPUTATIONS * (arms + len(observed))).reshape(IMPUTATIONS, -1)

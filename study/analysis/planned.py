@@ -37,6 +37,10 @@ class Tested:
     def is_significant(self, alpha: float) -> bool:
         return self.contrast.p_adjusted is not None and self.contrast.p_adjusted < alpha
 
+    def conclusion(self, alpha: float) -> int:
+        """1 if the arm is significantly higher, -1 if lower, and otherwise 0."""
+        return self.contrast.direction if self.is_significant(alpha) else 0
+
 
 class Models:
     """Keeps the imputations and the fits, which all contrasts of an outcome share."""
@@ -74,7 +78,9 @@ class Models:
             return plain
         blank = Contrast(plain.arm, plain.control, plain.n, plain.n_control)
         try:
-            estimates, variances = self._regression.difference(plain.arm, plain.control)
+            estimates, variances = self._regression.difference(
+                plain.arm, plain.control, self.measured.values[None]
+            )
         except NotEstimable as reason:
             return replace(blank, note=not_estimable(str(reason)))
         return t_contrast(blank, estimates[0], np.sqrt(variances[0]), self._regression.df)
@@ -86,11 +92,9 @@ class Models:
         cells = [self.completed[:, rows & (measured.arms == arm)] for arm in (of.arm, of.control)]
         blank = Contrast(of.arm, of.control, cells[0].shape[1], cells[1].shape[1])
         try:
-            if any(np.isnan(cell).any() for cell in cells):
-                raise NotEstimable("too few observed values to impute from")
             if adjusted:
                 fitted = self._imputed_regression
-                pooled = pool(*fitted.difference(of.arm, of.control), fitted.df)
+                pooled = pool(*fitted.difference(of.arm, of.control, self.completed), fitted.df)
             else:
                 pooled = pooled_welch(*cells)
         except NotEstimable as reason:
@@ -104,9 +108,9 @@ class Models:
 
     @cached_property
     def _regression(self) -> Regression:
-        return Regression(self.measured, self.measured.observed, self.measured.values[None])
+        return Regression(self.measured, self.measured.observed)
 
     @cached_property
     def _imputed_regression(self) -> Regression:
         rows = self.measured.included & ~np.isnan(self.completed[0])
-        return Regression(self.measured, rows, self.completed)
+        return Regression(self.measured, rows)

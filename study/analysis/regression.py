@@ -19,23 +19,22 @@ def inverse(predictors: Floats) -> tuple[Floats, Floats]:
 
 
 class Regression:
-    """Fitted to the chosen rows of every arm, once for each row of `values`.
+    """A model of the chosen rows of every arm, which any number of sets of values can share.
 
     statsmodels would decompose the same predictors again for each of a hundred imputations.
     """
 
-    def __init__(self, measured: Measured, rows: Flags, values: Floats) -> None:
-        self._arms, self._predictors = measured.design.arms, measured.predictors[rows]
-        self._values = values[:, rows]
+    def __init__(self, measured: Measured, rows: Flags) -> None:
+        self._arms, self._rows = measured.design.arms, rows
+        self._predictors = measured.predictors[rows]
         self._solver, leverage = inverse(self._predictors)
         self.df = round(len(leverage) - leverage.sum())
-        residuals = self._values - self._values @ self._solver.T @ self._predictors.T
         # HC2 would divide by zero for a row that is fitted exactly, such as a scenario's only one.
         self._exact = leverage >= 1 - TOLERANCE
-        self._squares = residuals**2 / np.where(self._exact, np.inf, 1 - leverage)
+        self._unexplained = np.where(self._exact, np.inf, 1 - leverage)
 
-    def difference(self, arm: str, control: str) -> tuple[Floats, Floats]:
-        """Return each fit's estimate of arm minus control, and its variance."""
+    def difference(self, arm: str, control: str, values: Floats) -> tuple[Floats, Floats]:
+        """Return arm minus control, and its variance, for each row of `values`."""
         if not self.df:
             raise NotEstimable("too few participants for the scenarios and covariates")
         wanted = np.zeros(self._predictors.shape[1])
@@ -43,7 +42,9 @@ class Regression:
         weights = np.where(self._exact, 0, wanted @ self._solver)
         if np.abs(weights @ self._predictors - wanted).max() > 1e-6:
             raise NotEstimable("the arms can't be told apart from the scenarios and covariates")
-        variances = self._squares @ weights**2
-        if variances.min() <= (TOLERANCE * np.abs(self._values).max()) ** 2:
+        values = values[:, self._rows]
+        residuals = values - values @ self._solver.T @ self._predictors.T
+        variances = residuals**2 @ (weights**2 / self._unexplained)
+        if variances.min() <= (TOLERANCE * np.abs(values).max()) ** 2:
             raise NotEstimable("no variance is left after the adjustment")
-        return self._values @ weights, variances
+        return values @ weights, variances

@@ -52,7 +52,7 @@ class Results:
 
     @cached_property
     def primary(self) -> list[Tested]:
-        return self.corrected(lambda one: self.models[one.outcome].registered(one))
+        return _corrected(self.design.comparisons, self._registered)
 
     @cached_property
     def per_protocol(self) -> list[Tested]:
@@ -61,20 +61,20 @@ class Results:
             return []
         kept = measure(self.design, self.table.assign(included=self.table["per_protocol"]))
         models = {name: Models(one) for name, one in kept.items()}
-        return self.corrected(lambda one: (models[one.outcome].complete_cases(one), PER_PROTOCOL))
+        return _corrected(
+            self.design.comparisons,
+            lambda one: (models[one.outcome].complete_cases(one), PER_PROTOCOL),
+        )
 
     @cached_property
     def adjusted(self) -> list[Tested]:
         """The same pairs by regression, if there is anything to adjust for."""
         if not self.design.covariates and self.table["scenario"].nunique() < 2:
             return []
-        regressed = self.corrected(
-            lambda one: self.models[one.outcome].registered(one.model_copy(update={"test": "ols"}))
+        pairs = {(one.outcome, one.arm, one.control): one for one in self.design.comparisons}
+        return _corrected(
+            [one.model_copy(update={"test": "ols"}) for one in pairs.values()], self._registered
         )
-        return [
-            replace(one, comparison=one.comparison.model_copy(update={"test": "ols"}))
-            for one in regressed
-        ]
 
     @cached_property
     def anovas(self) -> dict[str, Anova]:
@@ -117,17 +117,20 @@ class Results:
             for arm, summary in by_arm.items()
         ]
 
-    def corrected(self, run: Callable[[Comparison], tuple[Contrast, str]]) -> list[Tested]:
-        """Run every planned comparison, and apply Holm's correction within each family."""
-        tested = [Tested(one, *run(one)) for one in self.design.comparisons]
-        families = defaultdict(list)
-        for one in tested:
-            families[one.comparison.family].append(one.contrast)
-        adjusted = {family: iter(holm(members)) for family, members in families.items()}
-        return [
-            Tested(one.comparison, next(adjusted[one.comparison.family]), one.sample)
-            for one in tested
-        ]
+    def _registered(self, comparison: Comparison) -> tuple[Contrast, str]:
+        return self.models[comparison.outcome].registered(comparison)
+
+
+def _corrected(
+    comparisons: Sequence[Comparison], run: Callable[[Comparison], tuple[Contrast, str]]
+) -> list[Tested]:
+    """Run every comparison, and apply Holm's correction within each family."""
+    tested = [Tested(one, *run(one)) for one in comparisons]
+    families = defaultdict(list)
+    for one in tested:
+        families[one.comparison.family].append(one.contrast)
+    adjusted = {family: iter(holm(members)) for family, members in families.items()}
+    return [replace(one, contrast=next(adjusted[one.comparison.family])) for one in tested]
 
 
 def results_of(

@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean
+from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean, normal_noise
 from study.analysis.contrasts import rate_interval
 from study.analysis.planned import Models, Tested
 from study.analysis.sample import Measured, Names, applies, as_names, known_names
-from study.analysis.summaries import CONFIDENCE
+from study.analysis.summaries import CONFIDENCE, is_constant
 from study.protocol.design import Comparison, Simulator, Variable
 
 ByArm = dict[str, Statistic]
@@ -111,10 +111,10 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
     if not shared and len(set(units)) == 1:
         units = as_names(panel["episode"]).to_numpy(str)
     joint = Resampler(np.append(units, measured.scenarios) if shared else units, "scenarios")
-    people = observed = _people(measured, joint if shared else None)
+    people = _people(measured, joint if shared else None)
     gaps = measured.included & ~measured.observed
     if imputed := design.analysis.missing == "multiple-imputation" and bool(gaps.any()):
-        people = {arm: _imputed(models, arm, one) for arm, one in observed.items()}
+        people = {arm: _imputed(models, arm, one) for arm, one in people.items()}
     cells = {
         one.name: {arm: (names == one.name) & (arms == arm) for arm in design.arms}
         for one in design.simulators
@@ -148,7 +148,7 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
         )
         for arm in design.arms
     ]
-    found = {one: _as_registered(one, observed) for one in tested}
+    found = {one: _as_registered(one, people) for one in tested}
     return Transfer(
         outcome,
         len(joint.units) if shared else None,
@@ -174,9 +174,21 @@ def _people(measured: Measured, scenarios: Resampler | None) -> ByArm:
 
 
 def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
-    """Imputing adds no people, so the observed values' noise stays."""
-    values = models.completed[:, models.measured.included & (models.measured.arms == arm)]
-    return observed if np.isnan(values).any() else replace(observed, value=float(values.mean()))
+    """The observed values' noise stays, and gains what more the imputations leave uncertain."""
+    measured = models.measured
+    values, seen = (
+        models.completed[:, measured.included & (measured.arms == arm)],
+        measured.cell(arm),
+    )
+    if len(seen) in (1, values.shape[1]):
+        return observed
+    means = values.mean(axis=1)
+    variance = values.var(axis=1, ddof=1).mean() / values.shape[1] + means.var(ddof=1)
+    more = max(variance - np.var(seen, ddof=1) / len(seen), 0)
+    moved = replace(observed, value=float(means.mean()))
+    return (
+        moved if is_constant(seen) else moved + normal_noise(f"imputed {arm}", more, len(seen) - 1)
+    )
 
 
 def _difference(means: ByArm, comparison: Comparison) -> Statistic | None:
@@ -215,7 +227,7 @@ def _judged(
     if panel:
         predicted = panel.interval(confidence)
         judged = verdict(predicted, theirs, measured.outcome.smallest_effect)
-    difference = (people - panel).interval() if people and panel else None
+    difference = _gap(people, theirs, panel)
     return ContrastTransfer(comparison, confidence, theirs, predicted, difference, judged)
 
 
@@ -224,9 +236,11 @@ def _no_narrower(
 ) -> Interval:
     """A verdict must not claim more of people than the registered test would."""
     contrast = tested.contrast
-    if resampled.ci_low is None or resampled.ci_high is None or contrast.ci_high is None:
+    if resampled.ci_low is None or resampled.ci_high is None:
         return resampled
-    if contrast.df is None:
+    if contrast.ci_high is None:
+        low = high = resampled.estimate
+    elif contrast.df is None:
         cells = measured.cell(contrast.arm), measured.cell(contrast.control)
         low, high = rate_interval(*cells, confidence)
     else:
@@ -235,6 +249,8 @@ def _no_narrower(
         )
         margin = float((contrast.ci_high - resampled.estimate) * wanted / given)
         low, high = resampled.estimate - margin, resampled.estimate + margin
+    conclusion = tested.conclusion(measured.design.analysis.alpha)
+    low, high = low if conclusion > 0 else min(low, 0.0), high if conclusion < 0 else max(high, 0.0)
     return Interval(resampled.estimate, min(low, resampled.ci_low), max(high, resampled.ci_high))
 
 

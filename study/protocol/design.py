@@ -9,6 +9,10 @@ from study.protocol.questions import heading
 from study.protocol.schema import AnalysisPlan, Protocol
 from study.simulators.members import Panel, Use
 
+IMPUTATIONS = 100
+# With fewer left in an arm, a model would impute wildly, so it drops scenarios and covariates.
+FEWEST_IMPUTATION_DF = 5
+
 
 class Variable(Document):
     """An outcome's column."""

@@ -206,12 +206,7 @@ def _trained_arm(arm: Arm, runs: list[Run], found: Found) -> ServedArm:
 def _checkpoint(run: Run, step: int | None, found: Found) -> ServedCheckpoint:
     step = run.selected_step if step is None else step
     found.weights.append(weights := run.weights(step))
-    try:
-        record = RunRecord.of(run).model_dump_json()
-    except ValueError:
-        raise UserError(
-            f"{run.folder / 'metrics.jsonl'} is damaged. Restore it from the original."
-        ) from None
+    record = RunRecord.of(run).model_dump_json()
     found.records[sha256(record)] = record
     logged = read_logs([run.folder / PANEL_FOLDER]).values()
     found.episodes += [played for played in logged if played.policy == weights.name]

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from study.dialogue.episode import StopReason
+from study.protocol.design import FEWEST_IMPUTATION_DF, IMPUTATIONS
 from study.protocol.plan import Plan
 from study.protocol.questions import Question
 from study.protocol.schema import TEST_NAMES, Outcome, Scale
@@ -137,6 +138,9 @@ def other_analyses(plan: Plan) -> str:
         + (f" No test is planned for {listed(untested)}." if untested else ""),
         bullets("These secondary analyses stand beside each tested outcome:", secondary),
         _transfer(plan),
+        "The report also describes the gap between people and the held-out simulators in each "
+        "arm, ranks the simulators by their distance from people's contrasts, and compares how "
+        "each of them writes." * bool(plan.panel),
         "Any other analysis is exploratory.",
     )
 
@@ -156,7 +160,8 @@ def _transfer(plan: Plan) -> str:
         f"Each contrast on {listed(scored)} gets a verdict on transfer. S is its interval on the "
         "mean of the held-out simulators, and H its interval with people. Both come from a "
         f"bootstrap of {units}, are Bonferroni-adjusted within the family, and are turned so that "
-        "the panel's estimate is positive. H is never narrower than the planned test's interval. "
+        "the panel's estimate is positive. H is never narrower than the planned test's interval, "
+        "and excludes 0 only if that test is significant in the same direction. "
         "With δ the smallest effect of interest, the verdict is the first that fits:",
         [
             "reversed: S is above 0, and H below 0",
@@ -216,10 +221,12 @@ def missing_data(plan: Plan) -> str:
     )
     if _imputes(plan):
         rule = (
-            "Missing outcomes are imputed 100 times by Bayesian linear regression on the arm and "
-            f"{_adjusters(plan)}, with a variance for each arm, and pooled by Rubin's rules. "
-            "Those who withdrew their data are left out. Fisher's and Mann–Whitney's tests can't "
-            "be pooled, and use complete cases. "
+            f"Missing outcomes are imputed {IMPUTATIONS} times by Bayesian linear regression on "
+            f"the arm and {_adjusters(plan)}, with a variance for each arm, and pooled by Rubin's "
+            f"rules. If that leaves an arm under {FEWEST_IMPUTATION_DF} degrees of freedom, the "
+            "model has the arm alone. Those who withdrew their data are left out. Fisher's and "
+            "Mann–Whitney's tests can't be pooled, and use complete cases, as does any "
+            "per-protocol analysis. "
         )
     return (
         rule

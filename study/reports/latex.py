@@ -1,9 +1,11 @@
 """A report's tables as LaTeX."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from study.reports.document import Cell, Report, Table, cell
 
+_LINES_A_PAGE = 36
 _PREAMBLE = """\
 % Needs \\usepackage{booktabs,graphicx}.
 % For names in scripts other than Latin, use XeLaTeX or LuaLaTeX with a font that has them.
@@ -30,12 +32,21 @@ _ESCAPES = str.maketrans(
 
 
 def tables_tex(report: Report) -> str:
-    tables = (_table(one, report.banner) for one in report.blocks if isinstance(one, Table))
-    return "\n".join([_PREAMBLE, *tables])
+    tables = (part for one in report.blocks if isinstance(one, Table) for part in _parts(one))
+    return "\n".join([_PREAMBLE, *(_table(one, report.banner) for one in tables)])
 
 
 def escaped(text: str) -> str:
     return text.translate(_ESCAPES)
+
+
+def _parts(table: Table) -> Iterator[Table]:
+    """A float can't break across pages."""
+    details = (cell(one).detail for row in table.rows for one in row)
+    size = _LINES_A_PAGE // max((2 + one.count("\n") for one in details if one), default=1)
+    for start in range(0, len(table.rows), size):
+        caption = table.caption + ", continued" * bool(start)
+        yield replace(table, caption=caption, rows=table.rows[start : start + size])
 
 
 def _table(table: Table, banner: str) -> str:

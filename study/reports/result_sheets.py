@@ -28,6 +28,7 @@ _TEST = Column("test", "text", "The test", ", ".join(TEST_NAMES))
 _N = Column("n", "integer", "Participants analysed")
 _NOTE = Column("note", "text", "Why figures are missing")
 _P = Column("p", "number", "The p-value, unadjusted", "0 to 1")
+_POST_HOC = Column("post_hoc", "boolean", "Whether the panel was played or chosen after unblinding")
 _ENDS = [
     Column("ci_low", "number", "The lower end of its 95% interval"),
     Column("ci_high", "number", "The upper end of its 95% interval"),
@@ -146,7 +147,7 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
         Sheet("anova.csv", _ANOVA, anovas),
         Sheet("reliability.csv", _RELIABILITY, scales),
         Sheet("missing-data.csv", _MISSING, list(_missing_rows(results))),
-        *_transfer_sheets(results),
+        *_transfer_sheets(results, snapshot.post_hoc),
     ]
     return [sheet for sheet in sheets if sheet.rows]
 
@@ -168,7 +169,7 @@ def _missing_rows(results: Results) -> Iterator[Row]:
         )
 
 
-def _transfer_sheets(results: Results) -> list[Sheet]:
+def _transfer_sheets(results: Results, post_hoc: bool | None) -> list[Sheet]:
     transfers = results.transfers.items()
     gaps = [
         {"outcome": name, "arm": arm.arm} | _flat(arm, "people", "panel", "gap")
@@ -195,10 +196,14 @@ def _transfer_sheets(results: Results) -> list[Sheet]:
         for name, one in transfers
         for rank in one.ranks
     ]
+    tables = {
+        "gaps.csv": (_GAPS, gaps),
+        "transfer.csv": (_TRANSFER, verdicts),
+        "simulator-ranks.csv": (_RANKS, ranks),
+    }
     return [
-        Sheet("gaps.csv", _GAPS, gaps),
-        Sheet("transfer.csv", _TRANSFER, verdicts),
-        Sheet("simulator-ranks.csv", _RANKS, ranks),
+        Sheet(file, [*columns, _POST_HOC], [row | {"post_hoc": post_hoc} for row in rows])
+        for file, (columns, rows) in tables.items()
     ]
 
 

@@ -23,7 +23,7 @@ class PanelEpisode:
     index: int
     episode: Episode
     tokens: int
-    # Played once the researchers could see people's outcomes by arm.
+    # Played, or chosen, once the researchers could see people's outcomes by arm.
     post_hoc: bool
 
 
@@ -47,7 +47,6 @@ class Conduct:
     unassigned: dict[str, int] = field(default_factory=dict)
     assignments: list[Row] = field(default_factory=list)
     transcripts: list[Row] = field(default_factory=list)
-    rating_columns: list[str] = field(default_factory=list)
     ratings: list[Row] = field(default_factory=list)
     episodes: list[PanelEpisode] = field(default_factory=list)
     # By arm: the run behind each of its checkpoints. A hosted arm has none.
@@ -84,6 +83,12 @@ class Snapshot:
         """The columns that every table of results gets."""
         exploratory = self.exploratory_because is not None
         return {"simulated": self.simulated, "pilot": self.pilot, "exploratory": exploratory}
+
+    @property
+    def post_hoc(self) -> bool | None:
+        """Whether any of the panel's episodes is. None where a table from elsewhere doesn't say."""
+        marks = {row["post_hoc"] for row in self.panel}
+        return True if True in marks else None if None in marks else False
 
     def analyse(self) -> "Results":
         # The web app imports this module, and analyses in a child process.

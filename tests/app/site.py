@@ -16,6 +16,7 @@ from sqlalchemy import select
 from app.admin import accounts
 from app.exports.export import export_study, take_snapshot
 from app.hosting import origin
+from app.panel.episodes import take_over
 from app.processes import LocalServer, listen
 from app.settings import Settings
 from app.storage.database import open_database
@@ -103,7 +104,9 @@ class Site:
         if plan.local_models:
             store_weights(self.settings, resolved)
         with self.database.write() as db:
-            return lifecycle.create(db, plan, name=plan.protocol.name, actor="test").name
+            study = lifecycle.create(db, plan, name=plan.protocol.name, actor="test")
+            take_over(db, study, resolved.found)
+            return study.name
 
     def protocol(self, name="persuasion"):
         """Return the protocol in force."""

@@ -6,9 +6,11 @@ from study.analysis.missing import Sensitivity
 from study.analysis.planned import Tested
 from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
 from study.reports.numbers import MISSING, number, p_value
-from study.reports.report.evidence import Evidence, Units, p_is, pair
+from study.reports.report.evidence import Evidence
 from study.reports.report.plots import Plot, Series, interval_figure
 from study.reports.wording import listed
+
+SMALL_ARM = 15
 
 
 def contrasts(evidence: Evidence) -> Section:
@@ -48,17 +50,19 @@ def _forest(evidence: Evidence) -> Iterator[Picture]:
     for outcome in evidence.tested_outcomes:
         tested = evidence.results.tests_of(outcome.name)
         if any(one.contrast.estimate is not None for one in tested):
-            units = evidence.units(outcome.name)
             plots.append(
                 Plot(
                     title=outcome.label,
                     axis="Arm minus control, with 95% interval",
                     rows=[
-                        (pair(one.comparison), f"n = {one.contrast.n} and {one.contrast.n_control}")
+                        (
+                            evidence.pair(one.comparison),
+                            f"n = {one.contrast.n} and {one.contrast.n_control}",
+                        )
                         for one in tested
                     ],
                     series=[Series(evidence.who, [one.contrast for one in tested])],
-                    remarks=[_remark(units, one) for one in tested],
+                    remarks=[_remark(evidence, one) for one in tested],
                     zero=True,
                     smallest_effect=outcome.smallest_effect,
                 )
@@ -75,12 +79,12 @@ def _forest(evidence: Evidence) -> Iterator[Picture]:
         )
 
 
-def _remark(units: Units, tested: Tested) -> str:
-    found = tested.contrast
+def _remark(evidence: Evidence, tested: Tested) -> str:
+    found, units = tested.contrast, evidence.units(tested.comparison.outcome)
     if found.note:
         return "not estimable"
     estimate = "ranks only" if found.estimate is None else units.inline(found)
-    return f"{estimate}\nadjusted {p_is(found.p_adjusted)}"
+    return f"{estimate}\nadjusted {evidence.p_is(found.p_adjusted)}"
 
 
 def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
@@ -90,14 +94,14 @@ def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str
         found, units = one.contrast, evidence.units(one.comparison.outcome)
         figures: list[Cell | str] = [
             units.cell(found),
-            p_value(found.p_adjusted) + " *" * one.is_significant(alpha),
-            p_value(found.p),
+            evidence.p(found.p_adjusted) + " *" * one.is_significant(alpha),
+            evidence.p(found.p),
             _statistic(one),
             number(found.hedges_g),
         ]
         rows.append(
             [
-                evidence.label(one.comparison) if mixed else pair(one.comparison),
+                evidence.label(one.comparison) if mixed else evidence.pair(one.comparison),
                 *([Cell(found.note, span=len(figures))] if found.note else figures),
                 Cell(f"{found.n}, {found.n_control}", evidence.sample_name(one)),
             ]
@@ -111,6 +115,11 @@ def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str
         "Hedges' g",
         Cell("n", "arm, control"),
     ]
+    regressed = [
+        one.contrast for one in tested if one.comparison.test == "ols" and not one.contrast.note
+    ]
+    if any(min(one.n, one.n_control) < SMALL_ARM for one in regressed):
+        note += f" With under {SMALL_ARM} in an arm, the regression's p can be too small."
     if any(one.is_significant(alpha) for one in tested):
         note += f" * marks an adjusted p below {alpha:g}."
     return Table(caption, header, rows, note)
@@ -146,7 +155,9 @@ def _missing_data(evidence: Evidence) -> Iterator[Block]:
         units = evidence.units(one.comparison.outcome)
         figures = map(units.cell, (one.complete_cases, one.imputed, one.lowest, one.highest))
         counts = f"{one.missing}, {one.missing_control}"
-        rows.append([evidence.label(one.comparison), counts, *figures, _tipping_point(units, one)])
+        rows.append(
+            [evidence.label(one.comparison), counts, *figures, _tipping_point(evidence, one)]
+        )
     yield Table(
         "What the missing outcomes could change: differences of means, with 95% intervals",
         [
@@ -162,16 +173,21 @@ def _missing_data(evidence: Evidence) -> Iterator[Block]:
         "Imputation assumes that the missing resemble those in their arm with the same scenario "
         "and covariates. Lowest and highest are the worst and best cases, with every missing value "
         "at an end of the scale. The tipping point is how far the imputed values must move, in "
-        "opposite directions in the two arms, to change whether the contrast is significant; "
+        "opposite directions in the two arms, to change the planned test's conclusion; "
         "beneath it is what the missing would then average.",
     )
 
 
-def _tipping_point(units: Units, checked: Sensitivity) -> Cell:
+def _tipping_point(evidence: Evidence, checked: Sensitivity) -> Cell:
+    units = evidence.units(checked.comparison.outcome)
     if (point := checked.tipping_point) is None:
-        return Cell(MISSING) if checked.imputed.note else Cell("none", "within the scale")
+        tested = next(
+            one for one in evidence.results.primary if one.comparison == checked.comparison
+        )
+        searched = "within the scale" if checked.lowest else "within the range seen"
+        return Cell(MISSING) if tested.contrast.note else Cell("none", searched)
     if not point.shift:
-        return Cell("0", "imputing is enough")
+        return Cell("0", "filling in is enough")
     means = {"arm": point.arm_mean, "control": point.control_mean}
     detail = "\n".join(f"{name} {units(mean)}" for name, mean in means.items() if mean is not None)
     return Cell(units(point.shift), detail)

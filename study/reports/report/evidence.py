@@ -11,8 +11,9 @@ from study.analysis.results import Results
 from study.analysis.summaries import Summary
 from study.protocol.design import Comparison, Design, Variable
 from study.protocol.plan import Plan
+from study.protocol.schema import TEST_NAMES
 from study.reports.document import Cell
-from study.reports.numbers import MISSING, number, p_value
+from study.reports.numbers import MISSING, number
 from study.reports.snapshot import Snapshot
 
 Found = Interval | Contrast | Summary
@@ -86,17 +87,47 @@ class Evidence:
         return [one for one in self.outcomes if self.results.tests_of(one.name)]
 
     @property
-    def post_hoc_episodes(self) -> int:
-        return sum(bool(row["post_hoc"]) for row in self.snapshot.panel)
+    def late(self) -> str:
+        """Goes after every mention of a panel that is post hoc."""
+        return ", post hoc" if self.snapshot.post_hoc else ""
 
     @property
-    def panel_name(self) -> str:
-        return "Held-out panel, post hoc" if self.post_hoc_episodes else "Held-out panel"
+    def unplayed(self) -> int:
+        """How many of the panel's planned episodes have no score."""
+        conduct = self.snapshot.conduct
+        if conduct is None:
+            return 0
+        planned = conduct.registration.plan.panel_episodes * len(self.design.arms)
+        played = sum(not one.episode.stop_reason.is_missing_data for one in conduct.episodes)
+        return planned * len(self.design.simulators) - played
 
     def units(self, outcome: str) -> Units:
         spread = max((one.sd or 0 for one in self.results.arms[outcome].values()), default=0)
-        needed = 1 - math.floor(math.log10(spread)) if spread else 0
-        return Units(min(max(needed, 2), 12))
+        size = math.floor(math.log10(spread)) if spread else 0
+        return Units(min(1 - size, 12) if size < 0 else max(2 - size, 0))
+
+    def p(self, value: float | None) -> str:
+        """With enough decimals to show on which side of alpha it lies."""
+        alpha, digits = self.design.analysis.alpha, 3
+        while (
+            value is not None and digits < 8 and (round(value, digits) < alpha) != (value < alpha)
+        ):
+            digits += 1
+        if value is not None and value < 0.001:
+            return "< 0.001" if alpha >= 0.001 else f"{value:.2g}"
+        return number(value, digits)
+
+    def p_is(self, value: float | None) -> str:
+        written = self.p(value)
+        return f"p {written}" if written.startswith("<") else f"p = {written}"
+
+    def by_test(self, comparison: Comparison) -> str:
+        """Name the test, where an outcome has several."""
+        tests = {one.test for one in self.design.comparisons if one.outcome == comparison.outcome}
+        return f" ({TEST_NAMES[comparison.test]})" if len(tests) > 1 else ""
+
+    def pair(self, comparison: Comparison) -> str:
+        return f"{comparison.arm} − {comparison.control}{self.by_test(comparison)}"
 
     def sample_name(self, tested: Tested) -> str:
         """Nothing shows that a table from elsewhere holds everyone who was assigned."""
@@ -107,20 +138,16 @@ class Evidence:
         )
 
     def label(self, comparison: Comparison) -> Cell:
-        return Cell(pair(comparison), self.design.outcome(comparison.outcome).label)
+        return Cell(self.pair(comparison), self.design.outcome(comparison.outcome).label)
 
 
 def centre(found: Found) -> float | None:
     return found.mean if isinstance(found, Summary) else found.estimate
 
 
-def pair(comparison: Comparison) -> str:
-    return f"{comparison.arm} − {comparison.control}"
-
-
-def p_is(p: float | None) -> str:
-    written = p_value(p)
-    return f"p {written}" if written.startswith("<") else f"p = {written}"
+def level(confidence: float) -> str:
+    """Write it with two digits of its shortfall, so that it is never rounded to 100%."""
+    return f"{100 - float(f'{100 * (1 - confidence):.2g}'):.10g}%"
 
 
 def share(part: int, whole: int) -> str:

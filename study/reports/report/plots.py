@@ -12,7 +12,7 @@ from study.reports.drawing import BAND, INK, QUIET, RULE, STYLES, drawing
 from study.reports.report.canvas import LINE, WIDTH, Canvas, width_of, wrapped
 from study.reports.report.evidence import Found, centre
 
-_WIDEST_LABEL, _REMARKS, _AXIS = 2.0, 1.5, 0.55
+_WIDEST_LABEL, _AXIS = 2.0, 0.55
 
 
 @dataclass(frozen=True)
@@ -57,18 +57,20 @@ class Plot:
 def interval_figure(plots: Sequence[Plot], mark: str) -> str:
     labels = [text for plot in plots for row in plot.rows for text in row]
     left = min(max(map(width_of, labels)), _WIDEST_LABEL) + 0.25
+    remarks = [line for plot in plots for one in plot.remarks for line in one.split("\n")]
+    right = WIDTH - 0.25 - min(0.85 * max(map(width_of, remarks), default=0), WIDTH / 2.5)
     with drawing():
         canvas, top = Canvas(sum(plot.height for plot in plots), mark), 0.0
         for plot in plots:
-            _draw(canvas, plot, left, top)
+            _draw(canvas, plot, left, right, top)
             top += plot.height
         return canvas.svg()
 
 
-def _draw(canvas: Canvas, plot: Plot, left: float, top: float) -> None:
+def _draw(canvas: Canvas, plot: Plot, left: float, right: float, top: float) -> None:
     canvas.text(0, top + 0.03, "\n".join(plot.title_lines), va="top", weight="bold")
     top += (len(plot.title_lines) + 0.6) * LINE
-    right, height = WIDTH - (_REMARKS if plot.remarks else 0.25), len(plot.rows) * plot.row_height
+    height = len(plot.rows) * plot.row_height
     axes = canvas.axes(left, top, right - left, height)
     styles = _styles(plot.series)
     for index, (series, style) in enumerate(zip(plot.series, styles, strict=True)):
@@ -89,7 +91,7 @@ def _draw(canvas: Canvas, plot: Plot, left: float, top: float) -> None:
         for row in range(0, len(plot.rows), 2):
             axes.axhspan(row - 0.5, row + 0.5, color=BAND, lw=0, zorder=0)
     axes.set_ylim(len(plot.rows) - 0.5, -0.5)
-    axes.xaxis.set_major_locator(MaxNLocator(6))
+    axes.xaxis.set_major_locator(MaxNLocator(max(int((right - left) / 0.75), 2)))
     canvas.text(
         (left + right) / 2, top + height + 0.33, plot.axis, ha="center", size=8, color=QUIET
     )

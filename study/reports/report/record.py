@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from importlib.metadata import version
 
 from study.analysis.bootstrap import REPLICATES
-from study.analysis.imputation import IMPUTATIONS
-from study.analysis.planned import COMPLETE_CASES, INTENTION_TO_TREAT
+from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT
+from study.protocol.design import IMPUTATIONS
 from study.protocol.plan import Plan, ServedArm
 from study.protocol.schema import STORED, TEST_NAMES
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
@@ -130,12 +130,10 @@ def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
         yield f"{finished:,} finished and kept their data in, {way} the registered {target:,}."
     if withdrawn := conduct.withdrawn_by_an_unmasked_researcher:
         yield f"A researcher who could see the results withdrew the data of {withdrawn:,}."
-    if late := evidence.post_hoc_episodes:
-        yield f"{counted(late, 'episode')} of the panel came after unblinding, and so post hoc."
-    planned = plan.panel_episodes * len(plan.arms) * len(evidence.design.simulators)
-    played = sum(not one.episode.stop_reason.is_missing_data for one in conduct.episodes)
-    if played < planned:
-        yield f"The panel completed {played:,} of its {planned:,} episodes."
+    if late := sum(one.post_hoc for one in conduct.episodes):
+        yield f"Post hoc: {late:,} of the panel's episodes were played or chosen after unblinding."
+    if evidence.unplayed:
+        yield f"The panel lacks {counted(evidence.unplayed, 'planned episode')}."
     yield from _models_that_changed(conduct)
 
 
@@ -186,13 +184,11 @@ def _design(evidence: Evidence) -> Iterator[str]:
     assert snapshot.conduct
     record = snapshot.conduct.registration
     if record.sha256:
-        where = (
-            f"registered at {record.registry_link}" if record.registry_link else "locked locally"
-        )
-        changed = f", and had {counted(len(record.amendments), 'amendment')}" * bool(
-            record.amendments
-        )
-        yield f"The protocol was {where} before the study opened{changed}."
+        changed = f", and had {counted(len(record.amendments), 'amendment')}"
+        yield f"The protocol was locked before the study opened{changed * bool(record.amendments)}."
+        # A link can be recorded at any time, so nothing is said of when it was made.
+        link = record.registry_link
+        yield f"Its registry entry is {link}." if link else "It was not put in a public registry."
     if record.unblinded_at:
         yield "The researchers were unblinded before it closed."
     if snapshot.exploratory_because:
@@ -234,8 +230,10 @@ def _analysis(evidence: Evidence) -> Iterator[str]:
     if samples - {INTENTION_TO_TREAT, COMPLETE_CASES}:
         yield (
             f"Missing outcomes were imputed {IMPUTATIONS} times by Bayesian linear regression on "
-            "arm, scenario and any covariates, and pooled by Rubin's rules."
+            "arm and, where the data allowed, scenario and covariates, and pooled by Rubin's rules."
         )
+    if IMPUTED_BUT_NOT_ALL in samples:
+        yield "Those who withdrew were left out (modified intention to treat)."
     if COMPLETE_CASES in samples:
         labels = dict.fromkeys(
             design.outcome(one.comparison.outcome).label
@@ -247,10 +245,11 @@ def _analysis(evidence: Evidence) -> Iterator[str]:
 
 def _panel(evidence: Evidence) -> Iterator[str]:
     unseen = [one.name for one in evidence.design.simulators if one.use == "held-out"]
-    if transfers := list(evidence.results.transfers.values()) * bool(unseen):
+    transfers = list(evidence.results.transfers.values())
+    if any(row.verdict for one in transfers for row in one.contrasts):
         units = "scenarios" if transfers[0].scenarios else "participants and personas"
         yield (
-            f"The same arms were scored{', post hoc,' * bool(evidence.post_hoc_episodes)} against "
+            f"The same arms were scored{', post hoc,' * bool(evidence.late)} against "
             f"{counted(len(unseen), 'held-out user simulator')} ({listed(unseen)}). We judged "
             f"transfer from Bonferroni-adjusted intervals, by a bootstrap over {units} with "
             f"{REPLICATES:,} replicates."

@@ -10,7 +10,7 @@ from study.dialogue.loop import spoken
 from study.reports.document import Block, Cell, Heading, Paragraph, Picture, Section, Table
 from study.reports.numbers import MISSING
 from study.reports.privacy import DELETED
-from study.reports.report.evidence import Evidence, Units, pair
+from study.reports.report.evidence import Evidence, Units, level
 from study.reports.report.findings.verdicts import why_no_transfer
 from study.reports.report.plots import Plot, Series, interval_figure
 from study.reports.snapshot import Conduct
@@ -45,9 +45,9 @@ def _panel(evidence: Evidence) -> str:
     scored = [one.name for one in evidence.design.outcomes if one.objective]
     if failed := sum(all(row.get(name) is None for name in scored) for row in episodes):
         text += f" It has no score for {failed:,}, which are left out and not counted as zero."
-    if late := evidence.post_hoc_episodes:
-        text += f" It is post hoc: {late:,} were played after the outcomes could be seen."
-    elif evidence.snapshot.source:
+    if evidence.snapshot.post_hoc:
+        text += " It is post hoc: it was played or chosen after the outcomes could be seen."
+    elif evidence.snapshot.post_hoc is None:
         text += " It is not known whether they were played before the outcomes were seen."
     return text
 
@@ -71,7 +71,7 @@ def _outcome(evidence: Evidence, found: Transfer) -> Iterator[Block]:
     floor = evidence.snapshot.do_nothing(outcome.name)
     yield Table(
         f"{outcome.label} by arm: means with 95% bootstrap intervals",
-        ["Arm", who, evidence.panel_name, Cell("Gap", f"{evidence.who} − panel")],
+        ["Arm", who, f"Held-out panel{evidence.late}", Cell("Gap", f"{evidence.who} − panel")],
         [
             [
                 one.arm,
@@ -84,7 +84,7 @@ def _outcome(evidence: Evidence, found: Transfer) -> Iterator[Block]:
     )
     simulators = evidence.design.simulators
     yield Table(
-        f"{outcome.label} on each simulator: means with 95% bootstrap intervals",
+        f"{outcome.label} on each simulator{evidence.late}: means with 95% bootstrap intervals",
         ["Arm", *(Cell(one.name, f"{one.family}, {one.use}") for one in simulators)],
         [
             [
@@ -104,7 +104,7 @@ def _outcome(evidence: Evidence, found: Transfer) -> Iterator[Block]:
         yield _verdicts(evidence, found, units)
     if found.ranks:
         yield Table(
-            f"Which simulator came closest on {outcome.label}",
+            f"Which simulator came closest on {outcome.label}{evidence.late}",
             ["Simulator", "Use", "Error", Cell("Rank", "95% interval")],
             [
                 [
@@ -126,14 +126,15 @@ def _figure(evidence: Evidence, found: Transfer, method: str) -> Picture:
     simulators = evidence.design.simulators
     series = [Series(evidence.who.capitalize(), [one.people for one in found.arms])]
     if sum(one.use == "held-out" for one in simulators) > 1 or len(simulators) > MOST_DRAWN:
-        series.append(Series(f"{evidence.panel_name}: mean", [one.panel for one in found.arms]))
+        series.append(
+            Series(f"Mean of the held-out panel{evidence.late}", [one.panel for one in found.arms])
+        )
     for simulator in simulators if len(simulators) <= MOST_DRAWN else ():
         counts = sorted({one.episodes[simulator.name] for one in found.arms})
         n = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else counts[0]
-        late = ", post hoc" * bool(evidence.post_hoc_episodes)
         series.append(
             Series(
-                f"{simulator.name} ({simulator.use}{late}; n = {n} an arm)",
+                f"{simulator.name} ({simulator.use}{evidence.late}; n = {n} an arm)",
                 [one.simulators.get(simulator.name) for one in found.arms],
                 simulator=True,
             )
@@ -148,20 +149,20 @@ def _figure(evidence: Evidence, found: Transfer, method: str) -> Picture:
 
 
 def _verdicts(evidence: Evidence, found: Transfer, units: Units) -> Table:
-    levels = " or ".join(sorted({f"{100 * one.confidence:.3g}%" for one in found.contrasts}))
+    levels = " or ".join(sorted({level(one.confidence) for one in found.contrasts}))
     least = found.outcome.smallest_effect
     return Table(
         f"Verdicts on {found.outcome.label}",
         [
             "Contrast",
-            Cell(evidence.panel_name, f"{levels} interval"),
+            Cell(f"Held-out panel{evidence.late}", f"{levels} interval"),
             Cell(evidence.who.capitalize(), f"{levels} interval"),
             Cell("Difference", f"{evidence.who} − panel\n95% interval"),
             "Verdict",
         ],
         [
             [
-                pair(one.comparison),
+                evidence.pair(one.comparison),
                 *map(units.cell, (one.panel, one.people, one.difference)),
                 one.verdict or "none",
             ]

@@ -58,12 +58,12 @@ def test_unblinding_needs_a_reason_and_stays_on_record(site):
     researcher.get(RESULTS)
 
     assert researcher.submit(reason=" ").status_code == 422
-    researcher.submit(reason="A safety <review>")
+    researcher.submit(reason="A safety <review> for jo@example.org")
     site.move(Status.CLOSED)
     researcher.get(RESULTS)
 
     assert "Unblinded early" in researcher.text
-    assert "A safety <review>" in researcher.text
+    assert "A safety <review> for [email]" in researcher.text
     assert "not estimable" in researcher.text
     assert len(json.loads((site.export() / "manifest.json").read_text())["unblinded_early"]) == 1
 

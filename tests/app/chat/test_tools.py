@@ -252,3 +252,4 @@ def test_a_study_keeps_the_pool_that_it_drew_and_refuses_to_score_on_other_data(
         assert message in transcript(researcher).text
         assert researcher.page.select_one("form[action$=withdraw]")
         assert message in sim2human("export", "persuasion", "--out", tmp_path / "out").stderr
+    assert "unblinded early" not in [action for _, action, _ in site.log()]

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
@@ -48,8 +47,7 @@ def exported(tmp_path_factory):
                 _conduct(site, stand_in)
                 with site.database.read() as db:
                     snapshot = take_snapshot(db, lifecycle.find(db, "persuasion"))
-        conduct = replace(snapshot.conduct, unblinded_because=UNBLINDED_BECAUSE)
-        (folder / "export.zip").write_bytes(zipped_export(replace(snapshot, conduct=conduct)))
+        (folder / "export.zip").write_bytes(zipped_export(snapshot))
         shutil.unpack_archive(folder / "export.zip", folder / "export")
 
     return made_once(tmp_path_factory, "exported", make) / "export"

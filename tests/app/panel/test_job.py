@@ -186,7 +186,7 @@ def test_a_failing_arm_is_not_named_while_that_would_unmask_it(site, stand_in):
 
 
 @pytest.mark.parametrize("end", ["closing", "unblinding"])
-def test_only_episodes_recorded_once_results_can_be_seen_are_post_hoc(site, stand_in, end):
+def test_a_panel_that_is_chosen_once_results_can_be_seen_is_post_hoc(site, stand_in, end):
     data = two_arms(stand_in.url)
     create(site, data, opened=True)
     assert "labelled post hoc" not in site.researcher().get(PANEL).text
@@ -196,6 +196,7 @@ def test_only_episodes_recorded_once_results_can_be_seen_are_post_hoc(site, stan
     else:
         with site.database.write() as db:
             lifecycle.unblind(db, lifecycle.find(db, "persuasion"), actor="test", reason="A look.")
+    assert snapshot(site).post_hoc is False
     data["panel"]["simulators"] += [simulator(stand_in.url, "late")]
     asked = len(stand_in.requests)
 
@@ -204,10 +205,11 @@ def test_only_episodes_recorded_once_results_can_be_seen_are_post_hoc(site, stan
     assert len(stand_in.requests) == asked
     researcher = site.researcher()
     assert "will be labelled post hoc" in researcher.get(PANEL).text
+    assert snapshot(site).post_hoc
     play(site)
     taken = snapshot(site)
     labels = Counter((row["simulator"], row["post_hoc"]) for row in taken.panel)
-    assert labels == {("sim", False): 4, ("late", True): 4}
+    assert labels == {("sim", True): 4, ("late", True): 4}
     assert [one.post_hoc for one in taken.conduct.episodes] == [
         row["post_hoc"] for row in taken.panel
     ]
@@ -224,6 +226,15 @@ def test_only_episodes_recorded_once_results_can_be_seen_are_post_hoc(site, stan
     researcher.get(f"{copy.url.path}/panel")
     assert "This copy plays nothing itself" in researcher.text
     assert not researcher.page.select("#offer")
+
+
+def test_a_registered_panel_that_plays_after_the_close_is_post_hoc(site, stand_in):
+    create(site, two_arms(stand_in.url), opened=True)
+    site.move(Status.CLOSED)
+
+    researcher = play(site)
+
+    assert "The panel is post hoc" in researcher.get("/admin/studies/persuasion/results").text
 
 
 def test_episodes_outlive_a_move_of_the_server_but_not_a_new_prompt(site, stand_in):

@@ -150,7 +150,7 @@ def test_stopping_short_after_a_look_is_exploratory_and_a_knowing_withdrawal_is_
     researcher.get(f"{HERE}/results")
 
     assert "exploratory: the study was unblinded, and then closed short" in researcher.text
-    assert "1 of them through a researcher who could see the results" in researcher.text
+    assert "A researcher who could see the results withdrew the data of 1." in researcher.text
     out = site.export()
     assert (manifest(out)["exploratory"], manifest(out)["withdrawn_by_an_unmasked_researcher"]) == (
         True,

@@ -52,6 +52,7 @@ def test_withdrawing_afterwards_deletes_the_content_and_keeps_the_count_and_the_
     assert {column for column, cell in gone.items() if cell} == {
         *("participant", "arm", "scenario", "status", "simulated", "pilot", "included"),
         *("exclusion_reason", "per_protocol", "paid", "fills_place", "protocol_version"),
+        "checkpoint",
     }
     assert (gone["status"], gone["included"], gone["paid"]) == ("withdrawn", "false", "true")
     assert {row["participant"] for row in read_csv(out / "messages.csv")} == {kept["participant"]}

@@ -3,8 +3,8 @@ import pytest
 from scipy import stats
 
 from study.analysis.imputation import pool, r_uniforms
-from study.analysis.missing import holm_level
 from study.analysis.results import Results
+from study.analysis.tipping import holm_level
 from tests.study.analysis.studies import HALIE_ARMS, analysed, design, halie, table
 
 IMPUTE = {"missing": "multiple-imputation"}
@@ -145,3 +145,40 @@ def test_a_finding_that_no_missing_value_could_overturn_has_no_tipping_point():
 )
 def test_the_level_to_beat_depends_on_the_rest_of_the_family(others, level):
     assert holm_level(others, 0.05) == pytest.approx(level)
+
+
+def test_a_null_result_can_tip_either_way():
+    cells = {"a": [0] * 30 + [1] * 10, "b": [0] * 23 + [1] * 7 + [None] * 10}
+
+    assert 0.25 < only(analysed(cells, outcome=DOLLARS)).tipping_point.arm_mean < 2
+
+
+def test_the_tipping_point_is_that_of_the_planned_test():
+    scenario = np.arange(40) % 10 * 10 + np.random.default_rng(0).normal(0, 0.1, (2, 40))
+    cells = {"a": scenario[0], "b": [*scenario[1, :-1] + 1, None]}
+
+    results = analysed(cells, scenarios=10, test="ols", analysis=IMPUTE)
+
+    assert only(results).tipping_point.shift > 5
+
+
+def test_fishers_tipping_point_is_a_whole_number_of_successes():
+    # R: fisher.test on 5 of 8 against 0 of 8 gives 0.026, and on 4 of 8 against 0 of 8, 0.077.
+    cells = {"a": [0] * 8, "b": [1] * 4 + [None] * 4}
+
+    found = only(
+        analysed(cells, test="fisher", outcome={"minimum": 0, "maximum": 1, "binary": True})
+    )
+
+    assert (found.tipping_point.arm_mean, found.complete_cases.estimate) == (0, 1)
+
+
+def test_imputation_drops_the_scenarios_when_too_few_share_them():
+    values = np.random.default_rng(0).normal(size=(2, 10))
+    cells = {"a": [None, None, *values[0, 2:]], "b": [*values[1, :8], None, None]}
+
+    alone, spread = (
+        analysed(cells, scenarios=count, analysis=IMPUTE).primary[0] for count in (1, 10)
+    )
+
+    assert spread.contrast.p == pytest.approx(alone.contrast.p)

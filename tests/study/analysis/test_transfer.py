@@ -197,3 +197,16 @@ def test_variety_is_compared_at_one_sample_size():
     found = behaviour({"short": [["x y z"]], "long": [["a b", "a b", "c d", "c d"]]})
 
     assert found["long"].variety == pytest.approx((1 + 2 / 3) / 2)
+
+
+@pytest.mark.parametrize(
+    "people",
+    [
+        {"a": [0.25] * 90 + [0.1] * 10, "b": [0] * 70 + [2] * 30},
+        {"a": [0] * 20 + [0.25] * 20, "b": [0] * 24 + [2] * 16},
+    ],
+)
+def test_a_higher_mean_does_not_transfer_against_its_own_rank_test(people):
+    (row,) = transfer(people, {"s": gain(1, 2)}, test="mann-whitney").contrasts
+
+    assert (row.verdict, row.people.ci_low) == ("inconclusive", 0)

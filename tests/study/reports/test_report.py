@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup
 
 from study.reports.document import Bullets, Paragraph, Picture
 from study.reports.report import report_files, transfer_report
-from study.reports.report.evidence import Evidence
+from study.reports.report.evidence import Evidence, level
 from study.reports.report.findings import findings
 from study.reports.result_sheets import result_sheets
 from study.reports.snapshot import Snapshot, Source
@@ -84,10 +84,10 @@ def found(*arguments, **keywords):
             "No diff",
         ),
         (around(0.5), ["lower with new than with old (difference −0.500"], "higher"),
-        (around(1.1), ["higher with new", "rules out a difference large enough"], "No diff"),
-        (around(1.2), ["higher with new", "may be too small to matter"], "rules out"),
-        (around(1.01), ["No difference was shown", "rules out a difference"], "higher"),
-        (around(1.1, sd=0.9), ["No difference was shown", "is not ruled out"], "rules out"),
+        (around(1.1), ["higher with new", "excludes any difference large enough"], "No diff"),
+        (around(1.2), ["higher with new", "may be too small to matter"], "excludes"),
+        (around(1.01), ["No difference was shown", "excludes any difference"], "higher"),
+        (around(1.1, sd=0.9), ["No difference was shown", "is not ruled out"], "excludes"),
         (
             around(1.2) + [None] * 5,
             ["5 missing outcomes could change", "complete cases"],
@@ -110,6 +110,26 @@ def test_a_p_that_does_not_survive_the_correction_is_no_finding():
     assert (
         "No difference was shown between new and old (difference 0.050, 95% interval 0.007" in text
     )
+
+
+def test_a_finding_that_is_reversed_per_protocol_says_so():
+    taken = snapshot({"old": around(1), "new": around(0.8, n=15) + [2] * 15}, exclusions=["a rule"])
+    for row in taken.participants:
+        row["per_protocol"] = row["y"] < 2
+
+    assert "It is reversed per protocol." in said(findings(Evidence(taken, taken.analyse())))
+
+
+def test_a_p_is_never_rounded_across_alpha():
+    evidence = Evidence(snapshot({"a": [], "b": []}), None)
+
+    assert [evidence.p(p) for p in (0.0496, 0.0504, 0.04, 1e-5)] == [
+        "0.0496",
+        "0.050",
+        "0.040",
+        "< 0.001",
+    ]
+    assert [level(one) for one in (0.95, 1 - 0.05 / 3, 0.9996)] == ["95%", "98.3%", "99.96%"]
 
 
 def test_a_rank_test_claims_a_tendency_and_no_size():
@@ -144,6 +164,10 @@ def test_a_post_hoc_panel_and_a_rehearsal_are_labelled_in_every_file():
     assert all("Rehearsal: simulated participants" in text for text in files.values())
     assert all(
         "post hoc" in files[name] for name in ("report.html", "tables.tex", "figure-panel-y.svg")
+    )
+    sheets = {one.file: one.rows for one in result_sheets(taken, taken.analyse())}
+    assert all(
+        sheets[name][0]["post_hoc"] for name in ("gaps.csv", "transfer.csv", "simulator-ranks.csv")
     )
     assert not re.search(r"with people\b", files["report.html"])
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from study.analysis.planned import COMPLETE_CASES, INTENTION_TO_TREAT, Tested
+from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT, Tested
 from study.protocol.design import Variable
-from study.protocol.schema import TEST_NAMES
 from study.reports.document import Block, Bullets, Heading, Paragraph
-from study.reports.report.evidence import Evidence, p_is
+from study.reports.report.evidence import Evidence
 from study.reports.wording import counted
 
 
@@ -14,13 +13,8 @@ def contrast_findings(evidence: Evidence, outcome: Variable) -> Iterator[Block]:
     tested = evidence.results.tests_of(outcome.name)
     yield Heading(f"{outcome.label}: {'primary' if outcome.primary else 'secondary'} outcome")
     yield Paragraph(f"{_count(evidence, tested)} {_sample(evidence, outcome, tested)}".strip())
-    several_tests = len({one.comparison.test for one in tested}) > 1
     sentences = (
-        [
-            _claim(evidence, one, name_test=several_tests),
-            _size(evidence, outcome, one),
-            *_doubts(evidence, one),
-        ]
+        [_claim(evidence, one), _size(evidence, outcome, one), *_doubts(evidence, one)]
         for one in tested
     )
     yield Bullets([" ".join(filter(None, parts)) for parts in sentences])
@@ -50,28 +44,26 @@ def _sample(evidence: Evidence, outcome: Variable, tested: list[Tested]) -> str:
         return text + "The analysis is by intention to treat." * bool(evidence.plan)
     if samples - {COMPLETE_CASES, INTENTION_TO_TREAT}:
         exceptions = ", except where a table says complete cases" * (COMPLETE_CASES in samples)
-        return f"{text}Missing values are imputed{exceptions}."
+        out = " Those who withdrew are left out, so it is a modified intention to treat."
+        return f"{text}Missing values are imputed{exceptions}." + out * (
+            IMPUTED_BUT_NOT_ALL in samples
+        )
     return f"{text}The analysis is of complete cases, which is not intention to treat."
 
 
-def _claim(evidence: Evidence, tested: Tested, *, name_test: bool) -> str:
+def _claim(evidence: Evidence, tested: Tested) -> str:
     found, units = tested.contrast, evidence.units(tested.comparison.outcome)
+    arm, control = found.arm, found.control + evidence.by_test(tested.comparison)
     if found.note:
-        return f"The contrast of {found.arm} with {found.control} is {found.note}."
-    figures = [
-        f"adjusted {p_is(found.p_adjusted)}",
-        *[TEST_NAMES[tested.comparison.test]] * name_test,
-    ]
-    if found.estimate is None:
-        way = "higher" if (found.statistic or 0) > found.n * found.n_control / 2 else "lower"
-        claim = f"It tended to be {way} with {found.arm} than with {found.control}"
-    else:
-        figures.insert(0, f"difference {units(found.estimate)}, 95% interval {units.span(found)}")
-        way = "higher" if found.estimate > 0 else "lower"
-        claim = f"It was {way} with {found.arm} than with {found.control}"
-    if not tested.is_significant(evidence.design.analysis.alpha):
-        claim = f"No difference was shown between {found.arm} and {found.control}"
-    return f"{claim} ({'; '.join(figures)})."
+        return f"The contrast of {arm} with {control} is {found.note}."
+    figures, verb = f"adjusted {evidence.p_is(found.p_adjusted)}", "tended to be"
+    if found.estimate is not None:
+        figures = f"difference {units(found.estimate)}, 95% interval {units.span(found)}; {figures}"
+        verb = "was"
+    if not (conclusion := tested.conclusion(evidence.design.analysis.alpha)):
+        return f"No difference was shown between {arm} and {control} ({figures})."
+    way = "higher" if conclusion > 0 else "lower"
+    return f"It {verb} {way} with {arm} than with {control} ({figures})."
 
 
 def _size(evidence: Evidence, outcome: Variable, tested: Tested) -> str:
@@ -80,7 +72,7 @@ def _size(evidence: Evidence, outcome: Variable, tested: Tested) -> str:
     if least is None or low is None or high is None:
         return "" if significant or tested.contrast.note else "That does not show them to be equal."
     if -least < low and high < least:
-        return f"The interval rules out a difference large enough to matter (±{least:g})."
+        return f"That interval excludes any difference large enough to matter (±{least:g})."
     if not significant:
         return f"One large enough to matter (±{least:g}) is not ruled out."
     if low > least or high < -least:
@@ -94,13 +86,18 @@ def _doubts(evidence: Evidence, tested: Tested) -> Iterator[str]:
     if checked and checked.tipping_point:
         missing = counted(checked.missing + checked.missing_control, "missing outcome")
         yield f"The {missing} could change this."
-    place = results.primary.index(tested)
-    for name, others in (
-        ("per protocol", results.per_protocol),
-        ("when adjusted", results.adjusted),
-    ):
-        other = others[place] if others else tested
-        if tested.is_significant(alpha) and not (
-            other.is_significant(alpha) or other.contrast.note
-        ):
-            yield f"It is not significant {name}."
+    found, pair = tested.conclusion(alpha), tested.comparison.model_dump(exclude={"test", "family"})
+    others = {
+        "per protocol": (
+            one for one in results.per_protocol if one.comparison == tested.comparison
+        ),
+        "when adjusted": (
+            one
+            for one in results.adjusted
+            if one.comparison.model_dump(exclude={"test", "family"}) == pair
+        ),
+    }
+    for name, matches in others.items():
+        other = next(matches, tested)
+        if found and not other.contrast.note and other.conclusion(alpha) != found:
+            yield f"It is {'reversed' if other.conclusion(alpha) else 'not significant'} {name}."

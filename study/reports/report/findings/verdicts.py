@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from study.analysis.transfer import ContrastTransfer, Transfer, Verdict
 from study.protocol.design import Variable
 from study.reports.document import Block, Bullets, Heading, Paragraph
-from study.reports.report.evidence import Evidence
+from study.reports.report.evidence import Evidence, level
 from study.reports.wording import counted
 
 
@@ -14,12 +14,15 @@ def transfer_findings(evidence: Evidence) -> Iterator[Block]:
     transfers = [one for one in evidence.results.transfers.values() if one.contrasts]
     if not transfers:
         yield Paragraph(f"There is no verdict. {why_no_transfer(evidence)}")
-    if transfers and evidence.post_hoc_episodes:
+    if transfers and evidence.snapshot.post_hoc:
         yield Paragraph(
-            "The panel is post hoc: it played after the outcomes could be seen, so its scores "
-            "are not predictions.",
+            "The panel is post hoc: it was played or chosen after the outcomes could be seen, so "
+            "its scores are not predictions.",
             "notice",
         )
+    if transfers and evidence.unplayed:
+        lacking = counted(evidence.unplayed, "episode")
+        yield Paragraph(f"The panel is unfinished: it lacks {lacking}.", "notice")
     for one in transfers:
         yield Paragraph(
             f"{one.outcome.label}. {_gaps(evidence, one)} {_closest(evidence, one)}".strip()
@@ -27,7 +30,9 @@ def transfer_findings(evidence: Evidence) -> Iterator[Block]:
         yield Bullets([_verdict(evidence, one.outcome, row) for row in one.contrasts])
     if transfers:
         yield Paragraph(
-            "The intervals behind a verdict are widened for the size of its family.", "hint"
+            "A verdict is about means. Its intervals are widened for the size of the family, so "
+            "it asks for more evidence than the test above.",
+            "hint",
         )
 
 
@@ -43,7 +48,11 @@ def why_no_transfer(evidence: Evidence) -> str:
 
 def _verdict(evidence: Evidence, outcome: Variable, row: ContrastTransfer) -> str:
     arm, control, who = row.comparison.arm, row.comparison.control, evidence.who
-    lead, panel, people = f"{arm} against {control}", row.panel, row.people
+    lead, panel, people = (
+        f"{arm} against {control}{evidence.by_test(row.comparison)}",
+        row.panel,
+        row.people,
+    )
     if panel is None:
         return f"{lead}: no verdict, as the held-out simulators have not scored both."
     if people is None or people.ci_low is None or panel.ci_low is None or panel.ci_high is None:
@@ -66,30 +75,27 @@ def _verdict(evidence: Evidence, outcome: Variable, row: ContrastTransfer) -> st
         )
     elif panel.ci_low > 0 or panel.ci_high < 0:
         text = (
-            f"{ahead} scored higher on the held-out panel. The data from {who} neither confirm "
-            "that nor rule it out."
+            f"{ahead} scored higher on the held-out panel. With {who}, the interval is too wide "
+            "for a verdict."
         )
     else:
         text = "The held-out panel showed no clear difference to confirm."
     units = evidence.units(outcome.name)
-    return (
-        f"{lead}: {row.verdict}. {text} Panel {units.inline(panel)}; {who} {units.inline(people)}."
-    )
+    figures = f"panel {units.inline(panel)}, {who} {units.inline(people)}"
+    return f"{lead}: {row.verdict}. {text} With {level(row.confidence)} intervals: {figures}."
 
 
 def _gaps(evidence: Evidence, transfer: Transfer) -> str:
-    gaps = [one.gap for one in transfer.arms if one.gap and one.gap.ci_low is not None]
+    gaps = [one.gap for one in transfer.arms if one.gap]
     if not gaps:
         return ""
-    above = sum((one.ci_low or 0) > 0 for one in gaps)
-    below = sum((one.ci_high or 0) < 0 for one in gaps)
-    who, arms = evidence.who, counted(len(gaps), "arm")
-    if not above + below:
-        return f"In none of {arms} did the level with {who} differ clearly from the panel's."
-    ways = [f"{way} it in {count}" for way, count in (("above", above), ("below", below)) if count]
+    units = evidence.units(transfer.outcome.name)
+    least, most = (units(end(one.estimate for one in gaps)) for end in (min, max))
+    span = least if least == most else f"{least} to {most}"
+    clear = sum((one.ci_low or 0) > 0 or (one.ci_high or 0) < 0 for one in gaps)
     return (
-        f"The held-out panel missed the level: by uncorrected 95% intervals, {who} scored "
-        f"{' and '.join(ways)} of {arms}."
+        f"The gap, {evidence.who} minus the held-out panel, was {span}. Its uncorrected 95% "
+        f"interval excludes zero in {clear} of {counted(len(gaps), 'arm')}."
     )
 
 

@@ -70,7 +70,7 @@ def test_these_studies_reach_every_kind_of_row(folders):
     }
     reasons = (
         *("no values", "only one value", "in either arm", "is tied", "told apart"),
-        *("too few participants", "no variance is left", "to impute from"),
+        *("too few participants", "no variance is left"),
     )
     assert [one for one in reasons if not any(one in row["note"] for row in rows)] == []
 
