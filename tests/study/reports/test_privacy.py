@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 
@@ -26,11 +27,50 @@ def test_identifiers_are_masked(text, expected):
 
 
 @pytest.mark.parametrize(
+    "address",
+    [
+        *("jo at example . org", "jo at gmail . com", "jo at example . co . uk"),
+        *("Jo @ Example.Org", "jo @ web.de", "jo @ mail.example.co.uk", "jo @ libero . it"),
+        *("jo at example dot museum", "jo at example dot co dot uk", "12345@163.com"),
+        "jo@192.0.2.1",
+    ],
+)
+def test_an_address_that_reads_a_little_like_prose_is_masked(address):
+    assert masked(address) == "[email]"
+
+
+@pytest.mark.parametrize(
+    "number",
+    [
+        *("555-0100", "2345-6789", "98765-43200", "9000-1000", "800-5550100", "0800-1000"),
+        *("612 345 000", "1 234 567", "+1 000 000", "202. 555. 0143", "2012-0147"),
+        *("15.13.2024", "+49 30-12-2019", "0171 12-05-2019", "02/12/34 56 78", "06 12 2024"),
+    ],
+)
+def test_what_may_be_a_phone_number_is_masked(number):
+    assert masked(number) == "[phone]"
+
+
+@pytest.mark.parametrize("unit", ["a", "a.", "a@", "a at ", " dot at", "a . ", "@1.", "1.1 ", "1-"])
+def test_a_long_repetitive_text_is_masked_quickly(unit):
+    started = time.process_time()
+
+    masked(f"jo at jo @ {unit * (20_000 // len(unit))}")
+
+    assert time.process_time() - started < 2
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "$1.50 or 0.25",
         "1,000,000 children",
         "$1000000",
+        *("I am good at math . but bad", "good at math . it is", "look at this dot com thing"),
+        *("5@10.50", "see you @ home.Then we go", "see you @ home.we go", "I am @ work.So"),
+        *("on 15.05.2024", "on 05-15-2024", "12/25/24 10 am", "1. 5. 2024 - 15. 5. 2024"),
+        *("between 1000-2000 dollars", "25000-49999", "50000-74999", "100001 - 150000"),
+        *("helped 1 000 000 children", "2.500.000", "1000000", "In 2023. 150 children"),
         "2019-2024",
         "2024-01-31",
         "0.50 1.00 1.50",
@@ -42,7 +82,7 @@ def test_identifiers_are_masked(text, expected):
         "Ｎｏ．１ nai\u0308ve\u00a0👩\u200d👧",
     ],
 )
-def test_amounts_and_dates_are_left_alone(text):
+def test_prose_amounts_and_dates_are_left_alone(text):
     assert masked(text) == text
 
 
