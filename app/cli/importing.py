@@ -31,8 +31,9 @@ def import_table(
     from study.analysis.reading.grids import open_table
     from study.documents import read_text
     from study.files import new_folder
-    from study.importing.imported import read_study, write_import
+    from study.importing.imported import read_study
     from study.importing.layout import read_layout
+    from study.reports.export import write_export
 
     layout = read_layout(read_text(protocol), source=str(protocol))
     imported = read_study(
@@ -45,5 +46,5 @@ def import_table(
     with new_folder(out) as draft:
         for note in imported.notes:
             stdout.print(note)
-        write_import(imported, draft)
+        write_export(imported.snapshot, draft, imported.own_files)
     stdout.print(f"The report is {out / 'report.html'}, marked as not preregistered here.")

@@ -4,8 +4,6 @@ import hashlib
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from shutil import make_archive
-from tempfile import TemporaryDirectory
 
 from study.analysis.reading.grids import TableFile
 from study.analysis.reading.numbers import DecimalMark
@@ -18,7 +16,7 @@ from study.importing.panel import MAX_EPISODES, PANEL_REQUIRED, Episodes, read_e
 from study.importing.people import MAX_PARTICIPANTS, People, read_people
 from study.importing.records import Records
 from study.protocol.design import Design, Variable
-from study.reports.export import write_export
+from study.reports.export import zipped_export
 from study.reports.privacy import masked
 from study.reports.snapshot import NOT_PREREGISTERED, Snapshot, Source
 
@@ -30,6 +28,10 @@ class Imported:
     snapshot: Snapshot
     # What was read, assumed and ignored.
     notes: list[str]
+
+    @property
+    def own_files(self) -> list[tuple[str, str]]:
+        return [(NOTES_FILE, "".join(f"{note}\n" for note in self.notes))]
 
 
 def read_study(
@@ -43,6 +45,8 @@ def read_study(
     records = Records(
         table,
         required=layout.required,
+        measured=layout.measured,
+        named_by=layout.columns.participant,
         arms=layout.design.arms,
         limit=MAX_PARTICIPANTS,
         sheet=sheet,
@@ -60,7 +64,7 @@ def read_study(
         simulated=people.simulated,
         pilot=people.pilot,
         exploratory_because=NOT_PREREGISTERED,
-        source=Source(_public_name(table), hashlib.sha256(table.content).hexdigest()),
+        source=Source(_public_name(table), _sha256(table), _sha256(panel) if panel else None),
     )
     notes = [*account.of_people(snapshot, _public_name(table)), *records.closing_notes()]
     if panel and played:
@@ -68,20 +72,11 @@ def read_study(
     return Imported(snapshot, notes)
 
 
-def write_import(imported: Imported, folder: Path) -> None:
-    # First, so that the manifest has its hash.
-    (folder / NOTES_FILE).write_bytes("".join(f"{note}\n" for note in imported.notes).encode())
-    write_export(imported.snapshot, folder)
-
-
 def zipped_import(
     table: TableFile, layout: Layout, *, sheet: str | None, decimal: DecimalMark | None
 ) -> bytes:
     imported = read_study(table, layout, sheet=sheet, decimal=decimal)
-    with TemporaryDirectory() as scratch:
-        (folder := Path(scratch) / "export").mkdir()
-        write_import(imported, folder)
-        return Path(make_archive(str(folder), "zip", folder)).read_bytes()
+    return zipped_export(imported.snapshot, imported.own_files)
 
 
 def _panel_records(panel: TableFile, layout: Layout, decimal: DecimalMark | None) -> Records:
@@ -89,6 +84,8 @@ def _panel_records(panel: TableFile, layout: Layout, decimal: DecimalMark | None
         return Records(
             panel,
             required=PANEL_REQUIRED,
+            measured=["simulator"],
+            named_by="simulator",
             arms=layout.design.arms,
             limit=MAX_EPISODES,
             sheet=None,
@@ -123,3 +120,7 @@ def _design(layout: Layout, people: People, episodes: Episodes | None) -> Design
 
 def _public_name(file: TableFile) -> str:
     return masked(storable(Path(file.name).name))
+
+
+def _sha256(file: TableFile) -> str:
+    return hashlib.sha256(file.content).hexdigest()

@@ -36,11 +36,16 @@ class Layout:
     labels: frozenset[str] = field(default_factory=frozenset)
 
     @property
+    def measured(self) -> list[str]:
+        """The columns that the outcomes come from."""
+        return [one.column for origin in self.outcomes.values() for one in origin.quantities]
+
+    @property
     def required(self) -> list[str]:
         named = self.columns.model_dump(exclude_unset=True).values()
         columns = [
             self.columns.arm,
-            *(one.column for origin in self.outcomes.values() for one in origin.quantities),
+            *self.measured,
             *named,
             *(self.traits[name] for name in self.design.analysis.covariates),
             *(one.column for one in self.items.values() if not self.full),

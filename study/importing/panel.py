@@ -27,7 +27,8 @@ class Episodes:
 
 
 def read_episodes(records: Records, layout: Layout, people: People) -> Episodes:
-    outcomes = {name: records.outcome(origin) for name, origin in _origins(records, layout).items()}
+    origins = _origins(records, layout)
+    outcomes = {name: records.outcome(name, origin) for name, origin in origins.items()}
     players = _players(records, layout)
     scenarios = _scenarios(records, layout, people)
     episodes = _episode_numbers(records, players, scenarios)

@@ -15,6 +15,7 @@ from study.importing.quantities import Quantity
 from study.importing.records import Records, repeated_lines
 from study.protocol.columns import IDENTITY_COLUMNS
 from study.protocol.design import Design, Trait
+from study.protocol.records import inclusion
 from study.reports.snapshot import Row
 
 MAX_PARTICIPANTS = 10_000
@@ -44,7 +45,7 @@ def read_people(records: Records, layout: Layout) -> People:
     scenarios = _scenarios(records, layout)
     labels = {name: _label_of_all(records, name) for name in ("simulated", "pilot")}
     statuses = _statuses(records) if from_export else {}
-    outcomes = {name: records.outcome(origin) for name, origin in layout.outcomes.items()}
+    outcomes = {name: records.outcome(name, origin) for name, origin in layout.outcomes.items()}
     signals = {rule.signal: records.numbers(Quantity(rule.signal)) for rule in layout.rules}
     design, answers = _answers(records, layout)
     if layout.full and not from_export:
@@ -53,7 +54,7 @@ def read_people(records: Records, layout: Layout) -> People:
             "or cut at a threshold. A short protocol can do that."
         )
 
-    rows, imputed = [], design.analysis.missing == "multiple-imputation"
+    rows = []
     for number, line in enumerate(records.lines, start=1):
         row: Row = {
             "participant": f"row-{number}",
@@ -69,13 +70,8 @@ def read_people(records: Records, layout: Layout) -> People:
         broken = [
             str(rule) for rule in layout.rules if rule.is_broken_by(signals[rule.signal].get(line))
         ]
-        row |= {
-            "status": statuses.get(line, "completed" if measured else "dropout"),
-            "included": measured or imputed,
-            "exclusion_reason": None if measured or imputed else "no outcome was recorded",
-            "per_protocol": measured and not broken,
-            "broken_rules": "; ".join(broken) or None,
-        }
+        row["status"] = statuses.get(line, "completed" if measured else "dropout")
+        row |= inclusion(design.analysis, measured=measured, broken=broken)
         rows.append(row | {name: values.get(line) for name, values in (outcomes | answers).items()})
 
     _note_overruled_exclusions(records, rows)

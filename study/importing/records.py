@@ -15,7 +15,7 @@ from study.analysis.reading.numbers import (
     truth_value,
 )
 from study.analysis.reading.options import OptionNeeded
-from study.analysis.reading.rows import NO_ARM, file_notices, name_lines, sort_rows
+from study.analysis.reading.rows import NO_ARM, file_notices, is_summary, name_lines, sort_rows
 from study.analysis.reading.tables import MissingColumn, Table, find_table
 from study.errors import UserError, suggest
 from study.importing.quantities import Origin, Quantity
@@ -33,12 +33,17 @@ class Records:
         file: TableFile,
         *,
         required: Sequence[str],
+        measured: Sequence[str],
+        named_by: str,
         arms: Sequence[str],
         limit: int,
         sheet: str | None,
         decimal: DecimalMark | None,
     ) -> None:
-        """The first required column is the arm's. The second helps to tell records from others."""
+        """The first required column is the arm's. The second helps to tell records from others.
+
+        So do `measured`, the required columns that hold data, and `named_by`, which may be absent.
+        """
         self.name, self._decimal = file.name, decimal
         self._table = table = _table_in(file, required, arms, sheet)
         self._read: set[int] = set()
@@ -54,7 +59,10 @@ class Records:
                 "Check that it has no row for each message or rating."
             )
         self.lines = [row.line for row in self._rows]
-        self.notes = [*self._left_out(set_aside, required), *file_notices(table, self._rows)]
+        for row, reason in set_aside:
+            if reason == NO_ARM:
+                self._check_is_no_record(row, required[0], measured, named_by)
+        self.notes = [*_left_out(set_aside), *file_notices(table, self._rows)]
         self.arms = self.names(required[0], arms, "an arm of the protocol")
 
     def has(self, column: str) -> bool:
@@ -125,7 +133,8 @@ class Records:
             )
         return numbers
 
-    def outcome(self, origin: Origin) -> dict[int, float]:
+    def outcome(self, name: str, origin: Origin) -> dict[int, float]:
+        self._check_is_not_yet_cut(name, origin)
         columns = [(one, self.numbers(one)) for one in origin.quantities]
         means = {
             line: fmean([one.score(numbers[line]) for one, numbers in columns])
@@ -161,23 +170,39 @@ class Records:
             listed += f" and {len(unread) - _MAX_COLUMNS_LISTED} more"
         return [*dict.fromkeys(self.notes), *([f"Columns ignored: {listed}."] if unread else [])]
 
-    def _left_out(
-        self, set_aside: Iterable[tuple[Row, str]], required: Sequence[str]
-    ) -> Iterator[str]:
-        lines, value_at = defaultdict(list), self._table.column(required[1])
-        for row, reason in set_aside:
-            # Below the last record it is a total. Above, it may be a merged cell or a slip.
-            among_records = not self.lines or row.line < self.lines[-1]
-            if reason == NO_ARM and among_records and not is_missing(row.cell(value_at)):
-                raise self.fault(
-                    required[0],
-                    [row.line],
-                    f"there is no arm, though {required[1]!r} has a value. Fill in the arm on "
-                    "every row, or delete the row.",
-                )
-            lines[reason].append(row.line)
-        for reason, own in lines.items():
-            yield f"Left out {name_lines(sorted(own))}: {reason}."
+    def _check_is_no_record(
+        self, row: Row, arm: str, measured: Sequence[str], named_by: str
+    ) -> None:
+        def cell(column: str) -> Cell:
+            return row.cell(self._table.column(column)) if self.has(column) else ""
+
+        is_named = not is_missing(cell(named_by)) and not is_summary(as_text(cell(named_by)))
+        # Below the last record, a row of nobody's is a total. Above, it may be a merged cell.
+        if not is_named and self.lines and row.line > self.lines[-1]:
+            return
+        if filled := next((one for one in measured if not is_missing(cell(one))), None):
+            raise self.fault(
+                arm,
+                [row.line],
+                f"there is no arm, though {filled!r} has a value. Fill in the arm on every row, "
+                "or delete the row.",
+            )
+
+    def _check_is_not_yet_cut(self, name: str, origin: Origin) -> None:
+        """Under the outcome's own name, 0 and 1 may be final, and a second cut would level them."""
+        column, *others = (one.column for one in origin.quantities)
+        if others or origin.at_least is None or 0 < origin.at_least <= 1:
+            return
+        if self._table.columns(column) != self._table.columns(name):
+            return
+        numbers = self.numbers(Quantity(column))
+        if numbers and set(numbers.values()) <= {0, 1}:
+            raise UserError(
+                f"{self.name}, column {column!r}. It holds only 0 and 1, which could be the "
+                f"finished outcome, or scores still to be cut at {origin.at_least:g}. Keep scores "
+                f"under a name other than the outcome's, and give that as the outcome's `source`. "
+                "Or, if every table is finished, remove `at_least`."
+            )
 
     @contextmanager
     def _naming(self, column: str) -> Iterator[None]:
@@ -188,6 +213,14 @@ class Records:
             raise OptionNeeded(error.option, f"{place} {error.cause}", error.remedy) from None
         except UserError as error:
             raise UserError(f"{place} {error}") from None
+
+
+def _left_out(set_aside: Iterable[tuple[Row, str]]) -> Iterator[str]:
+    lines = defaultdict(list)
+    for row, reason in set_aside:
+        lines[reason].append(row.line)
+    for reason, own in lines.items():
+        yield f"Left out {name_lines(sorted(own))}: {reason}."
 
 
 def _table_in(

@@ -39,14 +39,17 @@ def sort_rows(
 
     sizes = Counter(map(arm_of, rows))
     while rows and sizes[arm_of(last := rows[-1])] == 1 and arm_of(last) not in arm_keys:
-        is_summary = letters_and_digits(arm_of(last)) in _SUMMARY_LABELS
         others = last.cells[:arm_at] + last.cells[arm_at + 1 :]
         # With just two columns, "name," is how an arm without an outcome looks.
         is_remark = len(others) != 1 and not any(map(as_text, others))
-        if not (is_summary or is_remark):
+        if not (is_summary(arm_of(last)) or is_remark):
             break
         set_aside.append((rows.pop(), FOOTER))
     return rows, set_aside
+
+
+def is_summary(label: str) -> bool:
+    return letters_and_digits(label_key(label)) in _SUMMARY_LABELS
 
 
 def file_notices(table: Table, used: Sequence[Row]) -> Iterator[str]:

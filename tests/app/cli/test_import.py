@@ -72,7 +72,11 @@ def test_a_published_table_gives_the_contrasts_that_r_gives(tmp_path):
                 assert float(ours[key]) == pytest.approx(theirs[key], abs=1e-6), (family, key)
             assert ours["exploratory"] == "true"
     manifest = json.loads((out / "manifest.json").read_text())
-    assert manifest["source"] == {"name": "halie.csv", "sha256": file_digest(table)}
+    assert manifest["source"] == {
+        "name": "halie.csv",
+        "sha256": file_digest(table),
+        "panel_sha256": None,
+    }
     assert manifest["files"]["import-notes.txt"] == file_digest(out / "import-notes.txt")
     assert "not preregistered here" in report(out).get_text()
 
@@ -108,6 +112,8 @@ def test_a_panel_gets_verdicts_and_hostile_arm_names_stay_text(tmp_path):
     )
 
     assert "Read 27 simulated episodes of 1 simulator" in ran.stdout
+    source = json.loads((out / "manifest.json").read_text())["source"]
+    assert source["panel_sha256"] == file_digest(tmp_path / "panel.csv")
     for name in ("participants.csv", "panel.csv"):
         assert {row["arm"] for row in read_csv(out / name)} == {f"'{HOSTILE[0]}", *HOSTILE[1:]}
     page = report(out)

@@ -197,6 +197,12 @@ MANY = "arm,gift,{}\n" + "".join(f"old,1,s{n // 2}\n" for n in range(500))
         (TABLE + "e,old,rent,-99\nf,old,rent,3\n", {}, "Line 6: '-99' is out of range.*line 7"),
         (TABLE + "e,neww,rent,1\n", {}, "Line 6: 'neww' is not an arm.*Did you mean 'new'"),
         (TABLE.replace("b,new", "b,"), {}, "Line 3: there is no arm.*Fill in"),
+        (TABLE + "e,,rent,1\nf,,rent,2\n", {}, "Line 6: there is no arm.*Fill in"),
+        (
+            with_column("x", 1, 2, 3, 4) + "e,,rent,,5\n",
+            {"outcomes": [GIFT, {"name": "x"}]},
+            "Line 6: there is no arm, though 'x' has a value",
+        ),
         ("arm,gift\n,1\n,2\n", {}, "Line 2: there is no arm"),
         (TABLE + "e,old,rent,lots\n", {}, "'gift'. Line 6: 'lots' is not a number. Write"),
         (TABLE, {"contrasts": FISHER}, "Line 3: the outcome is 1.5.*`at_least`"),
@@ -297,6 +303,28 @@ def test_episodes_are_matched_across_arms_only_if_the_table_says_so():
     assert numbers("", "") == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize("at_least", [2, 0])
+def test_zeros_and_ones_under_an_outcomes_name_are_not_cut_a_second_time(at_least):
+    cut = {"outcomes": [GIFT | {"minimum": -2, "at_least": at_least}], "simulators": SIMULATORS}
+    finished = PANEL.replace(",2", ",0")
+
+    with pytest.raises(
+        UserError, match=r"panel.csv, column 'gift'. It holds only 0 and 1.*`source`"
+    ):
+        read(panel=finished, **cut)
+    with pytest.raises(UserError, match=r"t.csv, column 'gift'. It holds only 0 and 1"):
+        read("arm,gift\nold,0\nnew,1\n", **cut)
+    assert read(panel=PANEL, **cut).snapshot.panel[1]["gift"] == 1
+
+
+def test_income_brackets_keep_their_names():
+    brackets = ["25000-49999", "50000-74999"] * 2
+
+    imported = read(with_column("x", *brackets), **BY_X)
+
+    assert column(imported, "questionnaire_x") == brackets
+
+
 def test_a_panel_keeps_its_own_personas_and_its_admission_of_being_post_hoc():
     panel = "arm,simulator,scenario,post_hoc,gave\nold,qwen,miser,true,1\nnew,qwen,saint,false,0\n"
     gave = {"name": "gave", "source": "gift", "at_least": 1}
@@ -316,6 +344,7 @@ def test_a_panel_keeps_its_own_personas_and_its_admission_of_being_post_hoc():
     [
         (PANEL, [], r"how the simulators of panel.csv were used: 'qwen'.*\[\[simulators\]\]"),
         (PANEL + "old,llama,rent,1\n", SIMULATORS, "Line 5: 'llama' is not a simulator"),
+        (PANEL + ",qwen,rent,1\n", SIMULATORS, "Line 5: there is no arm"),
         (PANEL + "old,,rent,1\n", SIMULATORS, "'simulator'. Line 5: the cell is empty"),
         (PANEL + "old,qwen,tripp,1\n", SIMULATORS, "Line 5: no participant met.*mean 'trip'"),
         (PANEL + "old,qwen,rent,-99\n", SIMULATORS, "panel.csv, column 'gift'. Line 5: '-99'"),

@@ -84,7 +84,7 @@ def test_a_study_from_elsewhere_is_exported_as_such_and_verifies(tmp_path, size)
     write_export(replace(snapshot, design=design.model_copy(update=one_outcome)), tmp_path)
 
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    assert manifest["source"] == {"name": "table.csv", "sha256": "0" * 64}
+    assert manifest["source"] == {"name": "table.csv", "sha256": "0" * 64, "panel_sha256": None}
     assert (manifest["preregistered_here"], manifest["protocol_sha256"]) == (False, None)
     for name in ("README.md", "analysis.R", "analysis.py"):
         assert "not preregistered here" in (tmp_path / name).read_text(encoding="utf-8")
