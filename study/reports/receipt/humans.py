@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 
 from study.analysis.planned import Tested
-from study.analysis.results import results_of
 from study.protocol.plan import sha256
 from study.reports.receipt.results import estimate
 from study.reports.receipt.values import Json, unknown
@@ -40,7 +39,7 @@ def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
     if masked:
         hidden = dict.fromkeys(("exclusions", "outcomes", "contrasts"), MASKED)
         return head | {"sample": sample | {"arms": MASKED}} | hidden
-    results = results_of(snapshot.design, snapshot.columns, rows)
+    results = snapshot.analyse()
     arms = [_arm(arm, [row for row in rows if row["arm"] == arm]) for arm in snapshot.design.arms]
     return head | {
         "sample": sample | {"arms": arms},

@@ -128,10 +128,15 @@ def test_a_study_keeps_its_runs_and_a_sound_one_raises_no_warning(site):
         ],
     )
 
-    # Giving one of the study's own runs again changes nothing.
-    receipt = contents(records("demo/single"), snapshot_of(site), masked=True)
+    snapshot = snapshot_of(site)
+    # The runs bring 72 of the panel's 96 episodes with them.
+    whole = replace(snapshot.conduct, episodes=(snapshot.conduct.episodes * 2)[:96])
 
-    assert receipt["warnings"] == []
+    # Giving one of the study's own runs again changes nothing.
+    receipt = contents(records("demo/single"), snapshot, masked=True)
+
+    assert list(warned(receipt)) == ["unfinished_panel"]
+    assert contents((), replace(snapshot, conduct=whole), masked=True)["warnings"] == []
     assert receipt["training"]["seeds"] == {"single": [0, 1]}
     assert receipt["training"]["arms"][1]["checkpoints"] == [
         {"run": "single", "step": 16},
@@ -151,7 +156,10 @@ def test_what_only_a_study_can_get_wrong(site):
     served = {"name": "served", "family": "new", "use": "held-out"}
     create(
         site,
-        arms=[*hosted(ARMS[0]), {"name": ARMS[1], "run": "demo/verbalized", "step": 16}],
+        arms=[
+            hosted(ARMS[0])[0] | {"decoding": {"temperature": 1.9}},
+            {"name": ARMS[1], "run": "demo/verbalized", "step": 16},
+        ],
         panel={"simulators": [served | {"endpoint": {"url": NOWHERE, "model": chooser}}]},
     )
     snapshot = snapshot_of(site)
@@ -165,7 +173,9 @@ def test_what_only_a_study_can_get_wrong(site):
             ]
         )
     ]
-    snapshot = replace(snapshot, conduct=replace(snapshot.conduct, episodes=played))
+    looked = replace(snapshot.conduct.registration, unblinded_at=("2026-03-01T09:00:00+00:00",))
+    conduct = replace(snapshot.conduct, registration=looked, withdrawn_by_an_unmasked_researcher=1)
+    snapshot = replace(snapshot, conduct=replace(conduct, episodes=played))
     other_seed = planted(site.folder / "spare", {"recipe.seed": 1}, like="verbalized")
 
     receipt = contents(records(other_seed), snapshot, masked=True)
@@ -175,11 +185,18 @@ def test_what_only_a_study_can_get_wrong(site):
         "family_overlap": ["verbalized"],
         "selected_on_reported": ["verbalized"],
         "step_picked_by_hand": ["verbalized"],
+        "unequal_decoding": [],
+        "unblinded_early": [],
+        "withdrawn_unmasked": [],
+        "unfinished_panel": [],
         "post_hoc_panel": [],
         "training_not_known": [],
         "run_not_in_study": ["spare"],
         "one_seed": ["verbalized"],
     }
+    assert "temperature" in found["unequal_decoding"]["keys"]
+    assert "scores for 2 of its 32 episodes" in found["unfinished_panel"]["message"]
+    assert "played or chosen after" in found["post_hoc_panel"]["message"]
     assert found["selected_on_reported"]["message"].startswith("The study's panel reports “served”")
     assert (
         "step 16 of “verbalized”, not the selected step 8"

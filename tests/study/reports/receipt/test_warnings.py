@@ -1,5 +1,7 @@
 """Each warning is planted in two seeds of one run, which alone raise none."""
 
+import json
+
 import pytest
 
 from tests.study.reports.receipt.planting import (
@@ -7,6 +9,7 @@ from tests.study.reports.receipt.planting import (
     REMOVED,
     SELECTION,
     TRAINING,
+    edit,
     planted,
     receipt_of,
     shipped,
@@ -159,6 +162,14 @@ def test_different_panels(pair):
 
 def test_scores_of_other_weights_are_missing_scores(pair):
     assert list(pair(second={"checkpoints.2.weights.sha256": "0" * 64})) == ["missing_scores"]
+
+
+def test_scores_that_only_the_held_out_simulator_lacks(tmp_path):
+    path = next(planted(tmp_path / "a").rglob("panel.json"))
+    scores = json.loads(path.read_text())["scores"]
+    edit(path, {"scores": [one for one in scores if one["use"] != "held-out"]})
+
+    assert "missing_scores" in warned(receipt_of(tmp_path / "a"))
 
 
 def test_metrics_that_stop_short(tmp_path):

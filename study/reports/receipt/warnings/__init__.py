@@ -1,7 +1,7 @@
 """What a reviewer should know before trusting the scores."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from study.reports.receipt.humans import REHEARSAL
 from study.reports.receipt.simulators import STUDY_PANEL, Casting
@@ -9,10 +9,11 @@ from study.reports.receipt.subjects import Subject
 from study.reports.receipt.training import COMPUTE_RATIO, unequal_compute, unequal_settings
 from study.reports.receipt.uses import held_out, overlaps
 from study.reports.receipt.values import Json, is_unknown
-from study.reports.snapshot import Conduct, Snapshot
-from study.reports.wording import counted, listed
-
-Found = Iterator[Json]
+from study.reports.receipt.warnings.of_study import of_study
+from study.reports.receipt.warnings.phrases import Found, about, quoted, warning
+from study.reports.snapshot import Snapshot
+from study.reports.wording import listed
+from study.simulators.scores import PanelScore
 
 _USED = {"training": "trained", "selection": "chose the checkpoint of"}
 _COMPUTE = {
@@ -29,31 +30,18 @@ def warnings(
     return [
         *(_labels(snapshot) if snapshot else ()),
         *_independence(subjects, castings),
-        *(_of_study(subjects, castings, conduct) if conduct else ()),
+        *(of_study(subjects, castings, conduct) if conduct else ()),
         *_fairness(subjects),
         *_seeds(subjects),
         *_completeness(subjects),
     ]
 
 
-def _warning(kind: str, message: str, runs: Iterable[str] = (), **details: object) -> Json:
-    return {"kind": kind, "message": message, "runs": list(dict.fromkeys(runs)), **details}
-
-
-def _quoted(names: Iterable[str]) -> str:
-    return listed([f"“{name}”" for name in dict.fromkeys(names)])
-
-
-def _about(kind: str, sentence: str, subjects: Iterable[Subject]) -> Found:
-    if runs := [one.name for one in subjects]:
-        yield _warning(kind, sentence.format(runs=_quoted(runs)), runs)
-
-
 def _labels(snapshot: Snapshot) -> Found:
     if snapshot.simulated:
-        yield _warning("simulated_participants", REHEARSAL)
+        yield warning("simulated_participants", REHEARSAL)
     if why := snapshot.exploratory_because:
-        yield _warning("exploratory", f"The study's results are exploratory, because {why}.")
+        yield warning("exploratory", f"The study's results are exploratory, because {why}.")
 
 
 def _independence(subjects: Sequence[Subject], castings: Sequence[Casting]) -> Found:
@@ -63,13 +51,13 @@ def _independence(subjects: Sequence[Subject], castings: Sequence[Casting]) -> F
         runs = [one.run for one in own]
         by_use = {use: [one.run for one in own if one.earlier.use == use] for use in _USED}
         if set(by_use["training"]) == set(by_use["selection"]):
-            did = f"trained and chose the checkpoint of {_quoted(runs)}"
+            did = f"trained and chose the checkpoint of {quoted(runs)}"
         else:
-            did = ", and ".join(f"{_USED[use]} {_quoted(of)}" for use, of in by_use.items() if of)
-        yield _warning(
+            did = ", and ".join(f"{_USED[use]} {quoted(of)}" for use, of in by_use.items() if of)
+        yield warning(
             "family_overlap",
             f"The family “{family}” {did}, and is also held out, as "
-            f"{_quoted(one.later.label for one in own)}. Those scores don't show how a policy "
+            f"{quoted(one.later.label for one in own)}. Those scores don't show how a policy "
             "does with an unseen family.",
             runs,
             family=family,
@@ -80,13 +68,13 @@ def _independence(subjects: Sequence[Subject], castings: Sequence[Casting]) -> F
             reused[one.earlier.use, one.later.label, one.later.stage].append(one.run)
     for (use, label, stage), runs in reused.items():
         panel = "The study's panel" if stage == STUDY_PANEL else "The panel"
-        yield _warning(
+        yield warning(
             "selected_on_reported" if use == "selection" else "trained_on_reported",
-            f"{panel} reports “{label}” as held out, but that model {_USED[use]} {_quoted(runs)}. "
+            f"{panel} reports “{label}” as held out, but that model {_USED[use]} {quoted(runs)}. "
             "Its scores are likely to be too high.",
             runs,
         )
-    yield from _about(
+    yield from about(
         "no_held_out",
         "No simulator is held out for {runs}, so every score is from one that is listed for "
         "training or for choosing checkpoints.",
@@ -94,49 +82,9 @@ def _independence(subjects: Sequence[Subject], castings: Sequence[Casting]) -> F
     )
 
 
-def _of_study(subjects: Sequence[Subject], castings: Sequence[Casting], conduct: Conduct) -> Found:
-    if any(one.stage == STUDY_PANEL for one in castings) and not held_out(castings, None):
-        yield _warning("no_held_out", "The study's panel holds no simulator out.")
-    for subject in subjects:
-        selected = subject.manifest.selected_step
-        for arm, step in subject.arms:
-            if step != selected:
-                rule = (
-                    "before any was selected"
-                    if selected is None
-                    else f"not the selected step {selected}"
-                )
-                yield _warning(
-                    "step_picked_by_hand",
-                    f"The arm “{arm}” serves step {step} of “{subject.name}”, {rule}. It may have "
-                    "been picked on the reported scores.",
-                    [subject.name],
-                )
-    if post_hoc := sum(one.post_hoc for one in conduct.episodes):
-        yield _warning(
-            "post_hoc_panel",
-            f"Of the study panel's {counted(len(conduct.episodes), 'episode')}, {post_hoc:,} came "
-            "after outcomes by arm could be seen, so its scores are post hoc and not predictions.",
-        )
-    if arms := [
-        one.name for one in conduct.registration.plan.arms if not conduct.runs.get(one.name)
-    ]:
-        yield _warning(
-            "training_not_known",
-            f"No run is on record for {_quoted(arms)}, so the training is not known, and no "
-            "simulator can be shown to be unseen.",
-            arms=arms,
-        )
-    yield from _about(
-        "run_not_in_study",
-        "No arm of the study serves {runs}, so the participants' outcomes are no test of that.",
-        (one for one in subjects if not one.arms),
-    )
-
-
 def _fairness(subjects: Sequence[Subject]) -> Found:
     if settings := unequal_settings(subjects):
-        yield _warning(
+        yield warning(
             "unequal_settings",
             f"The runs were trained with unequal settings: {listed(list(settings))}. A difference "
             "in their results may be due to these, and not to the condition.",
@@ -149,7 +97,7 @@ def _fairness(subjects: Sequence[Subject]) -> Found:
             least, *_, most = sorted(by_run, key=by_run.__getitem__)
             ratio = by_run[most] / by_run[least]
             gaps.append(f"“{most}” had {ratio:.2f} times the {_COMPUTE[measure]} of “{least}”")
-        yield _warning(
+        yield warning(
             "unequal_compute",
             f"The runs were trained with unequal compute: {'; '.join(gaps)}. The threshold is "
             f"{COMPUTE_RATIO} times.",
@@ -157,7 +105,7 @@ def _fairness(subjects: Sequence[Subject]) -> Found:
             keys=list(compute),
             threshold=COMPUTE_RATIO,
         )
-    yield from _about(
+    yield from about(
         "different_panels",
         "The panel of {runs} differs from the first run's, so their scores can't be compared.",
         (one for one in subjects if not one.manifest.panel.matches(subjects[0].manifest.panel)),
@@ -178,9 +126,9 @@ def _seeds(subjects: Sequence[Subject]) -> Found:
         for one in group
     ]
     if alone:
-        yield _warning(
+        yield warning(
             "one_seed",
-            f"Only one seed stands behind {_quoted(one.condition for one in alone)}. The results "
+            f"Only one seed stands behind {quoted(one.condition for one in alone)}. The results "
             "describe checkpoints, and can't establish a training method.",
             (one.name for one in alone),
         )
@@ -192,20 +140,31 @@ def _known_seeds(group: Sequence[Subject]) -> set[int]:
 
 
 def _completeness(subjects: Sequence[Subject]) -> Found:
-    yield from _about(
+    yield from about(
         "unfinished_run",
         "Training has not finished for {runs}, so no checkpoint is selected or scored.",
         (one for one in subjects if not one.is_finished),
     )
-    yield from _about(
+    yield from about(
         "missing_scores",
-        "The panel's scores are missing for a selected or final checkpoint of {runs}.",
-        (one for one in subjects if not all(map(one.scores, one.reported.values()))),
+        "A simulator's scores are missing for a selected or final checkpoint of {runs}.",
+        (one for one in subjects if not _has_every_score(one)),
     )
-    yield from _about(
+    yield from about(
         "missing_metrics",
         "The metrics of {runs} don't have one line for each step that was trained.",
         (one for one in subjects if one.is_finished and not _has_every_step(one)),
+    )
+
+
+def _has_every_score(subject: Subject) -> bool:
+    def is_scored(score: PanelScore | None) -> bool:
+        return score is not None and any(one.n for one in score.outcomes.values())
+
+    return all(
+        is_scored(scores.get(member.name))
+        for scores in map(subject.scores, subject.reported.values())
+        for member in subject.manifest.panel.simulators
     )
 
 
