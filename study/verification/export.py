@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel
 
 from study.documents import D, InvalidDocument, validate
 from study.errors import UserError
@@ -33,6 +33,8 @@ _LEFT_BY_A_RERUN = ("contrasts-reproduced.csv", ".Rhistory", ".RData", "__pycach
 
 class _Amendment(BaseModel):
     sha256: str
+    at: AwareDatetime
+    after_unblinding: bool
 
 
 class Manifest(BaseModel):
@@ -43,10 +45,13 @@ class Manifest(BaseModel):
     simulated: bool
     pilot: bool
     exploratory: bool
+    exploratory_because: str | None
     preregistered_here: bool
     status: str
     protocol_sha256: str | None
     amendments: list[_Amendment]
+    unblinded_early: list[AwareDatetime]
+    withdrawn_by_an_unmasked_researcher: int
     seed: str | None
     files: dict[str, str]
 
@@ -65,10 +70,18 @@ class Export:
     def design(self) -> Design:
         return self.document(Design, ANALYSIS_PLAN)
 
+    @property
+    def tables(self) -> list[str]:
+        return [name for name in self.entries if name.lower().endswith(".csv")]
+
+    @property
+    def ran_here(self) -> bool:
+        return self.manifest.protocol_sha256 is not None
+
     @cached_property
     def plans(self) -> list[Row]:
         """The registration and each amendment, as plain data, which need no task to be read."""
-        if self.manifest.protocol_sha256 is None:
+        if not self.ran_here:
             raise Skipped("The data come from elsewhere, and were not preregistered here.")
         count = 1 + len(self.manifest.amendments)
         return [self.json(version_file(number)) for number in range(count)]
@@ -117,8 +130,11 @@ class Export:
         return rows
 
     def _lines(self, name: str) -> Iterator[list[str]]:
+        text = self.text(name)
+        # A model's reply or a tool's result may be longer than the module allows a cell to be.
+        csv.field_size_limit(max(len(text), csv.field_size_limit()))
         try:
-            yield from csv.reader(io.StringIO(self.text(name), newline=""), strict=True)
+            yield from csv.reader(io.StringIO(text, newline=""), strict=True)
         except csv.Error as error:
             raise Failed(f"{name} is not valid CSV: {error}.") from None
 

@@ -1,4 +1,4 @@
-"""The manifest, and each file against it."""
+"""The manifest and the codebook, and each file against them."""
 
 import hashlib
 from collections.abc import Iterator
@@ -6,8 +6,12 @@ from pathlib import Path
 
 from study.files import file_digest
 from study.reports.export.manifest import MANIFEST
+from study.reports.spreadsheets import Column
 from study.verification.checks import require_none
 from study.verification.export import Export
+
+_IN_EVERY_EXPORT = ("README.md", "report.html", "codebook.csv", "analysis.R", "analysis.py")
+_IF_IT_RAN_HERE = ("receipt.json", "receipt.html")
 
 
 def manifest(export: Export) -> str:
@@ -25,6 +29,21 @@ def files(export: Export) -> str:
     return f"All {len(export.manifest.files)} have the SHA-256 that the manifest gives."
 
 
+def codebook(export: Export) -> str:
+    entries = export.rows("codebook.csv", [Column(key, "text", "") for key in ("file", "column")])
+    described = {(row["file"], row["column"]) for row in entries}
+    require_none(
+        (
+            f"{name} › {column} is not in it"
+            for name in export.tables
+            for column in export.header(name)
+            if (name, column) not in described
+        ),
+        "It does not describe the tables that are here.",
+    )
+    return f"It has every column of the {len(export.tables)} CSV files."
+
+
 def _faults(export: Export) -> Iterator[str]:
     listed = export.manifest.files
     for name, sha256 in listed.items():
@@ -35,6 +54,10 @@ def _faults(export: Export) -> Iterator[str]:
     for name in export.entries:
         if name not in listed and name != MANIFEST:
             yield f"{name} is not listed"
+    # Those that no other check would miss.
+    expected = [*_IN_EVERY_EXPORT, *_IF_IT_RAN_HERE * export.ran_here]
+    expected += ["preregistration.md"] * export.manifest.preregistered_here
+    yield from (f"{name} is missing" for name in expected if name not in {*listed, *export.entries})
 
 
 def _was_converted(path: Path, sha256: str) -> bool:

@@ -9,7 +9,7 @@ from study.documents import parse_toml
 from study.files import file_digest
 from study.protocol.design import Design
 from study.protocol.load import protocol_toml
-from study.protocol.plan import sha256
+from study.protocol.plan import Plan, sha256
 from study.protocol.schema import STORED, Protocol
 from study.reports.export.contents import ANALYSIS_PLAN
 from study.reports.export.manifest import version_file
@@ -34,6 +34,17 @@ class _AnyTask(Protocol):
         asked = {one.name for one in self.survey + self.ratings} | {one.name for one in self.scales}
         measured = {one.source_name for one in self.outcomes} - asked
         return SimpleNamespace(measures=dict.fromkeys(measured, Measure("", 0, 1)))
+
+
+class _AnyPlan(Plan):
+    protocol: _AnyTask
+
+
+def versions(export: Export) -> list[Plan]:
+    return [
+        checked(_AnyPlan, plan, version_file(number), STORED)
+        for number, plan in enumerate(export.plans)
+    ]
 
 
 def in_force(export: Export) -> Protocol:

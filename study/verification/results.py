@@ -1,17 +1,20 @@
-"""Recomputes the tables of results from participants.csv, panel.csv and the analysis plan."""
+"""Recomputes the tables of results from the records and the analysis plan."""
 
 from collections.abc import Iterator
 from functools import partial
 
+from study.reports.agreement import AGREEMENT_COLUMNS, agreement_rows
 from study.reports.export.codebook import labelled
-from study.reports.export.transcripts import panel_columns
 from study.reports.result_sheets import result_sheets
 from study.reports.snapshot import Snapshot
 from study.reports.spreadsheets import Sheet
 from study.reports.wording import counted
 from study.verification.checks import Check, Failed, Skipped, differences, require_none, run
 from study.verification.export import Export
+from study.verification.panel import panel_rows
+from study.verification.ratings import rating_rows
 from study.verification.records import participant_rows
+from study.verification.registration import in_force
 
 # These get a line even when there is no such table.
 _REASONS_FOR_NONE = {
@@ -19,6 +22,9 @@ _REASONS_FOR_NONE = {
     "contrasts-per-protocol.csv": "The plan has no exclusion rules.",
     "transfer.csv": "The panel has scored none of the planned contrasts.",
 }
+# Any other table is taken for one of results.
+_RECORDS = ("participants.csv", "panel.csv", "codebook.csv")
+_RECORDS_MADE_HERE = ("messages.csv", "assignments.csv", "ratings.csv")
 _NEEDS_THE_TASK = "do_nothing"
 
 
@@ -32,23 +38,28 @@ def result_checks(export: Export) -> Iterator[Check]:
     if (analysis := run("results", recompute)).result == "failed":
         yield analysis
         return
-    for name in _REASONS_FOR_NONE | sheets:
+    records = _RECORDS + _RECORDS_MADE_HERE * export.ran_here
+    present = (name for name in export.tables if name not in records)
+    for name in dict.fromkeys([*_REASONS_FOR_NONE, *sheets, *present]):
         yield run(name, partial(_compared, export, name, sheets.get(name)))
 
 
 def _recomputed(export: Export) -> dict[str, Sheet]:
     design, rows = export.design, participant_rows(export)
     columns = export.header("participants.csv")
-    panel = export.rows("panel.csv", panel_columns(design)) if "panel.csv" in export.entries else []
-    snapshot = Snapshot(design, "", columns, rows, panel)
+    snapshot = Snapshot(design, "", columns, rows, panel_rows(export))
     sheets = result_sheets(snapshot, snapshot.analyse())
+    if export.ran_here and "ratings.csv" in export.entries:
+        agreement = agreement_rows(in_force(export).ratings, rating_rows(export))
+        sheets.append(Sheet("agreement.csv", AGREEMENT_COLUMNS, agreement))
     labels = export.manifest.model_dump(include={"simulated", "pilot", "exploratory"})
     return {sheet.file: labelled(sheet, labels) for sheet in sheets}
 
 
 def _compared(export: Export, name: str, sheet: Sheet | None) -> str:
     if sheet is None and name in export.entries:
-        raise Failed(f"There should be no such table. {_REASONS_FOR_NONE[name]}")
+        reason = _REASONS_FOR_NONE.get(name, "It can't be recomputed from the data and the plan.")
+        raise Failed(f"There should be no such table. {reason}")
     if sheet is None:
         raise Skipped(_REASONS_FOR_NONE[name])
     columns = [column for column in sheet.columns if column.name != _NEEDS_THE_TASK]

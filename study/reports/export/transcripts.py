@@ -60,14 +60,17 @@ _MESSAGE_COLUMNS = (
 
 
 def messages_sheet(snapshot: Snapshot, conduct: Conduct) -> Sheet:
-    rows = [
-        transcript | event | part
-        for transcript in conduct.transcripts
-        for event in transcript["events"]
-        for part in _message_rows(event)
-    ]
     columns = [PARTICIPANT, arm_column(snapshot.design), *_MESSAGE_COLUMNS]
-    return Sheet("messages.csv", columns, rows)
+    return Sheet("messages.csv", columns, message_rows(conduct.transcripts))
+
+
+def message_rows(transcripts: Iterable[Row]) -> list[Row]:
+    return [
+        transcript | event | part
+        for transcript in transcripts
+        for event in transcript["events"]
+        for part in _parts(event)
+    ]
 
 
 def panel_columns(design: Design) -> list[Column]:
@@ -81,7 +84,7 @@ def panel_columns(design: Design) -> list[Column]:
             "The same number has the same scenario and seed for every arm and simulator",
             FROM_ZERO,
         ),
-        flag("post_hoc", "Whether it was played once people's outcomes could be seen by arm"),
+        flag("post_hoc", "Whether it was played or chosen once outcomes could be seen by arm"),
     )
     known = {column.name: column for column in described}
     columns = [known[name] for name in PANEL_COLUMNS]
@@ -103,6 +106,7 @@ def of_panel(conduct: Conduct) -> Iterator[Row]:
             "episode": played.index,
             "post_hoc": played.post_hoc,
             "stop_reason": episode.stop_reason.value,
+            "scores": episode.outcomes,
             # A failure's detail is a server's own words, which may name its address.
             "events": [
                 {key: value for key, value in asdict(event).items() if key != "detail"}
@@ -116,7 +120,7 @@ def json_lines(rows: Iterable[Row]) -> str:
     return "".join(f"{json.dumps(row)}\n" for row in rows)
 
 
-def _message_rows(event: Mapping[str, Any]) -> list[Row]:
+def _parts(event: Mapping[str, Any]) -> list[Row]:
     """A message with calls has a row for any words of its own, and one for each call."""
     if event["kind"] != "called":
         return [{}] if event["kind"] == "said" else []

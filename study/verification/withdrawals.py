@@ -1,0 +1,40 @@
+"""Withdrawing deletes all that a person gave, so a row can't just be relabelled as withdrawn."""
+
+from collections import Counter
+
+from study.protocol.columns import IDENTITY_COLUMNS
+from study.reports.wording import counted
+from study.verification.checks import differences, require_none
+from study.verification.export import Export
+from study.verification.ratings import rating_rows
+from study.verification.records import WITHDRAWN, participant_rows
+from study.verification.transcripts import chats_in
+
+_KEPT = (*IDENTITY_COLUMNS, "paid", "fills_place", "protocol_version", "checkpoint")
+_LEFT_OUT = {"included": False, "exclusion_reason": "withdrew", "per_protocol": False}
+
+
+def withdrawals(export: Export) -> str:
+    rows = [row for row in participant_rows(export) if row["status"] == WITHDRAWN]
+    remains = {}
+    if export.ran_here:
+        chats = chats_in(export, "transcripts.jsonl")
+        remains = {
+            "a chat": {one["participant"] for one in chats if one["events"] or one["messages"]},
+            "ratings": {one["participant"] for one in rating_rows(export)},
+        }
+    faults: list[str] = []
+    for row in rows:
+        who = f"participant {row['participant']}"
+        faults += (
+            f"{who} still has {what}" for what, own in remains.items() if row["participant"] in own
+        )
+        blank = {key: value if key in _KEPT else None for key, value in row.items()}
+        faults += differences(who, row, blank | _LEFT_OUT)
+
+    by_arm = Counter(row["arm"] for row in rows)
+    tally = f"By arm: {', '.join(f'{by_arm[arm]:,} in {arm!r}' for arm in export.design.arms)}."
+    if knowing := export.manifest.withdrawn_by_an_unmasked_researcher:
+        tally += f" A researcher who could see the outcomes made {counted(knowing, 'withdrawal')}."
+    require_none(faults, f"Some who are said to have withdrawn still have data. {tally}")
+    return f"Nothing remains of those who withdrew. {tally}" if rows else "Nobody withdrew."
