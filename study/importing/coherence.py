@@ -1,14 +1,12 @@
 """Whether the parts of a short protocol fit together."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from study.analysis.reading.labels import label_key
 from study.documents import Fault, Location
-from study.errors import suggest
+from study.protocol.coherence import contrast_faults, unknown
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
-from study.protocol.design import Comparison
-from study.protocol.schema import ContrastPlan
 
 if TYPE_CHECKING:
     from study.importing.protocol import ShortProtocol
@@ -21,19 +19,6 @@ MAX_COVARIATES = 10
 def incoherences(protocol: "ShortProtocol") -> list[Fault]:
     checks = (_names, _columns, _scales, _outcomes, _contrasts)
     return [fault for check in checks for fault in check(protocol)]
-
-
-def comparisons(plan: ContrastPlan, arms: Sequence[str]) -> list[Comparison]:
-    return [
-        Comparison(
-            outcome=plan.outcome,
-            arm=arm,
-            control=plan.control,
-            test=plan.test,
-            family=plan.family or plan.outcome,
-        )
-        for arm in plan.arms or [name for name in arms if name != plan.control]
-    ]
 
 
 def repeats(names: Iterable[str], location: Location) -> Iterator[Fault]:
@@ -80,7 +65,7 @@ def _scales(protocol: "ShortProtocol") -> Iterator[Fault]:
         here = ("scales", index)
         yield from repeats(scale.items, (*here, "items"))
         for item in scale.reversed:
-            yield from _unknown(item, scale.items, (*here, "reversed"), "one of its items")
+            yield from unknown(item, scale.items, (*here, "reversed"), "one of its items")
         if scale.name in scale.items:
             yield Fault((*here, "name"), f"an item is named {scale.name!r} too. Rename the scale.")
         if scale.minimum >= scale.maximum:
@@ -110,21 +95,5 @@ def _outcomes(protocol: "ShortProtocol") -> Iterator[Fault]:
 
 
 def _contrasts(protocol: "ShortProtocol") -> Iterator[Fault]:
-    outcomes, planned = [one.name for one in protocol.outcomes], set()
-    for index, plan in enumerate(protocol.contrasts):
-        here = ("contrasts", index)
-        yield from _unknown(plan.outcome, outcomes, (*here, "outcome"), "an outcome")
-        yield from _unknown(plan.control, protocol.arms, (*here, "control"), "an arm")
-        for one in comparisons(plan, protocol.arms):
-            yield from _unknown(one.arm, protocol.arms, (*here, "arms"), "an arm")
-            if one.arm == one.control:
-                yield Fault((*here, "arms"), f"{one.arm!r} is the control. Remove it.")
-            pair = " and ".join(map(repr, sorted([one.arm, one.control])))
-            if (words := f"{pair} on {one.outcome} by {one.test}") in planned:
-                yield Fault(here, f"{words} are compared twice. Remove one.")
-            planned.add(words)
-
-
-def _unknown(name: str, known: Sequence[str], location: Location, kind: str) -> Iterator[Fault]:
-    if name not in known:
-        yield Fault(location, f"{name!r} is not {kind}. {suggest(name, known)}")
+    outcomes = [one.name for one in protocol.outcomes]
+    return contrast_faults(protocol.contrasts, outcomes, protocol.arms)

@@ -8,11 +8,11 @@ from typing import Any
 
 from study.analysis.reading.labels import letters_and_digits
 from study.documents import InvalidDocument, parse_toml, validate
-from study.importing.coherence import comparisons, repeats
+from study.importing.coherence import repeats
 from study.importing.protocol import Columns, PanelMembers, ShortProtocol, TableOutcome, TableScale
 from study.importing.quantities import Origin, Quantity
 from study.protocol.coherence import incoherences
-from study.protocol.design import Design, ScaleItems, Simulator, Trait, Variable
+from study.protocol.design import Design, ScaleItems, Simulator, Trait, Variable, comparisons
 from study.protocol.questions import heading
 from study.protocol.schema import STORED, Exclusion, Protocol
 
@@ -110,9 +110,7 @@ def _of_short(protocol: ShortProtocol, simulators: tuple[Simulator, ...]) -> Lay
         hypotheses=protocol.hypotheses,
         arms=protocol.arms,
         outcomes=tuple(_variable(one, origins[one.name]) for one in protocol.outcomes),
-        comparisons=tuple(
-            one for plan in protocol.contrasts for one in comparisons(plan, protocol.arms)
-        ),
+        comparisons=comparisons(protocol.contrasts, protocol.arms),
         analysis=protocol.analysis.model_copy(update={"covariates": tuple(traits.values())}),
         traits=tuple(
             Trait(name=name, label=_label(column), numeric=True) for column, name in traits.items()

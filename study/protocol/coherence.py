@@ -1,6 +1,6 @@
 """Whether the parts of a protocol fit together."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from study.documents import Fault, Location, repeated
@@ -9,7 +9,7 @@ from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
 from study.tasks.chat import Chat
 
 if TYPE_CHECKING:
-    from study.protocol.schema import Protocol
+    from study.protocol.schema import ContrastPlan, Protocol
 
 _NAMED_LISTS = (
     "arms",
@@ -62,7 +62,7 @@ def _task(protocol: "Protocol") -> Iterator[Fault]:
                 else ", or needs `sim2human data get`"
             )
             kind = f"one of the task's scenarios{lack}"
-            yield from _unknown(scenario.name, own, ("scenarios", index, "name"), kind)
+            yield from unknown(scenario.name, own, ("scenarios", index, "name"), kind)
 
 
 def _questions(protocol: "Protocol") -> Iterator[Fault]:
@@ -75,11 +75,11 @@ def _questions(protocol: "Protocol") -> Iterator[Fault]:
     usable = [one.name for one in protocol.questionnaire if one.choices and one.required]
     for name in protocol.randomisation.strata:
         kind = "a required choice in the questionnaire"
-        yield from _unknown(name, usable, ("randomisation", "strata"), kind)
+        yield from unknown(name, usable, ("randomisation", "strata"), kind)
     traits = [one.name for one in protocol.questionnaire if one.kind != "text"]
     for name in protocol.analysis.covariates:
         kind = "a choice, likert or number question of the questionnaire"
-        yield from _unknown(name, traits, ("analysis", "covariates"), kind)
+        yield from unknown(name, traits, ("analysis", "covariates"), kind)
 
 
 def _scales(protocol: "Protocol") -> Iterator[Fault]:
@@ -93,7 +93,7 @@ def _scales(protocol: "Protocol") -> Iterator[Fault]:
                 ("scales", index, "name"), f"a question or measure is named {scale.name!r} too."
             )
         for name in scale.items:
-            yield from _unknown(name, points, items, "a likert question of the survey or ratings")
+            yield from unknown(name, points, items, "a likert question of the survey or ratings")
         if twice := repeated(scale.items):
             yield Fault(items, f"{twice!r} is listed twice. Remove one.")
         if len({points[name] for name in scale.items if name in points}) > 1:
@@ -107,20 +107,21 @@ def _outcomes(protocol: "Protocol") -> Iterator[Fault]:
                 ("outcomes", index, "name"), f"the export uses {outcome.name!r}. Rename it."
             )
         kind = "a measure of the task, a scale, or a likert or number question after the chat"
-        yield from _unknown(outcome.source_name, protocol.sources(), ("outcomes", index), kind)
+        yield from unknown(outcome.source_name, protocol.sources(), ("outcomes", index), kind)
     if not any(outcome.primary for outcome in protocol.outcomes):
         yield Fault(("outcomes",), "mark at least one with `primary = true`.")
 
 
-def _contrasts(protocol: "Protocol") -> Iterator[Fault]:
-    outcomes, arms = {one.name: one for one in protocol.outcomes}, protocol.arm_names
+def contrast_faults(
+    contrasts: Sequence["ContrastPlan"], outcomes: Collection[str], arms: Sequence[str]
+) -> Iterator[Fault]:
     planned = set()
-    for index, contrast in enumerate(protocol.contrasts):
+    for index, contrast in enumerate(contrasts):
         here = ("contrasts", index)
-        yield from _unknown(contrast.outcome, outcomes, (*here, "outcome"), "an outcome")
-        yield from _unknown(contrast.control, arms, (*here, "control"), "an arm")
-        for arm in protocol.compared_arms(contrast):
-            yield from _unknown(arm, arms, (*here, "arms"), "an arm")
+        yield from unknown(contrast.outcome, outcomes, (*here, "outcome"), "an outcome")
+        yield from unknown(contrast.control, arms, (*here, "control"), "an arm")
+        for arm in contrast.compared(arms):
+            yield from unknown(arm, arms, (*here, "arms"), "an arm")
             if arm == contrast.control:
                 yield Fault((*here, "arms"), f"{arm!r} is the control. Remove it.")
             pair = " and ".join(map(repr, sorted([arm, contrast.control])))
@@ -128,6 +129,12 @@ def _contrasts(protocol: "Protocol") -> Iterator[Fault]:
             if comparison in planned:
                 yield Fault(here, f"{comparison} are compared twice. Remove one.")
             planned.add(comparison)
+
+
+def _contrasts(protocol: "Protocol") -> Iterator[Fault]:
+    outcomes = {one.name: one for one in protocol.outcomes}
+    yield from contrast_faults(protocol.contrasts, outcomes, protocol.arm_names)
+    for index, contrast in enumerate(protocol.contrasts):
         outcome = outcomes.get(contrast.outcome)
         measured = outcome and outcome.source_name in protocol.sources()
         if (
@@ -137,7 +144,7 @@ def _contrasts(protocol: "Protocol") -> Iterator[Fault]:
             and not protocol.measure(outcome).binary
         ):
             yield Fault(
-                (*here, "test"),
+                ("contrasts", index, "test"),
                 "Fisher's test needs an outcome of 0 or 1. Use another test, or give the outcome "
                 "`at_least`.",
             )
@@ -152,6 +159,6 @@ def _panel(protocol: "Protocol") -> Iterator[Fault]:
         )
 
 
-def _unknown(name: str, known: Iterable[str], location: Location, kind: str) -> Iterator[Fault]:
+def unknown(name: str, known: Iterable[str], location: Location, kind: str) -> Iterator[Fault]:
     if name not in known:
         yield Fault(location, f"{name!r} is not {kind}. {suggest(name, known)}")

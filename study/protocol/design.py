@@ -1,12 +1,13 @@
 """All that the analysis needs to know of a study, whether it ran here or elsewhere."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Literal, Self
 
 from study.documents import Document
 from study.protocol.questions import heading
-from study.protocol.schema import AnalysisPlan, Protocol
+from study.protocol.schema import AnalysisPlan, ContrastPlan, Protocol
 from study.simulators.members import Panel, Use
 
 IMPUTATIONS = 100
@@ -83,17 +84,7 @@ class Design(Document):
             hypotheses=protocol.hypotheses,
             arms=tuple(protocol.arm_names),
             outcomes=tuple(_variables(protocol)),
-            comparisons=tuple(
-                Comparison(
-                    outcome=plan.outcome,
-                    arm=arm,
-                    control=plan.control,
-                    test=plan.test,
-                    family=plan.family or plan.outcome,
-                )
-                for plan in protocol.contrasts
-                for arm in protocol.compared_arms(plan)
-            ),
+            comparisons=comparisons(protocol.contrasts, protocol.arm_names),
             analysis=protocol.analysis.model_copy(update={"covariates": covariates}),
             traits=tuple(
                 Trait(
@@ -123,6 +114,20 @@ class Design(Document):
 
     def outcome(self, name: str) -> Variable:
         return next(outcome for outcome in self.outcomes if outcome.name == name)
+
+
+def comparisons(plans: Sequence[ContrastPlan], arms: Sequence[str]) -> tuple[Comparison, ...]:
+    return tuple(
+        Comparison(
+            outcome=plan.outcome,
+            arm=arm,
+            control=plan.control,
+            test=plan.test,
+            family=plan.family or plan.outcome,
+        )
+        for plan in plans
+        for arm in plan.compared(arms)
+    )
 
 
 def _variables(protocol: Protocol) -> list[Variable]:

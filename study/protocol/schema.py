@@ -151,6 +151,9 @@ class ContrastPlan(Document):
     test: Literal["welch", "fisher", "mann-whitney", "ols"] = "welch"
     family: Name | None = None
 
+    def compared(self, arms: Sequence[str]) -> Sequence[str]:
+        return self.arms or [name for name in arms if name != self.control]
+
 
 class Exclusion(Document):
     """Leaves people out of the per-protocol analysis. The primary analysis keeps them."""
@@ -242,7 +245,7 @@ class Protocol(Document):
         ]
 
     def compared_arms(self, contrast: ContrastPlan) -> Sequence[str]:
-        return contrast.arms or [name for name in self.arm_names if name != contrast.control]
+        return contrast.compared(self.arm_names)
 
     def measure(self, outcome: Outcome) -> Measure:
         source = self.sources()[outcome.source_name]

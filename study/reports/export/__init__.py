@@ -1,14 +1,12 @@
 """Writes a study's records as files that a reviewer can read and rerun without sim2human."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from shutil import make_archive
 from tempfile import TemporaryDirectory
 
 from study.reports.export.manifest import MANIFEST, manifest_text
-from study.reports.privacy import masked
 from study.reports.snapshot import Snapshot
 
 
@@ -24,21 +22,6 @@ def write_export(snapshot: Snapshot, folder: Path, more: Iterable[tuple[str, str
     # The web app imports this module, and calls this function in a child process.
     from study.reports.export.contents import contents
 
-    snapshot = _with_reasons_masked(snapshot)
     for name, text in chain(contents(snapshot), more):
         (folder / name).write_bytes(text.encode())
     (folder / MANIFEST).write_bytes(manifest_text(snapshot, folder).encode())
-
-
-def _with_reasons_masked(snapshot: Snapshot) -> Snapshot:
-    """A researcher may well explain an amendment by quoting a participant's id or address."""
-    if (conduct := snapshot.conduct) is None:
-        return snapshot
-    amendments = tuple(
-        replace(one, author=masked(one.author), reason=masked(one.reason))
-        for one in conduct.registration.amendments
-    )
-    registration = replace(conduct.registration, amendments=amendments)
-    because = conduct.unblinded_because and masked(conduct.unblinded_because)
-    conduct = replace(conduct, registration=registration, unblinded_because=because)
-    return replace(snapshot, conduct=conduct)
