@@ -126,7 +126,9 @@ def mean(values: Floats, units: Names, resampler: Resampler, *, binary: bool) ->
     if binary:
         noise = Noise(deviations, occupied - 1)
         return Statistic(value, {resampler.name: noise}, (Rate(value, 1 - value, len(values)),))
-    return Statistic(value, {resampler.name: Noise(deviations, _df(sums[sizes > 0] ** 2.0))})
+    return Statistic(
+        value, {resampler.name: Noise(deviations, _df(sums[sizes > 0].astype(float) ** 2))}
+    )
 
 
 def _df(squares: Floats) -> float:

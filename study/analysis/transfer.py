@@ -1,6 +1,6 @@
-"""Whether what the panel predicted held with people, and which simulator came closest."""
+"""Whether what the panel predicted held with people."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -11,11 +11,10 @@ from scipy import stats
 from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean, normal_noise
 from study.analysis.contrasts import rate_interval
 from study.analysis.planned import Models, Tested
+from study.analysis.ranking import ByArm, Rank, contrast_of, rank_simulators
 from study.analysis.sample import Measured, Names, applies, as_names, known_names
 from study.analysis.summaries import CONFIDENCE, is_constant
-from study.protocol.design import Comparison, Simulator, Variable
-
-ByArm = dict[str, Statistic]
+from study.protocol.design import Comparison, Variable
 
 
 class Verdict(StrEnum):
@@ -50,16 +49,6 @@ class ContrastTransfer:
     difference: Interval | None
     # None if the held-out simulators have not scored both arms.
     verdict: Verdict | None
-
-
-@dataclass(frozen=True)
-class Rank:
-    simulator: Simulator
-    # The mean absolute difference between its contrasts and people's.
-    error: float
-    rank: int
-    best: int | None
-    worst: int | None
 
 
 @dataclass(frozen=True)
@@ -155,7 +144,7 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
         imputed,
         scores,
         [_judged(measured, one, found[one], held_out) for one in tested],
-        _ranks(design.simulators, simulators, found),
+        rank_simulators(design.simulators, simulators, found),
     )
 
 
@@ -191,14 +180,9 @@ def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
     )
 
 
-def _difference(means: ByArm, comparison: Comparison) -> Statistic | None:
-    scored = comparison.arm in means and comparison.control in means
-    return means[comparison.arm] - means[comparison.control] if scored else None
-
-
 def _as_registered(tested: Tested, people: ByArm) -> Statistic | None:
     """People's difference, centred on the registered estimate, which may be adjusted or imputed."""
-    difference, estimate = _difference(people, tested.comparison), tested.contrast.estimate
+    difference, estimate = contrast_of(people, tested.comparison), tested.contrast.estimate
     if difference is None or tested.contrast.note:
         return None
     return difference if estimate is None else replace(difference, value=estimate)
@@ -220,7 +204,7 @@ def _judged(
 ) -> ContrastTransfer:
     design, comparison = measured.design, tested.comparison
     confidence = 1 - design.analysis.alpha / design.family_sizes[comparison.family]
-    panel = _difference(held_out, comparison)
+    panel = contrast_of(held_out, comparison)
     theirs = predicted = judged = None
     if people:
         theirs = _no_narrower(people.interval(confidence), measured, tested, confidence)
@@ -252,42 +236,3 @@ def _no_narrower(
     conclusion = tested.conclusion(measured.design.analysis.alpha)
     low, high = low if conclusion > 0 else min(low, 0.0), high if conclusion < 0 else max(high, 0.0)
     return Interval(resampled.estimate, min(low, resampled.ci_low), max(high, resampled.ci_high))
-
-
-def _ranks(
-    simulators: Sequence[Simulator],
-    means: Mapping[str, ByArm],
-    found: Mapping[Tested, Statistic | None],
-) -> list[Rank]:
-    targets = {
-        frozenset([one.comparison.arm, one.comparison.control]): (one.comparison, people)
-        for one, people in found.items()
-        if people
-    }
-    misses = {}
-    for simulator in simulators:
-        own = [
-            predicted - people
-            for comparison, people in targets.values()
-            if (predicted := _difference(means[simulator.name], comparison))
-        ]
-        if own and len(own) == len(targets):
-            misses[simulator] = own
-    if not misses:
-        return []
-    errors = [float(np.mean([abs(one.value) for one in own])) for own in misses.values()]
-    drawn = np.array([np.mean([abs(one.replicates) for one in own], 0) for own in misses.values()])
-    drawn = drawn[:, ~np.isnan(drawn).any(axis=0)]
-    tail = (1 - CONFIDENCE) / 2
-    best = np.quantile(stats.rankdata(drawn, "min", axis=0), tail, axis=1, method="lower")
-    worst = np.quantile(stats.rankdata(drawn, "max", axis=0), 1 - tail, axis=1, method="higher")
-    certain = all(one.interval().ci_low is not None for own in misses.values() for one in own)
-    ranks = [
-        Rank(simulator, error, rank, min(int(low), rank), max(int(high), rank))
-        if certain
-        else Rank(simulator, error, rank, None, None)
-        for simulator, error, rank, low, high in zip(
-            misses, errors, map(int, stats.rankdata(errors, "min")), best, worst, strict=True
-        )
-    ]
-    return sorted(ranks, key=lambda one: one.rank)

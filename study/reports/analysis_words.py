@@ -1,12 +1,12 @@
-"""A plan's measures and analysis in plain text."""
+"""A plan's analysis in plain text."""
 
 from collections import Counter
 
 from study.dialogue.episode import StopReason
 from study.protocol.design import FEWEST_IMPUTATION_DF, IMPUTATIONS
 from study.protocol.plan import Plan
-from study.protocol.questions import Question
-from study.protocol.schema import TEST_NAMES, Outcome, Scale
+from study.protocol.schema import TEST_NAMES
+from study.reports.measure_words import described
 from study.reports.planning import protocol_power
 from study.reports.power_words import contrast_sentences, sample_sentence
 from study.reports.wording import bullets, counted, listed, paragraphs
@@ -17,69 +17,6 @@ _ESTIMATES = {
     "mann-whitney": "by the normal approximation, with tie and continuity corrections",
     "ols": "by least squares on all arms, with HC2 standard errors and a 95% interval",
 }
-
-
-def outcomes(plan: Plan) -> str:
-    planned = plan.protocol.outcomes
-    return paragraphs(
-        bullets("Primary:", (_outcome(plan, one) for one in planned if one.primary)),
-        bullets("Secondary:", (_outcome(plan, one) for one in planned if not one.primary)),
-    )
-
-
-def other_questions(plan: Plan) -> str:
-    protocol = plan.protocol
-    used = {outcome.source_name for outcome in protocol.outcomes}
-    used |= {item for scale in protocol.scales if scale.name in used for item in scale.items}
-    forms = {
-        "Asked before assignment": [one for one in protocol.questionnaire if one.answer is None],
-        "Asked in the survey, and not an outcome": [
-            one for one in protocol.survey if one.name not in used and one.answer is None
-        ],
-        "Asked of raters, and not an outcome": [
-            one for one in protocol.ratings if one.name not in used
-        ],
-    }
-    return paragraphs(
-        *(
-            bullets(f"{heading}:", (f"{one.name}: {_question(one)}" for one in questions))
-            for heading, questions in forms.items()
-        )
-    )
-
-
-def ratings(plan: Plan) -> str:
-    protocol = plan.protocol
-    if not protocol.ratings:
-        return ""
-    text = (
-        f"The plan is for {counted(protocol.raters_per_transcript, 'third-party rater')} to rate "
-        "each transcript. Its ratings on each question are averaged before any analysis."
-    )
-    told = protocol.rating_instructions
-    return f"{text} Raters are told: “{told}”" if told else text
-
-
-def scales(plan: Plan) -> str:
-    return (
-        bullets(
-            "A scale is missing unless all its questions are answered, and its reliability is "
-            "given as Cronbach's alpha.",
-            (f"{one.name}: {_scale(plan, one)}" for one in plan.protocol.scales),
-        )
-        or "No outcome combines several questions."
-    )
-
-
-def coding(plan: Plan) -> str:
-    recoded = [
-        f"{one.name}: {rule}" for one in plan.protocol.outcomes if (rule := _coding(plan, one))
-    ]
-    return bullets("Only these outcomes are recoded:", recoded) or (
-        "No outcome is transformed"
-        + ", besides the averaging of scales" * bool(plan.protocol.scales)
-        + "."
-    )
 
 
 def tests(plan: Plan) -> str:
@@ -188,12 +125,12 @@ def exclusions(plan: Plan) -> str:
         bullets(
             "Nobody is assigned without passing this comprehension check within "
             f"{protocol.comprehension_tries} tries:",
-            map(_question, protocol.comprehension),
+            map(described, protocol.comprehension),
         ),
         f"The primary analysis keeps every assigned participant{kept}, in the arm that they were "
         "assigned, whatever check they fail. No value is removed as an outlier. "
         "The data of someone who withdraws are deleted.",
-        bullets("These attention checks are recorded:", map(_question, checks)),
+        bullets("These attention checks are recorded:", map(described, checks)),
         bullets(
             "The per-protocol sample, which is secondary, leaves out anyone with:",
             map(str, protocol.exclusions),
@@ -251,71 +188,9 @@ def power(plan: Plan) -> str:
     )
 
 
-def _outcome(plan: Plan, outcome: Outcome) -> str:
-    protocol = plan.protocol
-    if question := _asked(plan, outcome.source_name):
-        who = "The mean of raters' answers to" if question in protocol.ratings else "The answer to"
-        source = f"{who} {_question(question)}"
-    elif scale := next((one for one in protocol.scales if one.name == outcome.source_name), None):
-        source = _scale(plan, scale)
-    elif decision := plan.task_description["decision"]:
-        low, high = (f"{decision['unit']}{decision[end]:g}" for end in ("minimum", "maximum"))
-        source = (
-            f"The amount entered in a form after the chat, in answer to “{decision['question']}” "
-            f"({low} to {high})."
-        )
-    else:
-        source = f"The task's own score, “{protocol.sources()[outcome.source_name].label}”."
-    effect = outcome.smallest_effect
-    parts = [
-        f"{outcome.name} ({outcome.label}):" if outcome.label else f"{outcome.name}:",
-        source,
-        _coding(plan, outcome),
-        f"The smallest effect of interest is {effect:g}." if effect else "",
-    ]
-    return " ".join(filter(None, parts))
-
-
 def _imputes(plan: Plan) -> bool:
     return any(plan.protocol.analysis.imputes(one.test) for one in plan.protocol.contrasts)
 
 
 def _adjusters(plan: Plan) -> str:
     return listed(["the scenario", *plan.protocol.analysis.covariates])
-
-
-def _scale(plan: Plan, scale: Scale) -> str:
-    items = (one for name in scale.items if (one := _asked(plan, name)))
-    written = [_question(one).removesuffix(".") + ", reversed" * one.reversed for one in items]
-    return f"The mean of {'; '.join(written)}."
-
-
-def _asked(plan: Plan, name: str) -> Question | None:
-    questions = (*plan.protocol.survey, *plan.protocol.ratings)
-    return next((one for one in questions if one.name == name), None)
-
-
-def _coding(plan: Plan, outcome: Outcome) -> str:
-    steps = []
-    if (question := _asked(plan, outcome.source_name)) and question.reversed:
-        steps.append(f"Reversed, as {question.points + 1} minus the answer.")
-    if outcome.at_least is not None:
-        verb = "Then coded" if steps else "Coded"
-        steps.append(f"{verb} 1 if at least {outcome.at_least:g}, and otherwise 0.")
-    return " ".join(steps)
-
-
-def _question(question: Question) -> str:
-    low, high = question.bounds
-    details = [
-        {
-            "likert": f"1 = “{question.low}” to {question.points} = “{question.high}”",
-            "choice": ", ".join(f"“{option}”" for option in question.choices),
-            "number": f"a number from {low:g} to {high:g}",
-            "text": "free text",
-        }[question.kind],
-        f"unit: {question.unit}" if question.unit else "",
-        "" if question.required else "optional",
-        "" if question.answer is None else f"the right answer is “{question.answer}”",
-    ]
-    return f"“{question.prompt}” ({'; '.join(filter(None, details))})."

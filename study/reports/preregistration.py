@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from study.protocol.plan import Plan
 from study.reports import analysis_words as analysis
 from study.reports import design_words as design
+from study.reports import measure_words as measures
 from study.reports.wording import bullets, counted, paragraphs
 
 # What Markdown would take for formatting, a link, HTML, a heading or a rule.
@@ -58,9 +59,9 @@ def aspredicted(registration: Registration) -> list[Answer]:
         "1. Data collected so far": _existing_data(registration),
         "2. Hypotheses": design.hypotheses(plan),
         "3. Outcomes and how they are measured": paragraphs(
-            analysis.outcomes(plan),
-            analysis.scales(plan) if plan.protocol.scales else "",
-            analysis.ratings(plan),
+            measures.outcomes(plan),
+            measures.scales(plan) if plan.protocol.scales else "",
+            measures.ratings(plan),
         ),
         "4. Arms and assignment": paragraphs(
             design.overview(plan),
@@ -81,7 +82,7 @@ def aspredicted(registration: Registration) -> list[Answer]:
             f"{design.participant_blinding(plan)} {design.researcher_blinding()}",
             design.panel(plan),
             analysis.other_analyses(plan),
-            analysis.other_questions(plan),
+            measures.other_questions(plan),
             _lock(registration),
             *map(_amendment, registration.amendments),
         ),
@@ -131,10 +132,10 @@ def _sections(registration: Registration) -> list[Answer]:
         "Sample size: power": analysis.power(plan),
         "When to stop": design.stopping_rule(plan),
         "What is manipulated": design.arms(plan),
-        "What is measured": paragraphs(analysis.outcomes(plan), analysis.other_questions(plan)),
-        "Indices: combined measures": paragraphs(analysis.scales(plan), analysis.ratings(plan)),
+        "What is measured": paragraphs(measures.outcomes(plan), measures.other_questions(plan)),
+        "Indices: combined measures": paragraphs(measures.scales(plan), measures.ratings(plan)),
         "Statistical tests": analysis.tests(plan),
-        "Transformations and coding": analysis.coding(plan),
+        "Transformations and coding": measures.coding(plan),
         "Criteria for inference": analysis.inference(plan),
         "Inclusion and exclusion": analysis.exclusions(plan),
         "Missing data": analysis.missing_data(plan),
