@@ -114,6 +114,35 @@ def test_every_form_states_the_whole_plan(write, full):
     assert [secret for secret in ("example.org", "LAB_KEY") if secret in text] == []
 
 
+def test_the_adjustments_the_imputation_and_the_verdicts_are_registered(write, tmp_path):
+    text = write(
+        draft(
+            tmp_path,
+            arms=[
+                {"name": "trained", "run": "demo/single"},
+                {"name": "hosted", "endpoint": ENDPOINT},
+            ],
+            questionnaire=[COURTESY | {"name": "mood", "reversed": False}],
+            scales=[{"name": "warmth", "items": ["empathy", "manipulated"]}],
+            outcomes=[{"name": "donation", "primary": True}, {"name": "warmth"}],
+            contrasts=[{"outcome": "donation", "control": "trained", "test": "ols"}],
+            analysis={"missing": "multiple-imputation", "covariates": ["mood"]},
+        )
+    )
+
+    expected = [
+        "A regression adjusts for the scenario and mood",
+        "imputed 100 times by Bayesian linear regression",
+        "keeps every assigned participant, in the arm",
+        "7 = “Very much”), reversed",
+        "Each contrast on donation gets a verdict on transfer",
+        "did not transfer: S is above 0, and H below δ",
+        "ranks the simulators",
+    ]
+    assert [phrase for phrase in expected if phrase not in text] == []
+    assert [one for one in ("imputes nothing", "No outcome combines") if one in text] == []
+
+
 def test_a_bare_draft_claims_nothing_that_it_lacks(write, tmp_path):
     outcomes = [{"name": "donation", "primary": True}]
     contrasts = [{"outcome": "donation", "control": ARMS[0]}]
