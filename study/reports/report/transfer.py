@@ -200,7 +200,7 @@ def _behaviour(evidence: Evidence, conduct: Conduct) -> Iterator[Block]:
         f"Over all arms. Variety is the share of distinct word pairs in a random {pairs:,} of "
         "them. The last column is the chance that two chats open with the same words."
     )
-    if evidence.plan and not evidence.plan.task.stop_markers:
+    if evidence.plan and conduct.episodes and not evidence.plan.task.stop_markers:
         note += " In this task a simulator leaves as soon as it may, so its turns are set by rule."
     yield Heading("Behaviour")
     yield Table(

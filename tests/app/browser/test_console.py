@@ -42,12 +42,20 @@ def test_a_newcomer_signs_in_and_rehearses_to_a_results_page(site, page, inspect
     page.get_by_role("link", name="persuasion", exact=True).click()
     rehearse(page, participants=8)
 
-    expect(page.get_by_text("8 simulated participants were assigned")).to_be_visible(
+    expect(page.get_by_text("8 simulated participants were randomised")).to_be_visible(
         timeout=120_000
     )
-    expect(page.get_by_text("panel, held-out")).to_be_visible()
+    expect(page.get_by_text("Verdicts on Donation ($)")).to_be_visible()
     assert page.locator("img").first.evaluate("figure => figure.naturalWidth") > 0
     inspect("results")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download the report").click()
+    download.value.save_as(report := site.folder / "report.html")
     page.get_by_role("link", name="Studies").click()
     inspect("studies")
+    page.goto(report.as_uri())
+    assert (
+        page.evaluate("[...document.images].map(figure => figure.naturalWidth > 0)") == [True] * 4
+    )
+    inspect("report")
     assert page.errors == []

@@ -226,7 +226,7 @@ def test_a_researcher_designs_pilots_registers_runs_amends_closes_and_pays(
     assert max(int(sent.get("page", 1)) for sent in prolific.sent("GET submissions/")) == 3
 
     tab(page, "Results")
-    see(page, "5 people were assigned, and 4 finished")
+    see(page, "5 participants were randomised to 2 arms. The analysis leaves out 1")
     inspect("results-closed")
     tab(page, "Registration")
     expect(page.locator("#hash")).to_have_text(registered)

@@ -160,4 +160,4 @@ def test_the_curve_marks_the_target_and_the_wanted_power(outcome, test, target, 
     assert ElementTree.fromstring(svg).tag.endswith("svg")
     # Matplotlib draws text as outlines, and names it in comments.
     for label in (f"Target: {target:,}", "90%", line):
-        assert f"<!-- {label} -->" in svg
+        assert f">{label}</text>" in svg
