@@ -91,10 +91,10 @@ def _gaps(evidence: Evidence, transfer: Transfer) -> str:
         return ""
     units = evidence.units(transfer.outcome.name)
     least, most = (units(end(one.estimate for one in gaps)) for end in (min, max))
-    span = least if least == most else f"{least} to {most}"
+    span = f"was {least}" if least == most else f"ranged from {least} to {most} over the arms"
     clear = sum((one.ci_low or 0) > 0 or (one.ci_high or 0) < 0 for one in gaps)
     return (
-        f"The gap, {evidence.who} minus the held-out panel, was {span}. Its uncorrected 95% "
+        f"The gap, {evidence.who} minus the held-out panel, {span}. Its uncorrected 95% "
         f"interval excludes zero in {clear} of {counted(len(gaps), 'arm')}."
     )
 
