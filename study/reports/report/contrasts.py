@@ -89,6 +89,7 @@ def _remark(evidence: Evidence, tested: Tested) -> str:
 
 def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
     mixed = len({one.comparison.outcome for one in tested}) > 1
+    sized = any(one.contrast.hedges_g is not None for one in tested)
     alpha, rows = evidence.design.analysis.alpha, []
     for one in tested:
         found, units = one.contrast, evidence.units(one.comparison.outcome)
@@ -97,7 +98,7 @@ def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str
             evidence.p(found.p_adjusted) + " *" * one.is_significant(alpha),
             evidence.p(found.p),
             _statistic(one),
-            number(found.hedges_g),
+            *[number(found.hedges_g)] * sized,
         ]
         rows.append(
             [
@@ -112,7 +113,7 @@ def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str
         Cell("p", "Holm-adjusted"),
         Cell("p", "unadjusted"),
         "Test",
-        "Hedges' g",
+        *["Hedges' g"] * sized,
         Cell("n", "arm, control"),
     ]
     regressed = [

@@ -43,7 +43,10 @@ def methods(evidence: Evidence) -> Section:
 
 def limits(evidence: Evidence) -> Section:
     plan = evidence.plan
-    population = "The participants are those in the table, and may not resemble other people."
+    population = (
+        "The participants are those in the table, and may not resemble other people. Nothing here "
+        "shows that the table is complete, or that its arms were randomised."
+    )
     if evidence.snapshot.simulated:
         population = "No person took part. None of this is evidence about people."
     elif plan:

@@ -87,7 +87,7 @@ def test_results_are_arm_minus_control_and_a_constant_outcome_says_why_not(site)
         "3, 3 intention to treat",
     ]
     assert "not estimable" in captioned(researcher, "Planned contrasts on Naturalness")[1][1]
-    assert "It was higher with barnacle than with aardvark" in researcher.text
+    assert "Donation ($) was higher with barnacle than with aardvark" in researcher.text
     assert "6 finished and kept their data in, short of the registered 160" in researcher.text
     assert "locked locally" in researcher.text
     assert "The study has no panel" in researcher.text

@@ -107,9 +107,7 @@ def test_a_p_that_does_not_survive_the_correction_is_no_finding():
     text = found({"old": around(1), "new": around(1.05), "same": around(1), "too": around(1)})
 
     assert "None of the 3 planned contrasts was significant" in text
-    assert (
-        "No difference was shown between new and old (difference 0.050, 95% interval 0.007" in text
-    )
+    assert "After correction, no difference was shown between new and old (difference 0.050" in text
 
 
 def test_a_finding_that_is_reversed_per_protocol_says_so():
@@ -135,7 +133,7 @@ def test_a_p_is_never_rounded_across_alpha():
 def test_a_rank_test_claims_a_tendency_and_no_size():
     text = found({"old": around(1), "new": around(0.5)}, test="mann-whitney")
 
-    assert "It tended to be lower with new than with old (adjusted p < 0.001)." in text
+    assert "Y tended to be lower with new than with old (adjusted p < 0.001)." in text
 
 
 @pytest.mark.parametrize(

@@ -61,9 +61,13 @@ def _claim(evidence: Evidence, tested: Tested) -> str:
         figures = f"difference {units(found.estimate)}, 95% interval {units.span(found)}; {figures}"
         verb = "was"
     if not (conclusion := tested.conclusion(evidence.design.analysis.alpha)):
-        return f"No difference was shown between {arm} and {control} ({figures})."
+        # Its uncorrected interval may exclude zero, which would read as a contradiction.
+        corrected_away = (found.p or 0) < evidence.design.analysis.alpha
+        lead = "After correction, no" if corrected_away else "No"
+        return f"{lead} difference was shown between {arm} and {control} ({figures})."
     way = "higher" if conclusion > 0 else "lower"
-    return f"It {verb} {way} with {arm} than with {control} ({figures})."
+    label = evidence.design.outcome(tested.comparison.outcome).label
+    return f"{label} {verb} {way} with {arm} than with {control} ({figures})."
 
 
 def _size(evidence: Evidence, outcome: Variable, tested: Tested) -> str:
