@@ -31,8 +31,15 @@ def play_panel(database: Database, local: LocalServer, name: str, *, ask: bool) 
         jobs.start(db, study, local, actor=COMMAND_LINE, seen=seen)
         # In the same transaction, or a running server would take it first.
         claimed = jobs.claim(db, study)
-    with progress_bars() as progress:
-        now = _follow(database, local, name, claimed, progress)
+    try:
+        with progress_bars() as progress:
+            now = _follow(database, local, name, claimed, progress)
+    except KeyboardInterrupt:
+        # Left running, a server would take it over or carry on, and go on spending.
+        with database.write() as db:
+            jobs.stop(db, lifecycle.find(db, name), actor=COMMAND_LINE)
+        stderr.print("Stopped. Finished episodes are kept; run this again to go on.")
+        raise
     _report(now)
     if now.scored < now.planned:
         missing = counted(now.planned - now.scored, "episode")
@@ -62,7 +69,7 @@ def _follow(
         if claimed is None:
             time.sleep(WATCH_SECONDS)
         else:
-            _play(Round(database, local, study.id, claimed, RETRIES, on_scored=one_more), name)
+            Round(database, local, study.id, claimed, RETRIES, on_scored=one_more).play()
         with database.write() as db:
             claimed = jobs.claim(db, lifecycle.find(db, name))
 
@@ -78,17 +85,6 @@ def _agree(database: Database, name: str, *, ask: bool) -> str | None:
         if ask and sys.stdin.isatty():
             typer.confirm("Go on?", abort=True, err=True)
     return terms.stamp if terms else None
-
-
-def _play(round: Round, name: str) -> None:
-    try:
-        round.play()
-    except KeyboardInterrupt:
-        # Left running, a server would take it over and go on spending.
-        with round.database.write() as db:
-            jobs.stop(db, lifecycle.find(db, name), actor=COMMAND_LINE)
-        stderr.print("Stopped. Finished episodes are kept; run this again to go on.")
-        raise
 
 
 def _report(now: Standing) -> None:

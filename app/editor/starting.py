@@ -9,7 +9,7 @@ from app.admin.sessions import ConsoleSession, Editor
 from app.admin.study_pages import address
 from app.editor.drafts import as_file
 from app.pages import Fields, Form, redirect, render
-from app.panel.episodes import inherit, take_over
+from app.panel.episodes import inherit, public_until, take_over
 from app.services import Services
 from app.settings import Settings
 from app.storage.tables import Study
@@ -38,6 +38,8 @@ def create(fields: Fields, session: Editor, services: Services) -> Response:
     try:
         protocol, earlier, origin = _starting_point(fields, services)
         resolved = resolve(as_file(protocol.model_copy(update={"name": name})), earlier=earlier)
+        with services.database.read() as db:
+            until = public_until(db, lifecycle.find(db, fields["source"])) if earlier else 0
     except UserError as error:
         box = {"upload": "file", "copy": "source"}.get(start, "")
         errors[box] = str(error)
@@ -48,9 +50,9 @@ def create(fields: Fields, session: Editor, services: Services) -> Response:
                 study = lifecycle.create(
                     db, resolved.plan, name=name, actor=session.name, origin=origin
                 )
-                take_over(db, study, resolved.found)
                 if earlier:
-                    inherit(db, study, lifecycle.find(db, fields["source"]))
+                    inherit(db, study, lifecycle.find(db, fields["source"]), until=until)
+                take_over(db, study, resolved.found)
                 return redirect(f"{address(study)}/protocol")
         errors["name"] = "Another study has that name. Choose a new one."
     return _page(session, services, fields, errors)

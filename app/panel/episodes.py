@@ -1,12 +1,14 @@
 """Stores a study's panel episodes and its runs' records, and reads those of the plan in force."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import select
+from sqlalchemy import ColumnElement, insert, literal, select
 from sqlalchemy.orm import Session, undefer
 
 from app.audit import entries
@@ -14,10 +16,11 @@ from app.panel.tables import EpisodeRecord, KeptRun
 from app.storage.tables import Study, parsed_plan
 from app.studies import lifecycle
 from study.dialogue.episode import Episode, Failed
-from study.protocol.panel_schedule import Fixture, objective_outcomes, schedule
+from study.protocol.panel_schedule import Attempt, Fixture, objective_outcomes, schedule
 from study.protocol.resolution import Found
 from study.reports.snapshot import PanelEpisode, Row
 from study.runs.record import RunRecord
+from study.simulators.members import Panel
 
 EPISODE = TypeAdapter(Episode)
 
@@ -54,36 +57,61 @@ def _schedule(canonical: str) -> Sequence[Fixture]:
 
 
 def latest(db: Session, study: Study, *, whole: bool = False) -> dict[str, EpisodeRecord]:
-    """Return each key's last attempt. With `whole`, its events are read in the same query."""
+    """Return each fixture's last attempt. With `whole`, its events are read in the same query."""
+    wanted = {one.key: one for one in fixtures(study)}
     query = select(EpisodeRecord).filter_by(study_id=keeper(study).id)
     if whole:
         query = query.options(undefer(EpisodeRecord.episode))
-    return {one.key: one for one in db.scalars(query.order_by(EpisodeRecord.attempt))}
+    return {
+        one.key: one
+        for one in db.scalars(query.order_by(EpisodeRecord.attempt))
+        if one.key in wanted and wanted[one.key].accepts(one.arm_model)
+    }
 
 
-def record(
-    db: Session, study: Study, key: str, episode: Episode, *, tokens: int, round: int
-) -> None:
-    """Store an attempt unless another worker has. The caller holds the study's lock."""
-    last = db.scalar(
-        select(EpisodeRecord)
-        .filter_by(study_id=study.id, key=key)
-        .order_by(EpisodeRecord.attempt.desc())
-        .limit(1)
+def post_hoc_keys(study: Study, stored: Mapping[str, EpisodeRecord]) -> set[str]:
+    if study.is_copy:
+        return set()
+    # Whoever has seen people's results could pick the simulators that agree with them.
+    chosen_late = any(
+        later.amendment.after_unblinding and not _same_panel(was.plan.panel, later.plan.panel)
+        for was, later in pairwise(study.registered_versions)
+        if later.amendment
     )
-    if last is None or (last.failed and (episode.outcomes is not None or last.round < round)):
-        db.add(
-            EpisodeRecord(
-                study_id=study.id,
-                key=key,
-                attempt=last.attempt + 1 if last else 1,
-                round=round,
-                episode=EPISODE.dump_python(episode, mode="json"),
-                outcomes=episode.outcomes,
-                tokens=tokens,
-                post_hoc=would_be_post_hoc(db, study),
-            )
-        )
+    return {key for key, one in stored.items() if one.post_hoc or chosen_late}
+
+
+def _same_panel(one: Panel | None, other: Panel | None) -> bool:
+    return one.is_same_choice(other) if one and other else one is other
+
+
+def record(db: Session, study: Study, key: str, attempt: Attempt, *, round: int) -> None:
+    """Store an attempt unless another worker has. The caller holds the study's lock."""
+    query = select(EpisodeRecord).filter_by(study_id=study.id, key=key)
+    earlier = db.scalars(query.order_by(EpisodeRecord.attempt.desc())).all()
+    last = next((one for one in earlier if one.arm_model in (None, attempt.arm_model)), None)
+    scored = attempt.episode.outcomes is not None
+    if last is None or (last.failed and (scored or last.round < round)):
+        number, post_hoc = earlier[0].attempt + 1 if earlier else 1, would_be_post_hoc(db, study)
+        row = _row(study, key, attempt, number=number, round=round, post_hoc=post_hoc)
+        db.add(EpisodeRecord(**row))
+
+
+def _row(
+    study: Study, key: str, attempt: Attempt, *, number: int, round: int, post_hoc: bool
+) -> Row:
+    return {
+        "study_id": study.id,
+        "key": key,
+        "attempt": number,
+        "round": round,
+        "episode": EPISODE.dump_python(attempt.episode, mode="json"),
+        "outcomes": attempt.episode.outcomes,
+        "tokens": attempt.tokens,
+        "arm_model": attempt.arm_model,
+        "simulator_model": attempt.simulator_model,
+        "post_hoc": post_hoc,
+    }
 
 
 def take_over(db: Session, study: Study, found: Found) -> None:
@@ -94,17 +122,50 @@ def take_over(db: Session, study: Study, found: Found) -> None:
         for sha256, text in found.records.items()
         if sha256 not in kept
     )
-    for played in found.episodes:
-        record(db, study, played.key, played.episode, tokens=played.tokens, round=0)
+    if not found.episodes:
+        return
+    # Participants' writes queue behind this, so it makes no query for each episode.
+    query = select(EpisodeRecord.key, EpisodeRecord.attempt, EpisodeRecord.outcomes.is_(None))
+    stored = db.execute(query.filter_by(study_id=study.id).order_by(EpisodeRecord.attempt))
+    last = {key: (number, failed) for key, number, failed in stored}
+    post_hoc, rows = would_be_post_hoc(db, study), []
+    for one in found.episodes:
+        number, failed = last.get(one.key, (0, True))
+        if number == 0 or (failed and one.episode.outcomes is not None):
+            attempt = Attempt(one.episode, one.tokens)
+            rows.append(
+                _row(study, one.key, attempt, number=number + 1, round=0, post_hoc=post_hoc)
+            )
+            last[one.key] = number + 1, one.episode.outcomes is None
+    if rows:
+        db.execute(insert(EpisodeRecord), rows)
 
 
-def inherit(db: Session, study: Study, source: Study) -> None:
+def public_until(db: Session, study: Study) -> float:
+    """Return the time before which this study's episodes may be shown by arm."""
+    source = keeper(study)
+    if lifecycle.is_running(source) and would_unmask(db, study, latest(db, study)):
+        return entries(db, source, lifecycle.OPENED)[0].at
+    return time.time()
+
+
+def inherit(db: Session, study: Study, source: Study, *, until: float) -> None:
     """A new study that copies another's pinned arms opens no run, so it gets these from there."""
-    source = keeper(source)
-    kept = db.scalars(select(KeptRun).filter_by(study_id=source.id))
-    take_over(db, study, Found(records={one.sha256: one.record for one in kept}))
-    for one in latest(db, source, whole=True).values():
-        record(db, study, one.key, EPISODE.validate_python(one.episode), tokens=one.tokens, round=0)
+    source, own = keeper(source), literal(study.id)
+    runs = select(own, KeptRun.sha256, KeptRun.record).where(KeptRun.study_id == source.id)
+    db.execute(insert(KeptRun).from_select(["study_id", "sha256", "record"], runs))
+    values: dict[str, ColumnElement[Any]] = {
+        **{one.name: one for one in EpisodeRecord.__table__.columns if one.name != "id"},
+        "study_id": own,
+        "round": literal(0),
+        "post_hoc": literal(False),
+    }
+    scored = select(*values.values()).where(
+        EpisodeRecord.study_id == source.id,
+        EpisodeRecord.outcomes.is_not(None),
+        EpisodeRecord.at < until,
+    )
+    db.execute(insert(EpisodeRecord).from_select(list(values), scored))
 
 
 def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
@@ -112,13 +173,9 @@ def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
     plan, stored = study.current.plan, latest(db, study, whole=True)
     # A copy's results, and any study's receipt, are open to all while the study is masked.
     if would_unmask(db, study, stored):
-        opened = entries(db, keeper(study), lifecycle.OPENED)[0].at
-        stored = {key: one for key, one in stored.items() if one.at < opened}
-    # Whoever has seen people's results could pick the simulators that agree with them.
-    chosen_late = any(
-        later.amendment and later.amendment.after_unblinding and later.plan.panel != was.plan.panel
-        for was, later in pairwise(study.registered_versions)
-    )
+        until = public_until(db, study)
+        stored = {key: one for key, one in stored.items() if one.at < until}
+    late = post_hoc_keys(study, stored)
     order = plan.protocol.arm_names
     episodes, rows = [], []
     for fixture in sorted(fixtures(study), key=lambda one: order.index(one.arm.name)):
@@ -126,7 +183,7 @@ def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
             continue
         episode = _without_details(EPISODE.validate_python(one.episode))
         arm, simulator = fixture.arm.name, fixture.member.name
-        post_hoc = (one.post_hoc or chosen_late) and not study.is_copy
+        post_hoc = fixture.key in late
         episodes.append(PanelEpisode(arm, simulator, fixture.index, episode, one.tokens, post_hoc))
         rows.append(
             {

@@ -24,7 +24,7 @@ from app.studies import lifecycle
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import Episode
 from study.errors import UserError
-from study.protocol.panel_schedule import Fixture, play_fixture
+from study.protocol.panel_schedule import Attempt, Fixture, play_fixture
 from study.protocol.plan import Plan
 from study.protocol.preflight import preflight
 from study.simulators.episodes import EPISODES_AT_ONCE
@@ -94,15 +94,15 @@ class Round:
         if not self._owed:
             return
         url = await run_sync(self.local.wait_for, jobs.local_models(self._owed))
-        await self._check_arms(plan, url)
+        checked = await self._check_arms(plan, url)
         waiting = iter(self._owed)
 
         async def one_after_another(seat: int, connections: Connections) -> None:
             while seat < self._at_once and not self._gave_up and (fixture := next(waiting, None)):
-                episode, tokens = await play_fixture(plan, fixture, connections.model, url)
-                self._count(fixture, episode)
-                await run_sync(self._store, fixture, episode, tokens)
-                if episode.outcomes is not None:
+                attempt = await play_fixture(checked, fixture, connections, url)
+                self._count(fixture, attempt.episode)
+                await run_sync(self._store, fixture, attempt)
+                if attempt.episode.outcomes is not None:
                     self.on_scored()
 
         async with Connections(self.retries) as connections, asyncio.TaskGroup() as seats:
@@ -111,12 +111,11 @@ class Round:
         if self._gave_up:
             raise self._gave_up
 
-    async def _check_arms(self, plan: Plan, url: str | None) -> None:
+    async def _check_arms(self, plan: Plan, url: str | None) -> Plan:
         """A server that now answers with another model would score an arm that nobody met."""
-        needed = {fixture.arm.name for fixture in self._owed}
-        arms = tuple(arm for arm in plan.arms if arm.name in needed)
+        idle = set(plan.protocol.arm_names) - {fixture.arm.name for fixture in self._owed}
         try:
-            await preflight(plan.model_copy(update={"arms": arms}), url)
+            return await preflight(plan, url, idle=idle)
         except UserError as error:
             if plan.task_has_changed:
                 raise
@@ -163,10 +162,10 @@ class Round:
         if jobs.rivals(db, self._owed):
             self._at_once = AT_ONCE_BESIDE_PEOPLE
 
-    def _store(self, fixture: Fixture, episode: Episode, tokens: int) -> None:
+    def _store(self, fixture: Fixture, attempt: Attempt) -> None:
         # Kept even if the job has been stopped or taken over, since it may have been paid for.
         with self._job() as (db, study, _):
-            record(db, study, fixture.key, episode, tokens=tokens, round=self.number)
+            record(db, study, fixture.key, attempt, round=self.number)
 
     @contextmanager
     def _job(self) -> Iterator[tuple[Session, Study, PanelJob | None]]:

@@ -9,7 +9,15 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.panel import jobs
-from app.panel.episodes import EPISODE, fixtures, keeper, latest, would_be_post_hoc, would_unmask
+from app.panel.episodes import (
+    EPISODE,
+    fixtures,
+    keeper,
+    latest,
+    post_hoc_keys,
+    would_be_post_hoc,
+    would_unmask,
+)
 from app.panel.failures import Failure, failures
 from app.panel.tables import EpisodeRecord, PanelJob
 from app.storage.tables import Study
@@ -66,7 +74,7 @@ def standing(db: Session, study: Study) -> Standing:
     played = [(one, stored[one.key]) for one in fixtures(study) if one.key in stored]
     planned, failed = len(fixtures(study)), sum(record.failed for _, record in played)
     scored = len(played) - failed
-    pooled = would_unmask(db, study, stored)
+    pooled, late = would_unmask(db, study, stored), post_hoc_keys(study, stored)
     sources = {outcome.source_name for outcome in plan.protocol.outcomes}
     measures = [name for name in plan.task.measures if name in sources and not pooled]
     job = None if study.is_copy else db.get(PanelJob, study.id)
@@ -75,7 +83,7 @@ def standing(db: Session, study: Study) -> Standing:
         planned=planned,
         scored=scored,
         failed=failed,
-        post_hoc=0 if study.is_copy else sum(record.post_hoc for _, record in played),
+        post_hoc=sum(one.key in late for one, _ in played),
         tokens=_tokens(db, source, {one.key for one, _ in played}),
         running=bool(job and job.running),
         problem=" ".join(filter(None, why)) or None,

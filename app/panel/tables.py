@@ -10,7 +10,7 @@ from app.storage.tables import Base
 
 
 class EpisodeRecord(Base):
-    """Rows are only added. A key gets another attempt only while its last one is a failure."""
+    """Rows are only added. A key gets another attempt after a failure, or for another model."""
 
     __tablename__ = "panel_episodes"
     __table_args__ = (UniqueConstraint("study_id", "key", "attempt"),)
@@ -25,6 +25,9 @@ class EpisodeRecord(Base):
     # Apart from the episode, so that progress is cheap to read. None for a failure.
     outcomes: Mapped[dict[str, Any] | None] = mapped_column(JSON(none_as_null=True))
     tokens: Mapped[int]
+    # The names that the servers answered with. None for an episode that came with a run.
+    arm_model: Mapped[str | None]
+    simulator_model: Mapped[str | None]
     post_hoc: Mapped[bool]
     at: Mapped[float] = mapped_column(default=time.time)
 

@@ -18,11 +18,11 @@ from app.studies.models import store_weights
 from app.studies.steps import run_preflight
 from study.documents import Fault, InvalidDocument
 from study.errors import UserError
-from study.protocol.amending import SERVED, forbidden
+from study.protocol.amending import SERVED, as_registered, forbidden, weights_mixed_up
 from study.protocol.changes import Change, plan_changes
 from study.protocol.coherence import incoherences
 from study.protocol.load import ProtocolFile
-from study.protocol.plan import Plan, ServedArm
+from study.protocol.plan import Plan
 from study.protocol.questions import clean_text
 from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.schema import Protocol
@@ -68,10 +68,14 @@ def enrolled(db: Session, study: Study) -> int:
 def obstacles(study: Study, proposed: Protocol) -> list[Fault]:
     """Say what keeps a protocol from being put in force for this study."""
     faults = incoherences(proposed)
-    if study.status not in (Status.DRAFT, Status.REGISTERED):
+    if _has_opened(study):
         versions = [one.plan.protocol for one in study.registered_versions]
         faults += forbidden(versions, proposed, closed=study.status == Status.CLOSED)
     return faults
+
+
+def _has_opened(study: Study) -> bool:
+    return study.status not in (Status.DRAFT, Status.REGISTERED)
 
 
 def serves_alike(one: Protocol, other: Protocol) -> bool:
@@ -97,12 +101,13 @@ def amend(
     with database.read() as db:
         study = lifecycle.find(db, name)
         based_on, earlier = study.current.number, study.current.plan
+        versions = [one.plan for one in study.registered_versions]
         # A study may have been created under another name than its file's.
         file = replace(
             file, protocol=file.protocol.model_copy(update={"name": earlier.protocol.name})
         )
         _check(study, file.protocol)
-    resolved = _amended(earlier, file, local)
+    resolved = _amended(versions, file, local)
     if not plan_changes(earlier, resolved.plan):
         raise UserError("That is the protocol already in force, so there is nothing to amend.")
     with database.write() as db:
@@ -110,6 +115,8 @@ def amend(
         if study.current.number != based_on:
             raise UserError("Someone else has just amended the study. Read their change first.")
         _check(study, file.protocol)
+        if _has_opened(study) and (faults := list(weights_mixed_up(versions, resolved.plan))):
+            raise InvalidDocument("The amendment", faults)
         lifecycle.add_version(db, study, resolved.plan, registered=True)
         take_over(db, study, resolved.found)
         study.working_copy = None
@@ -146,7 +153,8 @@ def _move_onlookers(db: Session, study: Study) -> None:
             person.version = study.current
 
 
-def _amended(earlier: Plan, file: ProtocolFile, local: LocalServer) -> Resolved:
+def _amended(versions: list[Plan], file: ProtocolFile, local: LocalServer) -> Resolved:
+    earlier = versions[-1]
     if serves_alike(earlier.protocol, file.protocol):
         # Nothing is asked of a model, so a closed study can be amended when its servers are gone.
         store_weights(Settings(), resolved := resolve_with_same_arms(file, earlier))
@@ -157,17 +165,4 @@ def _amended(earlier: Plan, file: ProtocolFile, local: LocalServer) -> Resolved:
             "scenarios can't be amended. Restore them first."
         )
     store_weights(Settings(), resolved := resolve(file, earlier=earlier, keep_pool=True))
-    arms = tuple(_as_registered(arm, earlier) for arm in resolved.plan.arms)
-    checked = run_preflight(resolved.plan.model_copy(update={"arms": arms}), local)
-    return replace(resolved, plan=checked)
-
-
-def _as_registered(arm: ServedArm, earlier: Plan) -> ServedArm:
-    """An arm that asks for the same model must still get the one that was registered."""
-
-    def model(one: ServedArm) -> object:
-        weights = [checkpoint.weights for checkpoint in one.checkpoints]
-        return one.name, weights, one.endpoint and one.endpoint.model
-
-    was = next((one for one in earlier.arms if model(one) == model(arm)), arm)
-    return arm.model_copy(update={"checkpoints": was.checkpoints})
+    return replace(resolved, plan=run_preflight(as_registered(versions, resolved.plan), local))

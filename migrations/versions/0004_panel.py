@@ -3,6 +3,8 @@
 import sqlalchemy as sa
 from alembic import op
 
+from study.errors import UserError
+
 revision = "0004"
 down_revision = "0003"
 
@@ -15,6 +17,13 @@ def _of_a_study(table: str) -> tuple[sa.Column[int], sa.ForeignKeyConstraint]:
 
 
 def upgrade() -> None:
+    # Its plans have another shape, and converting them would change their registered hashes.
+    if op.get_bind().scalar(sa.text("SELECT count(*) FROM protocol_versions")):
+        raise UserError(
+            "This database was made before sim2human's first release, and has been left as it is. "
+            "Export its studies with the checkout that made it, and use a new SIM2HUMAN_HOME (and "
+            "a new SIM2HUMAN_DATABASE_URL, if you set one)."
+        )
     op.create_table(
         "panel_episodes",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -25,6 +34,8 @@ def upgrade() -> None:
         sa.Column("episode", sa.JSON(), nullable=False),
         sa.Column("outcomes", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("tokens", sa.Integer(), nullable=False),
+        sa.Column("arm_model", sa.Text(), nullable=True),
+        sa.Column("simulator_model", sa.Text(), nullable=True),
         sa.Column("post_hoc", sa.Boolean(), nullable=False),
         sa.Column("at", sa.Double(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_panel_episodes")),

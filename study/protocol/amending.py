@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from study.documents import Fault
+from study.protocol.plan import Plan, ServedArm, model_at
 from study.protocol.schema import Arm, Protocol
 
 # The keys that decide which models participants meet, and with what.
@@ -18,6 +19,7 @@ _FIXED = {
     "sample.recruitment": "The study has opened the other way. Copy it instead.",
     "payment.currency": "People have been promised their pay in it.",
 }
+_REORDERED = "a run in another place would mix two checkpoints' results."
 _scale = attrgetter("kind", "bounds", "low", "high", "choices")
 _coding = attrgetter("reversed", "answer")
 
@@ -58,11 +60,74 @@ def _arms_mixed_up(versions: Sequence[Protocol], proposed: Protocol) -> Iterator
     earlier = [arm for version in versions for arm in version.arms]
     for index, arm in enumerate(proposed.arms):
         holders = {one.name for one in earlier if treatment(one) == treatment(arm)}
-        if holders and arm.name not in holders:
-            yield Fault(
-                ("arms", index, "name"),
-                f"this would give the arm what {min(holders)!r} has had, and mix their results.",
-            )
+        if others := (set() if arm.name in holders else holders) or _displaced(versions, arm):
+            yield _given_anothers(index, others)
+
+
+def _displaced(versions: Sequence[Protocol], arm: Arm) -> set[str]:
+    """Name the arms whose server this one would move to, where the model has the same name."""
+    places = [{one.name: model_at(one) for one in version.arms} for version in versions]
+    asked_for = {own[1] for place in places if (own := place.get(arm.name))}
+    if not (new := model_at(arm)) or new == places[-1].get(arm.name) or new[1] not in asked_for:
+        return set()
+    pairs = [(name, at, place.get(arm.name)) for place in places for name, at in place.items()]
+    # Arms that have shared one model may follow each other to its new server.
+    sharing = {name for name, at, own in pairs if at and at == own}
+    return {name for name, at, _ in pairs if at == new} - sharing
+
+
+def _given_anothers(index: int, others: set[str]) -> Fault:
+    return Fault(
+        ("arms", index, "name"),
+        f"this would give the arm what {min(others)!r} has had, and mix their results.",
+    )
+
+
+def weights_mixed_up(versions: Sequence[Plan], proposed: Plan) -> Iterator[Fault]:
+    """A path can be respelt or a folder copied, so only the weights say which run is which."""
+    present = {arm.name: _weights(arm) for arm in versions[-1].arms}
+    earlier = [arm for version in versions for arm in version.arms]
+    for index, arm in enumerate(proposed.arms):
+        new = _weights(arm) - present.get(arm.name, set())
+        holders = {
+            one.name
+            for one in earlier
+            if one.name == arm.name or one.decoding == arm.decoding
+            for was_at, had in _weights(one)
+            for at, weights in new
+            if had == weights and (one.name, was_at) != (arm.name, at)
+        }
+        if arm.name in holders:
+            yield Fault(("arms", index, "other_runs"), _REORDERED)
+        elif holders:
+            yield _given_anothers(index, holders)
+
+
+def _weights(arm: ServedArm) -> set[tuple[int, str]]:
+    return {(at, one.weights.name) for at, one in enumerate(arm.checkpoints) if one.weights}
+
+
+def as_registered(versions: Sequence[Plan], proposed: Plan) -> Plan:
+    """An arm that asks for the same model must still get the one that was registered."""
+
+    def model(one: ServedArm) -> object:
+        return one.name, _weights(one), one.endpoint and one.endpoint.model
+
+    present = {(one.name, model_at(one)) for one in versions[-1].arms}
+    moved_to = {model_at(one) for one in proposed.arms if (one.name, model_at(one)) not in present}
+    arms = []
+    for arm in proposed.arms:
+        was = next((one for one in versions[-1].arms if model(one) == model(arm)), arm)
+        others = {model_at(one) for plan in versions for one in plan.arms if one.name != arm.name}
+        # Where one arm takes another's address, it is not the servers that have moved.
+        traded = model_at(arm) != model_at(was) and (
+            model_at(arm) in others or model_at(was) in moved_to
+        )
+        if traded and not _weights(arm):
+            arms.append(arm.reported_as([one.reported_model for one in was.checkpoints]))
+        else:
+            arms.append(arm.model_copy(update={"checkpoints": was.checkpoints}))
+    return proposed.model_copy(update={"arms": tuple(arms)})
 
 
 def _checkpoints_mixed_up(present: Protocol, proposed: Protocol) -> Iterator[Fault]:
@@ -72,7 +137,7 @@ def _checkpoints_mixed_up(present: Protocol, proposed: Protocol) -> Iterator[Fau
         if len(was.other_runs) != len(arm.other_runs):
             yield Fault(here, f"the number of runs can't be changed now. {_SEQUENCE}")
         elif any(run in was.runs and was.runs[at] != run for at, run in enumerate(arm.runs)):
-            yield Fault(here, "a run in another place would mix two checkpoints' results.")
+            yield Fault(here, _REORDERED)
 
 
 def _answers_mixed_up(

@@ -37,7 +37,11 @@ def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Pl
                 located.append(weights := member.weights.located(file.folder))
             except UserError as error:
                 faults.append(Fault((*here, "weights", "adapter"), str(error)))
+                continue
         member = member.model_copy(update={"weights": weights and weights.without_path()})
+        if twin := member.twin_among([seat.member for seat in seats]):
+            message = f"{member.name!r} is the same model as {twin.name!r}. Remove one."
+            faults.append(Fault((*here, "name"), message))
         seats.append(_Seat(member, (*here, "use")))
     if faults := faults or list(_not_held_out(plan, seats)):
         raise InvalidDocument(file.source, faults)

@@ -1,18 +1,20 @@
 """The episodes that a plan asks of its panel, and how each is played."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from itertools import product
+from typing import Any
 
+from study.dialogue.client import Connections, RemoteModel, Reply
 from study.dialogue.endpoint import Endpoint, local_endpoint
 from study.dialogue.episode import Decided, Episode
-from study.dialogue.model import ChatMessage, ChatModel, Move
+from study.dialogue.model import ChatMessage, Decoding, ModelError, Move, storable
 from study.dialogue.task import Scenario
 from study.dialogue.tools import ToolSpec
 from study.protocol.plan import Plan, ServedArm
 from study.protocol.randomisation import checkpoint
 from study.simulators.episodes import episode_key, play_episode
-from study.simulators.members import Member
+from study.simulators.members import Member, dialect_mark
 from study.simulators.prompted import Prompted
 
 
@@ -26,6 +28,21 @@ class Fixture:
     member: Member
     index: int
     scenario: Scenario
+
+    def accepts(self, arm_model: str | None) -> bool:
+        """A key holds only a hosted arm's alias, which may since stand for another snapshot."""
+        served = self.arm.checkpoints[self.checkpoint]
+        return served.weights is not None or served.reported_model in (None, arm_model)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    episode: Episode
+    # Of both sides.
+    tokens: int
+    # The names that the servers answered with.
+    arm_model: str | None = None
+    simulator_model: str | None = None
 
 
 def schedule(plan: Plan) -> list[Fixture]:
@@ -51,7 +68,7 @@ def schedule(plan: Plan) -> list[Fixture]:
         key = episode_key(
             description=plan.task_description,
             panel=terms[arm.name],
-            policy=arm.checkpoints[drawn].identity + (arm.prompt or ""),
+            policy=_policy(arm, drawn),
             member=member,
             index=index,
             scenario=scenarios[turn],
@@ -61,25 +78,34 @@ def schedule(plan: Plan) -> list[Fixture]:
     return fixtures
 
 
+def _policy(arm: ServedArm, number: int) -> str:
+    served = arm.checkpoints[number]
+    hosted = None if served.weights else arm.endpoint
+    return served.identity + dialect_mark(hosted) + (arm.prompt or "")
+
+
 async def play_fixture(
-    plan: Plan, fixture: Fixture, connect: Callable[[Endpoint], ChatModel], local_url: str | None
-) -> tuple[Episode, int]:
-    """Return the episode, and the tokens that both sides used."""
-    assert plan.panel
-    arm, source = fixture.arm, fixture.member.source
+    checked: Plan, fixture: Fixture, connections: Connections, local_url: str | None
+) -> Attempt:
+    """`checked` comes from the preflight, and so has the name that each arm must answer with."""
+    assert checked.panel
+    arm, source = checked.arm(fixture.arm.name), fixture.member.source
     if not isinstance(source, Endpoint):
         assert local_url
         source = local_endpoint(local_url, source.name)
-    agent = _AsServed(connect(arm.address(fixture.checkpoint, local_url)), arm.decoding, arm)
-    return await play_episode(
-        plan.task,
+    name = arm.checkpoints[fixture.checkpoint].reported_model
+    agent = _Named(connections, arm.address(fixture.checkpoint, local_url), expected=name)
+    user = _Named(connections, source)
+    episode, tokens = await play_episode(
+        checked.task,
         fixture.scenario,
-        agent,
-        connect(source),
-        panel=plan.panel,
+        _AsServed(agent, arm.decoding, arm),
+        user,
+        panel=checked.panel,
         index=fixture.index,
-        limits=plan.limits,
+        limits=checked.limits,
     )
+    return Attempt(episode, tokens, name, ", ".join(sorted(user.names)) or None)
 
 
 def objective_outcomes(plan: Plan, fixture: Fixture, episode: Episode) -> dict[str, float | None]:
@@ -97,6 +123,22 @@ def objective_outcomes(plan: Plan, fixture: Fixture, episode: Episode) -> dict[s
         for outcome in plan.protocol.outcomes
         if outcome.source_name in task.measures
     }
+
+
+@dataclass
+class _Named(RemoteModel):
+    expected: str | None = None
+    names: set[str] = field(default_factory=set)
+
+    async def reply(
+        self, messages: Sequence[ChatMessage], decoding: Decoding, **options: Any
+    ) -> Reply:
+        reply = await super().reply(messages, decoding, **options)
+        if reply.model:
+            if self.expected not in (None, reply.model):
+                raise ModelError("another model answered than at the preflight")
+            self.names.add(storable(str(reply.model)))
+        return reply
 
 
 @dataclass(frozen=True)

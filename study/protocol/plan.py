@@ -18,7 +18,7 @@ from study.dialogue.tools import Tool, spec
 from study.documents import Document
 from study.errors import UserError
 from study.files import canonical_json, digest
-from study.protocol.schema import TASK_PROMPT, Outcome, Protocol
+from study.protocol.schema import TASK_PROMPT, Arm, Outcome, Protocol
 from study.runs.weights import Weights
 from study.simulators.members import Panel, Use
 
@@ -69,6 +69,11 @@ class ServedArm(Document):
             for one, model in zip(self.checkpoints, models, strict=True)
         )
         return self.model_copy(update={"checkpoints": checkpoints})
+
+
+def model_at(arm: Arm | ServedArm) -> tuple[str, str] | None:
+    """Return the server and the model that an arm asks for, unless it runs here."""
+    return (arm.endpoint.url, arm.endpoint.model) if arm.endpoint else None
 
 
 class PinnedScenario(Document):

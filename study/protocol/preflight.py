@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
@@ -36,8 +37,11 @@ class _Target:
         return repr(self.arm.name) + f" (checkpoint {self.number + 1})" * several
 
 
-async def preflight(plan: Plan, local_url: str | None) -> Plan:
-    """Return the plan with the name that each endpoint reports, or raise UserError."""
+async def preflight(plan: Plan, local_url: str | None, *, idle: Collection[str] = ()) -> Plan:
+    """Return the plan with the name that each endpoint reports, or raise UserError.
+
+    The `idle` arms need not answer. They are asked so that no other arm passes for one of them.
+    """
     if plan.task_has_changed:
         raise UserError(
             "The task's prompts, limits or data have changed since this study was created, or its "
@@ -46,6 +50,7 @@ async def preflight(plan: Plan, local_url: str | None) -> Plan:
     targets = [
         _Target(arm, number, arm.address(number, local_url))
         for arm in plan.arms
+        if arm.endpoint or local_url or arm.name not in idle
         for number in range(len(arm.checkpoints))
     ]
     async with Connections(Retries(attempts=2)) as connections:
@@ -55,7 +60,8 @@ async def preflight(plan: Plan, local_url: str | None) -> Plan:
     problems, probed = [], []
     for target, reply in zip(targets, replies, strict=True):
         if isinstance(reply, ModelError | UserError):
-            problems.append(f"Arm {target}: {reply}")
+            if target.arm.name not in idle:
+                problems.append(f"Arm {target}: {reply}")
         elif isinstance(reply, BaseException):
             raise reply
         else:
@@ -71,7 +77,9 @@ async def preflight(plan: Plan, local_url: str | None) -> Plan:
     if problems:
         raise UserError("The preflight failed:\n" + "\n".join(f"  {one}" for one in problems))
     arms = tuple(
-        arm.reported_as([reply.model for target, reply in probed if target.arm is arm])
+        arm
+        if arm.name in idle
+        else arm.reported_as([reply.model for target, reply in probed if target.arm is arm])
         for arm in plan.arms
     )
     return plan.model_copy(update={"arms": arms})

@@ -10,7 +10,7 @@ from study.errors import UserError
 from study.files import digest
 from study.protocol.load import ProtocolFile
 from study.protocol.panel_resolution import with_panel
-from study.protocol.plan import PinnedScenario, Plan, ServedArm, ServedCheckpoint, sha256
+from study.protocol.plan import PinnedScenario, Plan, ServedArm, ServedCheckpoint, model_at, sha256
 from study.protocol.schema import Arm, Protocol
 from study.runs.manifest import PANEL_FOLDER, SHIPPED_PREFIX, Run, open_run
 from study.runs.record import RunRecord
@@ -58,7 +58,7 @@ def resolve(
     for index, arm in enumerate(protocol.arms):
         try:
             if arm.run is None:
-                arms.append(_hosted_arm(arm))
+                arms.append(_hosted_arm(arm, earlier))
             elif pinned_plan and (pinned := _pinned_arm(arm, protocol, pinned_plan)):
                 arms.append(pinned)
                 warm_start = warm_start or pinned_plan.rehearsal_model
@@ -125,13 +125,24 @@ def _kept_panel(pinned: ServedArm, earlier: Plan) -> Panel | None:
     return earlier.run_panel if same else None
 
 
-def _hosted_arm(arm: Arm) -> ServedArm:
-    assert arm.endpoint
-    identity = digest([arm.endpoint.url, arm.endpoint.model])[:24]
+def _hosted_identity(arm: Arm, earlier: Plan | None) -> str:
+    hosted = [one for one in earlier.arms if not one.checkpoints[0].weights] if earlier else []
+    # An arm whose server has moved goes by its first address, and so do its episodes.
+    for one in sorted(hosted, key=lambda one: one.name != arm.name):
+        if model_at(one) == model_at(arm):
+            return one.checkpoints[0].identity
+    identity = digest(model_at(arm))[:24]
+    # The model that was once here has moved away, so this is another.
+    while any(one.name != arm.name and one.checkpoints[0].identity == identity for one in hosted):
+        identity = digest(identity)[:24]
+    return identity
+
+
+def _hosted_arm(arm: Arm, earlier: Plan | None) -> ServedArm:
     return ServedArm(
         name=arm.name,
         decoding=arm.decoding or Decoding(),
-        checkpoints=(ServedCheckpoint(identity=identity),),
+        checkpoints=(ServedCheckpoint(identity=_hosted_identity(arm, earlier)),),
         endpoint=arm.endpoint,
         prompt=arm.prompt,
     )

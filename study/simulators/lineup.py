@@ -29,6 +29,7 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
     else:
         data = parse_toml(read_text(panel_file), source=str(panel_file))
         panel = validate(Panel, data, source=str(panel_file)).located(panel_file.parent)
+        _check_distinct(panel, panel_file)
         _check_held_out(panel, runs, panel_file)
 
     ambiguous = repeated([run.name for run in runs])
@@ -38,6 +39,14 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
         for policy in reported_policies(run, str(run.folder) if ambiguous else run.name)
     ]
     return TASKS[first.manifest.task], policies, panel
+
+
+def _check_distinct(panel: Panel, source: Path) -> None:
+    for index, member in enumerate(panel.simulators):
+        if twin := member.twin_among(panel.simulators[:index]):
+            raise UserError(
+                f"{source}: {member.name!r} is the same model as {twin.name!r}. Remove one."
+            )
 
 
 def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:

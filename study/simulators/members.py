@@ -1,5 +1,6 @@
 """Who sits on a panel, and the terms on which every policy meets them."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -12,6 +13,11 @@ from study.files import digest
 from study.runs.weights import Weights
 
 Use = Literal["training", "selection", "held-out"]
+
+
+def dialect_mark(endpoint: Endpoint | None) -> str:
+    """A dialect decides how a model is sampled. The default adds nothing to an episode's key."""
+    return f" {endpoint.dialect}" if endpoint and endpoint.dialect != "vllm" else ""
 
 
 class Member(Document):
@@ -35,6 +41,14 @@ class Member(Document):
 
     @property
     def identity(self) -> str:
+        return self._model + dialect_mark(self.endpoint)
+
+    def twin_among(self, others: Sequence["Member"]) -> "Member | None":
+        """One model under two names would count as two simulators."""
+        return next((one for one in others if one._model == self._model), None)
+
+    @property
+    def _model(self) -> str:
         source = self.source
         return source.name if isinstance(source, Weights) else f"{source.url} {source.model}"
 
@@ -78,6 +92,11 @@ class Panel(PanelTerms):
     def seen(self) -> dict[str, Use]:
         """What its run used each simulator for, by lineage, unless it was held out."""
         return {one.lineage_key: one.use for one in self.simulators if one.use != "held-out"}
+
+    def is_same_choice(self, other: "Panel") -> bool:
+        """Whether the two differ at most in how their servers are reached."""
+        reach = {"simulators": {"__all__": {"endpoint": {"timeout_seconds", "api_key_env"}}}}
+        return self.model_dump(exclude=reach) == other.model_dump(exclude=reach)
 
     def matches(self, other: "Panel") -> bool:
         """Whether scores from the two can be compared."""

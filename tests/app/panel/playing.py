@@ -39,6 +39,11 @@ def amend(site, data):
     return sim2human("study", "amend", "persuasion", path, "--reason", "A test needed it.")
 
 
+def copy_study(researcher):
+    researcher.get("/admin/new-study?copy=persuasion")
+    researcher.fill("main form", {"name": "again"})
+
+
 def start(researcher):
     researcher.get(PANEL)
     return researcher.fill("#offer form")

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 from sqlalchemy import update
@@ -11,11 +12,13 @@ from app.panel.tables import PanelJob
 from app.storage.tables import Status
 from app.studies import lifecycle
 from study.dialogue.episode import Episode, StopReason
+from study.protocol.panel_schedule import Attempt
 from tests.app.cli.running import sim2human
 from tests.app.panel.playing import (
     PANEL,
     amend,
     asked_of,
+    copy_study,
     create,
     play,
     simulator,
@@ -123,7 +126,13 @@ def test_a_restart_in_mid_job_loses_and_doubles_nothing(site, stand_in):
     # As a worker would that had stalled past its lease.
     with site.database.write() as db:
         late = Episode("late", (), StopReason.FINISHED, {"donation": 2})
-        record(db, lifecycle.find(db, "persuasion"), after[-1].key, late, tokens=0, round=9)
+        record(
+            db,
+            lifecycle.find(db, "persuasion"),
+            after[-1].key,
+            Attempt(late, 0, after[-1].arm_model),
+            round=9,
+        )
     assert len(stored(site)) == 7
 
 
@@ -144,6 +153,14 @@ def test_it_can_be_stopped_and_plays_only_what_was_agreed_to(site, stand_in):
 
     assert "Play 1 episode" in researcher.text
     assert site.log()[-1] == ("editor", "stopped the panel", "")
+
+    stand_in.queue(Stall(), model="model-sim")
+    asked = len(asked_of(stand_in, "sim"))
+    start(researcher)
+    wait_until(lambda: len(asked_of(stand_in, "sim")) > asked)
+    with patch("app.cli.study_panel.time", **{"sleep.side_effect": KeyboardInterrupt}):
+        assert "Following it" in sim2human("study", "panel", "persuasion").stderr
+    assert site.log()[-1] == ("command line", "stopped the panel", "")
     assert "6 of 6 scored" in play(site).text
 
 
@@ -179,6 +196,8 @@ def test_a_failing_arm_is_not_named_while_that_would_unmask_it(site, stand_in):
         "form[action$=rehearse]", {"players": "scripted", "participants": "2"}
     )
     assert snapshot(site, rehearsal.url.path.rpartition("/")[2]).panel == []
+    copy_study(researcher)
+    assert snapshot(site, "again").panel == []
 
     site.move(Status.CLOSED)
     researcher.get(PANEL)
@@ -196,6 +215,8 @@ def test_a_panel_that_is_chosen_once_results_can_be_seen_is_post_hoc(site, stand
     else:
         with site.database.write() as db:
             lifecycle.unblind(db, lifecycle.find(db, "persuasion"), actor="test", reason="A look.")
+    data["panel"]["simulators"][0]["endpoint"]["timeout_seconds"] = 60
+    assert amend(site, data).status == 0
     assert snapshot(site).post_hoc is False
     data["panel"]["simulators"] += [simulator(stand_in.url, "late")]
     asked = len(stand_in.requests)
@@ -206,6 +227,7 @@ def test_a_panel_that_is_chosen_once_results_can_be_seen_is_post_hoc(site, stand
     researcher = site.researcher()
     assert "will be labelled post hoc" in researcher.get(PANEL).text
     assert snapshot(site).post_hoc
+    assert "Post hoc 4" in researcher.text
     play(site)
     taken = snapshot(site)
     labels = Counter((row["simulator"], row["post_hoc"]) for row in taken.panel)
@@ -214,7 +236,7 @@ def test_a_panel_that_is_chosen_once_results_can_be_seen_is_post_hoc(site, stand
         row["post_hoc"] for row in taken.panel
     ]
     assert taken.exploratory_because is None
-    assert taken.conduct.registration.amendments[0].changes == (
+    assert taken.conduct.registration.amendments[-1].changes == (
         "panel › simulators › late: added.",
     )
 
@@ -239,8 +261,10 @@ def test_a_registered_panel_that_plays_after_the_close_is_post_hoc(site, stand_i
 
 def test_episodes_outlive_a_move_of_the_server_but_not_a_new_prompt(site, stand_in):
     data = two_arms(stand_in.url)
-    create(site, data, opened=True)
+    create(site, data)
     play(site)
+    site.move(Status.REGISTERED)
+    site.move(Status.OPEN)
     data["arms"][0]["endpoint"]["url"] = stand_in.url.replace("127.0.0.1", "localhost")
     data["arms"][1]["prompt"] = "Be curt."
 
@@ -248,6 +272,35 @@ def test_episodes_outlive_a_move_of_the_server_but_not_a_new_prompt(site, stand_
 
     assert [row["arm"] for row in snapshot(site).panel] == [ARMS[0]] * 2
     assert len(stored(site)) == 4
+    copy_study(site.researcher())
+    assert [row["arm"] for row in snapshot(site, "again").panel] == [ARMS[0]] * 2
+
+    # The arm that owes nothing is asked too, or its model could play for the other.
+    stand_in.queue(default_reply(f"model-{ARMS[0]}"), model=f"model-{ARMS[1]}")
+    assert "An arm did not pass the preflight" in play(site).text
+    stand_in.queue(Refused(404), model=f"model-{ARMS[0]}")
+    assert "4 of 4 scored" in play(site).text
+
+
+def test_only_the_registered_snapshot_of_an_alias_counts(site, stand_in):
+    data, alias = two_arms(stand_in.url), f"model-{ARMS[0]}"
+    data["arms"][0]["endpoint"]["dialect"] = "openai"
+    create(site, data)
+    play(site)
+    newer = Text("Hello.", model=f"{alias}-2025-01-01")
+    stand_in.queue(newer, model=alias)
+
+    assert sim2human("study", "register", "persuasion").status == 0
+
+    assert [row["arm"] for row in snapshot(site).panel] == [ARMS[1]] * 2
+    # The preflight, and all but the last of two episodes' ten messages.
+    stand_in.queue(*[newer] * 10, model=alias)
+    researcher = play(site)
+    assert "3 of 4 scored" in researcher.text
+    assert "another model answered than at the preflight" in researcher.text
+    assert {(one.arm_model, one.simulator_model) for one in stored(site)[4:]} == {
+        (newer.model, "model-sim")
+    }
 
 
 def test_the_command_resumes_after_ctrl_c_and_a_server_takes_over_after_a_kill(site, stand_in):

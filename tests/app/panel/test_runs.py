@@ -9,7 +9,16 @@ import pytest
 
 from app.storage.tables import Status
 from study.runs.manifest import SHIPPED
-from tests.app.panel.playing import PANEL, amend, asked_of, create, play, snapshot, two_arms
+from tests.app.panel.playing import (
+    PANEL,
+    amend,
+    asked_of,
+    copy_study,
+    create,
+    play,
+    snapshot,
+    two_arms,
+)
 from tests.model_stand_in import Status as Refused
 from tests.protocols import ARMS, protocol_data
 from tests.seeds import seeds
@@ -30,9 +39,7 @@ def test_a_runs_episodes_and_record_outlive_its_folder_and_reach_a_copy(site):
     data = protocol_data(arms=[{"name": ARMS[0], "run": "mine"}, {"name": "b", "run": "demo/base"}])
     create(site, data | {"outcomes": [*data["outcomes"], GAVE]})
     shutil.rmtree(run)
-    researcher = site.researcher()
-    researcher.get("/admin/new-study?copy=persuasion")
-    researcher.fill("main form", {"name": "again"})
+    copy_study(researcher := site.researcher())
 
     lines = (SHIPPED / "single/panel/episodes.jsonl").read_text().splitlines()
     logged = [one for one in map(json.loads, lines) if one["simulator"] == "gpt2-p4g"]
@@ -81,6 +88,8 @@ def test_people_and_the_panel_are_spread_over_an_arms_checkpoints(site, stand_in
     }
 
     data["arms"][0]["other_runs"].reverse()
+    assert "would mix two checkpoints' results" in amend(site, data).stderr
+    data["arms"][0]["other_runs"] = [f"{run}/" for run in data["arms"][0]["other_runs"]]
     assert "would mix two checkpoints' results" in amend(site, data).stderr
     data["arms"][0]["other_runs"].pop()
     assert "the number of runs can't be changed now" in amend(site, data).stderr

@@ -60,6 +60,7 @@ def test_outcomes_are_masked_everywhere_until_the_study_closes(site, stand_in):
     masked, shown = everything()
 
     assert "1.37" not in shown
+    assert "4 assigned and 4 finished" in shown
     assert "Outcomes are masked until the study closes" in reader.text
     assert not any(arm in json.dumps(masked) for arm in ARMS)
     assert (masked["sample"]["assigned"], list(masked["outcomes"])) == (4, ["unknown"])

@@ -1,12 +1,14 @@
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
+from alembic.config import Config
 from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
-from sqlalchemy import text
+from sqlalchemy import URL, text
 from sqlalchemy.exc import IntegrityError
 
-from app.settings import Settings
-from app.storage.database import open_database
+from app.settings import BUNDLED, Settings
+from app.storage.database import Database, open_database
 from app.storage.tables import Base
 from study.errors import UserError
 
@@ -29,6 +31,26 @@ def test_a_database_from_a_newer_version_is_refused():
 
     with pytest.raises(UserError, match="newer sim2human"):
         open_and_close(Settings())
+
+
+def test_a_database_with_plans_from_before_the_first_release_is_refused_untouched(tmp_path):
+    path, config = tmp_path / "old.db", Config()
+    config.set_main_option("script_location", str(BUNDLED / "migrations"))
+    old = Database(URL.create("sqlite", database=str(path)))
+    with old.changing_schema() as connection:
+        config.attributes["connection"] = connection
+        command.upgrade(config, "0002")
+        for table in ("studies", "protocol_versions"):
+            columns = connection.exec_driver_sql(f"PRAGMA table_info({table})").all()
+            values = ", ".join("1" if one.notnull else "NULL" for one in columns)
+            connection.exec_driver_sql(f"INSERT INTO {table} VALUES ({values})")
+    old.close()
+    before = path.read_bytes()
+
+    with pytest.raises(UserError, match=r"first release.*new SIM2HUMAN_HOME"):
+        open_and_close(Settings(database_url=f"sqlite:///{path}"))
+
+    assert path.read_bytes() == before
 
 
 def test_sqlite_syncs_every_commit():

@@ -7,6 +7,7 @@ from itertools import pairwise
 import pytest
 
 from study.errors import UserError
+from study.protocol.amending import as_registered, forbidden, weights_mixed_up
 from study.protocol.changes import plan_changes
 from study.protocol.load import open_protocol
 from study.protocol.panel_schedule import schedule
@@ -46,6 +47,65 @@ def test_what_the_protocol_leaves_out_comes_from_the_first_run(tmp_path):
     assert str(SHIPPED) not in plan().canonical()
     with pytest.raises(UserError, match="the run has a simulator so named"):
         plan(simulators=[FAR | {"name": "gpt2-p4g"}], keep_run_simulators=True)
+    with pytest.raises(UserError, match="'twin' is the same model as 'far'"):
+        plan(simulators=[FAR, FAR | {"name": "twin", "endpoint": HOSTED | {"dialect": "openai"}}])
+
+
+def hosted(folder, ports, *versions, panel=FAR, **settings):
+    """Resolve as an amendment does, for arms whose servers all call their model the same."""
+    arms = [
+        {"name": name, "endpoint": {"url": f"http://127.0.0.1:{port}", "model": "m", **settings}}
+        for name, port in zip(("aardvark", "b"), ports, strict=True)
+    ]
+    data = protocol_data(arms=arms, panel={"episodes": 2, "simulators": [panel]})
+    earlier = versions[-1] if versions else None
+    plan = resolve(open_protocol(write_protocol(folder, data)), earlier=earlier).plan
+    return as_registered(versions, plan) if versions else plan
+
+
+def keys(plan):
+    return [{one.key for one in schedule(plan) if one.arm is arm} for arm in plan.arms]
+
+
+def test_a_dialect_makes_other_episodes_and_a_timeout_does_not(tmp_path):
+    def first(**changes):
+        return keys(hosted(tmp_path, (1, 2), **changes))[0]
+
+    assert first(panel=FAR | {"endpoint": HOSTED | {"timeout_seconds": 5}}) == first()
+    assert not first(panel=FAR | {"endpoint": HOSTED | {"dialect": "openai"}}) & first()
+    assert not first(dialect="openai") & first()
+
+
+def test_no_change_of_address_gives_an_arm_anothers_episodes(tmp_path):
+    def refusals(*plans):
+        *versions, proposed = (plan.protocol for plan in plans)
+        return [fault.location[1] for fault in forbidden(versions, proposed, closed=False)]
+
+    first = hosted(tmp_path, (1, 2))
+    swapped, moved, shifted = (hosted(tmp_path, to, first) for to in ((2, 1), (3, 2), (3, 1)))
+    followed = hosted(tmp_path, (3, 1), first, moved)
+
+    assert (keys(moved), refusals(first, moved)) == (keys(first), [])
+    assert (keys(swapped), refusals(first, swapped)) == (keys(first)[::-1], [0, 1])
+    assert refusals(first, shifted) == refusals(first, moved, followed) == [1]
+    for plan in (shifted, followed):
+        assert not set.intersection(*keys(plan))
+    shared = hosted(tmp_path, (1, 1))
+    half = hosted(tmp_path, (3, 1), shared)
+    whole = hosted(tmp_path, (3, 3), shared, half)
+    assert (keys(whole), refusals(shared, half, whole)) == (keys(shared), [])
+
+
+def test_weights_cannot_reach_another_place_in_two_steps_or_another_arm(tmp_path):
+    one, two, three = seeds(tmp_path)
+    first, step, last, taken = (
+        resolve(file(tmp_path, {"run": run, "other_runs": others})).plan
+        for run, *others in ((one, two), (one, three), (two, three), ("demo/base",))
+    )
+
+    assert list(weights_mixed_up([first], step)) == []
+    assert "mix two checkpoints'" in str(*weights_mixed_up([first, step], last))
+    assert "what 'b' has had" in str(*weights_mixed_up([first], taken))
 
 
 def test_a_simulators_weights_are_pinned_and_outlive_their_folder(tmp_path):

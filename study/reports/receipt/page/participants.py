@@ -18,7 +18,7 @@ def section(humans: Json | None) -> Section:
     blocks: list[Block] = [Paragraph(humans["notice"], "notice")] if humans["notice"] else []
     facts = [
         _registration(humans),
-        f"{who}: {sample['assigned']:,} assigned and {sample['completed']:,} completed, for a "
+        f"{who}: {sample['assigned']:,} assigned and {sample['finished']:,} finished, for a "
         f"target of {sample['target']:,}."
         + f" Another {sample['not_assigned']:,} came and have no arm."
         * bool(sample["not_assigned"]),
