@@ -165,7 +165,16 @@ class Round:
     def _store(self, fixture: Fixture, attempt: Attempt) -> None:
         # Kept even if the job has been stopped or taken over, since it may have been paid for.
         with self._job() as (db, study, _):
-            record(db, study, fixture.key, attempt, round=self.number)
+            record(
+                db,
+                study,
+                fixture.key,
+                attempt.episode,
+                tokens=attempt.tokens,
+                round=self.number,
+                arm_model=attempt.arm_model,
+                simulator_model=attempt.simulator_model,
+            )
 
     @contextmanager
     def _job(self) -> Iterator[tuple[Session, Study, PanelJob | None]]:

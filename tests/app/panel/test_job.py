@@ -12,7 +12,6 @@ from app.panel.tables import PanelJob
 from app.storage.tables import Status
 from app.studies import lifecycle
 from study.dialogue.episode import Episode, StopReason
-from study.protocol.panel_schedule import Attempt
 from tests.app.cli.running import sim2human
 from tests.app.panel.playing import (
     PANEL,
@@ -126,13 +125,8 @@ def test_a_restart_in_mid_job_loses_and_doubles_nothing(site, stand_in):
     # As a worker would that had stalled past its lease.
     with site.database.write() as db:
         late = Episode("late", (), StopReason.FINISHED, {"donation": 2})
-        record(
-            db,
-            lifecycle.find(db, "persuasion"),
-            after[-1].key,
-            Attempt(late, 0, after[-1].arm_model),
-            round=9,
-        )
+        study, last = lifecycle.find(db, "persuasion"), after[-1]
+        record(db, study, last.key, late, tokens=0, round=9, arm_model=last.arm_model)
     assert len(stored(site)) == 7
 
 
