@@ -194,7 +194,11 @@ def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
         episode = _without_details(EPISODE.validate_python(one.episode))
         arm, simulator = fixture.arm.name, fixture.member.name
         post_hoc = fixture.key in late
-        episodes.append(PanelEpisode(arm, simulator, fixture.index, episode, one.tokens, post_hoc))
+        episodes.append(
+            PanelEpisode(
+                arm, simulator, fixture.index, episode, one.tokens, post_hoc, one.simulator_model
+            )
+        )
         rows.append(
             {
                 "arm": arm,

@@ -30,3 +30,5 @@ DETAIL_COLUMNS = (
 PANEL_COLUMNS = ("arm", "simulator", "scenario", "episode", "stop_reason", "post_hoc", "simulated")
 RECORD_COLUMNS = IDENTITY_COLUMNS + DETAIL_COLUMNS + PANEL_COLUMNS
 ANSWER_PREFIXES = ("questionnaire_", "survey_", "ratings_")
+# The values of `status` that count towards the target.
+FINISHED = ("completed", "stopped_early", "policy_failure")

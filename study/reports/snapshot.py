@@ -25,6 +25,8 @@ class PanelEpisode:
     tokens: int
     # Played, or chosen, once the researchers could see people's outcomes by arm.
     post_hoc: bool
+    # What the simulator's server called its model.
+    simulator_model: str | None = None
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from study.protocol.changes import plan_changes
+from study.protocol.columns import FINISHED
 from study.reports.wording import listed
 from study.verification.checks import require_none
 from study.verification.export import Export
 from study.verification.records import WITHDRAWN, participant_rows
 from study.verification.registration import versions
-
-_FINISHED = ("completed", "stopped_early", "policy_failure")
 
 
 def blinding(export: Export) -> str:
@@ -61,7 +60,7 @@ def _grounds(export: Export) -> Iterator[str]:
         target = versions(export)[-1].protocol.sample.target
         # Someone who finished and then withdrew still fills their place.
         finished = sum(
-            row["status"] in _FINISHED or (row["status"] == WITHDRAWN and bool(row["fills_place"]))
+            row["status"] in FINISHED or (row["status"] == WITHDRAWN and bool(row["fills_place"]))
             for row in participant_rows(export)
         )
         if finished < target:

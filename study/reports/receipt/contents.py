@@ -26,7 +26,7 @@ def contents(runs: Sequence[RunRecord], snapshot: Snapshot | None, *, masked: bo
         "format": RECEIPT_FORMAT,
         "software": f"sim2human {version('sim2human')}",
         "warnings": warnings(subjects, castings, snapshot),
-        "simulators": simulators(castings),
+        "simulators": simulators(castings, conduct.episodes if conduct else ()),
         "uses": uses(subjects, castings),
         "results": results(subjects, castings, conduct),
         "diversity": diversity(subjects),

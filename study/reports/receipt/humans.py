@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from study.analysis.planned import Tested
+from study.protocol.columns import FINISHED
 from study.protocol.plan import sha256
 from study.reports.receipt.results import estimate
 from study.reports.receipt.values import Json, unknown
@@ -12,7 +13,6 @@ from study.reports.snapshot import Conduct, Row, Snapshot
 MASKED = unknown("masked until the study closes")
 REHEARSAL = "This is a rehearsal with simulated participants. None of it is evidence about people."
 PILOT = "This is a pilot, and no part of the main study."
-_FINISHED = ("completed", "stopped_early", "policy_failure")
 
 
 def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
@@ -34,7 +34,7 @@ def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
     sample = {
         "target": protocol.sample.target,
         "assigned": len(rows),
-        "finished": sum(row["status"] in _FINISHED for row in rows),
+        "finished": sum(row["status"] in FINISHED for row in rows),
         "not_assigned": sum(conduct.unassigned.values()),
     }
     if masked:

@@ -10,6 +10,7 @@ from study.files import canonical_json, digest
 from study.protocol.plan import Plan
 from study.reports.receipt.subjects import Subject, task_as_recorded
 from study.reports.receipt.values import Json, distinct, public, unknown
+from study.reports.snapshot import PanelEpisode
 from study.simulators.members import Member, Use
 from study.simulators.verbalized import REQUEST
 
@@ -68,7 +69,7 @@ def cast(subjects: Sequence[Subject], plan: Plan | None) -> list[Casting]:
     return castings
 
 
-def simulators(castings: Sequence[Casting]) -> list[Json]:
+def simulators(castings: Sequence[Casting], episodes: Sequence[PanelEpisode]) -> list[Json]:
     entries = []
     for label in dict.fromkeys(one.label for one in castings):
         own = [one for one in castings if one.label == label]
@@ -78,6 +79,11 @@ def simulators(castings: Sequence[Casting]) -> list[Json]:
             runs = stages.setdefault(canonical_json(stage), stage | {"runs": []})["runs"]
             runs += [] if one.run is None else [one.run]
         entries.append({"id": label, **own[0].description, "decoding": list(stages.values())})
+        hosted = {one.name for one in own if one.stage == STUDY_PANEL and one.description["hosted"]}
+        if answered := {
+            one.simulator_model or "" for one in episodes if one.simulator in hosted
+        } - {""}:
+            entries[-1]["snapshot"] = {"answered_as": sorted(map(public, answered))}
     return entries
 
 

@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from study.analysis.bootstrap import REPLICATES
 from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT
+from study.protocol.columns import FINISHED
 from study.protocol.design import IMPUTATIONS
 from study.protocol.plan import Plan, ServedArm
 from study.protocol.schema import STORED, TEST_NAMES
@@ -13,8 +14,6 @@ from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Sec
 from study.reports.report.evidence import Evidence, day
 from study.reports.snapshot import Conduct
 from study.reports.wording import counted, listed
-
-_FINISHED = ("completed", "stopped_early", "policy_failure")
 
 
 def registration(evidence: Evidence) -> Section:
@@ -123,7 +122,7 @@ def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
         yield f"Unblinded early, first on {day(record.unblinded_at[0])}" + (
             f": “{conduct.unblinded_because}”" if conduct.unblinded_because else "."
         )
-    finished = sum(row["status"] in _FINISHED for row in snapshot.participants)
+    finished = sum(row["status"] in FINISHED for row in snapshot.participants)
     if (
         record.sha256
         and conduct.status == "closed"

@@ -295,6 +295,9 @@ def test_only_the_registered_snapshot_of_an_alias_counts(site, stand_in):
     assert {(one.arm_model, one.simulator_model) for one in stored(site)[4:]} == {
         (newer.model, "model-sim")
     }
+    (listed,) = researcher.get("/admin/studies/persuasion/receipt.json").json()["simulators"]
+    assert listed["snapshot"] == {"answered_as": ["model-sim"]}
+    assert "model-sim" in researcher.get("/admin/studies/persuasion/receipt").text
 
 
 def test_the_command_resumes_after_ctrl_c_and_a_server_takes_over_after_a_kill(site, stand_in):

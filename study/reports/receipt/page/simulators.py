@@ -77,6 +77,8 @@ def details(simulators: list[Json]) -> Section:
 
 
 def _snapshot(snapshot: Any) -> str:
+    if "answered_as" in snapshot:
+        return f"answered as {', '.join(snapshot['answered_as'])}"
     if is_unknown(snapshot):
         return "snapshot not known"
     if "at_the_start" in snapshot:
