@@ -6,7 +6,6 @@ Each world is run that often with no effect, and as often again with one. Every 
 """
 
 import argparse
-import gc
 import json
 from collections import defaultdict
 from dataclasses import dataclass
@@ -177,8 +176,6 @@ def main() -> None:
     parser.add_argument("--studies", type=int, default=1000)
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
-    # statsmodels collects garbage in each correction.
-    gc.freeze()
     found = {
         name: summary(run(world, arguments.studies, seed))
         for seed, (name, world) in enumerate(WORLDS.items())

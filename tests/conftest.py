@@ -1,4 +1,3 @@
-import gc
 import os
 import shutil
 
@@ -29,13 +28,6 @@ def home(request, tmp_path_factory, monkeypatch):
     if "prolific" in request.fixturenames:
         request.getfixturevalue("prolific")
     return folder
-
-
-@pytest.fixture(autouse=True, scope="module")
-def _small_heap():
-    """statsmodels collects garbage in each correction, which is slow among torch's objects."""
-    gc.collect()
-    gc.freeze()
 
 
 def made_once(tmp_path_factory, name, make):

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
 from scipy import stats
 from statsmodels.stats.meta_analysis import effectsize_smd
-from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.proportion import confint_proportions_2indep
 from statsmodels.stats.weightstats import CompareMeans
 
@@ -99,15 +99,11 @@ def rate_interval(
 
 def holm(family: Sequence[Contrast]) -> list[Contrast]:
     """Fill in `p_adjusted`. A contrast that is not estimable still counts towards the family."""
-    if not family:
-        return []
-    # A p of 1 sorts last, so it enlarges the family and changes nothing else.
-    p_values = [1.0 if contrast.p is None else contrast.p for contrast in family]
-    adjusted = multipletests(p_values, method="holm")[1]
-    return [
-        replace(contrast, p_adjusted=None if contrast.p is None else float(p))
-        for contrast, p in zip(family, adjusted, strict=True)
-    ]
+    # statsmodels' version collects the garbage each time, which takes a tenth of a report's time.
+    ranked = sorted((one.p, place) for place, one in enumerate(family) if one.p is not None)
+    scaled = (min(p * (len(family) - rank), 1.0) for rank, (p, _) in enumerate(ranked))
+    adjusted = dict(zip((place for _, place in ranked), accumulate(scaled, max), strict=True))
+    return [replace(one, p_adjusted=adjusted.get(place)) for place, one in enumerate(family)]
 
 
 def _obstacle(cells: list[tuple[str, list[float]]], test: Test) -> str | None:

@@ -95,11 +95,12 @@ def phones(text: str, fictional: Container[str]) -> Spans:
 
 def candidates(text: str) -> dict[str, None]:
     """Return all in a scenario's own text that could be taken for an address or a phone number."""
-    return {
-        found[0]: None
-        for pattern in (_EMAIL, _PHONE, _DATE_OR_LONG_NUMBER)
-        for found in pattern.finditer(text)
-    }
+    # A database's JSON is long, and mostly repeats its keys and a few values.
+    pieces = set(text.split('"'))
+    addresses = (piece[start:end] for piece in pieces for start, end in emails(piece, ()))
+    rest = "\n".join(pieces)
+    numbers = (found[0] for one in (_PHONE, _DATE_OR_LONG_NUMBER) for found in one.finditer(rest))
+    return dict.fromkeys([*addresses, *numbers])
 
 
 def _is_another_number(digits: str) -> bool:
