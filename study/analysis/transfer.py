@@ -126,12 +126,12 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
     scores = [
         ArmScores(
             arm=arm,
-            people=(own := people[arm].interval() if arm in people else None),
+            people=(own := _on_scale(people[arm], outcome) if arm in people else None),
             n=len(measured.cell(arm)),
-            panel=held_out[arm].interval() if arm in held_out else None,
+            panel=_on_scale(held_out[arm], outcome) if arm in held_out else None,
             gap=_gap(people.get(arm), own, held_out.get(arm)),
             simulators={
-                name: one[arm].interval() for name, one in simulators.items() if arm in one
+                name: _on_scale(one[arm], outcome) for name, one in simulators.items() if arm in one
             },
             episodes={name: int(by_arm[arm].sum()) for name, by_arm in cells.items()},
         )
@@ -178,6 +178,14 @@ def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
     return (
         moved if is_constant(seen) else moved + normal_noise(f"imputed {arm}", more, len(seen) - 1)
     )
+
+
+def _on_scale(mean: Statistic, outcome: Variable) -> Interval:
+    found = mean.interval()
+    if found.ci_low is None or found.ci_high is None:
+        return found
+    ends = np.clip([found.ci_low, found.ci_high], outcome.minimum, outcome.maximum).tolist()
+    return Interval(found.estimate, min(ends[0], found.estimate), max(ends[1], found.estimate))
 
 
 def _as_registered(tested: Tested, people: ByArm) -> Statistic | None:

@@ -80,7 +80,9 @@ def _outcome(evidence: Evidence, found: Transfer) -> Iterator[Block]:
             ]
             for one in found.arms
         ],
-        "" if floor is None else f"An agent that does nothing scores {units(floor)}.",
+        "These intervals allow for skew and for scenarios, so they differ from those under "
+        "Outcomes by arm."
+        + ("" if floor is None else f" An agent that does nothing scores {units(floor)}."),
     )
     simulators = evidence.design.simulators
     yield Table(

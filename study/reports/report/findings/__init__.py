@@ -57,7 +57,8 @@ def _sample(evidence: Evidence) -> str:
             " Both sides said canned lines and the answers are random, so the arms differ only by "
             "chance."
             if snapshot.conduct.scripted
-            else f" They were played by {plan.rehearsal_model.base}, which was never taught to "
-            "give ratings."
+            else f" They were played by {plan.rehearsal_model.base}"
+            f"{' with its warm start' * bool(plan.rehearsal_model.sha256)}, which was never taught "
+            "to give ratings."
         )
     return text
