@@ -155,8 +155,12 @@ def public_until(db: Session, study: Study) -> float:
     """Return the time before which this study's episodes may be shown by arm."""
     source = keeper(study)
     if lifecycle.is_running(source) and would_unmask(db, study, latest(db, study)):
-        return entries(db, source, lifecycle.OPENED)[0].at
+        return _opened_at(db, study)
     return time.time()
+
+
+def _opened_at(db: Session, study: Study) -> float:
+    return entries(db, keeper(study), lifecycle.OPENED)[0].at
 
 
 def inherit(db: Session, study: Study, source: Study, *, until: float) -> None:
@@ -183,7 +187,7 @@ def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
     plan, stored = study.current.plan, latest(db, study, whole=True)
     # A copy's results, and any study's receipt, are open to all while the study is masked.
     if would_unmask(db, study, stored):
-        until = public_until(db, study)
+        until = _opened_at(db, study)
         stored = {key: one for key, one in stored.items() if one.at < until}
     late = post_hoc_keys(study, stored)
     order = plan.protocol.arm_names

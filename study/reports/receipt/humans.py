@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from study.analysis.flow import ArmFlow, flow
 from study.analysis.planned import Tested
 from study.protocol.columns import FINISHED
 from study.protocol.plan import sha256
@@ -41,7 +42,7 @@ def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
         hidden = dict.fromkeys(("exclusions", "outcomes", "contrasts"), MASKED)
         return head | {"sample": sample | {"arms": MASKED}} | hidden
     results = snapshot.analyse()
-    arms = [_arm(arm, [row for row in rows if row["arm"] == arm]) for arm in snapshot.design.arms]
+    arms = [_arm(arm, found) for arm, found in flow(snapshot.design.arms, rows).items()]
     return head | {
         "sample": sample | {"arms": arms},
         "exclusions": {
@@ -70,13 +71,13 @@ def _notice(snapshot: Snapshot, conduct: Conduct) -> str | None:
     return PILOT if snapshot.pilot else None
 
 
-def _arm(name: str, rows: Sequence[Row]) -> Json:
+def _arm(name: str, found: ArmFlow) -> Json:
     return {
         "arm": name,
-        "assigned": len(rows),
-        "statuses": _counted(rows, "status"),
-        "included": sum(bool(row["included"]) for row in rows),
-        "per_protocol": sum(bool(row["per_protocol"]) for row in rows),
+        "assigned": found.assigned,
+        "statuses": dict(found.statuses),
+        "included": found.included,
+        "per_protocol": found.per_protocol,
     }
 
 
