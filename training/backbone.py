@@ -2,8 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -109,15 +109,16 @@ class Backbone:
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in modules.values()),
         )
         torch.manual_seed(seed)
-        self._attach(name, config)
+        with self._others_left_trainable():
+            self._attach(name, config)
+        self._loaded.add(name)
 
     def load_adapter(self, name: str, folder: Path) -> None:
-        # PEFT freezes every other adapter when it loads one.
-        trainable = [weight for weight in self.model.parameters() if weight.requires_grad]
         try:
-            if self._peft is None or name not in self._peft.peft_config:
-                self._attach(name, LoraConfig.from_pretrained(str(folder)))
-            report = self._peft.load_adapter(str(folder), adapter_name=name)
+            with self._others_left_trainable():
+                if self._peft is None or name not in self._peft.peft_config:
+                    self._attach(name, LoraConfig.from_pretrained(str(folder)))
+                report = self._peft.load_adapter(str(folder), adapter_name=name)
             # PEFT lets these pass, and the base model would then answer in the adapter's name.
             if report.missing_keys or report.unexpected_keys:
                 raise ValueError("Its layers are not this model's.")
@@ -126,11 +127,12 @@ class Backbone:
                 f"Can't load the adapter in {folder}: {str(error).splitlines()[0]} Check that "
                 "`base` names the model that it was trained on."
             ) from None
-        finally:
-            self.model.eval().requires_grad_(False)
-            for weight in trainable:
-                weight.requires_grad_(True)
         self._loaded.add(name)
+
+    def drop_adapter(self, name: str) -> None:
+        with self._others_left_trainable():
+            self._peft.delete_adapter(name)
+        self._loaded.discard(name)
 
     def trainable(self, name: str) -> dict[str, nn.Parameter]:
         """Unfreeze an adapter, and return its weights."""
@@ -152,6 +154,17 @@ class Backbone:
         config.update(base_model_name_or_path=base, revision=revision, inference_mode=True)
         text = json.dumps(config, indent=1, sort_keys=True, default=sorted)
         (folder / "adapter_config.json").write_bytes(f"{text}\n".encode())
+
+    @contextmanager
+    def _others_left_trainable(self) -> Iterator[None]:
+        # PEFT freezes and unfreezes other adapters whenever it adds or deletes one.
+        trainable = [weight for weight in self.model.parameters() if weight.requires_grad]
+        try:
+            yield
+        finally:
+            self.model.eval().requires_grad_(False)
+            for weight in trainable:
+                weight.requires_grad_(True)
 
     def _attach(self, name: str, config: PeftConfig) -> None:
         if self._peft is None:

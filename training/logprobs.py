@@ -66,3 +66,18 @@ def completion_logprobs(
     return -torch.nn.functional.cross_entropy(
         logits / temperature, targets.to(backbone.device), reduction="none"
     )
+
+
+def logprobs_beside_reference(
+    backbone: Backbone,
+    adapter: str,
+    reference: str,
+    turns: Sequence[Turn],
+    *,
+    temperature: float,
+    recompute: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """Return the adapter's log-probabilities, and the reference's without a gradient."""
+    with torch.no_grad():
+        fixed = completion_logprobs(backbone, reference, turns, temperature=temperature)
+    return completion_logprobs(backbone, adapter, turns, temperature=temperature), fixed

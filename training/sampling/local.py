@@ -96,6 +96,13 @@ class LocalModels:
             engine.backbone.load_adapter(weights.name, Path(weights.adapter))
         return LocalModel(engine, weights.name)
 
+    async def unload(self, weights: Weights) -> None:
+        """Free an adapter that no request is using."""
+        engine = self.engine(weights)
+        if engine.backbone.has_adapter(weights.name):
+            engine.backbone.drop_adapter(weights.name)
+            engine.prefixes.clear()
+
     def forget_prefixes(self) -> None:
         for engine in self._engines.values():
             engine.prefixes.clear()
