@@ -2,19 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import fmean, stdev
 
 import torch
 from torch import Tensor
 
+from study.errors import UserError
 from training.backbone import Backbone
-from training.logprobs import completion_logprobs, micro_batches
-from training.recipes.schema import Update
+from training.logprobs import logprobs_beside_reference, micro_batches
+from training.recipes.tables import Update
 from training.sampling.programs import Turn
 from training.supervised import take_step
-
-# Keeps rounding noise between near-equal rewards from being blown up into a full-size signal.
-SPREAD_FLOOR = 1e-4
+from training.team import Team
 
 
 @dataclass(frozen=True)
@@ -22,25 +20,36 @@ class Attempt:
     """One role's part in one episode."""
 
     turns: Sequence[Turn]
-    reward: float
+    # None in a group that has nothing to teach. Its tokens still count towards the step's.
+    advantage: float | None
 
 
-def advantages(rewards: Sequence[float]) -> list[float] | None:
-    """Return z-scores within a group, or None if the group has nothing to teach."""
-    if len(rewards) < 2 or max(rewards) - min(rewards) < 1e-6:
-        return None
-    mean, spread = fmean(rewards), stdev(rewards)
-    return [(reward - mean) / (spread + SPREAD_FLOOR) for reward in rewards]
+@dataclass(frozen=True)
+class Lesson:
+    """What an update found before it moved the weights. Each is a mean over tokens."""
+
+    kl: float
+    # How far the sampler's log-probabilities were from the learner's.
+    sampler_gap: float
 
 
 def token_losses(
-    *, logprobs: Tensor, sampled: Tensor, reference: Tensor, advantage: Tensor, update: Update
+    *,
+    logprobs: Tensor,
+    before: Tensor,
+    sampled: Tensor,
+    reference: Tensor,
+    advantage: Tensor,
+    update: Update,
 ) -> tuple[Tensor, Tensor]:
     """Return each token's loss, and its estimate of the KL divergence from the reference."""
-    ratio = (logprobs - sampled).exp()
+    ratio = (logprobs - before).exp()
     clipped = ratio.clamp(1 - update.clip_below, 1 + update.clip_above)
+    # An older snapshot, or another engine, drew the token with another probability than ours.
+    importance = (before - sampled).exp().clamp(max=update.importance_cap)
+    gain = importance * torch.minimum(ratio * advantage, clipped * advantage)
     kl = (reference - logprobs).exp() - (reference - logprobs) - 1
-    return -torch.minimum(ratio * advantage, clipped * advantage) + update.kl * kl, kl
+    return update.kl * kl - gain, kl
 
 
 class Learner:
@@ -54,55 +63,74 @@ class Learner:
         reference: str,
         temperature: float,
         update: Update,
+        team: Team,
     ) -> None:
         self.backbone = backbone
         self.adapter = adapter
         self.reference = reference
         self.temperature = temperature
         self.update = update
+        self.team = team
         self.weights = backbone.trainable(adapter)
         self.optimiser = torch.optim.Adam(
             self.weights.values(), update.learning_rate, betas=(0.9, 0.98)
         )
 
-    def learn(self, groups: Sequence[Sequence[Attempt]]) -> float | None:
-        """Update the adapter. Return its KL before the update, or None if nothing was learnt."""
-        first_kl = self.add_gradient(groups)
-        if first_kl is not None:
+    def learn(self, attempts: Sequence[Attempt]) -> Lesson | None:
+        """Update the adapter from each process's own attempts, unless none of them teaches."""
+        before: list[Tensor] = []
+        if lesson := self.add_gradient(attempts, before):
             for later_pass in range(self.update.passes):
                 if later_pass:
-                    self.add_gradient(groups)
+                    self.add_gradient(attempts, before)
                 take_step(self.optimiser, list(self.weights.values()))
-        return first_kl
+            # Checkpoints are in 16 bits.
+            if not all(weight.half().isfinite().all() for weight in self.weights.values()):
+                raise UserError("The weights are not finite. Lower the recipe's learning rate.")
+        return lesson
 
-    def add_gradient(self, groups: Sequence[Sequence[Attempt]]) -> float | None:
-        step_tokens = count_tokens(groups)
-        turns: list[Turn] = []
-        weights: list[float] = []
-        for group in groups:
-            if scores := advantages([attempt.reward for attempt in group]):
-                for attempt, score in zip(group, scores, strict=True):
-                    turns += attempt.turns
-                    weights += [score] * len(attempt.turns)
+    def add_gradient(self, attempts: Sequence[Attempt], before: list[Tensor]) -> Lesson | None:
+        """`before` has each micro-batch's log-probabilities, and the first pass fills it."""
+        taught = [(turn, one.advantage) for one in attempts for turn in one.turns]
+        turns = [turn for turn, advantage in taught if advantage is not None]
+        scores = [advantage for _, advantage in taught if advantage is not None]
+        counts = [sum(len(turn.completion) for turn in turns), count_tokens(attempts)]
+        taught_tokens, step_tokens = self.team.add_up(torch.tensor(counts)).tolist()
+        if not taught_tokens:
+            return None
 
-        divergences: list[float] = []
         device = self.backbone.device
-        for indices in micro_batches(turns, self.update.micro_batch_tokens):
+        sums = torch.zeros(3, device=device)
+        for number, indices in enumerate(micro_batches(turns, self.update.micro_batch_tokens)):
             batch = [turns[index] for index in indices]
-            with torch.no_grad():
-                reference = self._logprobs(self.reference, batch)
-            sampled = [logprob for turn in batch for logprob in turn.logprobs]
-            advantage = [weights[index] for index in indices for _ in turns[index].completion]
+            logprobs, reference = logprobs_beside_reference(
+                self.backbone,
+                self.adapter,
+                self.reference,
+                batch,
+                temperature=self.temperature,
+                recompute=self.update.recompute,
+            )
+            if number == len(before):
+                before.append(logprobs.detach())
+            sampled = torch.tensor([one for turn in batch for one in turn.logprobs], device=device)
+            advantage = [scores[index] for index in indices for _ in turns[index].completion]
             losses, kl = token_losses(
-                logprobs=self._logprobs(self.adapter, batch),
-                sampled=torch.tensor(sampled, device=device),
+                logprobs=logprobs,
+                before=before[number],
+                sampled=sampled,
                 reference=reference,
                 advantage=torch.tensor(advantage, device=device),
                 update=self.update,
             )
             (losses.sum() / step_tokens).backward()
-            divergences += kl.tolist()
-        return fmean(divergences) if divergences else None
+            sums += torch.stack([losses, kl, (before[number] - sampled).abs()]).detach().sum(1)
+
+        means = self.team.add_up(sums) / taught_tokens
+        if not means.isfinite().all():
+            raise UserError("The loss is not finite. Lower the recipe's learning rate.")
+        self._add_up_gradients()
+        return Lesson(*means[1:].tolist())
 
     def state(self) -> dict[str, object]:
         return {"weights": self.weights, "optimiser": self.optimiser.state_dict()}
@@ -113,9 +141,14 @@ class Learner:
             weight.copy_(state["weights"][path])
         self.optimiser.load_state_dict(state["optimiser"])
 
-    def _logprobs(self, adapter: str, turns: Sequence[Turn]) -> Tensor:
-        return completion_logprobs(self.backbone, adapter, turns, temperature=self.temperature)
+    def _add_up_gradients(self) -> None:
+        weights = list(self.weights.values())
+        # A process whose groups taught nothing still takes part.
+        own = [torch.zeros_like(one) if one.grad is None else one.grad for one in weights]
+        total = self.team.add_up(torch.cat([grad.flatten() for grad in own]))
+        for weight, part in zip(weights, total.split([one.numel() for one in own]), strict=True):
+            weight.grad = part.view_as(weight)
 
 
-def count_tokens(groups: Sequence[Sequence[Attempt]]) -> int:
-    return sum(len(turn.completion) for group in groups for one in group for turn in one.turns)
+def count_tokens(attempts: Sequence[Attempt]) -> int:
+    return sum(len(turn.completion) for attempt in attempts for turn in attempt.turns)

@@ -16,21 +16,34 @@ from training.warm_start import corpus_dialogues
 
 
 def check(recipe: Recipe, *, home: Path, data: Path) -> None:
-    task = TASKS[recipe.task]
-    _check_task(task)
-    corpus_dialogues(recipe.warm_start, task, data)
-    for member in recipe.panel.simulators:
-        if member.warm_start:
-            corpus_dialogues(member.warm_start, task, data)
-        if member.endpoint:
-            member.endpoint.api_key()
-    plans = recipe.rollouts, recipe.panel
+    check_without_models(recipe, data=data)
+    task, plans = TASKS[recipe.task], (recipe.rollouts, recipe.panel)
     simulated = {USER: [plan.simulator_decoding for plan in plans]}
-    for member in recipe.panel.simulators:
+    for member in recipe.needed_members:
         if member.weights:
             _check_model(task, member.weights.located(Path()), simulated, home)
     both = simulated | {AGENT: [plan.policy_decoding for plan in plans]}
     _check_model(task, recipe.model.weights, both, home)
+
+
+def check_without_models(recipe: Recipe, *, data: Path) -> None:
+    task = TASKS[recipe.task]
+    _check_task(task)
+    corpus_dialogues(recipe.warm_start, task, data)
+    if recipe.vllm:
+        recipe.vllm.endpoint(recipe.model.base).api_key()
+    owners: dict[str, str] = {}
+    for member in recipe.needed_members:
+        if member.warm_start:
+            corpus_dialogues(member.warm_start, task, data)
+        if member.endpoint:
+            member.endpoint.api_key()
+        sha256 = member.weights and member.weights.located(Path()).sha256
+        if sha256 and (owner := owners.setdefault(sha256, member.name)) != member.name:
+            raise UserError(
+                f"The simulators {owner!r} and {member.name!r} have copies of one adapter. "
+                "Training, selection and held-out simulators must be different models."
+            )
 
 
 def _check_task(task: Task) -> None:

@@ -1,4 +1,4 @@
-"""Plays one step's episodes. The conditions differ only here, in who plays the user."""
+"""Plays one step's episodes, and sums them up."""
 
 import asyncio
 import random
@@ -9,16 +9,14 @@ from statistics import fmean
 from typing import Any
 
 from study.dialogue.episode import AGENT, USER, Episode
-from study.dialogue.play import Player, play
-from study.dialogue.task import Limits, Scenario
+from study.dialogue.play import play
+from study.dialogue.task import Limits
 from study.files import derive_seed
-from study.simulators.prompted import Prompted
-from study.simulators.verbalized import Verbalized
 from study.tasks import TASKS
-from training.grpo import Attempt, advantages
+from training.casting import Cast
 from training.recipes.schema import Recipe
-from training.sampling.engine import Engine
-from training.sampling.local import LocalModel
+from training.rewards import advantages
+from training.sampling.programs import Turn
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,20 @@ class Rollout:
     episode: Episode
     # None when the machinery failed.
     reward: float | None
-    models: Mapping[str, LocalModel]
+    simulator: str
+    # By role. A hosted model has none.
+    turns: Mapping[str, Sequence[Turn]]
+    tokens: int
+
+    def without_prompts(self) -> "Rollout":
+        """Prompts are most of its size, and only the process that played it needs them."""
+        turns = {
+            role: [replace(turn, prompt=[]) for turn in own] for role, own in self.turns.items()
+        }
+        return replace(self, turns=turns)
 
 
 Groups = Sequence[Sequence[Rollout]]
-
-
-def trained_roles(recipe: Recipe) -> tuple[str, ...]:
-    return (AGENT, USER) if recipe.condition == "co-training" else (AGENT,)
 
 
 def training_limits(recipe: Recipe) -> Limits:
@@ -51,64 +55,70 @@ def training_limits(recipe: Recipe) -> Limits:
     )
 
 
-async def roll_out(
-    recipe: Recipe, step: int, engine: Engine, adapters: Mapping[str, str]
-) -> Groups:
-    task, plan = TASKS[recipe.task], recipe.rollouts
-
-    async def one(scenario: Scenario, seed: int) -> Rollout:
-        models = {role: LocalModel(engine, adapter) for role, adapter in adapters.items()}
-        players = {
-            AGENT: Prompted(models[AGENT], plan.policy_decoding),
-            USER: _simulator(recipe, models[USER]),
-        }
-        episode = await play(task, scenario, players, limits=training_limits(recipe), seed=seed)
-        reward = None if episode.outcomes is None else task.reward(episode.outcomes)
-        return Rollout(episode, reward, models)
-
+async def roll_out(cast: Cast, step: int, groups: Sequence[int]) -> Groups:
+    """Play the numbered groups of a step. None depends on which others are played with it."""
+    recipe = cast.recipe
+    task, plan, limits = TASKS[recipe.task], recipe.rollouts, training_limits(recipe)
     # Drawn without regard to the condition, so that all conditions meet the same scenarios.
     rng = random.Random(derive_seed(recipe.seed, "scenarios", step))
     scenarios = rng.choices(task.scenarios("train"), k=plan.scenarios)
-    rollouts = await asyncio.gather(
-        *(
-            one(scenario, derive_seed(recipe.seed, step, group, member))
-            for group, scenario in enumerate(scenarios)
-            for member in range(plan.group_size)
+
+    async def one(group: int, member: int) -> Rollout:
+        seed = derive_seed(recipe.seed, step, group, member)
+        number = ((step - 1) * plan.scenarios + group) * plan.group_size + member
+        simulator, user = cast.user(number, seed)
+        players = {AGENT: cast.agent(), USER: user}
+        episode = await play(task, scenarios[group], players, limits=limits, seed=seed)
+        return Rollout(
+            episode,
+            reward=None if episode.outcomes is None else task.reward(episode.outcomes),
+            simulator=simulator,
+            turns={role: getattr(player.model, "turns", ()) for role, player in players.items()},
+            tokens=sum(player.model.tokens_used for player in players.values()),
         )
-    )
-    return [rollouts[at : at + plan.group_size] for at in range(0, len(rollouts), plan.group_size)]
+
+    cast.load()
+    size = plan.group_size
+    played = await asyncio.gather(*(one(group, at) for group in groups for at in range(size)))
+    return [played[start : start + size] for start in range(0, len(played), size)]
 
 
-def attempts(groups: Groups, role: str) -> list[list[Attempt]]:
-    """Return a role's own turns and rewards, without the episodes that the machinery spoilt."""
-    return [
-        [
-            Attempt(one.models[role].turns, one.reward if role == AGENT else 1 - one.reward)
-            for one in group
-            if one.reward is not None
-        ]
-        for group in groups
-    ]
+def scored(groups: Groups) -> Groups:
+    """Leave out the episodes that the machinery spoilt."""
+    return [[one for one in group if one.reward is not None] for group in groups]
+
+
+def rewards_of(groups: Groups) -> list[list[float]]:
+    return [[one.reward for one in group if one.reward is not None] for group in groups]
 
 
 def measure(groups: Groups) -> dict[str, Any]:
-    scored = attempts(groups, AGENT)
-    rewards = [[attempt.reward for attempt in group] for group in scored]
-    turns = [turn for group in scored for attempt in group for turn in attempt.turns]
+    rewards = rewards_of(groups)
+    turns = [turn for group in scored(groups) for one in group for turn in one.turns[AGENT]]
     entropies = [entropy for turn in turns for entropy in turn.entropies]
-    reasons = Counter(one.episode.stop_reason.value for group in groups for one in group)
+    every = [one for group in groups for one in group]
     return {
         "reward": fmean(reward for group in rewards for reward in group),
         # A user may leave straight after the greeting, before the policy has written a token.
         "entropy": fmean(entropies) if entropies else None,
         "zero_variance_share": fmean(advantages(group) is None for group in rewards if group),
         "all_fail_share": fmean(max(group) < 1e-6 for group in rewards if group),
-        "stop_reasons": dict(reasons),
+        "stop_reasons": dict(Counter(one.episode.stop_reason.value for one in every)),
+        "simulators": {
+            name: _against([one for one in every if one.simulator == name])
+            for name in sorted({one.simulator for one in every})
+        },
     }
 
 
-def _simulator(recipe: Recipe, model: LocalModel) -> Player:
-    decoding = recipe.rollouts.simulator_decoding
-    if recipe.condition == "verbalized":
-        return Verbalized(model, decoding, recipe.verbalized.candidates, recipe.verbalized.draw)
-    return Prompted(model, decoding)
+def _against(rollouts: Sequence[Rollout]) -> dict[str, Any]:
+    [rewards] = rewards_of([rollouts])
+    return {
+        "episodes": len(rollouts),
+        "failed": len(rollouts) - len(rewards),
+        "reward": fmean(rewards) if rewards else None,
+    }
+
+
+def why_it_failed(episode: Episode) -> str:
+    return getattr(episode.events[-1], "detail", "") or episode.stop_reason.value

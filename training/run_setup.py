@@ -2,6 +2,7 @@
 
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from study.corpora import CORPORA
 from study.dialogue.episode import AGENT, USER
@@ -10,18 +11,25 @@ from study.dialogue.task import Task
 from study.errors import UserError
 from study.files import digest, new_folder, require_empty
 from study.progress import Progress
-from study.runs.manifest import Checkpoint, Compute, Manifest, Run, open_run
+from study.runs.conditions import TRAIN_A_SIMULATOR
+from study.runs.manifest import (
+    METRICS_FILE,
+    SAMPLES_FILE,
+    Checkpoint,
+    Compute,
+    Manifest,
+    Run,
+    open_run,
+)
 from study.runs.weights import Weights, adapter_digest, copy_adapter
 from study.simulators.members import Member, Panel
 from study.tasks import TASKS
+from training.adapters import checkpoint_path
 from training.hardware import describe_hardware
 from training.preflight import check
-from training.recipes.schema import Recipe, RecipeMember
+from training.recipes.schema import Recipe
+from training.recipes.tables import RecipeMember
 from training.warm_start import warm_start, warm_start_seconds
-
-
-def checkpoint_path(step: int) -> str:
-    return f"checkpoints/step-{step:04}"
 
 
 def open_or_create(
@@ -35,7 +43,8 @@ def open_or_create(
         raise UserError(f"{out} already holds a run. Add --resume to go on, or use a new folder.")
     run = open_run(out)
     recorded = Recipe.model_validate(run.manifest.recipe)
-    if changed := [key for key, value in recipe if getattr(recorded, key) != value]:
+    then, now = _binding(recorded), _binding(recipe)
+    if changed := [key for key, value in now.items() if then[key] != value]:
         raise UserError(
             f"The run in {out} began with another recipe: {', '.join(changed)} changed. Resume "
             "with the original recipe, or train into a new folder."
@@ -52,6 +61,12 @@ def open_or_create(
             "SIM2HUMAN_DATA as it was then, or train into a new folder."
         )
     return run
+
+
+def _binding(recipe: Recipe) -> dict[str, Any]:
+    """A run that ran out of memory, or whose server has moved, can go on."""
+    free = {"update": {"micro_batch_tokens", "recompute"}}
+    return recipe.model_dump(exclude=free) | {"vllm": recipe.vllm is not None}
 
 
 def _training_scenarios(recipe: Recipe) -> tuple[str, ...]:
@@ -72,7 +87,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
     )
     adapters = [
         _simulator_adapter(member, task, home=home, data=data, progress=progress)
-        for member in recipe.panel.simulators
+        for member in recipe.needed_members
     ]
     with new_folder(out) as draft:
 
@@ -82,16 +97,25 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             return weights.model_copy(update={"adapter": path, "sha256": adapter_digest(source)})
 
         start = adopt(base, started, checkpoint_path(0))
-        frozen = start if recipe.warm_start.teaches_the_user else base
-        name, family = recipe.simulator_name, recipe.model.family
-        members = [Member(name=name, family=family, use="training", weights=frozen)]
-        for number, (one, adapter) in enumerate(
-            zip(recipe.panel.simulators, adapters, strict=True)
-        ):
-            fields = one.model_dump(exclude={"warm_start"})
-            if one.weights and adapter:
-                fields["weights"] = adopt(one.weights, adapter, f"simulators/{number + 1}")
-            members.append(Member(**fields))
+        members: dict[str, Member] = {}
+        for one, adapter in zip(recipe.needed_members, adapters, strict=True):
+            if one.name not in members:
+                fields = one.model_dump(exclude={"warm_start"})
+                if one.weights and adapter:
+                    path = f"simulators/{len(members) + 1}"
+                    fields["weights"] = adopt(one.weights, adapter, path)
+                members[one.name] = Member(**fields)
+        own = Member(
+            name=recipe.own_simulator_name,
+            family=recipe.model.family,
+            use="training",
+            weights=start if recipe.warm_start.teaches_the_user else base,
+        )
+        frozen = members[recipe.simulator.name] if recipe.simulator else own
+        on_panel = (frozen, *(members[one.name] for one in recipe.panel.simulators))
+        against = [own if recipe.condition in TRAIN_A_SIMULATOR else frozen] if recipe.steps else []
+        if recipe.condition == "ensemble":
+            against += [members[one.name] for one in recipe.ensemble]
         corpus = CORPORA.get(recipe.warm_start.corpus)
         data_sha256 = pool_digest(task, task.scenarios("train"))
         Manifest(
@@ -102,19 +126,22 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             task_sha256=digest(describe(task)),
             condition=recipe.condition,
             recipe=recipe.model_dump(mode="json"),
-            # The training simulator is local, so a decision's probabilities can always be read.
+            # The episodes correct this, if a hosted simulator gives no probabilities.
             reward="expected" if task.decision else "sampled",
+            trained_against=tuple(against),
+            simulator_reward=recipe.simulator_reward,
             corpus_sha256=(corpus.sha256 if corpus else {})
             | ({"training scenarios": data_sha256} if data_sha256 else {}),
             training_scenarios=_training_scenarios(recipe),
-            panel=Panel(
-                **recipe.panel.model_dump(exclude={"simulators"}), simulators=tuple(members)
-            ),
+            panel=Panel(**recipe.panel.model_dump(exclude={"simulators"}), simulators=on_panel),
+            selected_step=None if recipe.steps else 0,
             checkpoints=(Checkpoint(step=0, weights=start),),
             compute=Compute(
                 hardware=describe_hardware(), warm_start_seconds=warm_start_seconds(started)
             ),
         ).write(draft)
+        for name in (METRICS_FILE, SAMPLES_FILE):
+            (draft / name).touch()
 
 
 def _simulator_adapter(

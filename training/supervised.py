@@ -83,9 +83,6 @@ def supervise(
 
 def take_step(optimiser: torch.optim.Optimizer, weights: Sequence[torch.nn.Parameter]) -> None:
     if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
-        raise UserError(
-            "The gradient is not finite, so training stopped before it could spoil the weights. "
-            "Lower the learning rate in the recipe."
-        )
+        raise UserError("The gradient is not finite. Lower the recipe's learning rate.")
     optimiser.step()
     optimiser.zero_grad()

@@ -17,7 +17,7 @@ from study.files import digest, new_folder
 from study.progress import Progress
 from study.runs.weights import Weights
 from study.tasks.persuasion.p4g import read_dialogues
-from training.recipes.schema import WarmStart
+from training.recipes.tables import WarmStart
 from training.sampling.local import LocalModels
 from training.solutions import solved_dialogues
 from training.supervised import demonstrations, supervise

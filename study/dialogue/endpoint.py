@@ -1,46 +1,48 @@
 import os
-from typing import Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import AfterValidator, Field
 
 from study.documents import Document, Text
 from study.errors import UserError
 
 
+def _plain_http_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("write the server's address, such as http://127.0.0.1:8000/v1.")
+    if parts.username or parts.password or parts.query:
+        raise ValueError("leave keys and queries out of the address, and use api_key_env.")
+    return url.rstrip("/")
+
+
+def _variable_not_key(name: str) -> str:
+    # The length is checked here because pydantic's own message would quote a pasted key.
+    if not (name.isidentifier() and name.isupper() and len(name) <= 80):
+        raise ValueError(
+            "give the name of an environment variable, such as MODEL_API_KEY, not the key."
+        )
+    # The value goes to the arm's server, and these hold the database's and Prolific's secrets.
+    if name.startswith("SIM2HUMAN_"):
+        raise ValueError("this is one of sim2human's own settings. Name a model's key.")
+    return name
+
+
+Address = Annotated[Text, AfterValidator(_plain_http_address)]
+KeyName = Annotated[str, AfterValidator(_variable_not_key)]
+
+
 class Endpoint(Document):
     """A model on an OpenAI-compatible server."""
 
-    url: Text
+    url: Address
     model: Text
-    api_key_env: str | None = None
+    api_key_env: KeyName | None = None
     # vLLM fills omitted sampling fields from the model's files; hosted APIs refuse those fields.
     dialect: Literal["vllm", "openai"] = "vllm"
     # The longest silence before a request is given up and tried again.
     timeout_seconds: float = Field(30, gt=0, le=3600)
-
-    @field_validator("url")
-    @classmethod
-    def _plain_http_address(cls, url: str) -> str:
-        parts = urlsplit(url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
-            raise ValueError("write the server's address, such as http://127.0.0.1:8000/v1.")
-        if parts.username or parts.password or parts.query:
-            raise ValueError("leave keys and queries out of the address, and use api_key_env.")
-        return url.rstrip("/")
-
-    @field_validator("api_key_env")
-    @classmethod
-    def _variable_not_key(cls, name: str | None) -> str | None:
-        # The length is checked here because pydantic's own message would quote a pasted key.
-        if name is not None and not (name.isidentifier() and name.isupper() and len(name) <= 80):
-            raise ValueError(
-                "give the name of an environment variable, such as MODEL_API_KEY, not the key."
-            )
-        # The value goes to the arm's server, and these hold the database's and Prolific's secrets.
-        if name is not None and name.startswith("SIM2HUMAN_"):
-            raise ValueError("this is one of sim2human's own settings. Name a model's key.")
-        return name
 
     def api_key(self) -> str | None:
         if self.api_key_env is None:

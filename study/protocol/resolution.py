@@ -227,5 +227,5 @@ def _checkpoint(run: Run, step: int | None, found: Found) -> ServedCheckpoint:
         step=step,
         run_sha256=sha256(record),
         panel_sha256=run.manifest.panel.sha256,
-        seen=run.manifest.panel.seen,
+        seen=run.manifest.seen,
     )

@@ -10,22 +10,55 @@ from study.documents import Document, read_text, validate
 from study.errors import UserError, suggest
 from study.files import write_text
 from study.runs.weights import Weights
-from study.simulators.members import Panel
+from study.simulators.members import Member, Panel, Use
 from study.tasks import TaskName
 
 SHIPPED = Path(__file__).parent / "shipped"
 SHIPPED_PREFIX = "demo/"
 PANEL_FOLDER = "panel"
+METRICS_FILE = "metrics.jsonl"
+SAMPLES_FILE = "samples.jsonl"
+# Held for as long as a process is training in the folder.
+LOCK_FILE = ".lock"
+
+SimulatorReward = Literal["adversarial", "cooperative", "curriculum"]
+
+
+class Diagnostics(Document):
+    """Each is None where the episodes were too few or too short to give it."""
+
+    distinct_1: float | None
+    distinct_2: float | None
+    distinct_3: float | None
+    self_similarity: float | None
+    simulator_spread: float | None
+    agent_variance: float | None
+    simulator_variance: float | None
 
 
 class Checkpoint(Document):
     step: int
     weights: Weights
+    # The simulator that was being trained beside it.
+    simulator: Weights | None = None
     selection_reward: float | None = None
+    # The standard error of `selection_reward`.
+    selection_error: float | None = None
+    # On the selection scenarios. It is only ever shown, and decides nothing.
+    held_out_reward: float | None = None
+    diagnostics: Diagnostics | None = None
+
+
+class Snapshot(Document):
+    """The trained simulator at one step, as it joined a population's pool."""
+
+    step: int
+    weights: Weights
 
 
 class Compute(Document):
     hardware: str
+    processes: int = 1
     seconds: float = 0
     rollout_tokens: int = 0
     trained_tokens: int = 0
@@ -40,13 +73,24 @@ class Manifest(Document):
     task_sha256: str
     condition: str
     recipe: dict[str, Any]
-    reward: Literal["expected", "sampled"]
+    reward: Literal["expected", "sampled", "mixed"]
+    # Who played the user in training. One that was itself trained is given as it began.
+    trained_against: tuple[Member, ...] = ()
+    simulator_reward: SimulatorReward | None = None
+    # All that ever joined the pool. Only those still in it have their files.
+    snapshots: tuple[Snapshot, ...] = ()
     corpus_sha256: dict[str, str]
     training_scenarios: tuple[str, ...]
     panel: Panel
     checkpoints: tuple[Checkpoint, ...]
     compute: Compute
     selected_step: int | None = None
+
+    @property
+    def seen(self) -> dict[str, Use]:
+        """What the run used each simulator for, by lineage, unless it was held out."""
+        members = (*self.panel.simulators, *self.trained_against)
+        return {one.lineage_key: one.use for one in members if one.use != "held-out"}
 
     def write(self, folder: Path) -> None:
         write_text(folder / "manifest.json", self.model_dump_json(indent=1) + "\n")

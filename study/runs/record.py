@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationErr
 from study.dialogue.model import Decoding
 from study.documents import Document
 from study.errors import UserError
-from study.runs.manifest import PANEL_FOLDER, Manifest, Run
+from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, Run
 from study.simulators.scores import SCORES_FILE, PanelScores, read_scores
 
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -56,7 +56,7 @@ class RunRecord(Document):
         return cls(
             name=run.name,
             manifest=run.manifest,
-            metrics=_read_metrics(run.folder / "metrics.jsonl"),
+            metrics=read_metrics(run.folder / METRICS_FILE),
             scores=read_scores(panel) if (panel / SCORES_FILE).exists() else None,
         )
 
@@ -79,7 +79,7 @@ def _check_manifest(manifest: Manifest, path: Path) -> None:
         raise _damaged(path, "it holds NaN, infinity or half a character") from None
 
 
-def _read_metrics(path: Path) -> tuple[dict[str, Any], ...]:
+def read_metrics(path: Path) -> tuple[dict[str, Any], ...]:
     try:
         content = path.read_bytes()
         text = content.decode(json.detect_encoding(content))

@@ -51,7 +51,7 @@ def _check_distinct(panel: Panel, source: Path) -> None:
 
 def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:
     for run in runs:
-        uses = run.manifest.panel.seen
+        uses = run.manifest.seen
         for member in panel.simulators:
             if member.use == "held-out" and (use := uses.get(member.lineage_key)):
                 raise UserError(

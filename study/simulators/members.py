@@ -88,11 +88,6 @@ class Panel(PanelTerms):
         members = [(member.name, member.use, member.identity) for member in self.simulators]
         return digest([self.model_dump(exclude={"simulators"}), members])
 
-    @property
-    def seen(self) -> dict[str, Use]:
-        """What its run used each simulator for, by lineage, unless it was held out."""
-        return {one.lineage_key: one.use for one in self.simulators if one.use != "held-out"}
-
     def is_same_choice(self, other: "Panel") -> bool:
         """Whether the two differ at most in how their servers are reached."""
         reach = {"simulators": {"__all__": {"endpoint": {"timeout_seconds", "api_key_env"}}}}

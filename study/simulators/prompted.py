@@ -24,3 +24,8 @@ class Prompted:
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
     ) -> Choice:
         return await self.model.choose(messages, options, seed)
+
+
+def with_instruction(messages: Sequence[ChatMessage], text: str) -> list[ChatMessage]:
+    system, *chat = messages
+    return [ChatMessage(role="system", content=f"{system['content']}\n{text}"), *chat]

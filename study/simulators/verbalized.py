@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from study.dialogue.model import ChatMessage
-from study.simulators.prompted import Prompted
+from study.simulators.prompted import Prompted, with_instruction
 
 Draw = Literal["prob", "random"]
 
@@ -20,9 +20,7 @@ class Verbalized(Prompted):
 
     async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
         # Put last, the request looks like the decision's question, and small models list amounts.
-        system, *chat = messages
-        request = f"{system['content']}\n{REQUEST.format(count=self.count)}"
-        asked = [ChatMessage(role="system", content=request), *chat]
+        asked = with_instruction(messages, REQUEST.format(count=self.count))
         listed = await self.model.candidates(asked, self.count, self.decoding, seed)
         usable = [candidate for candidate in listed if candidate.text]
         if not usable:

@@ -13,12 +13,12 @@ def built_in_recipes() -> dict[str, Path]:
     return {f"{path.parent.name}/{path.stem}": path for path in paths}
 
 
-def load_recipe(reference: str) -> Recipe:
+def load_recipe(reference: str, **changes: Any) -> Recipe:
     """Read a recipe file or a built-in recipe, over whatever it extends."""
     data, paths = _read(reference, Path(), seen=())
     inherited = [str(path) for path in paths[1:] if not path.is_relative_to(BUILT_IN)]
     source = f"{reference} (with {', '.join(inherited)})" if inherited else reference
-    return validate(Recipe, data, source=source)
+    return validate(Recipe, _merged(data, changes), source=source)
 
 
 def _read(
@@ -60,4 +60,9 @@ def _merged(parent: Any, child: Any) -> Any:
     if "base" in parent and child.get("base", parent["base"]) != parent["base"]:
         # One model's revision and family say nothing about another's.
         return child
+    if {"weights", "endpoint"} & child.keys() and "name" in parent:
+        # Nor does one simulator's name, family or warm start.
+        same_kind = bool({"weights", "endpoint"} & child.keys() & parent.keys())
+        if not same_kind or "name" in child:
+            return child
     return parent | {key: _merged(parent.get(key), value) for key, value in child.items()}

@@ -1,0 +1,45 @@
+"""Who plays the user in an episode. The conditions differ in nothing else."""
+
+import random
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from study.dialogue.endpoint import Endpoint
+from study.runs.weights import Weights
+from study.simulators.persona import InPersona
+from study.simulators.prompted import Prompted
+from study.simulators.verbalized import Verbalized
+from training.models import Models
+from training.recipes.schema import Recipe
+
+
+@dataclass(frozen=True)
+class Cast:
+    """The players of one step."""
+
+    recipe: Recipe
+    models: Models
+    policy: Weights
+    # By name: the frozen simulator, the ensemble, the trained simulator, or the pool.
+    simulators: Mapping[str, Weights | Endpoint]
+
+    def agent(self) -> Prompted:
+        return Prompted(self.models.sampled(self.policy), self.recipe.rollouts.policy_decoding)
+
+    def user(self, number: int, seed: int) -> tuple[str, Prompted]:
+        """Return the simulator's name, and its player, for the run's `number`th episode."""
+        recipe, rng, names = self.recipe, random.Random(seed), list(self.simulators)
+        name = rng.choice(names) if recipe.condition == "population" else names[number % len(names)]
+        model = self.models.connect(self.simulators[name])
+        decoding = recipe.rollouts.simulator_decoding
+        if recipe.condition == "persona":
+            return name, InPersona(model, decoding, rng.choice(recipe.persona.personas))
+        if recipe.condition == "verbalized":
+            plan = recipe.verbalized
+            return name, Verbalized(model, decoding, plan.candidates, plan.draw)
+        return name, Prompted(model, decoding)
+
+    def load(self) -> None:
+        """An adapter can't be loaded safely once its base model is busy."""
+        for source in (self.policy, *self.simulators.values()):
+            self.models.connect(source)

@@ -1,0 +1,211 @@
+"""The one training loop, for every condition."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from statistics import fmean
+from typing import Any
+
+from study.dialogue.endpoint import Endpoint
+from study.dialogue.episode import AGENT, USER
+from study.runs.collapse import collapses
+from study.runs.manifest import Checkpoint, Snapshot
+from study.runs.weights import Weights
+from training import step_log
+from training.adapters import SCRATCH, Adapters, checkpoint_path, snapshot_path
+from training.backbone import NO_ADAPTER
+from training.casting import Cast
+from training.evaluation import Evaluation
+from training.grpo import Attempt, Learner
+from training.journal import Journal
+from training.models import Models
+from training.recipes.schema import Recipe
+from training.rewards import Advantages, advantages, simulator_advantages, simulator_rewards
+from training.rollouts import Groups, measure, rewards_of, roll_out, scored
+from training.team import Team
+
+REFERENCE = "reference"
+
+
+class Loop:
+    """Every process runs it in step with the others, and only the first writes."""
+
+    def __init__(self, recipe: Recipe, journal: Journal, models: Models, team: Team) -> None:
+        self.recipe, self.journal, self.models, self.team = recipe, journal, models, team
+        folder, manifest = journal.folder, journal.manifest
+        self.start = manifest.checkpoints[0].weights.located(folder)
+        self.panel = manifest.panel.located(folder)
+        self.frozen: dict[str, Weights | Endpoint] = {
+            one.name: one.weights.located(folder) if one.weights else one.source
+            for one in manifest.trained_against
+        }
+        self.adapters = Adapters(folder, recipe.model.weights, models, team)
+        models.backbone.load_adapter(REFERENCE, folder / checkpoint_path(0))
+        roles = (AGENT, USER) if recipe.simulator_reward else (AGENT,)
+        self.learners = {role: self._learner(role) for role in roles}
+        journal.restore(self.learners)
+        if recipe.condition == "population" and not journal.manifest.snapshots:
+            self._add_snapshot(0)
+        self.cast = self._next_cast(self.steps_done)
+
+    @property
+    def steps_done(self) -> int:
+        return len(self.journal.metrics)
+
+    @property
+    def pool(self) -> tuple[Snapshot, ...]:
+        return self.journal.manifest.snapshots[-self.recipe.population.size :]
+
+    async def measure_the_start(self) -> None:
+        first = self.journal.manifest.checkpoints[0]
+        if first.selection_reward is None:
+            self.journal.change(checkpoints=(first.model_copy(update=await self._evaluate()),))
+            await self._commit()
+
+    async def step(self) -> None:
+        recipe, journal, step = self.recipe, self.journal, self.steps_done + 1
+        phases: dict[str, float] = {}
+        with _timed(phases, "rollouts"):
+            self.models.start_afresh()
+            own = await roll_out(self.cast, step, self.team.share(recipe.rollouts.scenarios))
+            groups = self.team.gather([[one.without_prompts() for one in group] for group in own])
+        step_log.require_working_simulators(groups, journal.metrics)
+        line = {"step": step, **measure(groups)}
+        with _timed(phases, "update"):
+            line |= self._learn(own, groups)
+            if recipe.condition == "population":
+                line["pool_size"] = len(self.pool)
+                if step % recipe.population.every == 0 and step < recipe.steps:
+                    self._add_snapshot(step)
+            self.cast = self._next_cast(step)
+        if step % recipe.selection.every == 0 or step == recipe.steps:
+            with _timed(phases, "evaluation"):
+                line |= await self._checkpoint(step, line)
+        line |= {"seconds": round(sum(phases.values()), 3), "phase_seconds": phases}
+        self._record(line, groups)
+        await self._commit()
+
+    async def finish(self) -> None:
+        # The starting point is a condition of its own, so a trained run never falls back to it.
+        trained = self.journal.manifest.checkpoints[1:]
+        best = max(trained, key=lambda one: (one.selection_reward or 0, one.step))
+        self.journal.change(selected_step=best.step)
+        await self.adapters.free_all_but(one.weights for one in self.pool)
+        if self.team.is_first:
+            self.adapters.tidy(one.weights for one in self.pool)
+            self.journal.close()
+
+    def _learner(self, role: str) -> Learner:
+        recipe, backbone, name = self.recipe, self.models.backbone, f"trained-{role}"
+        update, decoding, reference = recipe.update, recipe.rollouts.policy_decoding, REFERENCE
+        if role == USER:
+            own = recipe.co_training.model_dump(include={"learning_rate", "kl"}, exclude_none=True)
+            update, decoding = update.model_copy(update=own), recipe.rollouts.simulator_decoding
+        if role == USER and not recipe.warm_start.teaches_the_user:
+            # The warm start has learnt the agent's part alone.
+            backbone.new_adapter(name, recipe.warm_start.lora, seed=recipe.seed % 2**32)
+            reference = NO_ADAPTER
+        else:
+            backbone.load_adapter(name, self.journal.folder / checkpoint_path(0))
+        return Learner(
+            backbone,
+            name,
+            reference=reference,
+            temperature=decoding.temperature,
+            update=update,
+            team=self.team,
+        )
+
+    def _learn(self, own: Groups, groups: Groups) -> dict[str, Any]:
+        def learn(role: str, scores: Advantages, prefix: str = "") -> dict[str, Any]:
+            attempts = [
+                Attempt(one.turns[role], by_episode and by_episode[index])
+                for group, number in zip(scored(own), self.team.share(len(groups)), strict=True)
+                for by_episode in [scores[number]]
+                for index, one in enumerate(group)
+            ]
+            lesson = self.learners[role].learn(attempts)
+            return {
+                f"{prefix}kl": lesson and lesson.kl,
+                f"{prefix}sampler_gap": lesson and lesson.sampler_gap,
+            }
+
+        rewards = rewards_of(groups)
+        line = learn(AGENT, [advantages(group) for group in rewards])
+        if kind := self.recipe.simulator_reward:
+            theirs = simulator_rewards(kind, rewards)
+            line["simulator_reward"] = fmean(reward for group in theirs for reward in group)
+            line |= learn(USER, simulator_advantages(kind, rewards), "simulator_")
+        return line
+
+    def _add_snapshot(self, step: int) -> None:
+        weights = self.adapters.write(self.learners[USER], snapshot_path(step))
+        snapshots = (*self.journal.manifest.snapshots, Snapshot(step=step, weights=weights))
+        self.journal.change(snapshots=snapshots)
+
+    def _next_cast(self, step: int) -> Cast:
+        def as_it_is_now(role: str) -> Weights:
+            copy = self.adapters.write(self.learners[role], f"{SCRATCH}/{role}-{step:04}")
+            return self.adapters.in_use(copy)
+
+        simulators = self.frozen
+        if self.recipe.condition == "co-training":
+            simulators = {"co-trained": as_it_is_now(USER)}
+        elif self.recipe.condition == "population":
+            simulators = {
+                f"snapshot-{one.step}": self.adapters.in_use(one.weights) for one in self.pool
+            }
+        return Cast(self.recipe, self.models, as_it_is_now(AGENT), simulators)
+
+    async def _checkpoint(self, step: int, line: dict[str, Any]) -> dict[str, Any]:
+        path, user = checkpoint_path(step), self.learners.get(USER)
+        measured = await self._evaluate()
+        added = Checkpoint(
+            step=step,
+            weights=self.adapters.write(self.learners[AGENT], path),
+            simulator=user and self.adapters.write(user, f"{path}/simulator"),
+            **measured,
+        )
+        checkpoints = (*self.journal.manifest.checkpoints, added)
+        self.journal.change(checkpoints=checkpoints)
+        found = collapses(checkpoints, [*self.journal.metrics, line])
+        warned = any(one.step == step for one in found)
+        return step_log.checkpoint_metrics(added) | {"collapse_warning": warned}
+
+    async def _evaluate(self) -> dict[str, Any]:
+        self.models.start_afresh()
+        return await Evaluation(self.cast, self.team).measure(self.panel, self.start)
+
+    def _record(self, line: dict[str, Any], groups: Groups) -> None:
+        journal, spent = self.journal, self.journal.manifest.compute
+        kinds = step_log.reward_kinds(groups)
+        if journal.metrics or not kinds:
+            kinds.add(journal.manifest.reward)
+        journal.metrics.append(line)
+        journal.samples += step_log.samples(line["step"], groups)
+        learnt = [
+            one.turns[role] for own in scored(groups) for one in own for role in self.learners
+        ]
+        totals = {
+            "processes": max(spent.processes, self.team.size),
+            "seconds": round(spent.seconds + line["seconds"], 3),
+            "rollout_tokens": spent.rollout_tokens + sum(o.tokens for own in groups for o in own),
+            "trained_tokens": spent.trained_tokens
+            + sum(len(turn.completion) for turns in learnt for turn in turns),
+        }
+        reward = kinds.pop() if len(kinds) == 1 else "mixed"
+        journal.change(reward=reward, compute=spent.model_copy(update=totals))
+
+    async def _commit(self) -> None:
+        if self.team.is_first:
+            self.journal.save(self.learners)
+        # Only now, since a run killed before the save would resume with the earlier pool.
+        sources = [self.start, self.cast.policy, *self.cast.simulators.values()]
+        await self.adapters.free_all_but(one for one in sources if isinstance(one, Weights))
+
+
+@contextmanager
+def _timed(phases: dict[str, float], name: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    phases[name] = round(time.monotonic() - started, 3)

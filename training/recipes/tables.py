@@ -1,0 +1,169 @@
+"""The tables of a recipe, each checked by itself."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from study.dialogue.endpoint import Address, Endpoint, KeyName
+from study.dialogue.model import Decoding
+from study.documents import Document, Name, Text
+from study.runs.manifest import SimulatorReward
+from study.runs.weights import Weights
+from study.simulators.members import Member, PanelTerms
+from study.simulators.persona import PERSONAS
+from study.simulators.verbalized import Draw
+
+
+class Model(Document):
+    base: Text
+    revision: Text | None = None
+    family: Name
+
+    @property
+    def weights(self) -> Weights:
+        return Weights(base=self.base, revision=self.revision)
+
+
+class Lora(Document):
+    rank: int = Field(8, ge=1, le=512)
+    alpha: int = Field(16, ge=1)
+    modules: tuple[Name, ...] = Field(min_length=1)
+    top_layers: int | None = Field(None, ge=1)
+
+
+class WarmStart(Document):
+    corpus: Literal["p4g", "toy", "solutions", "none"]
+    # Positions in one fixed shuffle of the corpus, so that two warm starts can be kept apart.
+    first_dialogue: int = Field(0, ge=0)
+    dialogues: int = Field(0, ge=0)
+    dialogues_a_step: int = Field(2, ge=1)
+    learning_rate: float = Field(1e-3, gt=0)
+    lora: Lora
+
+    @property
+    def span(self) -> range:
+        return range(self.first_dialogue, self.first_dialogue + self.dialogues)
+
+    @property
+    def teaches_the_user(self) -> bool:
+        return self.corpus in ("p4g", "toy")
+
+    def overlaps(self, other: "WarmStart") -> bool:
+        ours, theirs = self.span, other.span
+        shared = max(ours.start, theirs.start) < min(ours.stop, theirs.stop)
+        return shared and self.corpus == other.corpus
+
+    @model_validator(mode="after")
+    def _has_dialogues(self) -> Self:
+        if self.corpus != "none" and not self.dialogues:
+            raise ValueError('set `dialogues` to 1 or more, or use corpus = "none".')
+        return self
+
+
+class Rollouts(Document):
+    scenarios: int = Field(16, ge=1)
+    group_size: int = Field(8, ge=2)
+    # Fewer than the task's own number makes a step cheaper. The panel always uses the task's.
+    # Where the user chooses when to leave, this is the most messages that it may send.
+    exchanges: int | None = Field(None, ge=1)
+    policy_decoding: Decoding = Decoding()
+    simulator_decoding: Decoding = Decoding()
+
+    @model_validator(mode="after")
+    def _samples_from_the_whole_distribution(self) -> Self:
+        for decoding in (self.policy_decoding, self.simulator_decoding):
+            if decoding.temperature == 0 or decoding.top_p != 1:
+                raise ValueError(
+                    "the gradient needs unbiased samples. Use a temperature above 0 and top_p = 1."
+                )
+        return self
+
+
+class Update(Document):
+    steps: int = Field(ge=1)
+    learning_rate: float = Field(gt=0)
+    clip_below: float = Field(0.2, gt=0, lt=1)
+    clip_above: float = Field(0.28, gt=0)
+    kl: float = Field(0.005, ge=0)
+    passes: int = Field(1, ge=1)
+    importance_cap: float = Field(2.0, ge=1)
+    micro_batch_tokens: int = Field(640, ge=1)
+    recompute: bool = False
+
+
+class Vllm(Document):
+    """A vLLM server for the policy's base model, which can read the run's folder."""
+
+    url: Address
+    api_key_env: KeyName | None = None
+    timeout_seconds: float = Field(600, gt=0, le=3600)
+
+    def endpoint(self, model: str) -> Endpoint:
+        return Endpoint(model=model, **self.model_dump())
+
+
+class Personas(Document):
+    personas: tuple[Text, ...] = Field(PERSONAS, min_length=2)
+
+
+class CoTraining(Document):
+    # Unset, it is `curriculum` for a task that succeeds or fails, and otherwise `adversarial`.
+    reward: SimulatorReward | None = None
+    # Unset, they are the policy's.
+    learning_rate: float | None = Field(None, gt=0)
+    kl: float | None = Field(None, ge=0)
+
+
+class Population(Document):
+    size: int = Field(5, ge=2, le=64)
+    every: int = Field(4, ge=1)
+
+
+class VerbalizedSampling(Document):
+    candidates: int = Field(5, ge=2, le=10)
+    draw: Draw = "prob"
+
+
+class Selection(Document):
+    every: int = Field(16, ge=1)
+    episodes: int = Field(16, ge=2)
+    watch_held_out: bool = True
+
+
+class Probes(Document):
+    """The extra episodes and replies that the diagnostics take at each checkpoint."""
+
+    scenarios: int = Field(4, ge=0)
+    # Each scenario is played with this many of the agent's seeds, by as many of the simulator's.
+    seeds: int = Field(3, ge=2)
+    replies: int = Field(16, ge=0)
+
+
+class RecipeMember(Member):
+    warm_start: WarmStart | None = None
+
+    @property
+    def origin(self) -> tuple[str, str | None, WarmStart | None]:
+        """A model is the same user in any revision, and at any address."""
+        if self.endpoint:
+            return self.endpoint.model.lower(), None, None
+        return *self.lineage, self.warm_start
+
+    @model_validator(mode="after")
+    def _warm_start_needs_a_bare_model(self) -> Self:
+        if self.warm_start and (self.weights is None or self.weights.adapter):
+            raise ValueError("`warm_start` needs `weights` with a base model and no adapter.")
+        if self.warm_start and not self.warm_start.teaches_the_user:
+            raise ValueError(
+                f"the corpus {self.warm_start.corpus!r} teaches a simulator nothing. Remove this "
+                "`warm_start`."
+            )
+        return self
+
+
+class TrainingMember(RecipeMember):
+    use: Literal["training"] = "training"
+
+
+class RecipePanel(PanelTerms):
+    simulators: tuple[RecipeMember, ...]
