@@ -1,46 +1,21 @@
 """Teaches a base model from a corpus or from solutions. Made once, and shared by runs."""
 
 import json
-import random
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from filelock import FileLock
 
-from study.corpora import find_corpus
-from study.dialogue.episode import Event
 from study.dialogue.fingerprint import describe
-from study.dialogue.task import Scenario, Task
-from study.errors import UserError
+from study.dialogue.task import Task
 from study.files import digest, new_folder
 from study.progress import Progress
 from study.runs.weights import Weights
-from study.tasks.persuasion.p4g import read_dialogues
+from training.corpus import corpus_dialogues
 from training.recipes.tables import WarmStart
 from training.sampling.local import LocalModels
-from training.solutions import solved_dialogues
 from training.supervised import demonstrations, supervise
-from training.toy.game import toy_dialogues
-
-Dialogue = tuple[Scenario, list[Event]]
-
-
-def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
-    if plan.corpus == "none":
-        return []
-    if plan.corpus == "solutions":
-        return solved_dialogues(task, plan.span)
-    if plan.corpus == "toy":
-        return toy_dialogues(plan.span)
-    dialogues = read_dialogues(find_corpus(plan.corpus).locate(data))
-    if plan.span.stop > len(dialogues):
-        raise UserError(
-            f"warm_start: {plan.corpus} has {len(dialogues)} dialogues, and the recipe asks for "
-            f"dialogues up to {plan.span.stop}. Lower `dialogues` or `first_dialogue`."
-        )
-    dialogues.sort(key=lambda dialogue: digest(dialogue[0].id))
-    return [_shortened(dialogue) for dialogue in dialogues[plan.span.start : plan.span.stop]]
 
 
 def warm_start(
@@ -96,10 +71,3 @@ def warm_start(
 
 def warm_start_seconds(folder: Path) -> float:
     return float(json.loads((folder / "training.json").read_bytes())["seconds"])
-
-
-def _shortened(dialogue: Dialogue) -> Dialogue:
-    # The corpus always decides after ten exchanges, and a simulator must decide after any number.
-    scenario, (*messages, decision) = dialogue
-    exchanges = random.Random(scenario.id).randint(2, 10)
-    return scenario, [*messages[: 2 * exchanges], decision]

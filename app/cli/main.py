@@ -15,7 +15,7 @@ from app.cli.retention import retention
 from app.cli.score import score
 from app.cli.serving import demo, serve, sign_in
 from app.cli.study import export, study
-from app.cli.training import model_server, train
+from app.cli.training import model_server, recipes, train
 from app.cli.verify import verify
 from study.errors import UserError
 
@@ -26,7 +26,7 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _STUDYING = demo, serve, sign_in, rehearse, export, verify, receipt, retention
-for command in (*_STUDYING, contrast, power, train, panel, score):
+for command in (*_STUDYING, contrast, power, recipes, train, panel, score):
     cli.command()(command)
 cli.command("import")(import_table)
 cli.add_typer(study, name="study")

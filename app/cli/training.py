@@ -1,36 +1,120 @@
 """The commands that need torch. It is imported only once one of them runs."""
 
+import json
 import socket
+from contextlib import ExitStack, closing
+from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from rich.table import Table
 
-from app.cli.output import progress_bars, stdout
+from app.cli.output import progress_bars, stderr, stdout
 from app.cli.panel import print_scores
 from app.processes import end_with_parent, require_train_extra
 from app.settings import Settings
+from study.errors import UserError
+
+if TYPE_CHECKING:
+    from training.recipes.schema import Recipe
 
 
 def train(
     recipe: Annotated[str, typer.Argument(help="A TOML file, or a name such as small/single.")],
-    out: Annotated[Path, typer.Option(help="The folder for the run.")],
+    out: Annotated[Path | None, typer.Option(help="The folder for the run.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Go on from the last step.")] = False,
+    seed: Annotated[int | None, typer.Option(help="In place of the recipe's seed.")] = None,
+    tensorboard: Annotated[
+        bool, typer.Option("--tensorboard", help="Also write TensorBoard event files.")
+    ] = False,
+    check: Annotated[bool, typer.Option("--check", hidden=True)] = False,
 ) -> None:
     """Train a policy, and score it on its recipe's panel."""
-    from study.runs.manifest import PANEL_FOLDER
-    from study.simulators.scores import read_scores
     from training.recipes.load import load_recipe
+    from training.requirements import check_without_models
 
-    plan, settings = load_recipe(recipe), Settings()
+    plan, settings = load_recipe(recipe, **({} if seed is None else {"seed": seed})), Settings()
+    if check:
+        check_without_models(plan, data=settings.corpora)
+    elif out is None:
+        raise UserError("Give a folder for the run with --out.")
+    else:
+        _train(plan, out, settings, resume=resume, tensorboard=tensorboard)
+
+
+def _train(
+    plan: "Recipe", out: Path, settings: Settings, *, resume: bool, tensorboard: bool
+) -> None:
+    from study.runs.collapse import collapses
+    from study.runs.manifest import METRICS_FILE, PANEL_FOLDER
+    from study.runs.record import read_metrics
+    from study.simulators.scores import read_scores
+
     require_train_extra("Training")
+    if tensorboard and not find_spec("tensorboard"):
+        raise UserError("--tensorboard needs TensorBoard. Run: pip install tensorboard")
     from training import trainer
+    from training.journal import Journal
+    from training.team import Team
 
-    with progress_bars() as progress:
+    with progress_bars() as progress, ExitStack() as stack:
+        events = None
+        if tensorboard:
+            from training.events import Events
+
+            events = stack.enter_context(closing(Events()))
+
+        def watch(journal: Journal) -> None:
+            if events:
+                events(journal)
+            if journal.metrics[-1].get("collapse_warning"):
+                sign = collapses(journal.manifest.checkpoints, journal.metrics)[-1]
+                stderr.print(f"Collapse warning: {sign}")
+
         home, data = settings.make_home(), settings.corpora
-        run = trainer.train(plan, out, resume=resume, home=home, data=data, progress=progress)
+        run = trainer.train(
+            plan, out, resume=resume, home=home, data=data, progress=progress, watch=watch
+        )
+    team = Team()
+    team.disband()
+    if not team.is_first:
+        return
     print_scores(read_scores(run.folder / PANEL_FOLDER))
     stdout.print(f"The run is in {out}. Its selected checkpoint is step {run.selected_step}.")
+    if signs := collapses(run.manifest.checkpoints, read_metrics(run.folder / METRICS_FILE)):
+        stdout.print(
+            f"Collapse warning: {signs[0]} The policy may have learnt its simulator's habits. "
+            "Read samples.jsonl before you test it with people."
+        )
+
+
+def recipes(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """List the built-in recipes."""
+    from training.recipes.load import built_in_recipes, load_recipe
+
+    rows = [
+        {
+            "name": name,
+            "task": plan.task,
+            "condition": plan.condition,
+            "model": plan.model.base,
+            "steps": plan.steps,
+        }
+        for name in built_in_recipes()
+        for plan in [load_recipe(name)]
+    ]
+    if as_json:
+        stdout.print(json.dumps(rows))
+        return
+    table = Table("Recipe", "Task", "Model", "Steps", box=None)
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in rows:
+        table.add_row(*(str(row[key]) for key in ("name", "task", "model", "steps")))
+    stdout.print(table)
 
 
 def model_server(

@@ -1,0 +1,50 @@
+"""What a recipe needs of the machine, checked without torch or any model."""
+
+from pathlib import Path
+from typing import get_args
+
+from study.dialogue.episode import AGENT, USER
+from study.dialogue.task import Split, Task
+from study.errors import UserError
+from study.tasks import TASKS
+from training.corpus import corpus_dialogues
+from training.recipes.schema import Recipe
+
+
+def check_without_models(recipe: Recipe, *, data: Path) -> None:
+    task = TASKS[recipe.task]
+    _check_task(task)
+    corpus_dialogues(recipe.warm_start, task, data)
+    if recipe.vllm:
+        recipe.vllm.endpoint(recipe.model.base).api_key()
+    owners: dict[str, str] = {}
+    for member in recipe.needed_members:
+        if member.warm_start:
+            corpus_dialogues(member.warm_start, task, data)
+        if member.endpoint:
+            member.endpoint.api_key()
+        sha256 = member.weights and member.weights.located(Path()).sha256
+        if sha256 and (owner := owners.setdefault(sha256, member.name)) != member.name:
+            raise UserError(
+                f"The simulators {owner!r} and {member.name!r} have copies of one adapter. "
+                "Training, selection and held-out simulators must be different models."
+            )
+
+
+def _check_task(task: Task) -> None:
+    if not task.measures:
+        raise UserError(
+            f"The task {task.name!r} has no measures, so there is no reward to train on. Give it "
+            "`measures` and `score`."
+        )
+    if set(task.roles) != {AGENT, USER}:
+        raise UserError(
+            f"The task {task.name!r} has the roles {', '.join(task.roles)}, and training can play "
+            f"only {AGENT} and {USER}. Give it just those two."
+        )
+    for split in get_args(Split):
+        if not task.scenarios(split):
+            raise UserError(
+                f"The task {task.name!r} has no {split} scenarios. A run needs some in each of "
+                f"{', '.join(get_args(Split))}."
+            )
