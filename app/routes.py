@@ -15,6 +15,8 @@ from app.ratings import routes as ratings
 from app.receipts import routes as receipts
 from app.registration import routes as registration
 from app.rights import routes as rights
+from app.runs import arm_routes, control_routes
+from app.runs import routes as runs
 
 ROUTERS = [
     module.router
@@ -38,5 +40,8 @@ ROUTERS = [
         panel,
         result_routes,
         receipts,
+        runs,
+        control_routes,
+        arm_routes,
     )
 ]

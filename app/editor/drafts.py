@@ -11,7 +11,7 @@ from app.editor.fields import get
 from app.editor.forms import SectionForm
 from app.editor.sections import Section
 from app.pages import InvalidForm
-from app.panel.episodes import take_over
+from app.panel.episodes import inherit, take_over
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.tables import Status, Study, WorkingCopy
@@ -61,6 +61,27 @@ def proposed_plan(study: Study) -> Plan | None:
     """Return the plan that the working copy would become, unless it has faults."""
     resolved, _ = _examine(study, working(study))
     return resolved.plan if resolved else None
+
+
+def create(
+    database: Database,
+    resolved: Resolved,
+    *,
+    actor: str,
+    origin: str,
+    copied: tuple[str, int] | None = None,
+) -> Study:
+    """`copied` is the study whose panel episodes it inherits, and how far they are public."""
+    name = resolved.plan.protocol.name
+    store_weights(Settings(), resolved)
+    with database.write() as db:
+        if lifecycle.lookup(db, name):
+            raise InvalidForm({"name": "Another study has that name. Choose a new one."})
+        study = lifecycle.create(db, resolved.plan, name=name, actor=actor, origin=origin)
+        if copied:
+            inherit(db, study, lifecycle.find(db, copied[0]), until=copied[1])
+        take_over(db, study, resolved.found)
+        return study
 
 
 def save_section(

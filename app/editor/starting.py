@@ -7,14 +7,12 @@ from sqlalchemy import select
 
 from app.admin.sessions import ConsoleSession, Editor
 from app.admin.study_pages import address
-from app.editor.drafts import as_file
-from app.pages import Fields, Form, redirect, render
-from app.panel.episodes import inherit, public_until, take_over
+from app.editor import drafts
+from app.pages import Fields, Form, InvalidForm, redirect, render
+from app.panel.episodes import public_until
 from app.services import Services
-from app.settings import Settings
 from app.storage.tables import Study
 from app.studies import lifecycle
-from app.studies.models import store_weights
 from study.documents import decode
 from study.errors import UserError
 from study.protocol.load import BUILT_IN, parse_protocol, read_protocol
@@ -37,24 +35,22 @@ def create(fields: Fields, session: Editor, services: Services) -> Response:
         errors["name"] = STUDY_NAME_RULE
     try:
         protocol, earlier, origin = _starting_point(fields, services)
-        resolved = resolve(as_file(protocol.model_copy(update={"name": name})), earlier=earlier)
+        file = drafts.as_file(protocol.model_copy(update={"name": name}))
+        resolved = resolve(file, earlier=earlier)
         with services.database.read() as db:
             until = public_until(db, lifecycle.find(db, fields["source"])) if earlier else 0
     except UserError as error:
         box = {"upload": "file", "copy": "source"}.get(start, "")
         errors[box] = str(error)
     if not errors:
-        store_weights(Settings(), resolved)
-        with services.database.write() as db:
-            if not lifecycle.lookup(db, name):
-                study = lifecycle.create(
-                    db, resolved.plan, name=name, actor=session.name, origin=origin
-                )
-                if earlier:
-                    inherit(db, study, lifecycle.find(db, fields["source"]), until=until)
-                take_over(db, study, resolved.found)
-                return redirect(f"{address(study)}/protocol")
-        errors["name"] = "Another study has that name. Choose a new one."
+        try:
+            copied = (fields["source"], until) if earlier else None
+            study = drafts.create(
+                services.database, resolved, actor=session.name, origin=origin, copied=copied
+            )
+            return redirect(f"{address(study)}/protocol")
+        except InvalidForm as invalid:
+            errors = invalid.errors
     return _page(session, services, fields, errors)
 
 

@@ -1,0 +1,39 @@
+"""Runs `sim2human train` for the console: stops when asked, and leaves word of how it ended."""
+
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+from app.runs.jobs import Job
+from study.dialogue.model import storable
+from study.errors import UserError
+from study.files import write_text
+
+
+def _stop_when_asked(job: Job) -> None:
+    # It signals itself, so no process id is ever stored, to be recycled later.
+    while not job.stop_request.exists():
+        time.sleep(0.2)
+    os.kill(os.getpid(), signal.SIGTERM)
+
+
+def main(job: Job, arguments: list[str]) -> None:
+    threading.Thread(target=_stop_when_asked, args=[job], daemon=True).start()
+    try:
+        from app.cli.main import cli
+
+        interrupted = cli(arguments, prog_name="sim2human", standalone_mode=False)
+    except UserError as error:
+        write_text(job.ending, storable(str(error)))
+        sys.exit(f"Error: {error}")
+    except Exception as error:
+        write_text(job.ending, storable(f"{type(error).__name__}: {error}"))
+        raise
+    write_text(job.ending, "Its process was interrupted." if interrupted else "")
+
+
+if __name__ == "__main__":
+    main(Job(Path(sys.argv[1])), sys.argv[2:])
