@@ -10,6 +10,9 @@ from study.runs.weights import Weights
 from training.recipes.schema import Recipe
 from training.sampling.local import LocalModels
 from training.sampling.programs import Turn
+from training.sampling.vllm import VllmModel
+from training.sampling.vllm_check import check_options, check_weights
+from training.sampling.vllm_server import VllmServer
 
 
 class SampledModel(ChatModel, Protocol):
@@ -20,14 +23,21 @@ class SampledModel(ChatModel, Protocol):
 
 class Models:
     def __init__(self, recipe: Recipe, connections: Connections, home: Path) -> None:
-        self._connections = connections
+        self._recipe, self._connections, self._home = recipe, connections, home
         self._local = LocalModels(home)
         self.backbone = self._local.engine(recipe.model.weights).backbone
+        self._vllm = recipe.vllm and VllmServer(recipe.vllm, recipe.model.base, connections)
 
-    async def check(self) -> None:
-        """Refuse a sampler that can't be trained from."""
+    async def check(self, folder: Path | None = None) -> None:
+        """Refuse a sampler that can't be trained from, or that can't read the run's `folder`."""
+        if self._vllm:
+            await check_options(self._vllm)
+            where = (folder or self._home).absolute()
+            await check_weights(self._vllm, self._recipe, self.backbone, where)
 
     def sampled(self, weights: Weights) -> SampledModel:
+        if self._vllm and self._recipe.model.is_base_of(weights):
+            return VllmModel(self._vllm, self.backbone.tokens, weights, self.backbone.context)
         return self._local.model(weights)
 
     def connect(self, source: Weights | Endpoint) -> ChatModel:
@@ -37,7 +47,10 @@ class Models:
 
     async def unload(self, weights: Weights) -> None:
         """Every process calls this, once none of them is using the weights."""
-        await self._local.unload(weights)
+        if self._vllm and self._recipe.model.is_base_of(weights):
+            await self._vllm.unload(weights)
+        else:
+            await self._local.unload(weights)
 
     def start_afresh(self) -> None:
         """What an earlier step cached changes the rounding, and a resumed run has none of it."""

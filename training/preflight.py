@@ -12,10 +12,12 @@ from study.tasks import TASKS
 from training.recipes.schema import Recipe
 from training.requirements import check_without_models
 from training.sampling.local import LocalModels
+from training.sampling.vllm_check import check_reachable
 
 
 def check(recipe: Recipe, *, home: Path, data: Path) -> None:
     check_without_models(recipe, data=data)
+    check_reachable(recipe)
     task, plans = TASKS[recipe.task], (recipe.rollouts, recipe.panel)
     simulated = {USER: [plan.simulator_decoding for plan in plans]}
     for member in recipe.needed_members:

@@ -15,8 +15,9 @@ from app.cli.retention import retention
 from app.cli.score import score
 from app.cli.serving import demo, serve, sign_in
 from app.cli.study import export, study
-from app.cli.training import model_server, recipes, train
+from app.cli.training import compare, model_server, recipes, train
 from app.cli.verify import verify
+from app.cli.vllm import vllm
 from study.errors import UserError
 
 cli = typer.Typer(
@@ -26,8 +27,9 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _STUDYING = demo, serve, sign_in, rehearse, export, verify, receipt, retention
-for command in (*_STUDYING, contrast, power, recipes, train, panel, score):
+for command in (*_STUDYING, contrast, power, recipes, train, compare, panel, score):
     cli.command()(command)
+cli.command()(vllm)
 cli.command("import")(import_table)
 cli.add_typer(study, name="study")
 cli.add_typer(data, name="data")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
+from app.cli.comparison import show_comparison
 from app.cli.output import progress_bars, stderr, stdout
 from app.cli.panel import print_scores
 from app.processes import end_with_parent, require_train_extra
@@ -17,6 +18,7 @@ from app.settings import Settings
 from study.errors import UserError
 
 if TYPE_CHECKING:
+    from study.vllm.arms import Serving
     from training.recipes.schema import Recipe
 
 
@@ -89,6 +91,49 @@ def _train(
         )
 
 
+def compare(
+    recipe: Annotated[str, typer.Argument(help="A TOML file, or a name such as small/base.")],
+    out: Annotated[Path, typer.Option(help="The folder for the runs and their comparison.")],
+    conditions: Annotated[
+        str | None, typer.Option(help="Such as base,single,verbalized. By default, all seven.")
+    ] = None,
+    seeds: Annotated[
+        str | None, typer.Option(help="Such as 0,1,2. By default, the recipe's.")
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on, or add conditions or seeds.")
+    ] = False,
+) -> None:
+    """Train a set of conditions and seeds from one recipe, and compare them."""
+    from training.sweep_plan import parse_conditions, parse_seeds
+
+    chosen, numbers, settings = parse_conditions(conditions), parse_seeds(seeds), Settings()
+    require_train_extra("Training")
+    from training.sweep import sweep
+    from training.team import Team
+
+    with progress_bars() as progress:
+        swept = sweep(
+            recipe,
+            out,
+            conditions=chosen,
+            seeds=numbers,
+            resume=resume,
+            home=settings.make_home(),
+            data=settings.corpora,
+            progress=progress,
+            notify=stderr.print,
+        )
+    Team().disband()
+    if swept and swept.runs:
+        show_comparison(swept.runs, out, left_out=swept.left_out)
+    if swept and swept.failed:
+        raise UserError(
+            f"These runs failed: {', '.join(swept.failed)}. Put right the causes above, and run "
+            "this again with --resume. Every run keeps the steps that it finished."
+        )
+
+
 def recipes(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
@@ -115,6 +160,13 @@ def recipes(
     for row in rows:
         table.add_row(*(str(row[key]) for key in ("name", "task", "model", "steps")))
     stdout.print(table)
+
+
+def recipe_serving(reference: str) -> "Serving":
+    from training.recipes.load import load_recipe
+    from training.sampling.vllm_lines import serve_recipe
+
+    return serve_recipe(load_recipe(reference))
 
 
 def model_server(

@@ -14,14 +14,32 @@ from study.simulators.persona import PERSONAS
 from study.simulators.verbalized import Draw
 
 
+class Shape(Document):
+    """A dense model's sizes, under the names that its config.json gives them."""
+
+    num_hidden_layers: int = Field(ge=1)
+    hidden_size: int = Field(ge=1)
+    intermediate_size: int = Field(ge=1)
+    num_attention_heads: int = Field(ge=1)
+    num_key_value_heads: int = Field(ge=1)
+    head_dim: int = Field(ge=1)
+    vocab_size: int = Field(ge=1)
+    tie_word_embeddings: bool
+
+
 class Model(Document):
     base: Text
     revision: Text | None = None
     family: Name
+    # Lets a dry run estimate memory on a machine that lacks the model.
+    shape: Shape | None = None
 
     @property
     def weights(self) -> Weights:
         return Weights(base=self.base, revision=self.revision)
+
+    def is_base_of(self, weights: Weights) -> bool:
+        return (weights.base, weights.revision) == (self.base, self.revision)
 
 
 class Lora(Document):
@@ -96,10 +114,13 @@ class Vllm(Document):
 
     url: Address
     api_key_env: KeyName | None = None
+    # The longest wait for a reply, or for the server to come back.
     timeout_seconds: float = Field(600, gt=0, le=3600)
+    # The most tokens in a prompt and its reply. Unset, it is whatever the server takes.
+    context: int | None = Field(None, ge=2)
 
     def endpoint(self, model: str) -> Endpoint:
-        return Endpoint(model=model, **self.model_dump())
+        return Endpoint(model=model, **self.model_dump(exclude={"context"}))
 
 
 class Personas(Document):

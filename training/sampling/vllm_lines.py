@@ -1,0 +1,58 @@
+"""The vLLM servers that a recipe needs. Nothing here needs torch."""
+
+from pathlib import Path
+
+from study.errors import UserError
+from study.runs.weights import Weights
+from study.vllm.adapters import adapter_rank
+from study.vllm.arms import Serving, warnings
+from study.vllm.command import Server, address, free_urls, is_hub_model_here
+from training.recipes.schema import Recipe
+from training.recipes.tables import RecipeMember, Vllm
+
+
+def serve_recipe(recipe: Recipe) -> Serving:
+    served = {one.name: one.endpoint for one in recipe.needed_members if one.endpoint}
+    plan = recipe.vllm or Vllm(url=next(free_urls([one.url for one in served.values()])))
+    policy = Server(
+        purpose="the policy",
+        endpoint=plan.endpoint(recipe.model.base),
+        base=recipe.model.weights,
+        adapters_at_once=adapters_at_once(recipe),
+        rank=highest_rank(recipe),
+        context=plan.context,
+        for_training=True,
+    )
+    servers, notes = {address(plan.url): policy}, list(warnings(policy))
+    for name, endpoint in served.items():
+        if is_hub_model_here(endpoint):
+            server = Server(f"the simulator {name!r}", endpoint, Weights(base=endpoint.model))
+            other = servers.setdefault(address(endpoint.url), server)
+            if other.endpoint.model != endpoint.model:
+                raise UserError(
+                    f"{endpoint.url} is given for {other.purpose} and for {server.purpose}. A "
+                    "server holds one base model, so give each its own port."
+                )
+    if recipe.vllm is None:
+        notes.append(f'The recipe would not use vLLM. In it, add:\n  [vllm]\n  url = "{plan.url}"')
+    return Serving(list(servers.values()), notes)
+
+
+def adapters_at_once(recipe: Recipe) -> int:
+    """The most that a step samples from in any condition, so that one server suits them all."""
+    ensemble = _on_the_base(recipe, recipe.training_members)
+    return 1 + max(recipe.population.size, 1 + len(ensemble))
+
+
+def highest_rank(recipe: Recipe) -> int:
+    ranks = [recipe.warm_start.lora.rank]
+    for member in _on_the_base(recipe, recipe.needed_members):
+        if member.warm_start:
+            ranks.append(member.warm_start.lora.rank)
+        elif member.weights and member.weights.adapter:
+            ranks.append(adapter_rank(Path(member.weights.adapter)))
+    return max(ranks)
+
+
+def _on_the_base(recipe: Recipe, members: list[RecipeMember]) -> list[RecipeMember]:
+    return [one for one in members if one.weights and recipe.model.is_base_of(one.weights)]
