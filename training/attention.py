@@ -1,54 +1,68 @@
-"""Attention over tokens of many sequences packed together, with no padding.
+"""Attention over the tokens of many sequences in one row, with no padding.
 
-Registered with transformers, so it serves any causal model that uses its attention interface.
+It is registered with transformers, and leaves the work to a layout that says who sees whom.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface
 
-from study.errors import UserError
-
 IMPLEMENTATION = "sim2human_packed"
 
-
-@dataclass
-class KeyValues:
-    """One sequence's cache. Its tensors are never changed in place, so prefixes can be shared."""
-
-    tokens: list[int] = field(default_factory=list)
-    layers: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)
-
-    def prefix(self, length: int) -> "KeyValues":
-        if length == len(self.tokens):
-            return KeyValues(self.tokens[:], dict(self.layers))
-        layers = {
-            index: (keys[:, :, :length], values[:, :, :length])
-            for index, (keys, values) in self.layers.items()
-        }
-        return KeyValues(self.tokens[:length], layers)
-
-    def extend(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        old_keys, old_values = self.layers.get(layer, (keys[:, :, :0], values[:, :, :0]))
-        self.layers[layer] = torch.cat([old_keys, keys], 2), torch.cat([old_values, values], 2)
-        return self.layers[layer]
-
-    @property
-    def size(self) -> int:
-        return sum(2 * keys.nbytes for keys, _ in self.layers.values())
+# In these, tokens meet only in plain attention, layers pass on nothing but their output, and the
+# logits are the head's product. Each is tested against transformers' own forward pass.
+PACKED_TYPES = frozenset(
+    {"gemma", "gemma3_text", "gpt2", "llama", "mistral", "olmo2", "phi3", "qwen2", "qwen3"}
+)
 
 
-@dataclass(frozen=True)
-class Continuations:
-    """For sampling: each sequence adds some tokens to its own cache."""
+class Layout(Protocol):
+    def attend(
+        self,
+        layer: int,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        scale: float,
+        window: int | None,
+    ) -> Tensor:
+        """Take [1, heads, tokens, width] of each, and return [1, tokens, heads, width]."""
+        ...
 
-    caches: Sequence[KeyValues]
-    lengths: list[int]
+
+def can_pack(config: Any) -> bool:
+    # These two kinds of rotation change with the longest sequence in the batch.
+    rotation = str(getattr(config, "rope_parameters", None))
+    unusual = ("attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention")
+    return (
+        config.model_type in PACKED_TYPES
+        and not any(kind in rotation for kind in ("'dynamic'", "'longrope'"))
+        and not any(getattr(config, setting, None) for setting in unusual)
+    )
+
+
+def masked_attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float
+) -> Tensor:
+    if query.is_cuda:
+        # CUDA's kernel for a mask can't share keys among heads, and its fallback holds all scores.
+        sharing = query.shape[1] // key.shape[1]
+        key, value = key.repeat_interleave(sharing, 1), value.repeat_interleave(sharing, 1)
+    return scaled_dot_product_attention(query, key, value, mask, scale=scale, enable_gqa=True)
+
+
+def within(window: int | None, queries: Tensor, keys: Tensor) -> Tensor:
+    """Say which positions of keys each position of a query may see."""
+    behind = queries[:, None] - keys
+    return behind >= 0 if window is None else (behind >= 0) & (behind < window)
+
+
+def as_bias(visible: Tensor, dtype: torch.dtype) -> Tensor:
+    """Attention would otherwise make this from the mask in every layer."""
+    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
 
 
 def _attend(
@@ -58,40 +72,12 @@ def _attend(
     value: Tensor,
     attention_mask: Tensor | None,
     *,
-    layout: Continuations | Tensor,
-    scaling: float | None = None,
-    **options: Any,
+    layout: Layout,
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: Any,
 ) -> tuple[Tensor, None]:
-    if options.get("softcap") is not None or options.get("s_aux") is not None:
-        raise UserError(
-            "This model's attention (soft-capped, or with sinks) can't be run locally. "
-            "Choose another model, or serve it with vLLM."
-        )
-    # Each token arrives as a batch row of its own: [tokens, heads, 1, width].
-    query, key, value = (part.transpose(0, 2) for part in (query, key, value))
-    if isinstance(layout, Tensor):
-        output = scaled_dot_product_attention(
-            query, key, value, layout, scale=scaling, enable_gqa=True
-        )
-    else:
-        parts = (part.split(layout.lengths, 2) for part in (query, key, value))
-        outputs = []
-        for cache, queries, new_keys, new_values in zip(layout.caches, *parts, strict=True):
-            keys, values = cache.extend(module.layer_idx, new_keys, new_values)
-            outputs.append(_causal(queries, keys, values, scaling))
-        output = torch.cat(outputs, 2)
-    return output.permute(2, 0, 1, 3), None
-
-
-def _causal(queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
-    new, total = queries.shape[2], keys.shape[2]
-    if new == 1:
-        # Heads that share keys become rows of one product, so the keys are read once.
-        grouped = queries.reshape(1, keys.shape[1], -1, queries.shape[3])
-        output = scaled_dot_product_attention(grouped, keys, values, scale=scale)
-        return output.reshape(queries.shape)
-    mask = torch.ones(new, total, dtype=torch.bool, device=keys.device).tril(total - new)
-    return scaled_dot_product_attention(queries, keys, values, mask, scale=scale, enable_gqa=True)
+    return layout.attend(module.layer_idx, query, key, value, scaling, sliding_window), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

@@ -1,24 +1,27 @@
 """One base model in memory, with any number of LoRA adapters on it."""
 
 import json
+import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model_state_dict
 from safetensors import SafetensorError
 from safetensors.torch import save_file
-from torch import Tensor, nn
+from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging
 
 from study.errors import UserError, suggest
-from training.attention import IMPLEMENTATION, Continuations, KeyValues
 from training.hardware import best_device, best_dtype, keep_freed_memory
+from training.lora import extras, has_adapter
+from training.passes import Passes
+from training.products import pack_weights
 from training.recipes.schema import Lora
 from training.tokens import ChatTokens
 
@@ -29,19 +32,17 @@ NO_ADAPTER = "__base__"
 class Backbone:
     def __init__(self, model: Any, tokenizer: Any) -> None:
         self.model = model.eval().requires_grad_(False)
-        self.model.set_attn_implementation(IMPLEMENTATION)
-        self.model.get_output_embeddings().register_forward_pre_hook(self._keep_wanted_rows)
+        pack_weights(model)
+        self.passes = Passes(model)
         stop_ids = model.generation_config.eos_token_id or []
         self.tokens = ChatTokens(tokenizer, [stop_ids] if isinstance(stop_ids, int) else stop_ids)
         self.device: torch.device = model.device
         self._peft: Any = None
         # PEFT's own list also has the adapters that failed to load.
         self._loaded: set[str] = set()
-        self._wanted_rows: list[int] = []
-        self._require_packed_attention()
-        # Inside a sliding window, attention is the plain causal kind that we compute.
-        window = getattr(model.config, "sliding_window", None)
-        self.context: int = min(filter(None, [window, model.config.max_position_embeddings]))
+        # A recurrent model has no limit.
+        limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+        self.context: int = limit if limit > 0 else sys.maxsize
 
     @classmethod
     def load(cls, source: str, revision: str | None = None) -> "Backbone":
@@ -64,35 +65,22 @@ class Backbone:
         model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=best_dtype(), **where)
         return cls(model.to(best_device()), AutoTokenizer.from_pretrained(source, **where))
 
-    def logits(
-        self,
-        tokens: Sequence[int],
-        *,
-        positions: Sequence[int],
-        adapters: Sequence[str],
-        layout: Continuations | Tensor,
-        rows: list[int],
-    ) -> Tensor:
-        """Return next-token logits at `rows`, for tokens that each name their own adapter."""
-        self._wanted_rows = rows
-        inputs = {
-            "input_ids": torch.tensor(tokens, device=self.device)[:, None],
-            "position_ids": torch.tensor(positions, device=self.device)[:, None],
-            "use_cache": False,
-            "layout": layout,
-        }
-        if self._peft is None:
-            output = self.model(**inputs)
-        else:
-            output = self._peft(**inputs, adapter_names=list(adapters))
-        logits: Tensor = output.logits[:, 0].float()
-        return logits
-
     def has_adapter(self, name: str) -> bool:
         return name in self._loaded
 
+    def layers_below(self, name: str) -> int:
+        """Count the first layers, which neither this adapter nor any training changes."""
+
+        def changed(part: nn.Module) -> bool:
+            return any(has_adapter(module, name) for module in part.modules())
+
+        embeddings = self.model.get_input_embeddings()
+        if embeddings.weight.requires_grad or changed(embeddings):
+            return 0
+        return next((at for at, layer in enumerate(self.passes.layers) if changed(layer)), 0)
+
     def new_adapter(self, name: str, lora: Lora, *, seed: int) -> None:
-        layers = self.model.config.num_hidden_layers
+        layers = self.model.config.get_text_config().num_hidden_layers
         modules = {path.rpartition(".")[2]: module for path, module in self.model.named_modules()}
         known = [key for key, module in modules.items() if hasattr(module, "weight")]
         for module in lora.modules:
@@ -117,7 +105,7 @@ class Backbone:
         try:
             with self._others_left_trainable():
                 if self._peft is None or name not in self._peft.peft_config:
-                    self._attach(name, LoraConfig.from_pretrained(str(folder)))
+                    self._attach(name, _plain_config(folder))
                 report = self._peft.load_adapter(str(folder), adapter_name=name)
             # PEFT lets these pass, and the base model would then answer in the adapter's name.
             if report.missing_keys or report.unexpected_keys:
@@ -171,19 +159,15 @@ class Backbone:
             self._peft = PeftModel(self.model, config, adapter_name=name)
         else:
             self._peft.add_adapter(name, config)
-        self._peft.eval()
+        self.passes.router.take_over(self.model)
 
-    def _require_packed_attention(self) -> None:
-        # A layer that mixes tokens in any other way would silently see each token alone.
-        cache = KeyValues()
-        with suppress(TypeError):
-            layout = Continuations([cache], [1])
-            self.logits([0], positions=[0], adapters=[NO_ADAPTER], layout=layout, rows=[0])
-        if len(cache.layers) != self.model.config.num_hidden_layers:
-            raise UserError(
-                f"Models of the type {self.model.config.model_type!r} can't be run locally, since "
-                "not every layer uses standard attention. Choose another, or serve it with vLLM."
-            )
 
-    def _keep_wanted_rows(self, module: nn.Module, inputs: tuple[Tensor]) -> tuple[Tensor]:
-        return (inputs[0][self._wanted_rows],)
+def _plain_config(folder: Path) -> LoraConfig:
+    config = LoraConfig.from_pretrained(str(folder))
+    unusual = extras(config) if isinstance(config, LoraConfig) else ["peft_type"]
+    if unusual:
+        raise UserError(
+            f"The adapter in {folder} is not plain LoRA, since it sets {', '.join(unusual)}. Merge "
+            "it into its base model, and name the merged model as `base`."
+        )
+    return cast("LoraConfig", config)

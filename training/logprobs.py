@@ -4,15 +4,22 @@ The turns of a dialogue, and the episodes of a group, repeat each other's openin
 laid out as a tree in which a token attends to its ancestors alone.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 import torch
 from torch import Tensor
+from torch.nn.functional import cross_entropy
+from torch.utils.checkpoint import checkpoint
 
 from training.backbone import Backbone
+from training.passes import Trunk
 from training.sampling.prefixes import shared_length
 from training.sampling.programs import Turn
+from training.tree import Tree
+
+# How many tokens' logits exist at once when activations are recomputed.
+LOGITS_A_CHUNK = 512
 
 
 def micro_batches(turns: Sequence[Turn], max_tokens: int) -> Iterator[list[int]]:
@@ -37,35 +44,7 @@ def completion_logprobs(
     backbone: Backbone, adapter: str, turns: Sequence[Turn], *, temperature: float = 1.0
 ) -> Tensor:
     """Return one value for each completion token of each turn, in order."""
-    nodes: dict[tuple[int, int], int] = {}
-    positions: list[int] = []
-    paths: list[list[int]] = []
-    rows: list[int] = []
-    for turn in turns:
-        path: list[int] = []
-        for token in (turn.prompt + turn.completion)[:-1]:
-            node = nodes.setdefault((path[-1] if path else -1, token), len(nodes))
-            if node == len(positions):
-                positions.append(len(path))
-            path.append(node)
-        paths.append(path)
-        rows += path[len(turn.prompt) - 1 :]
-
-    ancestors = torch.zeros(len(nodes), len(nodes), dtype=torch.bool)
-    for path in paths:
-        on_path = torch.tensor(path)
-        ancestors[on_path[:, None], on_path] = True
-    logits = backbone.logits(
-        [token for _, token in nodes],
-        positions=positions,
-        adapters=[adapter] * len(nodes),
-        layout=ancestors.tril().to(backbone.device),
-        rows=rows,
-    )
-    targets = torch.tensor([token for turn in turns for token in turn.completion])
-    return -torch.nn.functional.cross_entropy(
-        logits / temperature, targets.to(backbone.device), reduction="none"
-    )
+    return _Scorer(backbone, turns, temperature).logprobs(adapter)
 
 
 def logprobs_beside_reference(
@@ -77,7 +56,72 @@ def logprobs_beside_reference(
     temperature: float,
     recompute: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """Return the adapter's log-probabilities, and the reference's without a gradient."""
+    """Return the adapter's log-probabilities, and the reference's without a gradient.
+
+    With `recompute`, the backward pass computes each layer and each chunk of logits again, so
+    that they need not be kept.
+    """
+    scorer = _Scorer(backbone, turns, temperature, recompute)
+    trunk = Trunk(min(map(backbone.layers_below, (adapter, reference))))
     with torch.no_grad():
-        fixed = completion_logprobs(backbone, reference, turns, temperature=temperature)
-    return completion_logprobs(backbone, adapter, turns, temperature=temperature), fixed
+        fixed = scorer.logprobs(reference, trunk)
+    return scorer.logprobs(adapter, trunk), fixed
+
+
+class _Scorer:
+    def __init__(
+        self, backbone: Backbone, turns: Sequence[Turn], temperature: float, recompute: bool = False
+    ) -> None:
+        self._passes, self._temperature, self._recompute = backbone.passes, temperature, recompute
+        self._tree = Tree([(turn.prompt + turn.completion)[:-1] for turn in turns], backbone.device)
+        nodes = [
+            node
+            for turn, path in zip(turns, self._tree.paths, strict=True)
+            for node in path[len(turn.prompt) - 1 :]
+        ]
+        # Replies that start alike are predicted from the same nodes.
+        self._rows = sorted(set(nodes))
+        place = {node: index for index, node in enumerate(self._rows)}
+        self._places = torch.tensor([place[node] for node in nodes], device=backbone.device)
+        targets = [token for turn in turns for token in turn.completion]
+        self._targets = torch.tensor(targets, device=backbone.device)
+
+    def logprobs(self, adapter: str, trunk: Trunk | None = None) -> Tensor:
+        recompute = self._recompute and torch.is_grad_enabled()
+        if not self._passes.packed:
+            return self._by_sequence(adapter, recompute)
+        tree = self._tree
+        hidden = self._passes.hidden(
+            tree.tokens,
+            positions=tree.positions,
+            adapters=[adapter] * len(tree.tokens),
+            layout=tree,
+            rows=self._rows,
+            trunk=trunk,
+            recompute=recompute,
+        )
+        return self._in_chunks(hidden, lambda states: self._passes.logits(states, [adapter]))
+
+    def _by_sequence(self, adapter: str, recompute: bool) -> Tensor:
+        """Run each path from the root to a leaf by itself."""
+        tree, logits = self._tree, []
+        wanted = set(self._rows)
+        paths = sorted(tree.paths)
+        for path, following in zip(paths, [*paths[1:], []], strict=True):
+            own = [position for position, node in enumerate(path) if node in wanted]
+            if own and following[: len(path)] != path:
+                tokens = [tree.tokens[node] for node in path]
+                output = self._passes.plain(tokens, adapter, recompute=recompute, use_cache=False)
+                logits.append(output.logits[0, own])
+                wanted -= set(path)
+        return self._in_chunks(torch.cat(logits), Tensor.float)
+
+    def _in_chunks(self, rows: Tensor, to_logits: Callable[[Tensor], Tensor]) -> Tensor:
+        def score(states: Tensor, targets: Tensor) -> Tensor:
+            return -cross_entropy(to_logits(states) / self._temperature, targets, reduction="none")
+
+        states = rows.index_select(0, self._places)
+        if not self._recompute:
+            return score(states, self._targets)
+        chunks = zip(states.split(LOGITS_A_CHUNK), self._targets.split(LOGITS_A_CHUNK), strict=True)
+        return torch.cat([checkpoint(score, *chunk, use_reentrant=False) for chunk in chunks])

@@ -1,15 +1,15 @@
 import asyncio
 import json
 import math
+import random
 import shutil
 from collections import Counter
 
 import pytest
 import torch
-from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from scipy.stats import chisquare
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.loop import view, with_user_text
@@ -20,11 +20,11 @@ from study.runs.weights import Weights
 from study.tasks.persuasion import DONATION, Persuasion
 from tests.training.plain_models import distributions, greedy, plain_logprobs, plain_model
 from training.backbone import Backbone
-from training.logprobs import completion_logprobs
-from training.recipes.schema import Lora
 from training.sampling import programs
-from training.sampling.engine import MAX_TOKENS_A_STEP, ContextOverflow, Engine
-from training.sampling.local import LocalModel, LocalModels
+from training.sampling.draws import Draw, draw
+from training.sampling.engine import ContextOverflow
+from training.sampling.local import LocalModels
+from training.sampling.runners import MAX_TOKENS_A_STEP
 
 pytestmark = pytest.mark.usefixtures("full_precision")
 
@@ -57,15 +57,6 @@ def together(*requests):
 def turn_of(model, messages, decoding, seed=0):
     asyncio.run(model.text(messages, decoding, seed))
     return model.turns[-1]
-
-
-def play_out(program, logits):
-    next(program)
-    try:
-        while True:
-            program.send(logits)
-    except StopIteration as stop:
-        return stop.value
 
 
 def test_greedy_reply_equals_pefts_with_the_adapter_of_a_saved_run(models, trained, toy_home):
@@ -125,7 +116,7 @@ def test_mixed_adapters_in_a_batch_and_a_warm_cache_change_nothing(
 def test_a_prompt_is_computed_once_for_a_group_and_not_again_for_its_next_turn(models, trained):
     model, computed = models.model(trained), []
     model.engine.backbone.model.get_input_embeddings().register_forward_hook(
-        lambda _, inputs, output: computed.append(len(output))
+        lambda _, inputs, output: computed.append(inputs[0].numel())
     )
     messages = with_user_text(OPENING, "z" * 300)
 
@@ -153,17 +144,17 @@ def test_a_seed_gives_the_same_reply_alone_or_in_a_crowd(models, trained):
         (1.0, 0.7, [0, 5 / 8, 3 / 8]),
     ],
 )
-def test_tokens_are_drawn_in_the_right_proportions(models, trained, temperature, top_p, expected):
-    tokens, draws = models.engine(trained).backbone.tokens, 1500
-    decoding = Decoding(temperature=temperature, top_p=top_p, max_tokens=1)
-    logits = torch.tensor([0.2, 0.5, 0.3]).log()
+def test_tokens_are_drawn_in_the_right_proportions(temperature, top_p, expected):
+    rng, draws = random.Random(0), 3000
+    decoding = Decoding(temperature=temperature, top_p=top_p)
+    # Two share a block of the search, and one is the last of a block that isn't full.
+    tokens, logits = [256, 300, 699], torch.full((draws, 700), -math.inf)
+    logits[:, tokens] = torch.tensor([0.2, 0.5, 0.3]).log()
 
-    counts = Counter(
-        play_out(programs.write_text(tokens, [1], decoding, seed), logits).completion[0]
-        for seed in range(draws)
-    )
+    drawn = draw(logits, {row: Draw([], decoding, rng.random()) for row in range(draws)})
 
-    possible = {token: share * draws for token, share in enumerate(expected) if share}
+    counts = Counter(one.token for one in drawn.values())
+    possible = {one: share * draws for one, share in zip(tokens, expected, strict=True) if share}
     assert counts.keys() == possible.keys()
     assert chisquare([counts[token] for token in possible], [*possible.values()]).pvalue > 0.001
 
@@ -204,7 +195,7 @@ def test_each_candidate_is_written_in_sight_of_the_earlier_ones(models, trained)
         wanted = next(program)
         try:
             while True:
-                seen.append(tokens.decode(wanted))
+                seen.append(tokens.decode(wanted.sequence))
                 wanted = program.send((yield wanted))
         except StopIteration as stop:
             return stop.value
@@ -287,49 +278,3 @@ def test_on_a_bf16_model_every_adapter_keeps_the_precision_of_its_file(
         for path, weight in backbone.trainable(name).items():
             assert weight.dtype == torch.float32
             assert weight.equal(saved[f"base_model.model.{path.replace(f'.{name}', '')}"].float())
-
-
-def random_model(toy_home, kind, **settings):
-    tokenizer = AutoTokenizer.from_pretrained(toy_home / "toy-model")
-    sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
-    config = AutoConfig.for_model(
-        kind, vocab_size=len(tokenizer), initializer_range=0.2, eos_token_id=0, **sizes, **settings
-    )
-    torch.manual_seed(0)
-    return AutoModelForCausalLM.from_config(config).eval(), tokenizer
-
-
-@pytest.mark.parametrize(
-    ("kind", "module", "settings"),
-    [
-        ("gpt2", "c_proj", {"bos_token_id": 0}),
-        ("qwen3", "v_proj", {"num_key_value_heads": 2, "head_dim": 16, "intermediate_size": 32}),
-    ],
-)
-def test_other_architectures_agree_with_peft(toy_home, tmp_path, kind, module, settings):
-    maker, backbone = (Backbone(*random_model(toy_home, kind, **settings)) for _ in range(2))
-    maker.new_adapter("new", Lora(modules=[module], top_layers=1), seed=0)
-    for weight in maker.trainable("new").values():
-        torch.nn.init.normal_(weight, std=0.2)
-    maker.save_adapter("new", tmp_path, base=kind, revision=None)
-    plain = PeftModel.from_pretrained(random_model(toy_home, kind, **settings)[0], tmp_path).eval()
-    backbone.load_adapter("saved", tmp_path)
-
-    turn = turn_of(LocalModel(Engine(backbone), "saved"), OPENING, SAMPLED)
-
-    expected = plain_logprobs(plain, turn.prompt, turn.completion, 0.7)
-    assert turn.logprobs == pytest.approx(expected, abs=1e-4)
-    for_training = completion_logprobs(backbone, "saved", [turn], temperature=0.7)
-    assert for_training.tolist() == pytest.approx(expected, abs=1e-4)
-
-
-@pytest.mark.parametrize(
-    ("kind", "settings"),
-    [
-        ("bloom", {}),
-        ("lfm2", {"num_key_value_heads": 2, "intermediate_size": 32, "full_attn_idxs": [1]}),
-    ],
-)
-def test_an_architecture_that_would_be_computed_wrongly_is_refused(toy_home, kind, settings):
-    with pytest.raises(UserError, match="serve it with vLLM"):
-        Backbone(*random_model(toy_home, kind, **settings))

@@ -13,7 +13,8 @@ from study.runs.manifest import open_run
 from study.runs.weights import ModelStore, Weights
 from study.tasks.persuasion import DONATION, Persuasion
 from tests.serving import serving
-from training.sampling import programs
+from training.sampling import engine
+from training.sampling.draws import Drawn
 from training.sampling.local import LocalModels
 from training.server import create_server
 
@@ -128,7 +129,9 @@ def test_candidates_are_the_trainers(served, local):
 def test_a_character_spread_over_tokens_is_streamed_whole(served, local, monkeypatch):
     tokens = local.engine.backbone.tokens
     script = iter([*tokens.encode("é🙂"), *tokens.stop_ids])
-    monkeypatch.setattr(programs, "_draw", lambda *_: (next(script), 0.0, 0.0))
+    monkeypatch.setattr(
+        engine, "draw", lambda _, rows: {row: Drawn(next(script), 0, 0) for row in rows}
+    )
     shown = []
 
     served(lambda model: model.reply(OPENING, GREEDY, on_text=shown.append))
@@ -138,7 +141,7 @@ def test_a_character_spread_over_tokens_is_streamed_whole(served, local, monkeyp
 
 def test_a_failure_in_mid_reply_is_an_error_and_the_server_goes_on(served, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(programs, "_draw", lambda *_: 1 / 0)
+        patch.setattr(engine, "draw", lambda *_: 1 / 0)
         with pytest.raises(ModelError, match=r"failed in mid-reply.*ZeroDivisionError"):
             served(lambda model: model.reply(OPENING, GREEDY))
 

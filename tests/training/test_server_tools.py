@@ -13,7 +13,8 @@ from study.dialogue.model import Decoding, ModelError, Move
 from study.runs.weights import ModelStore, Weights
 from tests.serving import serving
 from tests.training.lamp import END, Lamp, save_model, switch_call
-from training.sampling import programs
+from training.sampling import engine, programs
+from training.sampling.draws import Drawn
 from training.sampling.local import LocalModels
 from training.server import create_server
 
@@ -73,7 +74,9 @@ def writes(local, monkeypatch):
 
     def script(text):
         tokens = iter(local.engine.backbone.tokens.encode(text + END))
-        monkeypatch.setattr(programs, "_draw", lambda *_: (next(tokens), 0.0, 0.0))
+        monkeypatch.setattr(
+            engine, "draw", lambda _, rows: {row: Drawn(next(tokens), 0, 0) for row in rows}
+        )
 
     return script
 

@@ -3,24 +3,25 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from typing import Any, cast
+from weakref import WeakValueDictionary
 
 import torch
 
 from study.dialogue.model import ModelError
-from training.attention import Continuations, KeyValues
 from training.backbone import Backbone
-from training.sampling.prefixes import PrefixCache, shared_length
+from training.sampling.draws import Draw, draw
 from training.sampling.programs import Program, T
+from training.sampling.runners import PackedRunner, PlainRunner, Reader, Runner
 
 MAX_RUNNING = 64
-# Bounds the pause that a long prompt causes in the replies that are streaming.
-MAX_TOKENS_A_STEP = 256
-WORTH_WAITING_TOKENS = 16
+# Turns of the event loop in which callers may ask for more, even from tasks inside tasks.
+_TURNS_TO_ASK = 8
 
 # All torch work shares one thread, so that engines don't fight over the cores.
 _torch_thread = ThreadPoolExecutor(1, thread_name_prefix="torch")
+# Engines take steps strictly in turn, so that no batch depends on how long another's step took.
+_turns: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValueDictionary()
 
 
 class ContextOverflow(ModelError):
@@ -31,21 +32,27 @@ async def on_torch_thread(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_torch_thread, work)
 
 
-@dataclass(eq=False)
-class _Request:
-    adapter: str
-    program: Program[Any]
-    future: asyncio.Future[Any]
-    wanted: list[int]
-    cache: KeyValues | None = None
-    finished: bool = False
-    result: Any = None
+class _Request(Reader):
+    def __init__(self, adapter: str, program: Program[Any], asked: list[int] | Draw) -> None:
+        super().__init__(adapter, [])
+        self.program = program
+        self.future: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        self.finished = False
+        self.result: Any = None
+        self.ask(asked)
+
+    def ask(self, asked: list[int] | Draw) -> None:
+        self.asked = asked
+        self.wanted = asked.sequence if isinstance(asked, Draw) else asked
+
+    def finish(self, result: object) -> None:
+        self.finished, self.result = True, result
 
 
 class Engine:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
-        self.prefixes = PrefixCache()
+        self._runner: Runner = (PackedRunner if backbone.passes.packed else PlainRunner)(backbone)
         self._requests: list[_Request] = []
         self._pump: asyncio.Task[None] | None = None
 
@@ -58,89 +65,87 @@ class Engine:
 
     async def run(self, adapter: str, program: Program[T]) -> T:
         try:
-            wanted = next(program)
+            request = _Request(adapter, program, next(program))
         except StopIteration as stop:
             # A choice of one option needs nothing from the model.
             return cast("T", stop.value)
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._requests.append(_Request(adapter, program, future, wanted))
+        self._requests.append(request)
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._drain())
-        return await future
+        return cast("T", await request.future)
+
+    def forget(self) -> None:
+        """Drop every cache, so that no later result depends on an earlier one."""
+        self._runner.clear()
+
+    async def unload(self, adapter: str) -> None:
+        def work() -> None:
+            self.backbone.drop_adapter(adapter)
+            self.forget()
+
+        async with _turn():
+            await on_torch_thread(work)
 
     async def _drain(self) -> None:
+        turn = _turn()
+        await _let_callers_ask()
         while self._requests:
-            running = self._requests[:MAX_RUNNING]
-            try:
+            async with turn:
+                self._requests = [one for one in self._requests if not one.future.done()]
+                running = self._requests[:MAX_RUNNING]
                 await on_torch_thread(lambda: self._step(running))  # noqa: B023
-            except Exception as error:
-                for request in running:
-                    request.finished, request.result = True, error
-            for request in running:
-                if request.finished and not request.future.done():
+                finished = [one for one in running if one.finished and not one.future.done()]
+                for request in finished:
                     failed = isinstance(request.result, Exception)
                     settle = request.future.set_exception if failed else request.future.set_result
                     settle(request.result)
-            self._requests = [request for request in self._requests if not request.future.done()]
-            # Callers ask for their next turn before the next step, so batches are reproducible.
-            await asyncio.sleep(0)
+                if finished:
+                    await _let_callers_ask()
 
     @torch.inference_mode()
     def _step(self, running: list[_Request]) -> None:
-        batch = self._schedule(running)
-        if not batch:
-            return
-        tokens: list[int] = []
-        positions: list[int] = []
-        adapters: list[str] = []
-        ready: dict[_Request, int] = {}
-        for request, cache, new in batch:
-            positions += range(len(cache.tokens), len(cache.tokens) + len(new))
-            adapters += [request.adapter] * len(new)
-            tokens += new
-            cache.tokens += new
-            if len(cache.tokens) == len(request.wanted):
-                ready[request] = len(tokens) - 1
-        layout = Continuations([cache for _, cache, _ in batch], [len(new) for *_, new in batch])
-        logits = self.backbone.logits(
-            tokens, positions=positions, adapters=adapters, layout=layout, rows=[*ready.values()]
-        )
-        for request, row in zip(ready, logits, strict=True):
-            try:
-                request.wanted = request.program.send(row)
-            except StopIteration as stop:
-                request.finished, request.result = True, stop.value
-                assert request.cache
-                self.prefixes.keep(request.adapter, request.cache)
-            except Exception as error:
-                # One broken adapter must not fail the other requests in its batch.
-                request.finished, request.result = True, error
-
-    def _schedule(self, running: list[_Request]) -> list[tuple[_Request, KeyValues, list[int]]]:
-        batch: list[tuple[_Request, KeyValues, list[int]]] = []
-        budget = MAX_TOKENS_A_STEP
+        limit = self.backbone.context
         for request in running:
-            if len(request.wanted) > self.backbone.context:
-                request.finished = True
-                request.result = ContextOverflow(
-                    f"This model's maximum context length is {self.backbone.context} tokens."
+            if len(request.wanted) > limit:
+                request.finish(
+                    ContextOverflow(f"This model's maximum context length is {limit} tokens.")
                 )
+        running = [request for request in running if not request.finished]
+        try:
+            if running:
+                self._answer(*self._runner.step(running))
+            else:
+                self._runner.keep_only([])
+        except Exception as error:
+            # The step may have left any cache half written.
+            self._runner.clear()
+            for request in running:
+                request.finish(error)
+
+    def _answer(self, readers: list[Reader], logits: torch.Tensor) -> None:
+        ready = cast("list[_Request]", readers)
+        drawn = draw(
+            logits, {row: one.asked for row, one in enumerate(ready) if isinstance(one.asked, Draw)}
+        )
+        for row, request in enumerate(ready):
+            answer = drawn[row] if row in drawn else logits[row]
+            # One broken adapter must not fail the other requests in its batch.
+            if isinstance(answer, Exception):
+                request.finish(answer)
                 continue
-            # The last token is always computed, since its logits are what is wanted.
-            reusable = request.wanted[:-1]
-            if request.cache is None:
-                peers = [other for other in running if other.adapter == request.adapter]
-                started = [other for other in peers if other.cache]
-                found = self.prefixes.longest(
-                    request.adapter, reusable, [other.cache for other in started if other.cache]
-                )
-                soon = max((shared_length(other.wanted, reusable) for other in started), default=0)
-                if budget <= 0 or soon > len(found.tokens) + WORTH_WAITING_TOKENS:
-                    continue
-                request.cache = found
-            elif request.cache.tokens != reusable:
-                request.cache = request.cache.prefix(shared_length(request.cache.tokens, reusable))
-            new = request.wanted[len(request.cache.tokens) :][: max(budget, 1)]
-            budget -= len(new)
-            batch.append((request, request.cache, new))
-        return batch
+            try:
+                request.ask(request.program.send(answer))
+            except StopIteration as stop:
+                request.finish(stop.value)
+            except Exception as error:
+                request.finish(error)
+
+
+def _turn() -> asyncio.Lock:
+    return _turns.setdefault(asyncio.get_running_loop(), asyncio.Lock())
+
+
+async def _let_callers_ask() -> None:
+    # Callers ask for their next turn before the next step, so batches are reproducible.
+    for _ in range(_TURNS_TO_ASK):
+        await asyncio.sleep(0)

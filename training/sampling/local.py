@@ -100,9 +100,9 @@ class LocalModels:
         """Free an adapter that no request is using."""
         engine = self.engine(weights)
         if engine.backbone.has_adapter(weights.name):
-            engine.backbone.drop_adapter(weights.name)
-            engine.prefixes.clear()
+            await engine.unload(weights.name)
 
     def forget_prefixes(self) -> None:
+        """Call this between steps, when no request is running."""
         for engine in self._engines.values():
-            engine.prefixes.clear()
+            engine.forget()

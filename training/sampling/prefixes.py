@@ -1,39 +1,71 @@
 """Keeps recent sequences' caches, so that a dialogue's next turn computes only what is new."""
 
-import os
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 
-from training.attention import KeyValues
+from torch import Tensor
 
-# Dialogues take turns, so a cache too small for all of them recomputes every one each time.
-MAX_BYTES = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 8
-MAX_SEQUENCES = 512
+MAX_SEQUENCES = 1024
+
+_tokens = attrgetter("tokens")
+
+
+@dataclass(frozen=True, eq=False)
+class KeyValues:
+    tokens: list[int]
+    # For each layer, keys and values as [2, heads, tokens, width].
+    layers: list[Tensor]
+
+    @property
+    def size(self) -> int:
+        return sum(layer.nbytes for layer in self.layers)
 
 
 def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))
+    # Comparing slices runs in C, so halving beats a loop over the tokens.
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
 
 
 class PrefixCache:
-    def __init__(self) -> None:
-        self._kept: list[tuple[str, KeyValues, int]] = []
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._bytes = max_bytes, 0
+        # Sorted, with none a prefix of another, so the best match is beside a sequence's place.
+        self._sorted: defaultdict[str, list[KeyValues]] = defaultdict(list)
+        self._oldest_first: dict[KeyValues, str] = {}
 
-    def longest(self, adapter: str, tokens: list[int], live: Sequence[KeyValues]) -> KeyValues:
-        caches = [*live, *(cache for name, cache, _ in self._kept if name == adapter)]
-        best = max(caches, key=lambda one: shared_length(one.tokens, tokens), default=KeyValues())
-        return best.prefix(shared_length(best.tokens, tokens))
+    def nearest(self, adapter: str, tokens: list[int]) -> list[KeyValues]:
+        kept = self._sorted[adapter]
+        place = bisect_left(kept, tokens, key=_tokens)
+        return kept[max(place - 1, 0) : place + 1]
 
     def keep(self, adapter: str, cache: KeyValues) -> None:
-        self._kept = [
-            (name, old, size)
-            for name, old, size in self._kept
-            if name != adapter or old.tokens != cache.tokens[: len(old.tokens)]
-        ]
-        self._kept.append((adapter, cache, cache.size))
-        while len(self._kept) > MAX_SEQUENCES or sum(size for *_, size in self._kept) > MAX_BYTES:
-            del self._kept[0]
+        for old in self.nearest(adapter, cache.tokens):
+            if old.tokens == cache.tokens[: len(old.tokens)]:
+                self._drop(old)
+            elif cache.tokens == old.tokens[: len(cache.tokens)]:
+                return
+        kept = self._sorted[adapter]
+        kept.insert(bisect_left(kept, cache.tokens, key=_tokens), cache)
+        self._oldest_first[cache] = adapter
+        self._bytes += cache.size
+        while len(self._oldest_first) > MAX_SEQUENCES or self._bytes > self._max_bytes:
+            self._drop(next(iter(self._oldest_first)))
 
     def clear(self) -> None:
-        """Must be called when an adapter's weights change."""
-        self._kept = []
+        self._sorted.clear()
+        self._oldest_first.clear()
+        self._bytes = 0
+
+    def _drop(self, cache: KeyValues) -> None:
+        self._sorted[self._oldest_first.pop(cache)].remove(cache)
+        self._bytes -= cache.size

@@ -1,22 +1,21 @@
 """The three things asked of a model, each as a generator that the engine steps.
 
-A program yields a token sequence and is sent the logits of the token that follows it.
+A program yields a token sequence and is sent the logits of the token that follows it, or yields
+a `Draw` and is sent the token that was drawn.
 """
 
 import random
 import re
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
-
-import torch
-from torch import Tensor
+from typing import Any, TypeVar
 
 from study.dialogue.model import Candidate, Choice, Decoding
+from training.sampling.draws import Draw
 from training.tokens import ChatTokens
 
 T = TypeVar("T")
-Program = Generator[list[int], Tensor, T]
+Program = Generator[list[int] | Draw, Any, T]
 
 
 @dataclass
@@ -39,8 +38,7 @@ def write_text(
 ) -> Program[Turn]:
     rng, turn = random.Random(seed), Turn(prompt)
     for _ in range(decoding.max_tokens):
-        logits = yield prompt + turn.completion
-        token, logprob, entropy = _draw(logits, decoding, rng)
+        token, logprob, entropy = yield Draw(prompt + turn.completion, decoding, rng.random())
         turn.completion.append(token)
         turn.logprobs.append(logprob)
         turn.entropies.append(entropy)
@@ -84,12 +82,9 @@ def list_candidates(
     for _ in range(count):
         start = len(sequence)
         for written in range(decoding.max_tokens):
-            logits = yield sequence
-            if written:
-                token, _, _ = _draw(logits, decoding, rng)
-            else:
-                # Inside JSON, a small model is apt to write a number where words belong.
-                token = tokens.words[_draw(logits[tokens.words], decoding, rng)[0]]
+            # Inside JSON, a small model is apt to write a number where words belong.
+            among = None if written else tokens.words
+            token, _, _ = yield Draw(sequence, decoding, rng.random(), among)
             inside, *closed = re.split(r'["\n]', tokens.decode([token]))
             if closed or token in tokens.stop_ids:
                 sequence = sequence + tokens.encode(inside)
@@ -97,27 +92,7 @@ def list_candidates(
             sequence = [*sequence, token]
         text = tokens.decode(sequence[start:]).strip()
         sequence = sequence + tokens.encode('", "probability": 0.')
-        digit, _, _ = _draw((yield sequence)[digits], decoding, rng)
-        listed.append(Candidate(text, (digit + 1) / 10))
-        sequence = [*sequence, digits[digit], *tokens.encode('}, {"text": "')]
+        digit, _, _ = yield Draw(sequence, decoding, rng.random(), digits)
+        listed.append(Candidate(text, (digits.index(digit) + 1) / 10))
+        sequence = [*sequence, digit, *tokens.encode('}, {"text": "')]
     return listed, len(sequence) - len(prompt)
-
-
-def _draw(logits: Tensor, decoding: Decoding, rng: random.Random) -> tuple[int, float, float]:
-    logprobs = (logits / (decoding.temperature or 1.0)).log_softmax(0)
-    shares = logprobs.exp()
-    if decoding.temperature == 0:
-        token = int(logits.argmax())
-    elif decoding.top_p < 1:
-        ranked, order = shares.sort(descending=True)
-        token = int(order[_inverse_cdf(ranked[ranked.cumsum(0) - ranked < decoding.top_p], rng)])
-    else:
-        token = _inverse_cdf(shares, rng)
-    return token, float(logprobs[token]), -float(shares @ logprobs)
-
-
-def _inverse_cdf(shares: Tensor, rng: random.Random) -> int:
-    cumulative = shares.cumsum(0, dtype=torch.float64)
-    if not cumulative[-1].isfinite():
-        raise FloatingPointError("the model's output is not finite")
-    return int(torch.searchsorted(cumulative, cumulative[-1] * rng.random(), right=True))
