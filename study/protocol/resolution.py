@@ -1,5 +1,6 @@
 """From a protocol to a plan: finds each arm's weights, and what their runs say of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from study.dialogue.fingerprint import describe
@@ -12,11 +13,12 @@ from study.protocol.load import ProtocolFile
 from study.protocol.panel_resolution import with_panel
 from study.protocol.plan import PinnedScenario, Plan, ServedArm, ServedCheckpoint, model_at, sha256
 from study.protocol.schema import Arm, Protocol
+from study.runs.locations import is_path
 from study.runs.manifest import PANEL_FOLDER, SHIPPED_PREFIX, Run, open_run
 from study.runs.record import RunRecord
 from study.runs.weights import Weights
 from study.simulators.episodes import Played, read_logs
-from study.simulators.members import Panel
+from study.simulators.members import Member, Panel
 
 
 @dataclass
@@ -103,14 +105,29 @@ def resolve_with_same_arms(file: ProtocolFile, earlier: Plan) -> Resolved:
 
 
 def _simulated_user(run: Run) -> Weights:
-    """The user that it was trained against. Its own start may have learnt only the agent's part."""
-    used = (one.weights for one in run.manifest.panel.simulators if one.use == "training")
-    return next((weights.located(run.folder) for weights in used if weights), run.weights(0))
+    """A user that it was trained against, or else its panel's.
+
+    Its own start comes last, since that may have learnt only the agent's part.
+    """
+    members = _publishable([*run.manifest.trained_against, *run.manifest.panel.simulators], run)
+    local = (one.weights.located(run.folder) for one in members if one.weights)
+    return next(local, None) or run.weights(0)
+
+
+def _publishable(members: Sequence[Member], run: Run) -> list[Member]:
+    """A plan is exported whole, and must not tell where a training simulator was reached."""
+    own_base = run.manifest.checkpoints[0].weights.base
+    return [
+        one
+        for one in members
+        if one.use != "training"
+        or (one.weights and (one.weights.base == own_base or not is_path(one.weights.base)))
+    ]
 
 
 def _panel_of(run: Run, found: Found) -> Panel:
     members = []
-    for member in run.manifest.panel.simulators:
+    for member in _publishable(run.manifest.panel.simulators, run):
         if member.weights:
             found.weights.append(weights := member.weights.located(run.folder))
             member = member.model_copy(update={"weights": weights.without_path()})

@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from study.dialogue.episode import StopReason
 from study.reports.receipt.subjects import Subject
-from study.reports.receipt.values import Json, public, unknown
+from study.reports.receipt.values import NOT_RECORDED, Json, public, unknown
+from study.runs.manifest import Checkpoint
 
 ALWAYS_REPORTED = ("reward", "entropy", "kl", "zero_variance_share", "all_fail_share")
-NOT_RECORDED = unknown("it is not in the run's metrics")
+NOT_IN_THE_METRICS = unknown("it is not in the run's metrics")
 
 
 def diversity(subjects: Sequence[Subject]) -> Json:
@@ -22,12 +24,22 @@ def _of_run(subject: Subject) -> Json:
     return {
         "run": subject.name,
         "measures": {
-            name: found or NOT_RECORDED
+            name: found or NOT_IN_THE_METRICS
             for name, found in ends.items()
             if found or name in ALWAYS_REPORTED
         },
+        "checkpoints": [*map(_diagnosed, subject.manifest.checkpoints)],
+        "collapses": [*map(asdict, subject.collapses)],
         "failures": _failures(lines),
-        "steps": public(lines) or NOT_RECORDED,
+        "steps": public(lines) or NOT_IN_THE_METRICS,
+    }
+
+
+def _diagnosed(checkpoint: Checkpoint) -> Json:
+    found = checkpoint.diagnostics
+    return {
+        **checkpoint.model_dump(include={"step", "selection_reward", "held_out_reward"}),
+        "diagnostics": found.model_dump() if found else NOT_RECORDED,
     }
 
 
@@ -42,7 +54,7 @@ def _ends(lines: Sequence[Json], name: str) -> Json | None:
 
 def _failures(lines: Sequence[Json]) -> Json:
     if not lines or any(line.get("stop_reasons") is None for line in lines):
-        return NOT_RECORDED
+        return NOT_IN_THE_METRICS
     reasons: Counter[str] = Counter()
     for line in lines:
         reasons.update(line["stop_reasons"])

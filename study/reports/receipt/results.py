@@ -8,7 +8,7 @@ from study.analysis.summaries import Summary, summarise
 from study.dialogue.task import Task
 from study.reports.receipt.simulators import PANEL, STUDY_PANEL, Casting
 from study.reports.receipt.subjects import UNFINISHED, Subject
-from study.reports.receipt.values import Json, is_unknown, unknown
+from study.reports.receipt.values import NOT_RECORDED, Json, is_unknown, unknown
 from study.reports.snapshot import Conduct, PanelEpisode
 from study.runs.manifest import Checkpoint
 from study.simulators.scores import Estimate, PanelScore
@@ -48,7 +48,7 @@ def _of_run(subject: Subject, castings: Sequence[Casting]) -> Json:
         "run": subject.name,
         "task": subject.manifest.task,
         "policy_decoding": terms.policy_decoding.model_dump(),
-        "do_nothing": (scores and scores.do_nothing) or unknown("it was not recorded"),
+        "do_nothing": (scores and scores.do_nothing) or NOT_RECORDED,
         "selected": UNFINISHED,
         "final": UNFINISHED,
     } | {which: _of_checkpoint(subject, one, panel) for which, one in subject.reported.items()}

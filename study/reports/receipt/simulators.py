@@ -8,13 +8,14 @@ from study.dialogue.episode import USER
 from study.dialogue.task import Task
 from study.files import canonical_json, digest
 from study.protocol.plan import Plan
+from study.reports.receipt.roles import changes_in_training
 from study.reports.receipt.subjects import Subject, task_as_recorded
 from study.reports.receipt.values import Json, distinct, public, unknown
 from study.reports.snapshot import PanelEpisode
 from study.simulators.members import Member, Use
-from study.simulators.verbalized import REQUEST
 
 TRAINING, SELECTION, PANEL, STUDY_PANEL = "training", "selection", "panel", "study panel"
+WATCHED = "watched in training"
 CHANGED_TASK = unknown("the task's prompts or limits have changed since, and only a hash was kept")
 
 
@@ -88,13 +89,16 @@ def simulators(castings: Sequence[Casting], episodes: Sequence[PanelEpisode]) ->
 
 
 def _of_run(subject: Subject) -> Iterator[Casting]:
-    run, task, panel = subject.name, subject.task, subject.manifest.panel
+    run, task, panel = subject.name, subject.task, subject.panel
     in_training = subject.setting("rollouts", "simulator_decoding")
-    for member in panel.simulators:
-        if subject.is_trained and member.use == "training":
-            yield _in_training(subject, _frozen(run, TRAINING, member, task, in_training))
-        if subject.is_trained and member.use == "selection":
+    for member in subject.trained_against:
+        yield _in_training(subject, _frozen(run, TRAINING, member, task, in_training))
+    for member in subject.manifest.panel.simulators if subject.is_trained else ():
+        if member.use == "selection":
             yield _frozen(run, SELECTION, member, task, in_training)
+        if member.use == "held-out" and subject.watched_held_out is True:
+            yield _frozen(run, WATCHED, member, task, in_training)
+    for member in panel.simulators:
         # On the panel it is frozen and plainly prompted, whatever it did in training.
         yield _frozen(run, PANEL, member, task, panel.simulator_decoding.model_dump())
     listed = {member.name for member in panel.simulators}
@@ -134,6 +138,7 @@ def _describe(member: Member, task: Task | None) -> Json:
         "family": member.family,
         "role": USER,
         **_prompting(task),
+        "personas": None,
         "sampling": "one reply",
         "update_schedule": "frozen",
     }
@@ -152,37 +157,7 @@ def _prompting(task: Task | None) -> Json:
 
 
 def _in_training(subject: Subject, frozen: Casting) -> Casting:
-    label, was = f"{frozen.name} ({subject.condition})", frozen.description
-    changes: Json
-    match subject.condition:
-        case "single":
-            return frozen
-        case "verbalized":
-            count, draw = (subject.setting("verbalized", key) for key in ("candidates", "draw"))
-            how = {"prob": "by its stated probability", "random": "uniformly"}.get(str(draw))
-            if isinstance(count, int) and how:
-                changes = {"sampling": f"lists {count} replies, and one is drawn {how}"}
-                if isinstance(was["prompt"], str):
-                    changes["prompt"] = f"{was['prompt']}\n{REQUEST.format(count=count)}"
-            else:
-                changes = dict.fromkeys(("sampling", "prompt"), unknown("the recipe does not say"))
-        case "co-training":
-            # Its weights move, so no two runs have the same one.
-            changes = {
-                "update_schedule": "co-trained at every step",
-                "snapshot": {
-                    "at_the_start": was["snapshot"],
-                    "trained_in": subject.name,
-                    "at_the_end": unknown("the manifest has no hash of the trained simulator"),
-                },
-            }
-        case other:
-            changes = dict.fromkeys(
-                ("prompt", "persona_source", "sampling", "update_schedule"),
-                unknown_condition(other),
-            )
-    return replace(frozen, label=label, description=was | changes)
-
-
-def unknown_condition(name: str) -> Json:
-    return unknown(f"this sim2human does not know the condition {name!r}")
+    if not (changes := changes_in_training(subject, frozen.description)):
+        return frozen
+    label = f"{frozen.name} ({subject.condition})"
+    return replace(frozen, label=label, description=frozen.description | changes)

@@ -9,12 +9,15 @@ from study.dialogue.task import Task
 from study.files import digest
 from study.reports.receipt.values import distinct, unknown
 from study.reports.snapshot import Conduct
+from study.runs.collapse import Collapse, collapses
 from study.runs.manifest import Checkpoint, Manifest
 from study.runs.record import RunRecord
+from study.simulators.members import Member, Panel
 from study.simulators.scores import PanelScore
 from study.tasks import TASKS
 
 UNFINISHED = unknown("the run has not finished")
+NOT_IN_THE_RECIPE = unknown("the run's recipe does not say")
 
 
 @dataclass
@@ -23,6 +26,8 @@ class Subject:
     record: RunRecord
     # The arms that serve it, each with the step that it serves.
     arms: list[tuple[str, int]] = field(default_factory=list)
+    # The panel that its scores are from, if that is not its own.
+    scored_on: Panel | None = None
 
     @property
     def manifest(self) -> Manifest:
@@ -41,6 +46,29 @@ class Subject:
         return self.manifest.selected_step is not None
 
     @property
+    def panel(self) -> Panel:
+        return self.scored_on or self.manifest.panel
+
+    @property
+    def trained_against(self) -> Sequence[Member]:
+        """A manifest that names nobody is from when the panel had the only training simulator."""
+        if not self.is_trained:
+            return ()
+        listed = self.manifest.panel.simulators
+        return self.manifest.trained_against or [one for one in listed if one.use == "training"]
+
+    @property
+    def watched_held_out(self) -> Any:
+        """Whether the held-out simulators were played at its checkpoints."""
+        if any(one.held_out_reward is not None for one in self.manifest.checkpoints):
+            return True
+        return self.is_trained and self.setting("selection", "watch_held_out")
+
+    @property
+    def collapses(self) -> list[Collapse]:
+        return collapses(self.manifest.checkpoints, self.record.metrics)
+
+    @property
     def reported(self) -> dict[str, Checkpoint]:
         """The selected and the final checkpoint, which an unfinished run does not have."""
         by_step = {one.step: one for one in self.manifest.checkpoints}
@@ -57,7 +85,7 @@ class Subject:
         value: Any = self.manifest.recipe
         for key in path:
             if not isinstance(value, dict) or key not in value:
-                return unknown("the run's recipe does not say")
+                return NOT_IN_THE_RECIPE
             value = value[key]
         return value
 

@@ -1,27 +1,18 @@
-"""How each run was trained, and where the runs were not treated alike."""
+"""How each run was trained."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from study.files import digest
-from study.reports.receipt.simulators import CHANGED_TASK, unknown_condition
+from study.reports.receipt import roles
+from study.reports.receipt.settings import (
+    hyperparameters,
+    sampler,
+    unequal_compute,
+    unequal_settings,
+)
+from study.reports.receipt.simulators import CHANGED_TASK
 from study.reports.receipt.subjects import UNFINISHED, Subject
-from study.reports.receipt.values import Json, is_unknown, public, unknown
+from study.reports.receipt.values import NOT_RECORDED, Json, is_unknown, public, unknown
 from study.reports.snapshot import Conduct
-
-# Compute is unequal when the most that a run had is more than this many times the least.
-COMPUTE_RATIO = 1.25
-
-_SIMULATOR_REWARDS = {
-    "base": None,
-    "single": None,
-    "verbalized": None,
-    "co-training": "1 − the policy's reward",
-}
-# The panel is compared by its weights, and the size of a micro-batch changes no gradient.
-_NOT_SETTINGS = ("format", "condition", "seed", "panel", "update.micro_batch_tokens")
-_SHARED_TABLES = ("model", "warm_start", "rollouts", "update", "selection")
-_CONDITIONS_WITH_TABLES = ("verbalized", "persona", "ensemble", "population", "co-training")
 
 
 def training(subjects: Sequence[Subject], conduct: Conduct | None) -> Json:
@@ -41,7 +32,6 @@ def training(subjects: Sequence[Subject], conduct: Conduct | None) -> Json:
 def _of_run(subject: Subject) -> Json:
     manifest, start = subject.manifest, subject.manifest.checkpoints[0].weights
     condition, trained = subject.condition, subject.is_trained
-    known = condition in _SIMULATOR_REWARDS
     return {
         "run": subject.name,
         "condition": condition,
@@ -56,35 +46,17 @@ def _of_run(subject: Subject) -> Json:
         "seed": subject.setting("seed") if trained else None,
         "steps": manifest.checkpoints[-1].step if subject.is_finished else UNFINISHED,
         "reward": manifest.reward if trained else None,
-        "simulator_reward": _SIMULATOR_REWARDS[condition]
-        if known
-        else unknown_condition(condition),
-        "pool_rule": None if known else unknown_condition(condition),
+        "simulator_reward": roles.simulator_reward(subject),
+        "rotation": roles.rotation(subject),
+        "pool_rule": roles.pool_rule(subject),
+        "sampler": sampler(subject) if trained else None,
         "exchanges": _exchanges(subject) if trained else None,
         "training_scenarios": len(manifest.training_scenarios),
         "corpus_sha256": manifest.corpus_sha256,
-        "hyperparameters": _hyperparameters(subject),
+        "hyperparameters": hyperparameters(subject),
         "compute": _compute(subject),
         "software": manifest.software,
     }
-
-
-def _hyperparameters(subject: Subject) -> Json:
-    """A resolved recipe also has tables that its condition never reads."""
-    recipe, condition = public(subject.manifest.recipe), subject.condition
-    if not subject.is_trained:
-        return {key: public(subject.setting(key)) for key in ("model", "warm_start")}
-    return {
-        key: value
-        for key, value in recipe.items()
-        if key not in _NOT_SETTINGS
-        and (_is_read_by(condition, key) or condition not in _SIMULATOR_REWARDS)
-    }
-
-
-def _is_read_by(condition: str, table: str) -> bool:
-    name = table.replace("_", "-")
-    return name == condition or name not in _CONDITIONS_WITH_TABLES
 
 
 def _exchanges(subject: Subject) -> Json:
@@ -105,76 +77,15 @@ def _exchanges(subject: Subject) -> Json:
 
 def _compute(subject: Subject) -> Json:
     # A count that a manifest leaves out is read as zero, and no training is free.
-    compute, absent = subject.manifest.compute, unknown("it was not recorded")
+    compute, absent = subject.manifest.compute, NOT_RECORDED
     spent = compute.model_dump(include={"seconds", "rollout_tokens", "trained_tokens"})
     started = subject.setting("warm_start", "corpus") != "none"
     return {
         "hardware": compute.hardware,
+        "processes": compute.processes if "processes" in compute.model_fields_set else absent,
         **{name: value or (absent if subject.is_trained else 0) for name, value in spent.items()},
         "warm_start_seconds": (compute.warm_start_seconds or absent) if started else None,
     }
-
-
-def unequal_settings(subjects: Sequence[Subject]) -> dict[str, Json]:
-    """By key, and then by run."""
-    trained = [one for one in subjects if one.is_trained]
-    settings = {one.name: _settings(one) for one in trained}
-    found = {}
-    for key in dict.fromkeys(key for own in settings.values() for key in own):
-        table = key.partition(".")[0]
-        # Any other table is some condition's own, and binds only the runs that use it.
-        bound = {
-            run: own.get(key, unknown("the run's recipe does not say"))
-            for run, own in settings.items()
-            if table in _SHARED_TABLES or any(one.partition(".")[0] == table for one in own)
-        }
-        values = list(bound.values())
-        if any(value != values[0] for value in values):
-            found[key] = bound
-    return found
-
-
-def _settings(subject: Subject) -> Json:
-    manifest = subject.manifest
-    choosers = sorted(one.identity for one in manifest.panel.simulators if one.use == "selection")
-    recipe = {
-        key: value
-        for key, value in _flattened(_hyperparameters(subject))
-        if key not in _NOT_SETTINGS and _is_read_by(subject.condition, key.partition(".")[0])
-    }
-    return recipe | {
-        "task": manifest.task,
-        "task_sha256": manifest.task_sha256,
-        "reward": manifest.reward,
-        "corpus_sha256": digest(manifest.corpus_sha256),
-        "training_scenarios": digest(manifest.training_scenarios),
-        "warm_start_sha256": manifest.checkpoints[0].weights.sha256,
-        "selection_simulators": digest(choosers),
-    }
-
-
-def _flattened(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def unequal_compute(subjects: Sequence[Subject]) -> dict[str, dict[str, float]]:
-    """By measure, and then by run."""
-    spent = {
-        one.name: one.manifest.compute for one in subjects if one.is_trained and one.is_finished
-    }
-    measures = ["rollout_tokens", "trained_tokens"]
-    if len({one.hardware for one in spent.values()}) == 1:
-        measures.append("seconds")
-    found = {}
-    for measure in measures:
-        by_run = {run: value for run, one in spent.items() if (value := getattr(one, measure))}
-        if by_run and max(by_run.values()) > COMPUTE_RATIO * min(by_run.values()):
-            found[measure] = by_run
-    return found
 
 
 def _arms(subjects: Sequence[Subject], conduct: Conduct) -> list[Json]:

@@ -4,9 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from study.reports.receipt.simulators import PANEL, SELECTION, STUDY_PANEL, TRAINING, Casting
+from study.reports.receipt.simulators import (
+    PANEL,
+    SELECTION,
+    STUDY_PANEL,
+    TRAINING,
+    WATCHED,
+    Casting,
+)
 from study.reports.receipt.subjects import UNFINISHED, Subject
-from study.reports.receipt.values import Json, unknown
+from study.reports.receipt.values import NOT_RECORDED, Json, is_unknown
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,8 @@ class Overlap:
 
 
 def held_out(castings: Sequence[Casting], run: str | None) -> list[Casting]:
-    return [one for one in castings if one.run == run and one.use == "held-out"]
+    reported = (one for one in castings if one.run == run and one.stage != WATCHED)
+    return [one for one in reported if one.use == "held-out"]
 
 
 def overlaps(subjects: Sequence[Subject], castings: Sequence[Casting]) -> list[Overlap]:
@@ -53,6 +61,9 @@ def uses(subjects: Sequence[Subject], castings: Sequence[Casting]) -> Json:
                 "training": _labels(_at(castings, subject, TRAINING)),
                 "selection": _labels(_at(castings, subject, SELECTION)),
                 "held_out": _labels(held_out(castings, subject.name)),
+                "watched": subject.watched_held_out
+                if is_unknown(subject.watched_held_out)
+                else _labels(_at(castings, subject, WATCHED)),
                 "panel": _labels(_at(castings, subject, PANEL)),
                 "choice": _choice(subject),
             }
@@ -81,7 +92,7 @@ def _choice(subject: Subject) -> Json | None:
         "candidates": [
             {
                 "step": one.step,
-                "selection_reward": unknown("it was not recorded")
+                "selection_reward": NOT_RECORDED
                 if one.selection_reward is None
                 else one.selection_reward,
             }

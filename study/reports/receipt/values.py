@@ -3,15 +3,19 @@
 import re
 from typing import Any
 
+from study.runs.locations import is_path
+
 Json = dict[str, Any]
 
 _PRIVATE_KEYS = ("url", "api_key_env", "adapter")
-_PATH = re.compile(r"[/~]|\.\.?/|[A-Za-z]:/|.*\\|([^/\s]+/){2}")
 
 
 def unknown(reason: str) -> Json:
     """Stands in for any value that is not known. Null means that it does not apply."""
     return {"unknown": reason}
+
+
+NOT_RECORDED = unknown("it was not recorded")
 
 
 def is_unknown(value: object) -> bool:
@@ -26,7 +30,7 @@ def public(value: Any) -> Any:
         return [public(one) for one in value]
     if isinstance(value, str) and "://" in value:
         return "(an address)"
-    if isinstance(value, str) and _PATH.match(value):
+    if isinstance(value, str) and is_path(value):
         return "…/" + re.split(r"[/\\]", value.rstrip("/\\"))[-1]
     return value
 

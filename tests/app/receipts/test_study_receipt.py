@@ -12,7 +12,14 @@ from study.reports.receipt.contents import contents
 from study.reports.snapshot import PanelEpisode
 from tests.app.cli.running import sim2human
 from tests.protocols import ARMS, protocol_data, write_protocol
-from tests.study.reports.receipt.planting import planted, records, shipped, warned
+from tests.study.reports.receipt.planting import (
+    CHOOSER,
+    COLLAPSED_AT_16,
+    TRAINING,
+    planted,
+    records,
+    warned,
+)
 
 HERE = "/admin/studies/persuasion"
 NOWHERE = "http://127.0.0.1:9/v1"
@@ -110,38 +117,30 @@ def test_a_rehearsal_or_a_pilot_never_reads_as_the_studys_people(site, labels, k
 
 
 def test_a_study_keeps_its_runs_and_a_sound_one_raises_no_warning(site):
-    twin = planted(
-        site.folder / "single",
-        {
-            "recipe.seed": 1,
-            "selected_step": 8,
-            "condition": "single",
-            "compute": shipped("single")["compute"],
-        },
-        like="verbalized",
-        weights=True,
-    )
+    base, single = (planted(site.folder / name, like=name) for name in ("base", "single"))
+    twin = planted(site.folder / "again/single", seed=1)
     create(
         site,
         arms=[
-            {"name": ARMS[0], "run": "demo/base"},
-            {"name": ARMS[1], "run": "demo/single", "other_runs": [str(twin)]},
+            {"name": ARMS[0], "run": str(base)},
+            {"name": ARMS[1], "run": str(single), "other_runs": [str(twin)]},
         ],
     )
 
     snapshot = snapshot_of(site)
-    # The runs bring 72 of the panel's 96 episodes with them.
-    whole = replace(snapshot.conduct, episodes=(snapshot.conduct.episodes * 2)[:96])
+    short = replace(snapshot.conduct, episodes=snapshot.conduct.episodes[:-1])
 
     # Giving one of the study's own runs again changes nothing.
-    receipt = contents(records("demo/single"), snapshot, masked=True)
+    receipt = contents(records(single), snapshot, masked=True)
 
-    assert list(warned(receipt)) == ["unfinished_panel"]
-    assert contents((), replace(snapshot, conduct=whole), masked=True)["warnings"] == []
+    assert receipt["warnings"] == []
+    assert list(warned(contents((), replace(snapshot, conduct=short), masked=True))) == [
+        "unfinished_panel"
+    ]
     assert receipt["training"]["seeds"] == {"single": [0, 1]}
     assert receipt["training"]["arms"][1]["checkpoints"] == [
         {"run": "single", "step": 16},
-        {"run": "single #2", "step": 8},
+        {"run": "single #2", "step": 16},
     ]
     assert [one["simulator"] for one in receipt["uses"]["study_panel"]] == [
         one["id"] for one in receipt["simulators"]
@@ -152,16 +151,41 @@ def test_a_study_keeps_its_runs_and_a_sound_one_raises_no_warning(site):
     )
 
 
+@pytest.mark.parametrize(
+    "source",
+    [
+        {"endpoint": {"url": f"{NOWHERE}/hush", "model": "m", "api_key_env": "HUSH_KEY"}},
+        {"weights": {"base": "/home/hush/model"}},
+    ],
+)
+def test_an_export_never_tells_where_a_training_simulator_was(site, source):
+    frozen = {"name": "frozen", "family": "other", "use": "training", **source}
+    changes = dict.fromkeys((TRAINING, "panel.simulators.0", "recipe.simulator"), frozen)
+    runs = [planted(site.folder / name, changes, like=name) for name in ("single", "ensemble")]
+    create(site, arms=[{"name": a, "run": str(run)} for a, run in zip(ARMS, runs, strict=False)])
+
+    outcome = sim2human("export", "persuasion", "--out", site.folder / "export")
+
+    assert outcome.status == 0, outcome.stderr
+    files = {path.name: path.read_bytes() for path in (site.folder / "export").rglob("*.*")}
+    plan = snapshot_of(site).conduct.registration.plan
+    assert b"frozen" in files["receipt.json"]
+    assert [name for name, content in files.items() if b"hush" in content.lower()] == []
+    # This is the text that registration hashes and an export then holds.
+    assert "hush" not in plan.model_dump_json().lower()
+    assert plan.rehearsal_model.base == CHOOSER
+
+
 def test_what_only_a_study_can_get_wrong(site):
-    chooser = shipped("verbalized")["panel"]["simulators"][1]["weights"]["base"]
+    run = planted(site.folder / "verbalized", COLLAPSED_AT_16, like="verbalized")
     served = {"name": "served", "family": "new", "use": "held-out"}
     create(
         site,
         arms=[
             hosted(ARMS[0])[0] | {"decoding": {"temperature": 1.9}},
-            {"name": ARMS[1], "run": "demo/verbalized", "step": 16},
+            {"name": ARMS[1], "run": str(run), "step": 16},
         ],
-        panel={"simulators": [served | {"endpoint": {"url": NOWHERE, "model": chooser}}]},
+        panel={"simulators": [served | {"endpoint": {"url": NOWHERE, "model": CHOOSER}}]},
     )
     snapshot = snapshot_of(site)
     played = [
@@ -186,6 +210,7 @@ def test_what_only_a_study_can_get_wrong(site):
         "family_overlap": ["verbalized"],
         "selected_on_reported": ["verbalized"],
         "step_picked_by_hand": ["verbalized"],
+        "collapse": ["verbalized"],
         "unequal_decoding": [],
         "unblinded_early": [],
         "withdrawn_unmasked": [],
@@ -195,8 +220,9 @@ def test_what_only_a_study_can_get_wrong(site):
         "run_not_in_study": ["spare"],
         "one_seed": ["verbalized"],
     }
+    assert f"the arm “{ARMS[1]}” serves (step 16)" in found["collapse"]["message"]
     assert "temperature" in found["unequal_decoding"]["keys"]
-    assert "scores for 2 of its 32 episodes" in found["unfinished_panel"]["message"]
+    assert "scores for 2 of its 8 episodes" in found["unfinished_panel"]["message"]
     assert "played or chosen after" in found["post_hoc_panel"]["message"]
     assert found["selected_on_reported"]["message"].startswith("The study's panel reports “served”")
     assert (
@@ -210,4 +236,4 @@ def test_what_only_a_study_can_get_wrong(site):
     assert (scored["post_hoc_episodes"], list(unplayed["held_out"])) == (2, ["unknown"])
     page = receipt_files(snapshot)["receipt.html"]
     assert "Of 3 episodes, 1 had no score" in page
-    assert "has not played its 16 episodes" in page
+    assert "has not played its 4 episodes" in page

@@ -40,8 +40,8 @@ def _warnings(warnings: list[Json]) -> Section:
             "Warnings",
             [
                 Paragraph(
-                    "None. The checks cover overlapping families, the choice of checkpoints, equal "
-                    "settings and compute, seeds, and missing records."
+                    "None. The checks cover overlapping families, the choice of checkpoints, "
+                    "collapse, equal settings and compute, seeds, and missing records."
                 )
             ],
         )

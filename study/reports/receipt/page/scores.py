@@ -9,6 +9,8 @@ from study.reports.wording import counted
 
 Scored = tuple[Cell, Json]
 
+_USES = "A run need not have met a simulator marked “training”: Uses says who trained it."
+
 
 def section(results: Json) -> Section:
     blocks: list[Block] = []
@@ -33,7 +35,7 @@ def section(results: Json) -> Section:
             text = f"The study's panel has not played its {planned} for each arm and simulator."
             blocks.append(Paragraph(text, "notice"))
     if by_panel or (study and not is_unknown(study)):
-        blocks.append(Paragraph(f"Means, with {results['intervals']}", "hint"))
+        blocks.append(Paragraph(f"Means, with {results['intervals']} {_USES}", "hint"))
     return Section("Simulated results", blocks)
 
 

@@ -1,9 +1,11 @@
 from typing import Any
 
-from study.reports.document import Block, Cell, Heading, Paragraph, Section, Table
+from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
 from study.reports.receipt.page.cells import decoding, explained, names, short, words
 from study.reports.receipt.values import Json, is_unknown
 from study.reports.wording import listed
+
+_POOL_SHOWN = 6
 
 
 def uses(receipt: Json) -> Section:
@@ -29,10 +31,21 @@ def uses(receipt: Json) -> Section:
                 wordy=True,
             )
         )
+    if watching := [one["run"] for one in used["runs"] if _is_listed(one["watched"])]:
+        text = (
+            f"The held-out simulators were also played at each checkpoint of {listed(watching)}, "
+            "on the selection scenarios. Those scores were in view during training. They gave no "
+            "gradient, and had no part in the rule that selects a checkpoint."
+        )
+        blocks.append(Paragraph(text))
     if panel := used["study_panel"]:
         members = [f"{one['simulator']} ({one['use']})" for one in panel]
         blocks.append(Paragraph(f"The study's panel is {listed(members)}."))
     return Section("Uses", blocks)
+
+
+def _is_listed(value: Any) -> bool:
+    return isinstance(value, list) and bool(value)
 
 
 def _served(checkpoints: list[Json]) -> str:
@@ -73,6 +86,9 @@ def details(simulators: list[Json]) -> Section:
         blocks.append(
             Paragraph(f"{text} After the chat: {decision}" if decision else text, "quotation")
         )
+    for one in simulators:
+        if _is_listed(one["personas"]):
+            blocks += [Heading(f"Personas of {one['id']}"), Bullets(one["personas"])]
     return Section("Simulators", blocks)
 
 
@@ -82,8 +98,20 @@ def _snapshot(snapshot: Any) -> str:
     if is_unknown(snapshot):
         return "snapshot not known"
     if "at_the_start" in snapshot:
-        return f"starts from {_snapshot(snapshot['at_the_start'])}"
+        lines = [
+            f"starts from {_snapshot(snapshot['at_the_start'])}",
+            f"adapter at the end of {snapshot['trained_in']}: {short(snapshot['at_the_end'])}",
+        ]
+        if "pool" in snapshot:
+            lines.append(f"pool: {words(snapshot['pool'], _pool)}")
+        return "\n".join(lines)
     adapter = snapshot["adapter_sha256"]
     return f"revision {short(snapshot['revision'])}" + (
         f", adapter {short(adapter)}" if adapter else ""
     )
+
+
+def _pool(snapshots: list[Json]) -> str:
+    # A long run has dozens, and receipt.json lists them all.
+    shown = [f"{short(one['adapter_sha256'])} (step {one['step']})" for one in snapshots]
+    return ", ".join(shown if len(shown) <= _POOL_SHOWN else [shown[0], "…", shown[-1]])

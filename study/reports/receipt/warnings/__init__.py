@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from study.reports.receipt.humans import REHEARSAL
+from study.reports.receipt.settings import COMPUTE_RATIO, unequal_compute, unequal_settings
 from study.reports.receipt.simulators import STUDY_PANEL, Casting
 from study.reports.receipt.subjects import Subject
-from study.reports.receipt.training import COMPUTE_RATIO, unequal_compute, unequal_settings
 from study.reports.receipt.uses import held_out, overlaps
 from study.reports.receipt.values import Json, is_unknown
 from study.reports.receipt.warnings.of_study import of_study
@@ -31,6 +31,7 @@ def warnings(
         *(_labels(snapshot) if snapshot else ()),
         *_independence(subjects, castings),
         *(of_study(subjects, castings, conduct) if conduct else ()),
+        *_collapses(subjects),
         *_fairness(subjects),
         *_seeds(subjects),
         *_completeness(subjects),
@@ -82,6 +83,24 @@ def _independence(subjects: Sequence[Subject], castings: Sequence[Casting]) -> F
     )
 
 
+def _collapses(subjects: Sequence[Subject]) -> Found:
+    for subject in subjects:
+        if not (signs := subject.collapses):
+            continue
+        shown = [(f"the {which} one", one.step) for which, one in subject.reported.items()]
+        shown += [(f"the one that the arm “{arm}” serves", step) for arm, step in subject.arms]
+        if late := [(name, step) for name, step in shown if step >= signs[0].step]:
+            which = listed([f"{name} (step {step})" for name, step in late])
+            yield warning(
+                "collapse",
+                f"“{subject.name}” shows signs of collapse. {signs[0]} Of its checkpoints, "
+                f"{which} may have learnt a simulator's habits, and not the task.",
+                [subject.name],
+                step=signs[0].step,
+                checkpoints=sorted({step for _, step in late}),
+            )
+
+
 def _fairness(subjects: Sequence[Subject]) -> Found:
     if settings := unequal_settings(subjects):
         yield warning(
@@ -108,7 +127,7 @@ def _fairness(subjects: Sequence[Subject]) -> Found:
     yield from about(
         "different_panels",
         "The panel of {runs} differs from the first run's, so their scores can't be compared.",
-        (one for one in subjects if not one.manifest.panel.matches(subjects[0].manifest.panel)),
+        (one for one in subjects if not one.panel.matches(subjects[0].panel)),
     )
 
 
@@ -164,7 +183,7 @@ def _has_every_score(subject: Subject) -> bool:
     return all(
         is_scored(scores.get(member.name))
         for scores in map(subject.scores, subject.reported.values())
-        for member in subject.manifest.panel.simulators
+        for member in subject.panel.simulators
     )
 
 

@@ -6,6 +6,8 @@ from bs4 import BeautifulSoup
 from study.dialogue.fingerprint import describe
 from study.files import digest
 from study.reports.receipt import make_receipt
+from study.runs.conditions import CONDITIONS
+from study.runs.manifest import runs_in
 from study.tasks import TASKS
 from study.tasks.persuasion import USER_PROMPT
 from study.tasks.service.prompts import CUSTOMER_PROMPT
@@ -13,19 +15,25 @@ from tests.study.reports.receipt.planting import (
     HELD_OUT,
     REMOVED,
     SELECTION,
+    TRAINING,
+    as_of_old,
     edit,
     planted,
     receipt_of,
     records,
-    shipped,
+    stored,
 )
-
-DEMO = ("demo/base", "demo/single", "demo/verbalized", "demo/co-training")
 
 
 @pytest.fixture(scope="module")
-def demo():
-    return receipt_of(*DEMO)
+def seven(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs")
+    return {name: planted(folder / name, like=name) for name in CONDITIONS}
+
+
+@pytest.fixture(scope="module")
+def demo(seven):
+    return receipt_of(*seven.values())
 
 
 def by(key, entries):
@@ -63,12 +71,12 @@ def test_each_way_of_playing_the_user_is_a_simulator_of_its_own(demo):
     }
 
 
-def test_results_are_the_panels_own_at_both_checkpoints(demo):
+def test_results_are_the_panels_own_at_both_checkpoints(demo, seven):
     results = by("run", demo["results"]["runs"])["co-training"]
-    stored = shipped("co-training", "panel/panel.json")["scores"]
+    scores = stored(seven["co-training"], "panel/panel.json")["scores"]
 
     assert (results["selected"]["step"], results["final"]["step"]) == (8, 16)
-    for score in stored:
+    for score in scores:
         at, was = (
             results["selected" if score["selected"] else "final"],
             score["outcomes"]["donation"],
@@ -79,23 +87,113 @@ def test_results_are_the_panels_own_at_both_checkpoints(demo):
             assert (one["mean"], one["interval"]) == (was["mean"], [was["ci_low"], was["ci_high"]])
 
 
-def test_training_and_diversity_come_from_the_manifest_and_the_metrics(demo):
+def test_training_and_diversity_come_from_the_manifest_and_the_metrics(demo, seven):
     runs, rival = (
         by("run", demo["training"]["runs"]),
         by("run", demo["diversity"]["runs"])["co-training"],
     )
 
     assert runs["single"]["exchanges"] == {"in_training": 2, "in_the_task": 5, "shortened": True}
-    assert runs["single"]["compute"] == shipped("single")["compute"]
+    assert runs["single"]["compute"] == stored(seven["single"])["compute"]
     assert (runs["single"]["reward"], runs["single"]["simulator_reward"]) == ("expected", None)
-    assert runs["co-training"]["simulator_reward"] == "1 − the policy's reward"
+    assert runs["co-training"]["simulator_reward"]["rule"] == "1 − the policy's reward"
     assert [run for run, one in runs.items() if "verbalized" in one["hyperparameters"]] == [
         "verbalized"
     ]
     assert "update" not in runs["base"]["hyperparameters"]
-    assert rival["measures"]["entropy"]["last"] == {"step": 16, "value": pytest.approx(1.27958)}
-    assert rival["failures"]["episodes"] == 16 * 4 * 4
+    assert rival["measures"]["entropy"]["last"] == {"step": 16, "value": pytest.approx(0.4)}
+    assert rival["failures"]["episodes"] == 16 * 16
+    assert [one["diagnostics"]["distinct_2"] for one in rival["checkpoints"]] == pytest.approx(
+        [0.9, 0.5, 0.1]
+    )
     assert demo["humans"] is None
+
+
+def test_personas_the_ensemble_and_the_pool_are_described(demo, seven):
+    simulators, uses = by("id", demo["simulators"]), by("run", demo["uses"]["runs"])
+    runs, manifest = by("run", demo["training"]["runs"]), stored(seven["population"])
+    persona, pooled = (simulators[f"warm-start ({name})"] for name in ("persona", "population"))
+
+    assert persona["personas"] == ["You are <b>blunt</b>.", "You are shy."]
+    assert persona["prompt"].endswith("\n{persona}")
+    assert uses["ensemble"]["training"] == ["warm-start", "second"]
+    assert "second" not in uses["ensemble"]["panel"]
+    assert runs["ensemble"]["rotation"].endswith("in the order warm-start, second")
+    assert "every 6 steps; the latest 2 snapshots stay" in runs["population"]["pool_rule"]
+    assert pooled["snapshot"]["pool"] == [
+        {"step": one["step"], "adapter_sha256": one["weights"]["sha256"]}
+        for one in manifest["snapshots"]
+    ]
+    assert pooled["snapshot"]["at_the_end"] == manifest["checkpoints"][-1]["simulator"]["sha256"]
+    assert "co_training" in runs["population"]["hyperparameters"]
+
+
+def test_the_page_tells_of_every_condition_and_of_the_watching(seven):
+    receipt, page = files_of(*seven.values())
+
+    text = BeautifulSoup(page, "html.parser").text
+    assert [one["watched"] for one in receipt["uses"]["runs"]] == [[], *[["gpt2-p4g"]] * 6]
+    for expected in (
+        "You are <b>blunt</b>.",
+        "The pool in population: the trained simulator joins",
+        "The ensemble in ensemble: each plays one episode in turn",
+        "had no part in the rule that selects a checkpoint",
+        stored(seven["population"])["snapshots"][1]["weights"]["sha256"][:12],
+        "0.90\xa0→\xa00.10",
+    ):
+        assert expected in text
+    assert "not known" not in text.replace("revision not known", "")
+
+
+def test_a_hosted_simulator_on_a_cluster_with_its_addresses_left_out(tmp_path):
+    endpoint = {"url": "http://127.0.0.1:9/secret", "model": "big", "api_key_env": "SECRET_KEY"}
+    frozen = {"name": "hosted", "family": "big", "use": "training", "endpoint": endpoint}
+    local = {"base": "/secret/second", "adapter": "/secret/adapter"}
+    changes = {
+        "panel.simulators.0": frozen,
+        "recipe.simulator": frozen,
+        "recipe.ensemble.0.weights": local,
+        "recipe.vllm": {"url": endpoint["url"], "api_key_env": "SECRET_KEY", "later": "secret"},
+        "reward": "mixed",
+        "compute.processes": 8,
+    }
+    against = {TRAINING: frozen, "trained_against.1.weights": local}
+
+    receipt, page = files_of(
+        planted(tmp_path / "a", changes | against, like="ensemble"),
+        planted(tmp_path / "b", changes, like="co-training"),
+    )
+
+    assert [one["training"] for one in receipt["uses"]["runs"]] == [
+        ["hosted", "second"],
+        ["warm-start (co-training)"],
+    ]
+    assert "secret" not in (json.dumps(receipt) + page).lower()
+    assert "8 processes, vLLM" in page
+    assert "A mixed reward was expected in some episodes" in page
+
+
+def test_what_an_old_run_did_not_record_is_not_known(tmp_path):
+    receipt, page = files_of(as_of_old(planted(tmp_path / "a", like="co-training")))
+
+    [uses], [training] = receipt["uses"]["runs"], receipt["training"]["runs"]
+    assert uses["training"] == ["warm-start (co-training)"]
+    for value in (
+        uses["watched"],
+        training["simulator_reward"],
+        training["sampler"],
+        training["compute"]["processes"],
+        receipt["simulators"][0]["snapshot"]["at_the_end"],
+        receipt["diversity"]["runs"][0]["checkpoints"][-1]["diagnostics"],
+    ):
+        assert list(value) == ["unknown"]
+    assert "in view during training" not in page
+
+
+def test_every_shipped_run_has_a_receipt_with_all_its_scores(tmp_path):
+    receipt, _ = files_of(*runs_in(tmp_path))
+
+    assert all(one["final"]["held_out"]["donation"]["n"] for one in receipt["results"]["runs"])
 
 
 def test_a_customer_who_leaves_at_will_has_a_cap_and_a_prompt_without_its_scenario(tmp_path):
@@ -144,7 +242,7 @@ def test_names_that_mean_different_things_are_numbered_and_a_repeated_run_counts
 
 
 def test_a_new_condition_and_new_metrics_pass_through_and_nothing_is_guessed(tmp_path):
-    run = planted(tmp_path / "a", {"condition": "population", "recipe.population": {"size": 5}})
+    run = planted(tmp_path / "a", {"condition": "league", "recipe.league": {"size": 5}})
     lines = [
         {"step": 1, "reward": 0.5, "pool_size": 1, "split": {"agent": 0.5}},
         {"step": 2, "pool_size": 2},
@@ -154,8 +252,8 @@ def test_a_new_condition_and_new_metrics_pass_through_and_nothing_is_guessed(tmp
     receipt, page = files_of(run)
 
     [training], [diversity] = receipt["training"]["runs"], receipt["diversity"]["runs"]
-    user = by("id", receipt["simulators"])["warm-start (population)"]
-    assert training["hyperparameters"]["population"] == {"size": 5}
+    user = by("id", receipt["simulators"])["warm-start (league)"]
+    assert training["hyperparameters"]["league"] == {"size": 5}
     assert diversity["steps"] == lines
     assert diversity["measures"]["pool_size"]["last"] == {"step": 2, "value": 2}
     for value in (
@@ -223,7 +321,7 @@ def test_no_path_address_or_name_of_a_key_is_published_and_names_stay_text(tmp_p
         },
     )
 
-    receipt, page = files_of(run, "demo/single")
+    receipt, page = files_of(run, planted(tmp_path / "other"))
 
     assert "secret" not in (json.dumps(receipt) + page).lower()
     assert by("id", receipt["simulators"])["gpt2-p4g"]["model"] == "…/llama"

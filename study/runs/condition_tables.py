@@ -1,0 +1,19 @@
+"""Which of a recipe's tables each condition trains by. Any other table is read by them all."""
+
+from study.runs.conditions import CONDITIONS, TRAIN_A_SIMULATOR, Condition
+
+MEET_THE_FROZEN_SIMULATOR: tuple[Condition, ...] = ("single", "persona", "ensemble", "verbalized")
+
+READERS: dict[str, tuple[Condition, ...]] = {
+    "simulator": MEET_THE_FROZEN_SIMULATOR,
+    "persona": ("persona",),
+    "ensemble": ("ensemble",),
+    "verbalized": ("verbalized",),
+    "co_training": TRAIN_A_SIMULATOR,
+    "population": ("population",),
+}
+
+
+def reads(condition: str, table: str) -> bool:
+    """A condition from a later version may read anything."""
+    return table not in READERS or condition in READERS[table] or condition not in CONDITIONS
