@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
+from app.cli.comparison import show_comparison
 from app.cli.output import progress_bars, stderr, stdout
 from app.processes import local_models
 from app.settings import Settings
@@ -21,11 +22,12 @@ def panel(
         Path | None, typer.Option("--panel", help="A TOML panel to use in place of the runs' own.")
     ] = None,
 ) -> None:
-    """Score runs against a panel of simulators."""
+    """Score runs against a panel of simulators, and compare their conditions."""
     from study.dialogue.client import Connections
     from study.dialogue.endpoint import Endpoint, local_endpoint
     from study.dialogue.model import ChatModel
     from study.files import require_empty
+    from study.reports.comparison import Scored
     from study.runs.manifest import PANEL_FOLDER, open_run
     from study.runs.weights import Weights
     from study.simulators.episodes import EPISODES_FILE
@@ -68,6 +70,8 @@ def panel(
         assert url
         scores = asyncio.run(score(url))
     print_scores(scores)
+    stdout.print()
+    show_comparison(opened, out, scored=Scored(out, members))
     stdout.print(f"The scores and episodes are in {out}.")
     if any(not any(estimate.n for estimate in one.outcomes.values()) for one in scores.scores):
         raise UserError(

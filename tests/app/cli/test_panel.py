@@ -80,6 +80,9 @@ def test_a_runs_own_episodes_are_reused(runs, out, stand_in, monkeypatch):
         score.model_dump_json() for r in runs.values() for score in read_scores(r / "panel").scores
     }
     assert {score.model_dump_json() for score in read_scores(out).scores} == own
+    [contrast] = json.loads((out / "comparison.json").read_text())["contrasts"]
+    assert contrast["pairs"] == [["single", "base"]]
+    assert "single − base" in result.stdout
 
 
 @pytest.mark.usefixtures("server_in_a_thread")

@@ -1,0 +1,51 @@
+"""Compares the conditions of finished runs, by their curves and their panel's episodes."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from study.errors import UserError
+from study.files import write_text
+from study.reports import html
+from study.reports.comparison.contents import contents
+from study.reports.comparison.curves import curves_figure
+from study.reports.comparison.entries import Scored, entries_of
+from study.reports.comparison.page import report
+from study.reports.document import Report
+from study.reports.receipt.values import Json
+from study.runs.manifest import Run
+
+__all__ = ["Comparison", "Scored", "compare_runs"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    contents: Json
+    report: Report
+
+    def curves(self, kind: Literal["svg", "png"]) -> bytes:
+        return curves_figure(self.contents["conditions"], kind)
+
+    def write(self, folder: Path) -> None:
+        text = json.dumps(self.contents, indent=1, ensure_ascii=False, allow_nan=False)
+        try:
+            write_text(folder / "comparison.json", f"{text}\n")
+            write_text(folder / "comparison.html", html.page(self.report))
+        except OSError as error:
+            raise UserError(
+                f"Can't write the comparison in {folder}: {error.strerror}. Put that right, and "
+                "run this again."
+            ) from None
+
+
+def compare_runs(
+    runs: Sequence[Run], *, scored: Scored | None = None, left_out: Mapping[str, str] | None = None
+) -> Comparison:
+    """Use each run's own panel, unless they were `scored` together.
+
+    `left_out` names the runs that were planned and can't be compared, each with the reason.
+    """
+    made = contents(entries_of(runs, scored), left_out or {})
+    return Comparison(made, report(made))
