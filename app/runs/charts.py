@@ -85,7 +85,9 @@ def chart(measure: Measure, runs: Mapping[str, Summary]) -> Chart:
         if name in drawn:
             points = [place(*point) for point in drawn[name]]
             ends = (curves[name][0], curves[name][-1])
-            warned = [place(one.step, _height(drawn[name], one.step)) for one in run.collapses]
+            # A ring at every warning would hide the line.
+            ringed = sorted({one.step for one in run.collapses[:1] + run.collapses[-1:]})
+            warned = [place(step, _height(drawn[name], step)) for step in ringed]
             said = " to ".join(f"{number(value, 3)} at step {step}" for step, value in ends)
             markers = points[:: -math.ceil(len(points) / MAX_MARKERS)]
             lines.append(Line(name, pen, points, markers, warned, f"{name}: {said}."))

@@ -76,10 +76,11 @@ def _checked_recipe(name: str, fields: Form) -> str:
             changes["seed"] = int(seed)
         else:
             errors["seed"] = "Enter a whole number of up to nine digits, or leave it empty."
+    if (box := fields.get("start", "")) not in ("recipe", "text"):
+        errors[""] = "Choose what to start from."
     if errors:
         raise InvalidForm(errors)
     control.require_room()
-    box = "text" if fields.get("start") == "text" else "recipe"
     try:
         typed = fields.get(box, "")
         recipe: dict[str, Any] = recipes.read_pasted(typed) if box == "text" else {"extends": typed}

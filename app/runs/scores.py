@@ -84,6 +84,9 @@ def _tables(group: Mapping[str, Summary]) -> Iterator[Table]:
     """Yield one for each outcome."""
     results = {name: run.scores for name, run in group.items() if run.scores}
     scores = [(name, score) for name, own in results.items() for score in own.scores]
+    met = {score.simulator: score for _, score in scores}.values()
+    # The fair test comes first, where a narrow screen shows it without scrolling.
+    simulators = sorted(met, key=lambda one: ("held-out", "selection", "training").index(one.use))
     measures = TASKS[next(iter(group.values())).manifest.task].measures
     for outcome in dict.fromkeys(key for _, score in scores for key in score.outcomes):
         rows: dict[tuple[str, int], Row] = {}
@@ -98,7 +101,7 @@ def _tables(group: Mapping[str, Summary]) -> Iterator[Table]:
         if any(cell.estimate.n or cell.failed for cell in cells):
             yield Table(
                 measures[outcome].label if outcome in measures else outcome,
-                list({score.simulator: score for _, score in scores}.values()),
+                simulators,
                 list(rows.values()),
                 next(iter(results.values())).do_nothing.get(outcome),
             )

@@ -16,6 +16,8 @@ from study.simulators.scores import SCORES_FILE, PanelScores
 
 # Enough to take in a few evaluations, which make their steps slower.
 PACE_STEPS = 48
+# Beyond this, a number would overflow on its way to a chart.
+LARGEST = 1e100
 _FILES = ("manifest.json", METRICS_FILE, f"{PANEL_FOLDER}/{SCORES_FILE}")
 
 
@@ -70,7 +72,8 @@ def _summary(record: RunRecord) -> Summary:
     done = record.metrics[-1]["step"] if record.metrics else 0
     update = manifest.recipe.get("update")
     planned = update.get("steps") if isinstance(update, dict) else None
-    unfinished = manifest.selected_step is None and isinstance(planned, int)
+    if manifest.selected_step is not None or not (isinstance(planned, int) and planned < LARGEST):
+        planned = done
     seconds = _curve(list(record.metrics[-PACE_STEPS:]), "seconds").values()
     return Summary(
         manifest=manifest,
@@ -78,13 +81,13 @@ def _summary(record: RunRecord) -> Summary:
         collapses=collapses(manifest.checkpoints, record.metrics),
         curves={one.key: _curve(lines, one.key) for one in MEASURES},
         steps_done=done,
-        steps=max(done, planned or 0) if unfinished else done,
+        steps=max(done, planned),
         seconds_a_step=fmean(seconds) if seconds else None,
     )
 
 
 def _curve(lines: list[dict[str, Any]], key: str) -> dict[int, float]:
     curve = {one["step"]: float(one[key]) for one in lines if type(one.get(key)) in (int, float)}
-    if any(max(step, abs(value)) > 1e100 for step, value in curve.items()):
+    if any(max(step, abs(value)) > LARGEST for step, value in curve.items()):
         raise ValueError(f"{key} is too large to be a measurement")
     return curve

@@ -11,6 +11,7 @@ from sqlalchemy import select
 from app.editor.sections import SECTIONS
 from app.storage.tables import Base, Participant, ProtocolVersion
 from tests.app.ratings.rating import add_raters, open_rated_study
+from tests.app.runs.planting import plant
 from tests.app.site import Visitor
 from tests.protocols import protocol_data
 
@@ -27,6 +28,7 @@ def routes(prolific, site):
     open_rated_study(site)
     person = site.person().reach_chat().hurry()
     add_raters(site, 1)
+    plant(site, "lab/finished")
     with site.database.read() as db:
         pseudonym = db.scalar(select(Participant.pseudonym))
     values = {
@@ -36,6 +38,7 @@ def routes(prolific, site):
         "pseudonym": [pseudonym],
         "registry": ["osf", "aspredicted"],
         "rater": ["rater-1"],
+        "run": ["lab/finished"],
     }
     found = []
     for path, methods in get_openapi(title="t", version="1", routes=site.app.routes)[
