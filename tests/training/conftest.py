@@ -1,5 +1,9 @@
 import pytest
 
+from study.progress import quiet
+from tests.training.brief import BRIEF
+from training.recipes.load import load_recipe
+
 
 @pytest.fixture(scope="module")
 def full_precision():
@@ -10,3 +14,64 @@ def full_precision():
         patch.setattr("training.backbone.best_dtype", lambda: torch.float32)
         patch.setattr("training.backbone.best_device", lambda: torch.device("cpu"))
         yield
+
+
+@pytest.fixture
+def train(toy_home):
+    from training import trainer
+
+    def run(recipe, out, resume=False, **options):
+        return trainer.train(
+            recipe, out, resume=resume, home=toy_home, data=toy_home, progress=quiet, **options
+        )
+
+    return run
+
+
+@pytest.fixture
+def brief(stand_in, tmp_path):
+    def recipe(condition, **changes):
+        path = tmp_path / "brief.toml"
+        path.write_text(BRIEF.format(url=stand_in.url))
+        return load_recipe(str(path), condition=condition, **changes)
+
+    return recipe
+
+
+@pytest.fixture
+def hosted(stand_in):
+    def member(name):
+        return {"name": name, "family": "hosted", "endpoint": {"url": stand_in.url, "model": name}}
+
+    return member
+
+
+@pytest.fixture
+def steps(monkeypatch):
+    """Each step's cast and episodes, as they are played."""
+    from training import loop
+
+    played, roll_out = [], loop.roll_out
+
+    async def watched(cast, *arguments):
+        groups = await roll_out(cast, *arguments)
+        played.append((cast, [rollout for group in groups for rollout in group]))
+        return groups
+
+    monkeypatch.setattr(loop, "roll_out", watched)
+    return played
+
+
+@pytest.fixture
+def lessons(monkeypatch):
+    """Each learner with the attempts that it is given, in order."""
+    from training.grpo import Learner
+
+    given, learn = [], Learner.learn
+
+    def watched(self, attempts):
+        given.append((self, attempts))
+        return learn(self, attempts)
+
+    monkeypatch.setattr(Learner, "learn", watched)
+    return given

@@ -12,10 +12,12 @@ from study.errors import UserError
 from tests.training.plain_models import plain_logprobs, plain_model
 from training import grpo
 from training.backbone import Backbone
-from training.grpo import Attempt, Learner, advantages
+from training.grpo import Attempt, Learner
 from training.logprobs import micro_batches
-from training.recipes.schema import Update
+from training.recipes.tables import Update
+from training.rewards import advantages
 from training.sampling.programs import Turn
+from training.team import Team
 
 pytestmark = pytest.mark.usefixtures("full_precision")
 
@@ -38,36 +40,42 @@ def learner(toy_home, adapters):
     for name, folder in adapters.items():
         backbone.load_adapter(name, folder)
     return Learner(
-        backbone, "policy", reference="reference", temperature=TEMPERATURE, update=UPDATE
+        backbone,
+        "policy",
+        reference="reference",
+        temperature=TEMPERATURE,
+        update=UPDATE,
+        team=Team(),
     )
 
 
 @pytest.fixture
-def groups(toy_home, adapters):
+def attempts(toy_home, adapters):
     """Dialogues of uneven length that share openings, as if an older policy had sampled them."""
     rng, policy = random.Random(0), plain_model(toy_home, adapters["policy"])
     tokenizer = AutoTokenizer.from_pretrained(toy_home / "toy-model")
     replies = [" Facts show it works.", " Donate right now!", " Imagine one", " Facts show"]
 
-    def attempt(opening, reward):
+    def attempt(opening, advantage):
         turns, history = [], tokenizer.encode(f"{opening}\nYou:")
         for _ in range(rng.randint(1, 3)):
             reply = tokenizer.encode(f"{rng.choice(replies)}<|end|>")
             now = plain_logprobs(policy, history, reply, TEMPERATURE)
             turns.append(Turn(history, reply, [one - math.log(rng.choice(RATIOS)) for one in now]))
             history = history + reply + tokenizer.encode("Them: Good point.\nYou:")
-        return Attempt(turns, reward)
+        return Attempt(turns, advantage)
 
     openings = ["Them: (The chat begins.)", "Them: Maybe later."]
     return [
-        [attempt(opening, reward) for reward in rewards]
+        attempt(opening, advantage)
         for opening, rewards in zip(openings, REWARDS, strict=True)
+        for advantage in advantages(rewards)
     ]
 
 
-def gradient(learner, groups):
+def gradient(learner, attempts):
     learner.optimiser.zero_grad()
-    learner.add_gradient(groups)
+    learner.add_gradient(attempts, [])
     return flat_gradient(learner.weights.items())
 
 
@@ -97,6 +105,9 @@ def trl_trainer(toy_home, model, rewards, folder):
         beta=UPDATE.kl,
         # The estimator as GRPO's paper has it, without TRL's extra importance weight.
         use_bias_correction_kl=False,
+        vllm_importance_sampling_correction=True,
+        vllm_importance_sampling_mode="token_truncate",
+        vllm_importance_sampling_clip_max=2,
     )
     trainer = GRPOTrainer(
         model,
@@ -123,22 +134,29 @@ def padded(rows, side="right"):
 
 
 def test_loss_and_gradient_agree_with_trl(
-    learner, groups, toy_home, adapters, tmp_path, monkeypatch
+    learner, attempts, toy_home, adapters, tmp_path, monkeypatch
 ):
-    attempts = [attempt for group in groups for attempt in group]
     turns = [turn for attempt in attempts for turn in attempt.turns]
     model = plain_model(toy_home, adapters["policy"], is_trainable=True)
     reference = plain_model(toy_home, adapters["reference"])
-    trainer = trl_trainer(toy_home, model, [attempt.reward for attempt in attempts], tmp_path)
+    trainer = trl_trainer(toy_home, model, [*REWARDS[0], *REWARDS[1]], tmp_path)
     scores = trl_advantages(trainer, len(attempts))
     token_count = sum(len(turn.completion) for turn in turns)
+    # A later pass, so the ratio is clipped, on tokens that another engine drew.
+    rng, engines = random.Random(1), (0.3, 1.0, 1.9, 2.1, 6.0)
+    before = [turn.logprobs for turn in turns]
+    importance = [[rng.choice(engines) for _ in turn.completion] for turn in turns]
+    for turn, ratios in zip(turns, importance, strict=True):
+        turn.logprobs = [one - math.log(by) for one, by in zip(turn.logprobs, ratios, strict=True)]
+    trainer.use_vllm = True
     batch = {
+        "sampling_per_token_logps": padded([turn.logprobs for turn in turns]),
         "prompt_ids": padded([turn.prompt for turn in turns], "left"),
         "prompt_mask": padded([[1] * len(turn.prompt) for turn in turns], "left"),
         "completion_ids": padded([turn.completion for turn in turns]),
         "completion_mask": padded([[1] * len(turn.completion) for turn in turns]),
         "advantages": scores.repeat_interleave(torch.tensor([len(a.turns) for a in attempts])),
-        "old_per_token_logps": padded([turn.logprobs for turn in turns]),
+        "old_per_token_logps": padded(before),
         "ref_per_token_logps": padded(
             [plain_logprobs(reference, t.prompt, t.completion, TEMPERATURE) for t in turns]
         ),
@@ -155,7 +173,10 @@ def test_loss_and_gradient_agree_with_trl(
 
     monkeypatch.setattr(grpo, "token_losses", watched)
 
-    kl = learner.add_gradient(groups)
+    batches = micro_batches(turns, UPDATE.micro_batch_tokens)
+    first_pass = [torch.tensor([one for at in batch for one in before[at]]) for batch in batches]
+
+    lesson = learner.add_gradient(attempts, first_pass)
 
     assert len(losses) > 2, "the batch must span several micro-batches"
     assert min(logged["clip_ratio/low_mean"], logged["clip_ratio/high_mean"], logged["kl"]) > 0.05
@@ -164,7 +185,9 @@ def test_loss_and_gradient_agree_with_trl(
         flat_gradient(learner.weights.items()), flat_gradient(model.named_parameters())
     )
     assert loss == pytest.approx(expected_loss.item(), rel=1e-4)
-    assert kl == pytest.approx(logged["kl"], rel=1e-4)
+    gaps = [abs(math.log(ratio)) for ratios in importance for ratio in ratios]
+    assert lesson.sampler_gap == pytest.approx(sum(gaps) / token_count, rel=1e-4)
+    assert lesson.kl == pytest.approx(logged["kl"], rel=1e-4)
     assert error < 1e-4
 
 
@@ -182,12 +205,12 @@ def test_advantages_agree_with_trl(toy_home, adapters, tmp_path):
 
 @pytest.mark.parametrize("micro_batch_tokens", [1, 10_000])
 def test_the_size_of_micro_batches_does_not_change_the_gradient(
-    learner, groups, micro_batch_tokens
+    learner, attempts, micro_batch_tokens
 ):
-    expected = gradient(learner, groups)
+    expected = gradient(learner, attempts)
     learner.update = UPDATE.model_copy(update={"micro_batch_tokens": micro_batch_tokens})
 
-    assert relative_error(gradient(learner, groups), expected) < 1e-4
+    assert relative_error(gradient(learner, attempts), expected) < 1e-4
 
 
 def test_micro_batches_hold_each_turn_once_and_count_a_shared_opening_once():
@@ -198,28 +221,42 @@ def test_micro_batches_hold_each_turn_once_and_count_a_shared_opening_once():
 
 
 @pytest.mark.parametrize("size", [0, 1, 4])
-def test_a_group_without_variance_changes_no_weight(learner, groups, size):
+def test_a_group_without_variance_changes_no_weight(learner, attempts, size):
     before = [weight.clone() for weight in learner.weights.values()]
-    level = [replace(attempt, reward=0.5) for attempt in groups[0][:size]]
+    level = [replace(attempt, advantage=None) for attempt in attempts[:size]]
 
-    assert learner.learn([level]) is None
+    assert learner.learn(level) is None
     assert all(map(torch.equal, before, learner.weights.values()))
 
 
-def test_an_update_moves_its_own_adapter_and_nothing_else(learner, groups):
+def test_an_update_moves_its_own_adapter_and_nothing_else(learner, attempts):
     model = learner.backbone.model
     before = {name: weight.clone() for name, weight in model.named_parameters()}
 
-    learner.learn(groups)
+    learner.learn(attempts)
 
     moved = {name for name, now in model.named_parameters() if not now.equal(before[name])}
     assert moved == {name for name in before if ".policy." in name}
 
 
-def test_a_gradient_that_is_not_finite_stops_training_before_the_step(learner, groups):
-    groups[0][0].turns[0].logprobs[0] = math.nan
+def test_a_second_pass_is_clipped_against_the_first(learner, attempts, monkeypatch):
+    learner.update = UPDATE.model_copy(update={"passes": 2, "micro_batch_tokens": 10_000})
+    passes, token_losses = [], grpo.token_losses
+    monkeypatch.setattr(
+        grpo, "token_losses", lambda **given: passes.append(given) or token_losses(**given)
+    )
+
+    learner.learn(attempts)
+
+    first, second = passes
+    assert second["before"].equal(first["logprobs"])
+    assert not second["logprobs"].allclose(first["logprobs"])
+
+
+def test_a_loss_that_is_not_finite_stops_training_before_the_step(learner, attempts):
+    attempts[0].turns[0].logprobs[0] = math.nan
 
     with pytest.raises(UserError, match="not finite"):
-        learner.learn(groups)
+        learner.learn(attempts)
 
     assert all(weight.isfinite().all() for weight in learner.weights.values())

@@ -1,7 +1,8 @@
 import pytest
 
 from study.errors import UserError
-from training.recipes.load import built_in_recipes, load_recipe
+from study.runs.conditions import CONDITIONS
+from training.recipes.load import load_recipe
 
 EXTENDS = 'extends = "toy/single"\n'
 
@@ -18,6 +19,10 @@ def hosted(settings=""):
     return f'endpoint = {{ url = "http://127.0.0.1:1/v1", model = "m"{settings} }}'
 
 
+def trained_on(heading, source):
+    return f'{heading}\nname = "t"\nfamily = "f"\n{source}\n'
+
+
 TOY = 'weights = { base = "toy" }'
 
 
@@ -30,16 +35,17 @@ def load(tmp_path):
     return from_text
 
 
-@pytest.mark.parametrize("name", sorted(built_in_recipes().keys() - {"small/customer-service"}))
-def test_built_in_recipes_of_one_size_differ_only_in_condition(name):
-    size, condition = name.split("/")
+@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("size", ["toy", "small", "paper"])
+def test_built_in_recipes_of_one_size_differ_only_in_condition(size, condition):
     base = load_recipe(f"{size}/base")
 
-    assert load_recipe(name) == base.model_copy(update={"condition": condition})
+    assert load_recipe(f"{size}/{condition}") == base.model_copy(update={"condition": condition})
 
 
-def test_the_customer_service_recipe_needs_no_corpus():
-    recipe = load_recipe("small/customer-service")
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_the_customer_service_recipe_suits_every_condition_and_needs_no_corpus(condition):
+    recipe = load_recipe("small/customer-service", condition=condition)
 
     assert (recipe.task, recipe.warm_start.corpus) == ("customer-service", "none")
 
@@ -79,7 +85,7 @@ def test_paths_are_relative_to_the_file_that_names_them(load, tmp_path):
         ("[rollout]\nscenarios = 1", "rollout: unknown key. Did you mean 'rollouts'?"),
         ("warm_start.lora.Rank = 2", "warm_start.lora.Rank: unknown key. Did you mean 'rank'?"),
         ('task = "persuade"', "is no task 'persuade'. Did you mean 'persuasion'?"),
-        ('condition = "cotraining"', "condition: Input should be 'base', 'single', 'verbalized'"),
+        ('condition = "cotraining"', "condition: Input should be 'base', 'single', 'persona'"),
         ("update.steps = 0", "update.steps: Input should be greater than or equal to 1; found 0"),
         ("update.steps = 2.5", "update.steps: Input should be a valid integer"),
         ("update.learning_rate = nan", "update.learning_rate: Input should be a finite number"),
@@ -98,7 +104,28 @@ def test_paths_are_relative_to_the_file_that_names_them(load, tmp_path):
         (panel(TOY, TOY), "must be different models"),
         (panel(TOY, 'weights = { base = "toy", revision = "main" }'), "must be different models"),
         (panel(hosted(), hosted(", timeout_seconds = 5")), "must be different models"),
-        ("warm_start.dialogues = 101", "own dialogues. Set its first_dialogue to 101 or more"),
+        ("warm_start.dialogues = 10_000_000", "the policy's own dialogues. Set its first_dialogue"),
+        (
+            trained_on("[simulator]", hosted().replace(":1/", ":2/")) + panel(TOY, hosted()),
+            "the held-out simulator 'held-out' is the same model as the training simulator 't'",
+        ),
+        (
+            trained_on("[[ensemble]]", hosted()) + panel(hosted(), TOY),
+            "the selection simulator 'selection' is the same model as the training simulator 't'",
+        ),
+        (
+            trained_on("[[ensemble]]", 'weights.base = "M"') + panel(TOY, hosted()),
+            "'held-out' is the same model as the training simulator",
+        ),
+        (panel(TOY, hosted()) + member("training", TOY), "is not in the ensemble"),
+        ('condition = "ensemble"\nensemble = []', "ensemble: list the simulators"),
+        ('condition = "population"\npopulation.every = 999', "no snapshot would join the pool"),
+        (
+            'condition = "co-training"\nco_training.reward = "curriculum"\nrollouts.scenarios = 1',
+            "the curriculum reward compares",
+        ),
+        ('persona.personas = ["Alone."]', "persona.personas: Tuple should have at least 2"),
+        ('vllm.url = "localhost:8000"', "vllm.url: write the server's address"),
     ],
 )
 def test_a_broken_recipe_is_explained(load, text, message):

@@ -11,11 +11,12 @@ from study.dialogue.model import Move, read_move
 from study.dialogue.task import Limits, Solution
 from study.errors import UserError
 from study.progress import quiet
+from study.runs.conditions import CONDITIONS
 from study.simulators.scores import read_scores
 from study.tasks import TASKS
 from tests.training.lamp import RESULT, Lamp, save_model, switch_call
 from tests.training.plain_models import plain_logprobs
-from training import grpo, trainer
+from training import grpo, loop, trainer
 from training.recipes.load import load_recipe
 from training.rollouts import training_limits
 from training.sampling.local import LocalModel
@@ -28,7 +29,9 @@ task = "lamp"
 condition = "single"
 model = {{ base = "{model}", family = "lamp" }}
 update = {{ steps = 1, learning_rate = 1e-3, micro_batch_tokens = 4000 }}
-selection = {{ episodes = 2 }}
+selection = {{ episodes = 2, watch_held_out = false }}
+diagnostics = {{ scenarios = 0, replies = 2 }}
+ensemble = [{{ name = "c", family = "f", endpoint = {{ url = "{url}", model = "c" }} }}]
 verbalized = {{ candidates = 2 }}
 
 [warm_start]
@@ -90,14 +93,14 @@ def train(recipe, model, tmp_path):
 
 @pytest.fixture
 def rollouts(monkeypatch):
-    played, roll_out = [], trainer.roll_out
+    played, roll_out = [], loop.roll_out
 
     async def watched(*arguments):
         groups = await roll_out(*arguments)
         played.extend(rollout for group in groups for rollout in group)
         return groups
 
-    monkeypatch.setattr(trainer, "roll_out", watched)
+    monkeypatch.setattr(loop, "roll_out", watched)
     return played
 
 
@@ -106,13 +109,12 @@ def first_step(run):
 
 
 def test_a_step_learns_from_the_policys_calls_and_words_alone(train, model, rollouts, monkeypatch):
-    scored, completion_logprobs = [], grpo.completion_logprobs
+    scored, both = [], grpo.logprobs_beside_reference
 
-    def watched(backbone, adapter, turns, **options):
-        logprobs = completion_logprobs(backbone, adapter, turns, **options)
-        if logprobs.requires_grad:
-            scored.append((turns, logprobs.tolist()))
-        return logprobs
+    def watched(backbone, adapter, reference, turns, **options):
+        logprobs, fixed = both(backbone, adapter, reference, turns, **options)
+        scored.append((backbone.tokens, turns, logprobs.tolist()))
+        return logprobs, fixed
 
     text = LocalModel.text
 
@@ -120,23 +122,22 @@ def test_a_step_learns_from_the_policys_calls_and_words_alone(train, model, roll
         await text(*arguments)
         return "Dark."
 
-    monkeypatch.setattr(grpo, "completion_logprobs", watched)
+    monkeypatch.setattr(grpo, "logprobs_beside_reference", watched)
     monkeypatch.setattr(LocalModel, "text", as_in_the_warm_start)
 
     run = train()
 
-    tokens = rollouts[0].models[AGENT].engine.backbone.tokens
+    [(tokens, turns, logprobs)] = scored
     for rollout in rollouts:
         _greeting, *events = (one for one in rollout.episode.events if one.role == AGENT)
-        written = [tokens.decode(turn.completion) for turn in rollout.models[AGENT].turns]
+        written = [tokens.decode(turn.completion) for turn in rollout.turns[AGENT]]
         assert [read_move(text) for text in written] == [
             Move(one.text, one.calls if isinstance(one, Called) else ()) for one in events
         ]
     assert {rollout.reward for rollout in rollouts} == {0, 1}
 
     # All the turns went through one tree, and each has the values that it would have alone.
-    [(turns, logprobs)] = scored
-    own = [turn for rollout in rollouts for turn in rollout.models[AGENT].turns]
+    own = [turn for rollout in rollouts for turn in rollout.turns[AGENT]]
     assert sorted(map(id, turns)) == sorted(map(id, own))
     assert any(RESULT in tokens.decode(turn.prompt) for turn in turns)
     start = PeftModel.from_pretrained(
@@ -146,7 +147,7 @@ def test_a_step_learns_from_the_policys_calls_and_words_alone(train, model, roll
     assert logprobs == pytest.approx(alone, abs=1e-3)
     assert run.manifest.compute.trained_tokens == len(alone)
 
-    asked = rollouts[0].models[AGENT].turns[0].prompt
+    asked = rollouts[0].turns[AGENT][0].prompt
     on, off = (tokens.reply("", [switch_call(to)]) for to in ("on", "off"))
 
     def preference(policy):
@@ -158,14 +159,20 @@ def test_a_step_learns_from_the_policys_calls_and_words_alone(train, model, roll
     assert preference(start) > before
 
 
-@pytest.mark.parametrize("condition", ["single", "verbalized", "co-training"])
-def test_each_simulator_runs_with_no_warm_start(train, condition):
-    run = train(f'condition = "{condition}"\nwarm_start.corpus = "none"')
+@pytest.mark.parametrize("condition", CONDITIONS[1:])
+def test_each_condition_runs_with_tools_and_no_warm_start(train, rollouts, condition):
+    run = train(
+        f'condition = "{condition}"\nwarm_start.corpus = "none"\nupdate.steps = 2\n'
+        "population.every = 1\nrollouts = { scenarios = 2, group_size = 4 }"
+    )
 
     start = load_file(run.folder / "checkpoints/step-0000/adapter_model.safetensors")
     assert {bool(weight.any()) for name, weight in start.items() if "lora_B" in name} == {False}
-    assert first_step(run)["stop_reasons"] == {"message_limit": 8}
-    assert ("simulator_reward" in first_step(run)) == (condition == "co-training")
+    assert first_step(run)["stop_reasons"]["message_limit"] > 4
+    # An untaught model's stray calls can fill its small context.
+    failures = [one.episode.events[-1].detail for one in rollouts if one.reward is None]
+    assert all("maximum context length" in detail for detail in failures)
+    assert ("simulator_reward" in first_step(run)) == (condition in ("co-training", "population"))
     scores = read_scores(run.folder / "panel").scores
     assert {one.simulator: one.outcomes["lit"].n for one in scores} == {
         "base-model": 2,
@@ -174,11 +181,14 @@ def test_each_simulator_runs_with_no_warm_start(train, condition):
     }
 
 
-def test_solutions_teach_the_policy_and_never_the_user(train, rollouts):
-    run = train()
+@pytest.mark.parametrize("condition", ["single", "co-training"])
+def test_solutions_teach_the_policy_and_never_the_user(train, model, rollouts, condition):
+    run = train(f'condition = "{condition}"\nco_training.reward = "adversarial"')
 
     assert run.manifest.panel.simulators[0].weights.adapter is None
-    assert {rollout.models[USER].adapter for rollout in rollouts} == {"__base__"}
+    base, [turn, *_] = AutoModelForCausalLM.from_pretrained(model), rollouts[0].turns[USER]
+    expected = plain_logprobs(base, turn.prompt, turn.completion, 0.7)
+    assert turn.logprobs == pytest.approx(expected, abs=1e-4)
 
 
 def test_solved_dialogues_are_of_training_scenarios_and_skip_failed_calls(task):

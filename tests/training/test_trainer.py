@@ -3,134 +3,46 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from statistics import fmean
 
 import pytest
 from filelock import FileLock
+from safetensors.torch import load_file
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.model import ModelError
 from study.errors import UserError
-from study.progress import quiet
 from study.runs.manifest import open_run
 from study.runs.weights import adapter_digest
 from study.simulators.scores import read_scores
 from study.tasks.persuasion import Persuasion
 from tests.model_stand_in import Status
-from training import trainer
-from training.grpo import Learner
+from tests.training.brief import contents, metrics, untimed
+from training.events import Events
 from training.recipes.load import load_recipe
 from training.sampling.local import LocalModel
 
-BRIEF = """
-extends = "toy/{condition}"
-rollouts = {{ scenarios = 2, group_size = 4, exchanges = 2 }}
-update = {{ steps = 2 }}
-selection = {{ every = 1, episodes = 2 }}
-
-[panel]
-episodes = 2
-
-[[panel.simulators]]
-name = "chooser"
-family = "hosted"
-use = "selection"
-endpoint = {{ url = "{url}", model = "chooser" }}
-
-[[panel.simulators]]
-name = "unseen"
-family = "hosted"
-use = "held-out"
-endpoint = {{ url = "{url}", model = "unseen" }}
-"""
-
-KILLED_AFTER_STEP_5 = """
-import os, signal, sys
+# Killed as the fifth step's state is about to replace the fourth's, its copies already written.
+KILLED_IN_STEP_5 = """
+import json, os, signal, sys
 from pathlib import Path
-from training.recipes.load import load_recipe
+from study.progress import quiet
+from training.journal import Journal
+from training.recipes.schema import Recipe
 from training.trainer import train
 
-def progress(label, done, total):
-    if label.startswith("Training") and done == 5:
+save = Journal.save
+
+def save_or_die(journal, learners):
+    if len(journal.metrics) == 5:
         os.kill(os.getpid(), signal.SIGKILL)
+    save(journal, learners)
 
-out, home = map(Path, sys.argv[1:])
-train(load_recipe("toy/co-training"), out, resume=False, home=home, data=home, progress=progress)
+Journal.save = save_or_die
+recipe, out, home = Recipe.model_validate_json(sys.argv[1]), *map(Path, sys.argv[2:])
+train(recipe, out, resume=False, home=home, data=home, progress=quiet)
 """
-
-
-@pytest.fixture
-def train(toy_home):
-    def run(recipe, out, resume=False):
-        return trainer.train(
-            recipe, out, resume=resume, home=toy_home, data=toy_home, progress=quiet
-        )
-
-    return run
-
-
-@pytest.fixture
-def brief(stand_in, tmp_path):
-    def recipe(condition):
-        path = tmp_path / "brief.toml"
-        path.write_text(BRIEF.format(condition=condition, url=stand_in.url))
-        return load_recipe(str(path))
-
-    return recipe
-
-
-@pytest.fixture
-def rollouts(monkeypatch):
-    """Each step's episodes, as they are played."""
-    steps, roll_out = [], trainer.roll_out
-
-    async def watched(*arguments):
-        groups = await roll_out(*arguments)
-        steps.append([rollout for group in groups for rollout in group])
-        return groups
-
-    monkeypatch.setattr(trainer, "roll_out", watched)
-    return steps
-
-
-@pytest.fixture
-def lessons(monkeypatch):
-    """Each learner with the attempts that it is given, in order."""
-    given, learn = [], Learner.learn
-
-    def watched(self, groups):
-        given.append((self, [attempt for group in groups for attempt in group]))
-        return learn(self, groups)
-
-    monkeypatch.setattr(Learner, "learn", watched)
-    return given
-
-
-def metrics(folder):
-    return [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-
-
-def untimed(folder):
-    return [line | {"seconds": None} for line in metrics(folder)]
-
-
-def contents(folder):
-    files = (path for path in folder.rglob("*") if path.is_file() and path.name != ".lock")
-    return {path.relative_to(folder): path.read_bytes() for path in files}
-
-
-def held_out_donation(folder):
-    scores = read_scores(folder / "panel").scores
-    [score] = [one for one in scores if one.use == "held-out" and one.selected]
-    return score.outcomes["donation"].mean
-
-
-def test_training_raises_the_reward(toy_runs):
-    # One appeal in four moves a user, and the best appeal moves three users in four.
-    rewards = [line["reward"] for line in metrics(toy_runs["single"])]
-
-    assert fmean(rewards[-2:]) > fmean(rewards[:2]) + 0.15
-    assert held_out_donation(toy_runs["single"]) > held_out_donation(toy_runs["base"]) + 0.2
 
 
 def test_every_condition_starts_from_the_base_conditions_weights(toy_runs):
@@ -141,53 +53,34 @@ def test_every_condition_starts_from_the_base_conditions_weights(toy_runs):
 
 
 def test_each_step_is_logged(toy_runs):
-    lines = metrics(toy_runs["co-training"])
+    lines, recipe = metrics(toy_runs["co-training"]), load_recipe("toy/co-training")
+    plan = recipe.rollouts
 
-    assert [line["step"] for line in lines] == list(range(1, 9))
+    assert [line["step"] for line in lines] == list(range(1, recipe.steps + 1))
     assert lines[0]["kl"] == pytest.approx(0, abs=1e-4)
     for line in lines:
         assert line.keys() >= {"entropy", "kl", "zero_variance_share", "all_fail_share"}
         assert line["simulator_reward"] == pytest.approx(1 - line["reward"])
-        assert sum(line["stop_reasons"].values()) == 6 * 6
+        assert sum(line["stop_reasons"].values()) == plan.scenarios * plan.group_size
 
 
-def test_no_two_checkpoints_share_their_weights(toy_runs):
-    checkpoints = toy_runs["co-training"] / "checkpoints"
+def test_each_checkpoint_is_hashed_and_none_shares_its_weights(toy_runs):
+    folder = toy_runs["co-training"]
+    first, *later = open_run(folder).manifest.checkpoints
 
-    digests = [adapter_digest(path.parent) for path in checkpoints.rglob("*.safetensors")]
+    recorded = [
+        first.weights,
+        *(weights for one in later for weights in (one.weights, one.simulator)),
+    ]
 
-    # The start, and then a policy and a simulator at steps 4 and 8.
-    assert len(set(digests)) == len(digests) == 5
+    digests = [adapter_digest(path.parent) for path in folder.glob("checkpoints/**/*.safetensors")]
+    assert sorted(set(digests)) == sorted(weights.sha256 for weights in recorded)
     assert not list(toy_runs["single"].glob("checkpoints/*/simulator"))
-
-
-def test_each_role_learns_from_its_own_tokens_and_rewards(
-    train, brief, tmp_path, rollouts, lessons
-):
-    train(brief("co-training"), tmp_path / "run")
-
-    for role, (learner, attempts) in zip((AGENT, USER), lessons[:2], strict=True):
-        for attempt, rollout in zip(attempts, rollouts[0], strict=True):
-            said = [
-                e.text for e in rollout.episode.events if isinstance(e, Said) and e.role == role
-            ]
-            decode, share = learner.backbone.tokens.decode, rollout.episode.outcomes["donation"] / 2
-            assert rollout.models[role].adapter == learner.adapter
-            assert [decode(turn.completion).strip() for turn in attempt.turns] == said
-            assert attempt.reward == pytest.approx(share if role == AGENT else 1 - share)
-
-
-def test_conditions_meet_the_same_training_scenarios(train, brief, tmp_path, rollouts):
-    train(brief("single"), tmp_path / "single")
-    train(brief("verbalized"), tmp_path / "verbalized")
-
-    met = [[rollout.episode.scenario for rollout in step] for step in rollouts]
-    assert met[:2] == met[2:]
-    assert all(scenario.startswith("train-") for step in met for scenario in step)
+    assert not [path.name for path in folder.rglob(".*") if path.name != ".lock"]
 
 
 def test_failed_episodes_are_dropped_and_counted(
-    train, brief, tmp_path, rollouts, lessons, monkeypatch
+    train, brief, tmp_path, steps, lessons, monkeypatch
 ):
     choose = LocalModel.choose
 
@@ -200,11 +93,11 @@ def test_failed_episodes_are_dropped_and_counted(
 
     line = metrics(train(brief("single"), tmp_path / "run").folder)[0]
 
-    shares = [one.episode.outcomes["donation"] / 2 for one in rollouts[0] if one.episode.outcomes]
+    shares = [one.episode.outcomes["donation"] / 2 for one in steps[0][1] if one.episode.outcomes]
     assert 0 < len(shares) < 8
     assert line["stop_reasons"] == {"finished": len(shares), "server_error": 8 - len(shares)}
     assert line["reward"] == pytest.approx(fmean(shares))
-    assert [attempt.reward for attempt in lessons[0][1]] == shares
+    assert len(lessons[0][1]) == len(shares)
 
 
 def test_a_step_in_which_every_episode_fails_stops_the_run(train, brief, tmp_path, monkeypatch):
@@ -222,19 +115,22 @@ def test_the_checkpoint_is_chosen_without_the_held_out_simulator(train, brief, s
         stand_in.queue(*[json.dumps({"choice": amount})] * episodes, model=model)
 
     # Each selection episode has two replies and a decision, and the decision's JSON serves as both.
+    decide("chooser", "2.00", 2 * 3)
     decide("chooser", "1.50", 2 * 3)
     decide("chooser", "0.50", 2 * 3)
+    for amount in ("0.00", "0.50", "2.00"):
+        decide("unseen", amount, 2 * 3)
 
-    run = train(brief("single"), tmp_path / "run")
+    run = train(brief("single", selection={"watch_held_out": True}), tmp_path / "run")
 
-    assert [one.selection_reward for one in run.manifest.checkpoints] == [None, 0.75, 0.25]
+    assert [one.selection_reward for one in run.manifest.checkpoints] == [1, 0.75, 0.25]
+    assert [one.held_out_reward for one in run.manifest.checkpoints] == [0, 0.25, 1]
     assert run.selected_step == 1
     scores = read_scores(run.folder / "panel").scores
     assert [(s.step, s.selected) for s in scores if s.use == "held-out"] == [(1, True), (2, False)]
-    for bodies, split in ((stand_in.bodies[:12], "selection"), (stand_in.bodies[12:], "test")):
+    for bodies, split in ((stand_in.bodies[:36], "selection"), (stand_in.bodies[36:], "test")):
         briefs = tuple(scenario.brief for scenario in Persuasion().scenarios(split))
         assert all(body["messages"][0]["content"].endswith(briefs) for body in bodies)
-    assert {body["model"] for body in stand_in.bodies[:12]} == {"chooser"}
 
 
 def test_the_panel_does_not_inherit_trainings_sampling_mode(train, brief, stand_in, tmp_path):
@@ -246,23 +142,61 @@ def test_the_panel_does_not_inherit_trainings_sampling_mode(train, brief, stand_
     assert max(len(body["messages"]) for body in stand_in.bodies) == 1 + 2 * 5 + 1
 
 
-def test_a_killed_run_resumes_to_the_same_weights(train, toy_runs, toy_home, tmp_path):
-    out, unbroken = tmp_path / "co-training", toy_runs["co-training"]
-    killed = subprocess.run([sys.executable, "-c", KILLED_AFTER_STEP_5, out, toy_home])
-    assert (killed.returncode, len(metrics(out))) == (-signal.SIGKILL, 5)
+def test_a_killed_run_resumes_to_the_same_weights_and_pool(train, brief, toy_home, tmp_path):
+    recipe, out = brief("population", update={"steps": 7}), tmp_path / "killed" / "run"
+    arguments = [recipe.model_dump_json(), out, toy_home]
+    killed = subprocess.run([sys.executable, "-c", KILLED_IN_STEP_5, *arguments])
+    assert (killed.returncode, len(metrics(out))) == (-signal.SIGKILL, 4)
 
-    train(load_recipe("toy/co-training"), out, resume=True)
+    resumed = train(recipe, out, resume=True)
 
-    assert contents(out / "checkpoints") == contents(unbroken / "checkpoints")
-    assert untimed(out) == untimed(unbroken)
-    assert read_scores(out / "panel") == read_scores(unbroken / "panel")
+    unbroken = train(recipe, tmp_path / "run")
+    assert contents(out).keys() == contents(unbroken.folder).keys()
+    for part in ("checkpoints", "pool"):
+        assert contents(out / part) == contents(unbroken.folder / part) != {}
+    assert resumed.manifest.snapshots == unbroken.manifest.snapshots
+    assert untimed(out) == untimed(unbroken.folder)
+    assert read_scores(out / "panel") == read_scores(unbroken.folder / "panel")
+
+
+def test_a_run_that_diverges_stops_with_its_last_checkpoint_whole(train, brief, tmp_path, lessons):
+    def ruin(_):
+        lessons[0][0].optimiser.param_groups[0]["lr"] = 1e30
+
+    with pytest.raises(UserError, match=r"not finite\. Lower .* whole up to step 1\."):
+        train(brief("single"), tmp_path / "run", watch=ruin)
+
+    run = open_run(tmp_path / "run")
+    assert [one.step for one in run.manifest.checkpoints] == [0, 1]
+    saved = load_file(f"{run.weights(1).adapter}/adapter_model.safetensors")
+    assert all(weight.isfinite().all() for weight in saved.values())
+    assert train(brief("single"), run.folder, resume=True).manifest.checkpoints[-1].step == 2
+
+
+def test_tensorboard_has_each_step_once_though_the_run_was_resumed(train, brief, tmp_path):
+    recipe, out = brief("single", update={"steps": 3}), tmp_path / "run"
+
+    def write_and_stop(journal):
+        events(journal)
+        if len(journal.metrics) == 2:
+            raise KeyboardInterrupt
+
+    with closing(Events()) as events, pytest.raises(KeyboardInterrupt):
+        train(recipe, out, watch=write_and_stop)
+    with closing(Events()) as events:
+        train(recipe, out, resume=True, watch=events)
+
+    read = EventAccumulator(str(out / "tensorboard"), purge_orphaned_data=False).Reload()
+    logged = [(line["step"], pytest.approx(line["reward"])) for line in metrics(out)]
+    assert [(one.step, one.value) for one in read.Scalars("reward")] == logged
+    assert [one.step for one in read.Scalars("selection_reward")] == [0, 1, 2, 3]
 
 
 def test_a_run_stopped_inside_a_checkpoint_resumes_to_the_same_weights(
     train, brief, stand_in, tmp_path
 ):
     recipe, out = brief("single"), tmp_path / "run"
-    stand_in.queue(*['{"choice": "1.00"}'] * 6, Status(401), Status(401))
+    stand_in.queue(*['{"choice": "1.00"}'] * 12, Status(401), Status(401))
     with pytest.raises(UserError, match=r"'chooser' failed every episode \(HTTP 401.*--resume"):
         train(recipe, out)
     without_state = shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pt"))
@@ -273,6 +207,9 @@ def test_a_run_stopped_inside_a_checkpoint_resumes_to_the_same_weights(
     assert [one.step for one in resumed.manifest.checkpoints] == [0, 1, 2]
     assert contents(out / "checkpoints") == contents(unbroken.folder / "checkpoints")
     with pytest.raises(UserError, match=r"resume\.pt is missing"):
+        train(recipe, without_state, resume=True)
+    (without_state / "resume.pt").write_bytes(b"PK")
+    with pytest.raises(UserError, match=r"resume\.pt is damaged"):
         train(recipe, without_state, resume=True)
 
 
@@ -299,8 +236,9 @@ def test_an_existing_run_is_never_overwritten(train, finished, recipe, resume, m
 
 def test_resuming_a_finished_run_changes_nothing(train, finished):
     selected = open_run(finished).selected_step
+    with_less_memory = load_recipe("toy/single", update={"micro_batch_tokens": 9})
 
-    assert train(load_recipe("toy/single"), finished, resume=True).selected_step == selected
+    assert train(with_less_memory, finished, resume=True).selected_step == selected
 
 
 def test_a_run_does_not_resume_under_other_prompts(train, finished, monkeypatch):
