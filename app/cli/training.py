@@ -11,6 +11,7 @@ import typer
 from rich.table import Table
 
 from app.cli.comparison import show_comparison
+from app.cli.estimate import print_estimate
 from app.cli.output import progress_bars, stderr, stdout
 from app.cli.panel import print_scores
 from app.processes import end_with_parent, require_train_extra
@@ -30,6 +31,10 @@ def train(
     tensorboard: Annotated[
         bool, typer.Option("--tensorboard", help="Also write TensorBoard event files.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only check it, and estimate its memory and tokens.")
+    ] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the dry run as JSON.")] = False,
     check: Annotated[bool, typer.Option("--check", hidden=True)] = False,
 ) -> None:
     """Train a policy, and score it on its recipe's panel."""
@@ -39,10 +44,25 @@ def train(
     plan, settings = load_recipe(recipe, **({} if seed is None else {"seed": seed})), Settings()
     if check:
         check_without_models(plan, data=settings.corpora)
+    elif dry_run:
+        _dry_run(plan, settings, as_json=as_json)
+    elif as_json:
+        raise UserError("--json is for a dry run. Add --dry-run, or leave it out.")
     elif out is None:
         raise UserError("Give a folder for the run with --out.")
     else:
         _train(plan, out, settings, resume=resume, tensorboard=tensorboard)
+
+
+def _dry_run(plan: "Recipe", settings: Settings, *, as_json: bool) -> None:
+    require_train_extra("A dry run")
+    from training.estimate import dry_run
+
+    estimate = dry_run(plan, home=settings.home, data=settings.corpora)
+    if as_json:
+        stdout.out(json.dumps(estimate))
+    else:
+        print_estimate(estimate)
 
 
 def _train(

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -75,11 +76,11 @@ def _serving(what: str) -> "Serving":
 
 
 def _start(server: "Server", options: Sequence[str]) -> None:
-    environment = server.environment()
-    if not (program := shutil.which("vllm")):
+    environment, own_programs = server.environment(), sysconfig.get_path("scripts")
+    if not (program := shutil.which("vllm") or shutil.which("vllm", path=own_programs)):
         raise UserError(
-            "There is no `vllm` on PATH. Install vLLM in an environment of its own, and add that "
-            "environment's bin folder to the end of PATH."
+            "There is no `vllm` on PATH. Install sim2human's `vllm` extra in an environment of its "
+            "own, and run this command from there."
         )
     try:
         # In place of this process, so that Ctrl-C and a service manager reach vLLM itself.

@@ -75,7 +75,7 @@ class Server:
         if self.tools:
             yield ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
         if self.adapters_at_once:
-            at_once, rank = str(self.adapters_at_once), str(_rank_limit(self.rank))
+            at_once, rank = str(self.adapters_at_once), str(rank_limit(self.rank))
             yield ["--enable-lora", "--max-loras", at_once, "--max-lora-rank", rank]
         if self.adapters:
             yield ["--lora-modules"]
@@ -121,7 +121,7 @@ def _positional(base: str) -> str:
     return f"./{base}" if base.startswith("-") else base
 
 
-def _rank_limit(rank: int) -> int:
+def rank_limit(rank: int) -> int:
     if rank > RANKS[-1]:
         raise UserError(f"vLLM takes adapters up to rank {RANKS[-1]}, not {rank}. Use a lower one.")
     return next(limit for limit in RANKS if limit >= rank)

@@ -1,0 +1,168 @@
+"""The tokens that each model reads and writes in each phase of a run."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+
+from study.dialogue.episode import AGENT, USER
+from study.dialogue.loop import tools_for, view
+from study.dialogue.model import ChatModel, Decoding
+from study.simulators.persona import InPersona
+from study.simulators.prompted import Prompted
+from study.simulators.verbalized import Verbalized
+from training.corpus import corpus_dialogues
+from training.estimate.chats import SCENARIOS, Side, Sizer
+from training.recipes.schema import Recipe
+from training.recipes.tables import RecipeMember, WarmStart
+from training.rollouts import training_limits
+
+POLICY, TRAINED_USER = "policy", "trained simulator"
+PHASES_OF_A_STEP = ("rollouts", "update")
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Over the whole run."""
+
+    phase: str
+    model: str
+    prompt: float
+    reply: float = 0
+
+
+@dataclass(frozen=True)
+class Budget:
+    recipe: Recipe
+    sizer: Sizer
+    data: Path
+
+    @cached_property
+    def training(self) -> dict[str, list[Side]]:
+        """Each role's side of a training episode."""
+        plan, scenarios = self.recipe.rollouts, self.sizer.task.scenarios("train")
+        decodings = plan.policy_decoding, plan.simulator_decoding
+        return self.sizer.episodes(scenarios, training_limits(self.recipe), *decodings, self._user)
+
+    @property
+    def learning_roles(self) -> tuple[str, ...]:
+        return (AGENT, USER) if self.recipe.simulator_reward else (AGENT,)
+
+    def distinct_tokens(self, role: str) -> float:
+        """Those of a step, where a group's opening and a chat's earlier turns count once."""
+        plan = self.recipe.rollouts
+        return plan.scenarios * fmean(
+            plan.group_size * side.length - (plan.group_size - 1) * sum(side.prompts[:1])
+            for side in self.training[role]
+        )
+
+    def usages(self) -> Iterator[Usage]:
+        yield from self._warm_starts()
+        if self.recipe.steps:
+            yield from self._steps()
+            yield from self._evaluations()
+        yield from self._panel()
+
+    def _warm_starts(self) -> Iterator[Usage]:
+        plan = self.recipe.warm_start
+        both = plan.teaches_the_user
+        yield from self._warm_start(POLICY, plan, (AGENT, USER) if both else (AGENT,))
+        for member in {one.name: one for one in self.recipe.needed_members}.values():
+            if member.warm_start:
+                yield from self._warm_start(member.name, member.warm_start, (USER,))
+
+    def _warm_start(self, model: str, plan: WarmStart, roles: Sequence[str]) -> Iterator[Usage]:
+        task, count = self.sizer.task, self.sizer.count
+        lengths = [
+            count(view(task, scenario, events, role), tools_for(task, scenario, role))
+            for scenario, events in corpus_dialogues(plan, task, self.data)[: 4 * SCENARIOS]
+            for role in roles
+        ]
+        if lengths:
+            yield Usage("warm start", model, plan.dialogues * len(roles) * fmean(lengths))
+
+    def _steps(self) -> Iterator[Usage]:
+        recipe, plan = self.recipe, self.recipe.rollouts
+        episodes = recipe.steps * plan.scenarios * plan.group_size
+        yield from _played("rollouts", self.training, self._training_users, episodes)
+        for role, model in zip(self.learning_roles, (POLICY, TRAINED_USER), strict=False):
+            learnt = episodes * fmean(sum(side.replies) for side in self.training[role])
+            context = recipe.steps * self.distinct_tokens(role) - learnt
+            passes = recipe.update.passes
+            yield Usage("update", model, passes * context, passes * learnt)
+
+    def _evaluations(self) -> Iterator[Usage]:
+        recipe, plan, probes = self.recipe, self.recipe.rollouts, self.recipe.diagnostics
+        times = 1 + math.ceil(recipe.steps / recipe.selection.every)
+        uses = ("selection", "held-out") if recipe.selection.watch_held_out else ("selection",)
+        names = [one.name for one in recipe.panel.simulators if one.use in uses]
+        sides = self.sizer.episodes(
+            self.sizer.task.scenarios("selection"),
+            training_limits(recipe),
+            plan.policy_decoding,
+            plan.simulator_decoding,
+        )
+        users = self._training_users
+        yield from _played(
+            "evaluation", sides, names, times * len(names) * recipe.selection.episodes
+        )
+        yield from _played(
+            "evaluation", self.training, users, times * probes.scenarios * probes.seeds**2
+        )
+        openings = [Side(side.prompts[:1], side.replies[:1]) for side in self.training[USER]]
+        yield from _played(
+            "evaluation", {AGENT: [Side()], USER: openings}, users, times * probes.replies
+        )
+
+    def _panel(self) -> Iterator[Usage]:
+        recipe, panel, task = self.recipe, self.recipe.panel, self.sizer.task
+        # The final checkpoint plays too, unless it is the selected one.
+        policies = 2 if recipe.steps > recipe.selection.every else 1
+        names = [self._frozen, *(one.name for one in panel.simulators)]
+        sides = self.sizer.episodes(
+            task.panel_scenarios(), task.limits, panel.policy_decoding, panel.simulator_decoding
+        )
+        yield from _played("panel", sides, names, policies * len(names) * panel.episodes)
+
+    @property
+    def _frozen(self) -> str:
+        recipe = self.recipe
+        return recipe.simulator.name if recipe.simulator else recipe.own_simulator_name
+
+    @property
+    def _training_users(self) -> list[str]:
+        if self.recipe.simulator_reward:
+            return [TRAINED_USER]
+        others = self.recipe.ensemble if self.recipe.condition == "ensemble" else ()
+        return [self._frozen, *(one.name for one in others)]
+
+    @property
+    def users_on_the_base(self) -> float:
+        """The share of training episodes whose user is sampled beside the policy."""
+        listed: dict[str, RecipeMember] = {one.name: one for one in self.recipe.training_members}
+        return fmean(
+            name not in listed
+            or bool((weights := listed[name].weights) and self.recipe.model.is_base_of(weights))
+            for name in self._training_users
+        )
+
+    def _user(self, model: ChatModel, decoding: Decoding) -> Prompted:
+        if self.recipe.condition == "persona":
+            return InPersona(model, decoding, self.recipe.persona.personas[0])
+        if self.recipe.condition == "verbalized":
+            return Verbalized(model, decoding, self.recipe.verbalized.candidates)
+        return Prompted(model, decoding)
+
+
+def _played(
+    phase: str, sides: dict[str, list[Side]], users: Sequence[str], episodes: int
+) -> Iterator[Usage]:
+    """The users share the episodes equally."""
+    for role, models in ((AGENT, [POLICY]), (USER, users)):
+        prompt = fmean(sum(side.prompts) for side in sides[role])
+        reply = fmean(sum(side.replies) for side in sides[role])
+        for model in models:
+            share = episodes / len(models)
+            yield Usage(phase, model, share * prompt, share * reply)
