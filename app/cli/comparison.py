@@ -31,8 +31,8 @@ def show_comparison(
     comparison.write(out)
     report = comparison.report
     _say(f"{report.banner} {report.subtitle}")
-    # In a terminal, what is printed last is read first.
-    for section in reversed(report.sections):
+    # In a terminal, what is printed last is read first. Unequal compute is among the warnings.
+    for section in reversed([one for one in report.sections if one.title != "Training"]):
         stdout.print(f"\n{section.title}", style="bold")
         for block in section.blocks:
             _show(block)
@@ -41,19 +41,16 @@ def show_comparison(
 
 def _show(block: document.Block) -> None:
     match block:
-        case document.Paragraph(text, style) if style != "hint":
+        case document.Paragraph(text):
             _say(text)
         case document.Bullets(items):
             for item in items:
                 _say(f"- {item}", indent="  ")
-        case document.Table(caption, header, rows, note, wordy):
+        case document.Table(caption, header, rows, note):
             _say(caption)
             table = Table(box=None, pad_edge=False)
             for place, name in enumerate(header):
-                is_words = wordy or not place
-                table.add_column(
-                    _text(name), overflow="fold", justify="left" if is_words else "right"
-                )
+                table.add_column(_text(name), overflow="fold", justify="right" if place else "left")
             for row in rows:
                 table.add_row(*map(_text, row))
             stdout.print(table)

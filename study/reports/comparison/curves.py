@@ -21,6 +21,10 @@ MEASURES = {
     "selection_reward": "Selection reward",
     "held_out_reward": "Held-out reward",
 }
+# The last of the shared colours is a second blue, too like single's where the lines cross.
+_STYLES: dict[str, tuple[str, str]] = dict(
+    zip(CONDITIONS[1:], [*STYLES[:-1], (INK, "X")], strict=True)
+)
 _COLLAPSE: dict[str, Any] = {"marker": "o", "ms": 10, "mfc": "none", "mew": 1.4, "ls": ""}
 _START: dict[str, Any] = {"color": QUIET, "lw": 0.9, "ls": (0, (2, 2))}
 _LEGEND_COLUMNS, _PNG_DPI = 4, 200
@@ -42,7 +46,7 @@ def curves_figure(conditions: Sequence[Json], kind: Literal["svg", "png"]) -> by
         if any(_starts(runs, measure) for measure in MEASURES):
             keys.append(Line2D([], [], label="step 0", **_START))
         if any(run["collapse_steps"] for run in runs):
-            keys.append(Line2D([], [], label="collapse warning", color=INK, **_COLLAPSE))
+            keys.append(Line2D([], [], label="collapse warning", color=QUIET, **_COLLAPSE))
         height = 4.9 + 0.2 * math.ceil(len(keys) / _LEGEND_COLUMNS)
         figure = Figure(figsize=(6.8, height), layout="constrained")
         for axes, (measure, title) in zip(
@@ -75,7 +79,7 @@ def curves_figure(conditions: Sequence[Json], kind: Literal["svg", "png"]) -> by
 def _style(condition: Json) -> dict[str, Any]:
     """A condition looks the same in every figure, whichever others are beside it."""
     name = condition["condition"]
-    colour, marker = STYLES[CONDITIONS.index(name) - 1] if name in CONDITIONS else (INK, "*")
+    colour, marker = _STYLES.get(name, (QUIET, "*"))
     return {"color": colour, "marker": marker, "ls": "-" if condition["name"] == name else "--"}
 
 

@@ -99,7 +99,7 @@ def _collapsed(runs: Sequence[Json]) -> Cell:
 
 
 def _scores(comparison: Json, runs: Sequence[Json]) -> list[Block]:
-    members = comparison["panel"]["simulators"]
+    members = sorted(comparison["panel"]["simulators"], key=lambda one: one["use"] != "held-out")
     # With one held-out simulator, the mean would only repeat its column.
     pooled = sum(one["use"] == "held-out" for one in members) > 1
     rows = []

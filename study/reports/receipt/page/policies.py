@@ -169,7 +169,7 @@ def _diagnostics(runs: list[Json]) -> Block:
         if absent := next(filter(is_unknown, (one["diagnostics"] for one in ends)), None):
             rows.append([name, explained(absent, span=len(_DIAGNOSTICS))])
         else:
-            values = [[number(one["diagnostics"][key]) for one in ends] for key in _DIAGNOSTICS]
+            values = [[number(one["diagnostics"][key], 3) for one in ends] for key in _DIAGNOSTICS]
             rows.append([name, *map("\xa0→\xa0".join, values)])
     return Table(
         "Diagnostics, from step 0 to the last checkpoint",

@@ -139,7 +139,7 @@ def test_the_page_tells_of_every_condition_and_of_the_watching(seven):
         "The ensemble in ensemble: each plays one episode in turn",
         "had no part in the rule that selects a checkpoint",
         stored(seven["population"])["snapshots"][1]["weights"]["sha256"][:12],
-        "0.90\xa0→\xa00.10",
+        "0.900\xa0→\xa00.100",
     ):
         assert expected in text
     assert "not known" not in text.replace("revision not known", "")
