@@ -69,7 +69,7 @@ def create(
     *,
     actor: str,
     origin: str,
-    copied: tuple[str, int] | None = None,
+    copied: tuple[str, float] | None = None,
 ) -> Study:
     """`copied` is the study whose panel episodes it inherits, and how far they are public."""
     name = resolved.plan.protocol.name

@@ -61,7 +61,7 @@ class Entry:
         """The trainer's last line, in the stages that have no steps to count."""
         quiet = self.state in (State.STARTING, State.SCORING) and self.can_stop
         line = self.job.log_tail().rpartition("\n")[2] if quiet else ""
-        return line if re.fullmatch(r".{1,100} \(\d+/\d+\)", line) else ""
+        return line if re.fullmatch(r"(?!Training).{1,100} \(\d+/\d+\)", line) else ""
 
     @property
     def progress(self) -> str:

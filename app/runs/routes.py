@@ -112,7 +112,12 @@ def _list_page(session: ConsoleSession, **context: Any) -> Response:
         obstacle = ""
     except UserError as error:
         obstacle = str(error)
-    common = {"chosen": [], "errors": {}, "folder": Settings().runs, "obstacle": obstacle}
+    common: dict[str, Any] = {
+        "chosen": [],
+        "errors": {},
+        "folder": Settings().runs,
+        "obstacle": obstacle,
+    }
     return render("runs/runs.html", session=session, runs=every_run(), **(common | context))
 
 

@@ -43,6 +43,9 @@ def test_a_new_study_compares_it_with_its_start_or_with_another_run(site):
     assert arms(site, "second") == [("control", "demo/single", None), ("good", "good", None)]
     assert {one.control for one in site.protocol("second").contrasts} == {"control"}
     assert editor.get("/admin/studies/first").status_code == 200
+    plant(site, "service", task="customer-service")
+    use(editor, "service", name="third")
+    assert site.protocol("third").task == "customer-service"
 
 
 def test_a_refusal_names_its_cause_and_changes_no_study(site):
