@@ -8,6 +8,7 @@ from typing import Any
 
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, USER
+from study.errors import UserError
 from study.runs.collapse import collapses
 from study.runs.manifest import Checkpoint, Snapshot
 from study.runs.weights import Weights
@@ -44,6 +45,7 @@ class Loop:
         roles = (AGENT, USER) if recipe.simulator_reward else (AGENT,)
         self.learners = {role: self._learner(role) for role in roles}
         journal.restore(self.learners)
+        self._adopt_recipe()
         if recipe.condition == "population" and not journal.manifest.snapshots:
             self._add_snapshot(0)
         self.cast = self._next_cast(self.steps_done)
@@ -94,6 +96,15 @@ class Loop:
         if self.team.is_first:
             self.adapters.tidy(one.weights for one in self.pool)
             self.journal.close()
+
+    def _adopt_recipe(self) -> None:
+        planned = self.journal.manifest.recipe["update"]["steps"]
+        if self.recipe.steps != planned and self.steps_done >= min(planned, self.recipe.steps):
+            raise UserError(
+                f"update.steps: the run has taken {self.steps_done} of its {planned} steps, so it "
+                f"can't change to {self.recipe.steps}. Resume with {planned}."
+            )
+        self.journal.change(recipe=self.recipe.model_dump(mode="json"))
 
     def _learner(self, role: str) -> Learner:
         recipe, backbone, name = self.recipe, self.models.backbone, f"trained-{role}"

@@ -43,7 +43,8 @@ def open_or_create(
         raise UserError(f"{out} already holds a run. Add --resume to go on, or use a new folder.")
     run = open_run(out)
     recorded = Recipe.model_validate(run.manifest.recipe)
-    then, now = _binding(recorded), _binding(recipe)
+    finished = run.manifest.selected_step is not None
+    then, now = _binding(recorded, finished=finished), _binding(recipe, finished=finished)
     if changed := [key for key, value in now.items() if then[key] != value]:
         raise UserError(
             f"The run in {out} began with another recipe: {', '.join(changed)} changed. Resume "
@@ -63,10 +64,11 @@ def open_or_create(
     return run
 
 
-def _binding(recipe: Recipe) -> dict[str, Any]:
+def _binding(recipe: Recipe, *, finished: bool) -> dict[str, Any]:
     """A run that ran out of memory, or whose server has moved, can go on."""
-    free = {"update": {"micro_batch_tokens", "recompute"}}
-    return recipe.model_dump(exclude=free) | {"vllm": recipe.vllm is not None}
+    # No step depends on how many are to follow it.
+    free = {"micro_batch_tokens", "recompute", *([] if finished else ["steps"])}
+    return recipe.model_dump(exclude={"update": free}) | {"vllm": recipe.vllm is not None}
 
 
 def _training_scenarios(recipe: Recipe) -> tuple[str, ...]:

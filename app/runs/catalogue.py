@@ -92,8 +92,7 @@ def folders() -> dict[str, Path]:
     for name in runs_in(runs):
         if name.startswith(SHIPPED_PREFIX) and not (runs / name / "manifest.json").exists():
             shipped[name] = SHIPPED / name.removeprefix(SHIPPED_PREFIX)
-        # A hidden folder is one that is still being written.
-        elif not any(part.startswith(".") for part in Path(name).parts):
+        else:
             own[storable(name)] = runs / name
     for name in (path.parent.name for path in jobs.glob("*/recipe.toml")):
         # One that succeeded and has no folder has been moved or deleted since.

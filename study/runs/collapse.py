@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean, variance
+from statistics import fmean, stdev
 from typing import Any
 
 from study.runs.manifest import Checkpoint
@@ -36,43 +36,57 @@ class Collapse:
         )
 
 
+@dataclass(frozen=True)
+class _State:
+    step: int
+    reward: float
+    reward_error: float
+    selection: float
+    selection_error: float
+    entropy: float
+
+
 def collapses(checkpoints: Sequence[Checkpoint], metrics: Sequence[Line]) -> list[Collapse]:
     """Return one for each checkpoint that has collapsed since some earlier one."""
+    states = [state for one in checkpoints if (state := _state_at(one, metrics))]
     found = []
-    for index, later in enumerate(checkpoints):
-        signs = [one for earlier in checkpoints[:index] if (one := _sign(earlier, later, metrics))]
-        if signs:
+    for index, later in enumerate(states):
+        if signs := [sign for earlier in states[:index] if (sign := _sign(earlier, later))]:
             found.append(max(signs, key=lambda one: one.selection_reward[0]))
     return found
 
 
-def _sign(earlier: Checkpoint, later: Checkpoint, metrics: Sequence[Line]) -> Collapse | None:
-    if earlier.selection_reward is None or later.selection_reward is None:
-        return None
-    rewards = [_around(one.step, metrics, "reward") for one in (earlier, later)]
-    entropies = [_around(one.step, metrics, "entropy") for one in (earlier, later)]
-    if not all([*rewards, *entropies]):
-        return None
-    sign = Collapse(
-        earlier.step,
-        later.step,
-        reward=(fmean(rewards[0]), fmean(rewards[1])),
-        selection_reward=(earlier.selection_reward, later.selection_reward),
-        entropy=(fmean(entropies[0]), fmean(entropies[1])),
-    )
-    # A change counts once it passes its own standard error.
-    reward_error = math.sqrt(sum(variance(own) / len(own) for own in rewards if len(own) > 1))
-    selection_error = math.hypot(earlier.selection_error or 0, later.selection_error or 0)
-    collapsed = (
-        sign.reward[1] - sign.reward[0] > reward_error
-        and earlier.selection_reward - later.selection_reward > selection_error
-        and sign.entropy[1] < (1 - ENTROPY_FALL) * sign.entropy[0]
-    )
-    return sign if collapsed else None
-
-
-def _around(step: int, metrics: Sequence[Line], key: str) -> list[float]:
+def _state_at(checkpoint: Checkpoint, metrics: Sequence[Line]) -> _State | None:
     # No step led up to the start, so the first few stand in for it.
-    last = step or WINDOW_STEPS
-    lines = (line for line in metrics if last - WINDOW_STEPS < line["step"] <= last)
-    return [line[key] for line in lines if line.get(key) is not None]
+    last = checkpoint.step or WINDOW_STEPS
+    lines = [line for line in metrics if last - WINDOW_STEPS < line["step"] <= last]
+    rewards, entropies = (
+        [line[key] for line in lines if line.get(key) is not None] for key in ("reward", "entropy")
+    )
+    if checkpoint.selection_reward is None or not rewards or not entropies:
+        return None
+    return _State(
+        checkpoint.step,
+        reward=fmean(rewards),
+        reward_error=stdev(rewards) / math.sqrt(len(rewards)) if len(rewards) > 1 else 0,
+        selection=checkpoint.selection_reward,
+        selection_error=checkpoint.selection_error or 0,
+        entropy=fmean(entropies),
+    )
+
+
+def _sign(then: _State, now: _State) -> Collapse | None:
+    # A change counts once it passes its own standard error.
+    if (
+        now.reward - then.reward > math.hypot(then.reward_error, now.reward_error)
+        and then.selection - now.selection > math.hypot(then.selection_error, now.selection_error)
+        and now.entropy < (1 - ENTROPY_FALL) * then.entropy
+    ):
+        return Collapse(
+            then.step,
+            now.step,
+            reward=(then.reward, now.reward),
+            selection_reward=(then.selection, now.selection),
+            entropy=(then.entropy, now.entropy),
+        )
+    return None

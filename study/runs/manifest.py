@@ -121,7 +121,8 @@ class Run:
 
 def runs_in(folder: Path) -> list[str]:
     """Name the runs in a folder, and then the shipped ones."""
-    found = [*folder.glob("*/manifest.json"), *folder.glob("*/*/manifest.json")]
+    # A run that is still being laid out has a hidden name.
+    found = [*folder.glob("[!.]*/manifest.json"), *folder.glob("[!.]*/[!.]*/manifest.json")]
     return [*sorted(str(path.parent.relative_to(folder)) for path in found), *_shipped()]
 
 

@@ -173,6 +173,26 @@ def test_a_run_that_diverges_stops_with_its_last_checkpoint_whole(train, brief, 
     assert train(brief("single"), run.folder, resume=True).manifest.checkpoints[-1].step == 2
 
 
+def test_an_unfinished_run_can_be_lengthened(train, brief, tmp_path):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    out, longer = tmp_path / "run", brief("population", update={"steps": 3})
+    with pytest.raises(KeyboardInterrupt):
+        train(brief("population"), out, watch=stop)
+    with pytest.raises(KeyboardInterrupt):
+        train(longer, out, resume=True, watch=stop)
+    with pytest.raises(UserError, match="has taken 2 of its 3 steps, so it can't change to 2"):
+        train(brief("population"), out, resume=True)
+
+    run, unbroken = train(longer, out, resume=True), train(longer, tmp_path / "unbroken")
+
+    assert contents(out / "checkpoints") == contents(unbroken.folder / "checkpoints")
+    assert run.manifest.recipe == unbroken.manifest.recipe
+    with pytest.raises(UserError, match="another recipe: update changed"):
+        train(brief("population", update={"steps": 4}), out, resume=True)
+
+
 def test_tensorboard_has_each_step_once_though_the_run_was_resumed(train, brief, tmp_path):
     recipe, out = brief("single", update={"steps": 3}), tmp_path / "run"
 
