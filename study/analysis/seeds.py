@@ -47,23 +47,23 @@ def seeded_mean(grids: Sequence[Grid]) -> SeededMean:
     if not whole:
         return SeededMean(0, 0, note=not_estimable("a simulator has no scored episode"))
     means = [fmean(fmean(_scored(row)) for row in grid) for grid in whole]
-    blank = SeededMean(len(whole), sum(counts), fmean(means))
+    blank = SeededMean(len(whole), sum(counts), mean := fmean(means))
     if len(whole) == 1 and min(counts) == 1:
         return replace(blank, note=not_estimable("a simulator has only one scored episode"))
 
     shares = _shares_of_the_error(whole)
     if len(whole) == 1:
         squared_error = _covariance(shares[0], shares[0])
-        blank = replace(blank, unit="episodes", df=len(shares[0]) - 1)
+        blank = replace(blank, unit="episodes", df=(df := len(shares[0]) - 1))
     else:
         # Luck that the runs share, such as the one base run's, never shows between their means.
         # This is Obuchowski and Rockette's variance for readers who rate the same cases.
         shared = fmean(_covariance(*pair) for pair in combinations(shares, 2))
         squared_error = variance(means) / len(means) + max(shared, 0)
-        blank = replace(blank, unit="runs", df=len(whole) - 1)
+        blank = replace(blank, unit="runs", df=(df := len(whole) - 1))
     if (error := math.sqrt(squared_error)) < _NO_ERROR:
         return replace(blank, note=not_estimable("no variance"))
-    low, high = stats.t.interval(CONFIDENCE, blank.df, blank.mean, error)
+    low, high = stats.t.interval(CONFIDENCE, df, mean, error)
     return replace(blank, ci_low=float(low), ci_high=float(high))
 
 

@@ -122,7 +122,11 @@ def _scores(comparison: Json, runs: Sequence[Json]) -> list[Block]:
         "Intervals are over seeds where there are several, and otherwise over episodes. These "
         "share their episodes, so judge a gap by the table of differences.",
     ]
-    header = ["Policy", *["Held-out mean"] * pooled, *(Cell(m["name"], m["use"]) for m in members)]
+    header: list[Cell | str] = [
+        "Policy",
+        *["Held-out mean"] * pooled,
+        *(Cell(m["name"], m["use"]) for m in members),
+    ]
     blocks: list[Block] = [
         Table(
             "Simulated reward of each policy, by simulator",

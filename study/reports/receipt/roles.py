@@ -89,7 +89,10 @@ def _verbalized(subject: Subject, frozen: Json) -> Json:
 
 def _trained(subject: Subject, frozen: Json) -> Json:
     manifest = subject.manifest
-    hashes = {one.step: one.simulator and one.simulator.sha256 for one in manifest.checkpoints[1:]}
+    hashes = {
+        one.step: one.simulator.sha256 if one.simulator else None
+        for one in manifest.checkpoints[1:]
+    }
     last = hashes.get(manifest.checkpoints[-1].step) or NOT_RECORDED
     # Its weights move, so no two runs have the same one.
     snapshot = {
