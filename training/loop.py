@@ -129,12 +129,10 @@ class Loop:
 
     def _learn(self, own: Groups, groups: Groups) -> dict[str, Any]:
         def learn(role: str, scores: Advantages, prefix: str = "") -> dict[str, Any]:
-            attempts = [
-                Attempt(one.turns[role], by_episode and by_episode[index])
-                for group, number in zip(scored(own), self.team.share(len(groups)), strict=True)
-                for by_episode in [scores[number]]
-                for index, one in enumerate(group)
-            ]
+            attempts = []
+            for group, number in zip(scored(own), self.team.share(len(groups)), strict=True):
+                turns = [one.turns[role] for one in group]
+                attempts += map(Attempt, turns, scores[number] or [None] * len(group))
             lesson = self.learners[role].learn(attempts)
             return {
                 f"{prefix}kl": lesson and lesson.kl,
