@@ -2,11 +2,12 @@
 
 import json
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import torch
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model_state_dict
@@ -19,7 +20,7 @@ from transformers.utils import logging
 
 from study.errors import UserError, suggest
 from training.hardware import best_device, best_dtype, keep_freed_memory
-from training.lora import extras, has_adapter
+from training.lora import extras, has_adapter, unapplied
 from training.passes import Passes
 from training.products import pack_weights
 from training.recipes.schema import Lora
@@ -37,11 +38,14 @@ class Backbone:
         stop_ids = model.generation_config.eos_token_id or []
         self.tokens = ChatTokens(tokenizer, [stop_ids] if isinstance(stop_ids, int) else stop_ids)
         self.device: torch.device = model.device
+        # Held while adapters come or go, and by the sampler's thread while it takes a step.
+        self.lock = threading.Lock()
         self._peft: Any = None
         # PEFT's own list also has the adapters that failed to load.
         self._loaded: set[str] = set()
         # A recurrent model has no limit.
-        limit = getattr(model.config.get_text_config(), "max_position_embeddings", None) or 0
+        config = model.config.get_text_config()
+        limit = getattr(config, "max_position_embeddings", 0) or getattr(config, "max_seq_len", 0)
         self.context: int = limit if limit > 0 else sys.maxsize
 
     @classmethod
@@ -77,7 +81,10 @@ class Backbone:
         embeddings = self.model.get_input_embeddings()
         if embeddings.weight.requires_grad or changed(embeddings):
             return 0
-        return next((at for at, layer in enumerate(self.passes.layers) if changed(layer)), 0)
+        return next(
+            (at for at, layer in enumerate(self.passes.layers) if changed(layer)),
+            len(self.passes.layers),
+        )
 
     def new_adapter(self, name: str, lora: Lora, *, seed: int) -> None:
         layers = self.model.config.get_text_config().num_hidden_layers
@@ -97,15 +104,17 @@ class Backbone:
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in modules.values()),
         )
         torch.manual_seed(seed)
-        with self._others_left_trainable():
+        with self.lock, self._others_left_trainable():
             self._attach(name, config)
+        self._require_applied(name)
         self._loaded.add(name)
 
     def load_adapter(self, name: str, folder: Path) -> None:
         try:
-            with self._others_left_trainable():
+            with self.lock, self._others_left_trainable():
                 if self._peft is None or name not in self._peft.peft_config:
                     self._attach(name, _plain_config(folder))
+                self._require_applied(name)
                 report = self._peft.load_adapter(str(folder), adapter_name=name)
             # PEFT lets these pass, and the base model would then answer in the adapter's name.
             if report.missing_keys or report.unexpected_keys:
@@ -118,7 +127,7 @@ class Backbone:
         self._loaded.add(name)
 
     def drop_adapter(self, name: str) -> None:
-        with self._others_left_trainable():
+        with self.lock, self._others_left_trainable():
             self._peft.delete_adapter(name)
         self._loaded.discard(name)
 
@@ -161,6 +170,13 @@ class Backbone:
             self._peft.add_adapter(name, config)
         self.passes.router.take_over(self.model)
 
+    def _require_applied(self, name: str) -> None:
+        if path := unapplied(self.model, name):
+            raise UserError(
+                f"The adapter changes {path}, which is neither a linear layer nor an embedding. "
+                "Use an adapter on other modules."
+            )
+
 
 def _plain_config(folder: Path) -> LoraConfig:
     config = LoraConfig.from_pretrained(str(folder))
@@ -170,4 +186,4 @@ def _plain_config(folder: Path) -> LoraConfig:
             f"The adapter in {folder} is not plain LoRA, since it sets {', '.join(unusual)}. Merge "
             "it into its base model, and name the merged model as `base`."
         )
-    return cast("LoraConfig", config)
+    return config

@@ -28,6 +28,7 @@ _EXTRAS = (
 )
 # The other ways to start an adapter rewrite the base model's weights.
 _PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")
+_APPLIED = lora.Linear, lora.Embedding
 
 
 def extras(config: LoraConfig) -> list[str]:
@@ -53,19 +54,25 @@ def has_adapter(module: nn.Module, name: str) -> bool:
     return isinstance(module, lora.LoraLayer) and name in module.scaling
 
 
+def unapplied(model: nn.Module, name: str) -> str | None:
+    """Name a layer of this adapter that is neither linear nor an embedding."""
+    for path, module in model.named_modules():
+        if has_adapter(module, name) and not isinstance(module, _APPLIED):
+            return str(path)
+    return None
+
+
 class Router:
     def __init__(self) -> None:
         self.spans: Spans = []
 
     def take_over(self, model: nn.Module) -> None:
         """Call this whenever PEFT may have wrapped more layers."""
-        for module in model.modules():
-            if isinstance(module, lora.Linear | lora.Embedding):
+        for module in reversed(list(model.modules())):
+            if isinstance(module, _APPLIED):
                 module.forward = partial(self._forward, module)  # type: ignore[method-assign]
             elif isinstance(module, lora.LoraLayer):
                 module.forward = module.base_layer.forward
-                if module.scaling:
-                    raise ValueError("It adapts a layer that is neither linear nor an embedding.")
 
     def _forward(self, module: Any, inputs: Tensor) -> Tensor:
         output: Tensor = module.base_layer.forward(inputs)

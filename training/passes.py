@@ -43,7 +43,7 @@ class Passes:
             one for one in model.modules() if isinstance(one, GradientCheckpointingLayer)
         ]
         for index, layer in enumerate(self.layers):
-            layer.forward = partial(self._layer, index, layer.forward)  # type: ignore[method-assign]
+            layer.forward = partial(self._layer, index, layer.forward)
         if self.packed:
             model.set_attn_implementation(IMPLEMENTATION)
             last: Any = self.layers[-1].mlp

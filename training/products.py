@@ -24,6 +24,7 @@ def pack_weights(model: Any) -> None:
     if (
         model.device.type != "cpu"
         or model.dtype != torch.float32
+        or not torch.backends.cpu.get_cpu_capability().startswith("AVX")
         or "fbgemm" not in torch.backends.quantized.supported_engines
         or added > _MAX_MEMORY_SHARE * memory_bytes(model.device)
     ):

@@ -188,6 +188,32 @@ def test_an_adapter_that_would_be_applied_wrongly_is_refused(extra, tokenizer, t
         Backbone(random_model("llama"), tokenizer).load_adapter("saved", tmp_path)
 
 
+def test_an_adapter_on_a_convolution_is_refused_and_leaves_no_trace(tokenizer):
+    backbone = Backbone(random_model("mamba"), tokenizer)
+    backbone.model.get_submodule("backbone.layers.2").extra = torch.nn.Conv1d(4, 4, 1)
+
+    with pytest.raises(UserError, match="neither a linear layer nor an embedding"):
+        backbone.new_adapter("refused", Lora(modules=["extra"]), seed=0)
+
+    backbone.new_adapter("new", Lora(modules=["in_proj"]), seed=0)
+    [turn] = replies(backbone, ["new"], [OPENING])
+    assert turn.completion == greedy(random_model("mamba"), OPENING, GREEDY.max_tokens)
+
+
+def test_the_layers_below_an_adapter_are_computed_once_for_it_and_its_reference(
+    tokenizer, tmp_path
+):
+    backbone, _ = adapted("llama", tokenizer, tmp_path)
+    computed = []
+    for index, layer in enumerate(backbone.model.model.layers):
+        layer.mlp.register_forward_hook(lambda *_, index=index: computed.append(index))
+
+    turns = [programs.Turn(OPENING, [1])]
+    logprobs_beside_reference(backbone, "saved", NO_ADAPTER, turns, temperature=1)
+
+    assert computed == [0, 1, 2, 1, 2]
+
+
 def test_base_weights_that_change_are_not_read_from_their_packed_copy(tokenizer):
     backbone, plain = Backbone(random_model("llama"), tokenizer), random_model("llama")
     for model in (backbone.model, plain):

@@ -113,7 +113,8 @@ class Engine:
         running = [request for request in running if not request.finished]
         try:
             if running:
-                self._answer(*self._runner.step(running))
+                with self.backbone.lock:
+                    self._answer(*self._runner.step(running))
             else:
                 self._runner.keep_only([])
         except Exception as error:

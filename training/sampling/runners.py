@@ -167,7 +167,9 @@ class PlainRunner:
     def __init__(self, backbone: Backbone) -> None:
         self._passes = backbone.passes
         self._caches: dict[Reader, dict[str, Any]] = {}
-        self._takes_cache = "cache" in signature(backbone.model.forward).parameters
+        taken = signature(backbone.model.forward).parameters
+        self._takes_cache = "cache" in taken
+        self._last_only: dict[str, Any] = {"logits_to_keep": 1} if "logits_to_keep" in taken else {}
 
     def step(self, readers: Sequence[Reader]) -> tuple[list[Reader], Tensor]:
         self.keep_only(readers)
@@ -183,7 +185,9 @@ class PlainRunner:
         # A recurrent state can't be rewound, and some can only take one token at a time.
         cache = self._caches.get(reader, {}) if reader.computed == reader.wanted[:-1] else {}
         tokens = reader.wanted[-1:] if cache else reader.wanted
-        output = self._passes.plain(tokens, reader.adapter, use_cache=True, **cache)
+        output = self._passes.plain(
+            tokens, reader.adapter, use_cache=True, **self._last_only, **cache
+        )
         names = ("past_key_values", "cache_params")
         self._caches[reader] = {
             "cache" if self._takes_cache else name: output[name] for name in names if name in output

@@ -1,0 +1,173 @@
+"""Times five-turn dialogues in our sampler and in `transformers.generate`, then a training step.
+
+python benchmarks/rollouts.py [--quick] [--json] [--model NAME] [--random-weights]
+
+docs/sampler.md gives the method.
+"""
+
+import argparse
+import asyncio
+import json
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import PeftModel
+
+# Run as a script, Python would look only in this folder.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from benchmarks.sampler.dialogues import EXCHANGES, Dialogue, Workload
+from benchmarks.sampler.measures import Stopwatch, largest_gap, product_limit, watch_products
+from benchmarks.sampler.models import SMOL, load_twice, save_random_adapter
+from benchmarks.sampler.players import TEMPERATURE, play_with_engine, play_with_generate
+from study.dialogue.episode import AGENT, USER
+from training.backbone import Backbone
+from training.grpo import Attempt, Learner
+from training.hardware import describe_hardware
+from training.recipes.tables import Update
+from training.sampling.engine import Engine
+from training.team import Team
+
+TARGET_RATIO = 2.5
+# How far our log-probabilities may be from transformers'.
+MAX_GAP = {torch.float32: 1e-3, torch.bfloat16: 0.5}
+# A quick run plays one dialogue for each so many GFLOP/s, to end in time on any machine.
+QUICK_GFLOPS_A_DIALOGUE = 40
+
+
+def choose_workload(options: argparse.Namespace, limit: float) -> Workload:
+    if not options.quick:
+        return Workload(options.groups, options.group_size, *options.tokens)
+    dialogues = min(max(round(limit / QUICK_GFLOPS_A_DIALOGUE), 2), 16)
+    groups = 1 if dialogues <= 8 else 2
+    return Workload(groups, dialogues // groups, agent_tokens=6, user_tokens=4)
+
+
+def time_update(
+    backbone: Backbone, dialogues: list[Dialogue], update: Update, watch: Stopwatch
+) -> None:
+    learner = Learner(
+        backbone, "learner", reference=USER, temperature=TEMPERATURE, update=update, team=Team()
+    )
+    attempts = [Attempt(one.turns[AGENT], (-1) ** at) for at, one in enumerate(dialogues)]
+    with (
+        watch.calls_to("training.grpo.logprobs_beside_reference", "logprobs"),
+        watch.calls_to("training.grpo.take_step", "optimiser"),
+        watch.phase("backward"),
+    ):
+        learner.learn(attempts)
+    watch.seconds["backward"] -= watch.seconds["logprobs"] + watch.seconds["optimiser"]
+
+
+def measure(options: argparse.Namespace) -> dict[str, Any]:
+    backbone, plain = load_twice(options.model, random_weights=options.random_weights)
+    with tempfile.TemporaryDirectory() as folder:
+        save_random_adapter(backbone, Path(folder), options.modules)
+        for name in (AGENT, USER, "learner"):
+            backbone.load_adapter(name, Path(folder))
+        plain = PeftModel.from_pretrained(plain, folder).merge_and_unload().eval()
+    limit = product_limit(backbone.device, backbone.model.dtype)
+    workload = choose_workload(options, limit)
+    ours, theirs = workload.dialogues(backbone.tokens), workload.dialogues(backbone.tokens)
+    # Every reply runs to its full length, so that both sides write as many tokens.
+    backbone.tokens.stop_ids = frozenset()
+
+    warm_up = Workload(1, 1, 2, 2)
+    asyncio.run(play_with_engine(Engine(backbone), warm_up.dialogues(backbone.tokens), 1))
+    play_with_generate(plain, warm_up.dialogues(backbone.tokens), 1)
+    watch = Stopwatch(backbone.device)
+    with watch_products(backbone) as operations, watch.phase("rollouts"):
+        asyncio.run(play_with_engine(Engine(backbone), ours, EXCHANGES))
+    with watch.phase("generate"):
+        play_with_generate(plain, theirs, EXCHANGES)
+    generate_seconds, seconds = watch.seconds.pop("generate"), watch.seconds["rollouts"]
+
+    gap = largest_gap(plain, ours[-1].turns[AGENT])
+    if [one.lengths() for one in ours] != [one.lengths() for one in theirs]:
+        sys.exit("The two sides' prompts or replies differ in length, so the times don't compare.")
+    if not gap <= MAX_GAP[backbone.model.dtype]:
+        sys.exit(f"Our log-probabilities are up to {gap:.2g} from transformers'.")
+    del plain
+    update = Update(
+        steps=1,
+        learning_rate=1e-4,
+        micro_batch_tokens=options.micro_batch_tokens,
+        recompute=options.recompute,
+    )
+    time_update(backbone, ours, update, watch)
+
+    written = sum(reply for one in ours for _, reply in one.lengths())
+    return {
+        "ratio": generate_seconds / seconds,
+        "hardware": describe_hardware(),
+        "model": options.model,
+        "random_weights": options.random_weights,
+        **vars(workload),
+        "written_tokens": written,
+        "tokens_a_second": written / seconds,
+        "generate_tokens_a_second": written / generate_seconds,
+        "logprob_gap": gap,
+        "limit_gflops": limit,
+        "gflops": sum(operations) / seconds / 1e9,
+        "step_seconds": dict(watch.seconds),
+    }
+
+
+def show(found: dict[str, Any]) -> None:
+    weights = " with random weights" if found["random_weights"] else ""
+    print(f"{found['model']}{weights} on {found['hardware']}")
+    print(
+        f"{found['groups']} x {found['group_size']} dialogues of {EXCHANGES} exchanges, with "
+        f"replies of {found['agent_tokens']} and {found['user_tokens']} tokens"
+    )
+    print(f"generate: {found['generate_tokens_a_second']:.1f} tokens/s")
+    print(f"ours:     {found['tokens_a_second']:.1f} tokens/s")
+    print(f"ratio:    {found['ratio']:.2f} (the target is {TARGET_RATIO})")
+    print(f"Log-probabilities are within {found['logprob_gap']:.1e} of transformers'.")
+    print(
+        f"Rollouts ran at {found['gflops']:.0f} GFLOP/s, which is "
+        f"{found['gflops'] / found['limit_gflops']:.0%} of this machine's "
+        f"{found['limit_gflops']:.0f} in a large matrix product."
+    )
+    print(f"A training step takes {sum(found['step_seconds'].values()):.1f} s:")
+    for phase, seconds in found["step_seconds"].items():
+        print(f"  {phase:<10}{seconds:8.2f} s")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--quick", action="store_true", help="few dialogues, and short replies")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--model", default=SMOL, help="a name on Hugging Face, or a folder")
+    parser.add_argument(
+        "--random-weights",
+        action="store_true",
+        help="build the model from its config; the default and Qwen3-4B need no network",
+    )
+    parser.add_argument("--groups", type=positive, default=4)
+    parser.add_argument("--group-size", type=positive, default=8)
+    parser.add_argument(
+        "--tokens", type=positive, nargs=2, default=[30, 20], metavar=("AGENT", "USER")
+    )
+    parser.add_argument("--modules", nargs="+", default=["q_proj", "v_proj", "o_proj", "down_proj"])
+    parser.add_argument("--micro-batch-tokens", type=positive, default=640)
+    parser.add_argument("--recompute", action="store_true", help="recompute activations")
+    options = parser.parse_args()
+    found = measure(options)
+    if options.json:
+        print(json.dumps(found))
+    else:
+        show(found)
+
+
+if __name__ == "__main__":
+    main()
