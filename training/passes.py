@@ -12,6 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from training.attention import IMPLEMENTATION, Layout, can_pack
+from training.llama_layers import LlamaLayers, has_llama_layers
 from training.lora import Router, Spans, spans_of
 
 
@@ -38,6 +39,7 @@ class Passes:
         self._model = model
         self.router = Router()
         self.packed = can_pack(model.config)
+        self._lean = has_llama_layers(model.config)
         self._plan = _Plan([])
         self.layers = [
             one for one in model.modules() if isinstance(one, GradientCheckpointingLayer)
@@ -69,11 +71,14 @@ class Passes:
         wanted = torch.tensor(rows, dtype=torch.long, device=device)
         row_spans = spans_of([adapters[row] for row in rows])
         with self._following(_Plan(spans_of(adapters), wanted, row_spans, trunk, recompute)):
-            output = self._model.base_model(
-                input_ids=ids, position_ids=places, use_cache=False, layout=layout
-            )
-        states: Tensor = output.last_hidden_state[0, wanted]
-        return states
+            states: Tensor
+            if self._lean and torch.is_inference_mode_enabled():
+                states = LlamaLayers(self._model, places, layout).run(ids)
+            else:
+                states = self._model.base_model(
+                    input_ids=ids, position_ids=places, use_cache=False, layout=layout
+                ).last_hidden_state
+        return states[0, wanted]
 
     def logits(self, hidden: Tensor, adapters: Sequence[str]) -> Tensor:
         with self._following(_Plan(spans_of(adapters))):
