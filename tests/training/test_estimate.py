@@ -87,11 +87,13 @@ def test_a_hosted_simulators_bill_follows_the_condition():
 def test_tokens_are_close_to_those_that_a_toy_run_took(condition, toy_runs, toy_home):
     manifest = open_run(toy_runs[condition]).manifest
 
-    phases = dry_run(Recipe.model_validate(manifest.recipe), home=toy_home, data=toy_home)["tokens"]
+    estimate = dry_run(Recipe.model_validate(manifest.recipe), home=toy_home, data=toy_home)
 
-    rollouts, update = (phases["by_phase"][phase] for phase in ("rollouts", "update"))
+    rollouts, update = (estimate["tokens"]["by_phase"][phase] for phase in ("rollouts", "update"))
     expected = rollouts["prompt"] + rollouts["reply"]
-    assert 0.7 < expected / manifest.compute.rollout_tokens < 2
+    # The toy's replies are shorter than their limits.
+    assert 0.9 < expected / manifest.compute.rollout_tokens < 2
+    assert min(estimate["memory_bytes"]["trainer"].values()) > 0
     assert manifest.compute.trained_tokens <= update["most_reply"]
 
 

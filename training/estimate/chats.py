@@ -4,6 +4,7 @@ import asyncio
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from operator import add
 
 from study.dialogue.episode import AGENT, USER, ToolCall
 from study.dialogue.model import Candidate, ChatMessage, ChatModel, Choice, Decoding, Move
@@ -17,10 +18,11 @@ TYPICAL_REPLY = {AGENT: 80, USER: 40}
 # Where the user chooses when to leave.
 USER_MESSAGES = 8
 SCENARIOS = 6
-JSON_TOKENS_A_CANDIDATE = 12
 TOKENS_A_CHOICE = 5
 # One token, which stands for a whole reply.
 _WORD = "a"
+_AROUND_A_CANDIDATE = '{"text": "", "probability": 0.2}, '
+_CALL = '<tool_call>{{"name": "{}", "arguments": {}}}</tool_call>'
 
 Wrap = Callable[[ChatModel, Decoding], Prompted]
 
@@ -34,8 +36,8 @@ class Side:
 
     @property
     def length(self) -> int:
-        """Each prompt continues the one before it, so the last holds them all."""
-        return self.prompts[-1] + self.replies[-1] if self.prompts else 0
+        """Each prompt continues the one before it, so the longest holds them all."""
+        return max(map(add, self.prompts, self.replies), default=0)
 
 
 @dataclass
@@ -44,6 +46,10 @@ class _Chat:
     longest: bool
     # What the replies so far would add to a prompt, beyond the words that stand for them.
     unwritten: int = 0
+
+    def size(self, text: str) -> int:
+        said, silent = (self.count([{"role": "user", "content": one}], ()) for one in (text, ""))
+        return said - silent
 
 
 @dataclass
@@ -67,8 +73,8 @@ class _Meter:
     ) -> Move:
         if self.calls and messages[-1]["role"] == "user":
             calls, self.calls = self.calls[: self.calls_a_reply], self.calls[self.calls_a_reply :]
-            written = " ".join(f"<tool_call>{call.name} {call.arguments}" for call in calls)
-            self._note(messages, tools, self.chat.count([{"role": "user", "content": written}], ()))
+            written = "".join(_CALL.format(call.name, call.arguments) for call in calls)
+            self._note(messages, tools, self.chat.size(written))
             return Move("", tuple(calls))
         self._note(messages, tools, self._length(decoding))
         return Move(self._say(decoding))
@@ -82,7 +88,8 @@ class _Meter:
     async def candidates(
         self, messages: Sequence[ChatMessage], count: int, decoding: Decoding, seed: int
     ) -> list[Candidate]:
-        self._note(messages, (), count * (self._length(decoding) + JSON_TOKENS_A_CANDIDATE))
+        each = self._length(decoding) + self.chat.size(_AROUND_A_CANDIDATE)
+        self._note(messages, (), count * each)
         return [Candidate(self._say(decoding), 1)]
 
     def _note(self, messages: Sequence[ChatMessage], tools: Sequence[ToolSpec], reply: int) -> None:

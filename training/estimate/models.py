@@ -7,6 +7,7 @@ from pathlib import Path
 
 from huggingface_hub import try_to_load_from_cache
 from transformers import AutoTokenizer
+from transformers.utils import logging
 
 from study.dialogue.model import ChatMessage
 from study.dialogue.tools import ToolSpec
@@ -45,6 +46,7 @@ def tokenizer_count(weights: Weights, home: Path) -> Count | None:
     folder = _folder(weights, home)
     if not (folder and (folder / "tokenizer.json").exists()):
         return None
+    logging.set_verbosity_error()
     with suppress(OSError, ValueError):
         tokens = ChatTokens(AutoTokenizer.from_pretrained(folder, local_files_only=True), [])
         return lambda messages, tools: len(tokens.prompt(messages, tools))
