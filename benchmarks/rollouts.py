@@ -34,16 +34,17 @@ from training.team import Team
 TARGET_RATIO = 2.5
 # How far our log-probabilities may be from transformers'.
 MAX_GAP = {torch.float32: 1e-3, torch.bfloat16: 0.5}
-# A quick run plays one dialogue for each so many GFLOP/s, to end in time on any machine.
-QUICK_GFLOPS_A_DIALOGUE = 40
+# To end in time on any machine, a quick run keeps this share of the model's layers, and plays one
+# dialogue for each so many GFLOP/s.
+QUICK_DEPTH, QUICK_GFLOPS_A_DIALOGUE = 1 / 3, 20
 
 
 def choose_workload(options: argparse.Namespace, limit: float) -> Workload:
     if not options.quick:
         return Workload(options.groups, options.group_size, *options.tokens)
-    dialogues = min(max(round(limit / QUICK_GFLOPS_A_DIALOGUE), 2), 16)
+    dialogues = min(max(round(limit / QUICK_GFLOPS_A_DIALOGUE), 4), 16)
     groups = 1 if dialogues <= 8 else 2
-    return Workload(groups, dialogues // groups, agent_tokens=6, user_tokens=4)
+    return Workload(groups, dialogues // groups, agent_tokens=8, user_tokens=6)
 
 
 def time_update(
@@ -63,7 +64,8 @@ def time_update(
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
-    backbone, plain = load_twice(options.model, random_weights=options.random_weights)
+    depth = QUICK_DEPTH if options.quick else 1
+    backbone, plain = load_twice(options.model, random_weights=options.random_weights, depth=depth)
     with tempfile.TemporaryDirectory() as folder:
         save_random_adapter(backbone, Path(folder), options.modules)
         for name in (AGENT, USER, "learner"):
@@ -105,6 +107,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "hardware": describe_hardware(),
         "model": options.model,
         "random_weights": options.random_weights,
+        "layers": len(backbone.passes.layers),
         **vars(workload),
         "written_tokens": written,
         "tokens_a_second": written / seconds,
@@ -118,7 +121,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 
 def show(found: dict[str, Any]) -> None:
     weights = " with random weights" if found["random_weights"] else ""
-    print(f"{found['model']}{weights} on {found['hardware']}")
+    print(f"{found['model']}{weights}, {found['layers']} layers, on {found['hardware']}")
     print(
         f"{found['groups']} x {found['group_size']} dialogues of {EXCHANGES} exchanges, with "
         f"replies of {found['agent_tokens']} and {found['user_tokens']} tokens"
@@ -145,7 +148,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="few dialogues, and short replies")
+    parser.add_argument("--quick", action="store_true", help="fewer layers, dialogues and tokens")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--model", default=SMOL, help="a name on Hugging Face, or a folder")
     parser.add_argument(

@@ -1,5 +1,6 @@
 """One model twice over: for our sampler, and as transformers runs it."""
 
+import math
 from collections.abc import Sequence
 from copy import deepcopy
 from pathlib import Path
@@ -7,7 +8,8 @@ from typing import Any
 
 import torch
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast
+from transformers.utils import logging
 
 from benchmarks.sampler.dialogues import TASK
 from study.dialogue.episode import AGENT, USER
@@ -43,22 +45,39 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 
-def load_twice(name: str, *, random_weights: bool) -> tuple[Backbone, Any]:
-    if random_weights:
-        keep_freed_memory()
-        plain = _random_model(name)
-        return Backbone(deepcopy(plain), _word_tokenizer()), plain
-    backbone = Backbone.load(name)
-    plain = AutoModelForCausalLM.from_pretrained(name, dtype=best_dtype(), local_files_only=True)
-    return backbone, plain.to(backbone.device)
+def load_twice(name: str, *, random_weights: bool, depth: float) -> tuple[Backbone, Any]:
+    """Keep the share `depth` of the model's layers."""
+    logging.disable_progress_bar()
+    keep_freed_memory()
+    plain, tokenizer = (_random_model(name), _word_tokenizer()) if random_weights else _load(name)
+    config = plain.config.get_text_config()
+    kept = math.ceil(depth * config.num_hidden_layers)
+    if kept < config.num_hidden_layers:
+        stacks = [one for one in plain.modules() if isinstance(one, torch.nn.ModuleList)]
+        del next(one for one in stacks if len(one) == config.num_hidden_layers)[kept:]
+        config.num_hidden_layers = kept
+    return Backbone(deepcopy(plain), tokenizer), plain
 
 
 def save_random_adapter(backbone: Backbone, folder: Path, modules: Sequence[str]) -> None:
-    backbone.new_adapter("random", Lora(modules=tuple(modules), top_layers=12), seed=0)
+    # The small recipes adapt 12 of 30 layers.
+    top = math.ceil(len(backbone.passes.layers) * 12 / 30) or None
+    backbone.new_adapter("random", Lora(modules=tuple(modules), top_layers=top), seed=0)
     for weight in backbone.trainable("random").values():
         torch.nn.init.normal_(weight, std=0.02)
     backbone.save_adapter("random", folder, base="benchmark", revision=None)
     backbone.drop_adapter("random")
+
+
+def _load(name: str) -> tuple[Any, Any]:
+    def load(**where: Any) -> tuple[Any, Any]:
+        model = AutoModelForCausalLM.from_pretrained(name, dtype=best_dtype(), **where)
+        return model.to(best_device()), AutoTokenizer.from_pretrained(name, **where)
+
+    try:
+        return load(local_files_only=True)
+    except OSError:
+        return load()
 
 
 def _random_model(name: str) -> Any:
