@@ -23,17 +23,16 @@ class SampledModel(ChatModel, Protocol):
 
 class Models:
     def __init__(self, recipe: Recipe, connections: Connections, home: Path) -> None:
-        self._recipe, self._connections, self._home = recipe, connections, home
+        self._recipe, self._connections = recipe, connections
         self._local = LocalModels(home)
         self.backbone = self._local.engine(recipe.model.weights).backbone
         self._vllm = recipe.vllm and VllmServer(recipe.vllm, recipe.model.base, connections)
 
-    async def check(self, folder: Path | None = None) -> None:
+    async def check(self, folder: Path) -> None:
         """Refuse a sampler that can't be trained from, or that can't read the run's `folder`."""
         if self._vllm:
             await check_options(self._vllm)
-            where = (folder or self._home).absolute()
-            await check_weights(self._vllm, self._recipe, self.backbone, where)
+            await check_weights(self._vllm, self._recipe, self.backbone, folder.absolute())
 
     def sampled(self, weights: Weights) -> SampledModel:
         if self._vllm and self._recipe.model.is_base_of(weights):

@@ -61,7 +61,7 @@ async def _finish(
 ) -> None:
     async with Connections() as connections:
         models = Models(recipe, connections, home)
-        await models.check()
+        await models.check(run.folder)
         if run.manifest.selected_step is None:
             await _reinforce(Loop(recipe, Journal(run), models, team), progress, watch)
         if team.is_first:

@@ -42,7 +42,7 @@ SILENCES_A_REPLY = 10
 JSON_TOKENS_A_CANDIDATE = 24
 _WORTH_RETRYING = (408, 409, 425, 429)
 # What reading JSON of the wrong shape can raise.
-_MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Reply:
         return Move(self.text, self.calls)
 
 
-class _Retryable(ModelError):
+class Retryable(ModelError):
     wait_seconds: float | None = None
 
 
@@ -172,12 +172,12 @@ class RemoteModel:
                 reply = await self._stream(body, on_text)
                 try:
                     return read(reply)
-                except _MALFORMED as error:
+                except MALFORMED as error:
                     # The same seed would give the same unreadable reply.
                     body = body | {"seed": body["seed"] + 1}
                     detail = f"unreadable reply ({error}): {reply.text[:200]!r}"
-                    raise _Retryable(detail, StopReason.UNREADABLE_SIMULATOR) from None
-            except _Retryable as error:
+                    raise Retryable(detail, StopReason.UNREADABLE_SIMULATOR) from None
+            except Retryable as error:
                 if attempt >= retries.attempts or time.monotonic() > deadline:
                     raise ModelError(str(error), error.reason) from None
                 if on_text:
@@ -203,14 +203,14 @@ class RemoteModel:
                 ),
             ) as response:
                 if response.status != 200:
-                    raise await _refusal(response, key)
+                    raise await refusal_of(response, key)
                 return await self._read(response, key, on_text, has_tools="tools" in body)
         except TimeoutError:
-            raise _Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
+            raise Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
-            raise _Retryable(f"the connection failed: {error}") from None
-        except _MALFORMED as error:
-            raise _Retryable(f"the stream is not in the chat protocol: {error}") from None
+            raise Retryable(f"the connection failed: {error}") from None
+        except MALFORMED as error:
+            raise Retryable(f"the stream is not in the chat protocol: {error}") from None
 
     async def _read(
         self,
@@ -223,9 +223,7 @@ class RemoteModel:
         reply, raw, calls = Reply(), "", StreamedCalls()
         async for chunk in _events(response):
             if chunk.get("error"):
-                raise _Retryable(
-                    f"the server failed in mid-reply: {_redacted(chunk['error'], key)}"
-                )
+                raise Retryable(f"the server failed in mid-reply: {_redacted(chunk['error'], key)}")
             reply.model = chunk.get("model") or reply.model
             self.tokens_used += (chunk.get("usage") or {}).get("total_tokens") or 0
             for choice in chunk.get("choices") or []:
@@ -241,7 +239,7 @@ class RemoteModel:
                         _so_far(raw, calls) if has_tools else visible_text(raw, unfinished=True)
                     )
         if reply.finish_reason in (None, "abort", "error"):
-            raise _Retryable("the stream ended before the reply was finished")
+            raise Retryable("the stream ended before the reply was finished")
         move = read_move(raw) if has_tools else Move(visible_text(raw))
         reply.text, reply.calls = move.text, calls.joined_with(move.calls) if has_tools else ()
         return reply
@@ -259,14 +257,14 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[dict[str, A
             yield json.loads(data)
 
 
-async def _refusal(response: aiohttp.ClientResponse, key: str | None) -> ModelError:
+async def refusal_of(response: aiohttp.ClientResponse, key: str | None) -> ModelError:
     body = (await response.content.read(4096)).decode(errors="replace")
     with suppress(ValueError, KeyError, TypeError):
         body = json.loads(body)["error"]["message"]
     detail = f"HTTP {response.status}: {_redacted(body, key)}"
     if response.status < 500 and response.status not in _WORTH_RETRYING:
         return ModelError(detail)
-    error = _Retryable(detail)
+    error = Retryable(detail)
     error.wait_seconds = _seconds_until(response.headers.get("Retry-After", ""))
     return error
 

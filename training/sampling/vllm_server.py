@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import aiohttp
 
-from study.dialogue.client import _MALFORMED, MAX_WAIT_SECONDS, Connections, _refusal, _Retryable
+from study.dialogue.client import MALFORMED, MAX_WAIT_SECONDS, Connections, Retryable, refusal_of
 from study.dialogue.episode import StopReason
 from study.dialogue.model import Decoding, ModelError
 from study.runs.weights import Weights
@@ -38,7 +38,7 @@ class Unsuitable(ModelError):
     """The server answers, and can't be trained from."""
 
 
-class _Unreachable(_Retryable):
+class _Unreachable(Retryable):
     pass
 
 
@@ -163,9 +163,9 @@ class VllmServer:
                 text = await self._send(route, body)
                 try:
                     return read(text)
-                except (*_MALFORMED, IndexError) as error:
-                    raise _Retryable(f"the answer is not vLLM's ({error!r})") from None
-            except _Retryable as error:
+                except (*MALFORMED, IndexError) as error:
+                    raise Retryable(f"the answer is not vLLM's ({error!r})") from None
+            except Retryable as error:
                 backoff = retries.first_wait_seconds * 2 ** (attempt - 1) * random.uniform(0.5, 1)
                 wait = backoff if error.wait_seconds is None else error.wait_seconds
                 if isinstance(error, _Unreachable) and self._may_be_restarting():
@@ -186,13 +186,13 @@ class VllmServer:
                 timeout=aiohttp.ClientTimeout(seconds),
             ) as response:
                 if response.status != 200:
-                    error = await _refusal(response, key)
-                    retry = isinstance(error, _Retryable)
+                    error = await refusal_of(response, key)
+                    retry = isinstance(error, Retryable)
                     raise error if retry else Refused(str(error), response.status)
                 self._down_since = None
                 return await response.text(errors="replace")
         except TimeoutError:
-            raise _Retryable(f"no answer within {seconds:g} s", StopReason.TIMEOUT) from None
+            raise Retryable(f"no answer within {seconds:g} s", StopReason.TIMEOUT) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             raise _Unreachable(f"the connection failed: {error}") from None
 
@@ -226,10 +226,10 @@ def _body(prompt: list[int], decoding: Decoding, seed: int) -> dict[str, Any]:
 def _completion(text: str) -> Completion:
     [choice] = json.loads(text)["choices"]
     if choice["finish_reason"] not in ("stop", "length"):
-        raise _Retryable(f"vLLM ended the reply with {choice['finish_reason']!r}")
+        raise Retryable(f"vLLM ended the reply with {choice['finish_reason']!r}")
     tokens, logprobs = list(choice["token_ids"]), list(choice["logprobs"]["token_logprobs"])
     if len(tokens) != len(logprobs) or not all(one > IMPOSSIBLE for one in logprobs):
-        raise _Retryable("vLLM gave a token without a finite log-probability")
+        raise Retryable("vLLM gave a token without a finite log-probability")
     top = choice["logprobs"]["top_logprobs"][0]
     first = {int(name.removeprefix("token_id:")): float(one) for name, one in top.items()}
     return Completion(tokens, logprobs, first, choice["finish_reason"] == "length")
