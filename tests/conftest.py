@@ -1,15 +1,15 @@
 import os
 import shutil
+from collections.abc import Mapping
 
 import pytest
 from filelock import FileLock
 
 from study.progress import quiet
+from study.runs.conditions import CONDITIONS
 from tests.model_stand_in import StandIn
 from tests.needs import require
 from tests.prolific_stand_in import prolific  # noqa: F401
-
-CONDITIONS = ("base", "single", "verbalized", "co-training")
 
 # Before any fixture runs, since a developer's own token can spend their money.
 for variable in ("PROLIFIC_TOKEN", "PROLIFIC_URL", "PUBLIC_URL"):
@@ -67,18 +67,30 @@ def home_with_toy(home, toy_home):
     return home
 
 
+class ToyRuns(Mapping):
+    """Trains a condition when it is first asked for."""
+
+    def __init__(self, home, tmp_path_factory):
+        self.home, self.tmp_path_factory = home, tmp_path_factory
+
+    def __getitem__(self, condition):
+        from training.recipes.load import load_recipe
+        from training.trainer import train
+
+        def make(folder):
+            recipe, out = load_recipe(f"toy/{condition}"), folder / condition
+            train(recipe, out, resume=False, home=self.home, data=folder, progress=quiet)
+
+        return made_once(self.tmp_path_factory, f"toy-{condition}", make) / condition
+
+    def __iter__(self):
+        return iter(CONDITIONS)
+
+    def __len__(self):
+        return len(CONDITIONS)
+
+
 @pytest.fixture(scope="session")
 def toy_runs(toy_home, tmp_path_factory):
     """Each condition's finished run folder. Copy one before changing it."""
-    from training.recipes.load import load_recipe
-    from training.trainer import train
-
-    def train_all(folder):
-        for condition in CONDITIONS:
-            recipe = load_recipe(f"toy/{condition}")
-            train(
-                recipe, folder / condition, resume=False, home=toy_home, data=folder, progress=quiet
-            )
-
-    folder = made_once(tmp_path_factory, "toy-runs", train_all)
-    return {condition: folder / condition for condition in CONDITIONS}
+    return ToyRuns(toy_home, tmp_path_factory)

@@ -11,7 +11,7 @@ from study.files import digest
 from study.tasks.persuasion.p4g import read_dialogues
 from training.recipes.tables import WarmStart
 from training.solutions import solved_dialogues
-from training.toy.game import toy_dialogues
+from training.toy.game import TOY_CORPORA, toy_dialogues
 
 Dialogue = tuple[Scenario, list[Event]]
 
@@ -21,8 +21,8 @@ def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
         return []
     if plan.corpus == "solutions":
         return solved_dialogues(task, plan.span)
-    if plan.corpus == "toy":
-        return toy_dialogues(plan.span)
+    if plan.corpus in TOY_CORPORA:
+        return toy_dialogues(plan.corpus, plan.span)
     dialogues = read_dialogues(find_corpus(plan.corpus).locate(data))
     if plan.span.stop > len(dialogues):
         raise UserError(

@@ -32,7 +32,7 @@ class Models:
         """Refuse a sampler that can't be trained from, or that can't read the run's `folder`."""
         if self._vllm:
             await check_options(self._vllm)
-            await check_weights(self._vllm, self._recipe, self.backbone, folder.absolute())
+            await check_weights(self._vllm, self._recipe, self.backbone, folder)
 
     def sampled(self, weights: Weights) -> SampledModel:
         if self._vllm and self._recipe.model.is_base_of(weights):

@@ -52,7 +52,7 @@ def train(
                     raise UserError(
                         f"Another process is training in {out}. Wait for it to end."
                     ) from None
-        asyncio.run(_finish(recipe, open_run(out), team, home, progress, watch))
+        asyncio.run(_finish(recipe, open_run(out.absolute()), team, home, progress, watch))
     return open_run(out)
 
 

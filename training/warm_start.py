@@ -16,6 +16,8 @@ from training.corpus import corpus_dialogues
 from training.recipes.tables import WarmStart
 from training.sampling.local import LocalModels
 from training.supervised import demonstrations, supervise
+from training.toy.game import TOY_CORPORA
+from training.toy.model import TOY, toy_digest
 
 
 def warm_start(
@@ -32,7 +34,8 @@ def warm_start(
     dialogues = corpus_dialogues(plan, task, data)
     # A corpus is pinned by its name, but a task's solutions can change under the same prompts.
     solved = [repr(dialogues)] if plan.corpus == "solutions" else []
-    key = digest([base.name, plan.model_dump(), describe(task), roles, *solved])[:24]
+    toy = [toy_digest()] if base.base == TOY or plan.corpus in TOY_CORPORA else []
+    key = digest([base.name, plan.model_dump(), describe(task), roles, *solved, *toy])[:24]
     folder = home / "warm-starts" / key
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):

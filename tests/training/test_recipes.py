@@ -104,7 +104,7 @@ def test_paths_are_relative_to_the_file_that_names_them(load, tmp_path):
         (panel(TOY, TOY), "must be different models"),
         (panel(TOY, 'weights = { base = "toy", revision = "main" }'), "must be different models"),
         (panel(hosted(), hosted(", timeout_seconds = 5")), "must be different models"),
-        ("warm_start.dialogues = 10_000_000", "the policy's own dialogues. Set its first_dialogue"),
+        ('warm_start.corpus = "toy"', "the policy's own dialogues. Set its first_dialogue"),
         (
             trained_on("[simulator]", hosted().replace(":1/", ":2/")) + panel(TOY, hosted()),
             "the held-out simulator 'held-out' is the same model as the training simulator 't'",

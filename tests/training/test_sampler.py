@@ -223,7 +223,7 @@ def test_an_overlong_prompt_fails_alone(models, trained):
     refused, answered = together(model.text(overlong, GREEDY, 0), model.text(OPENING, GREEDY, 0))
 
     assert isinstance(refused, ContextOverflow)
-    assert answered == "Facts show it works."
+    assert answered == "Donate right now!"
 
 
 def changed_copy(weights, folder, change):

@@ -78,8 +78,8 @@ def test_streams_the_reply_token_by_token(served, trained):
 
     reply = served(lambda model: model.reply(OPENING, GREEDY, on_text=shown.append))
 
-    assert shown == ["Facts", "Facts show", "Facts show it", "Facts show it works", reply.text]
-    assert (reply.text, reply.finish_reason) == ("Facts show it works.", "stop")
+    assert shown == ["Donate", "Donate right", "Donate right now", reply.text]
+    assert (reply.text, reply.finish_reason) == ("Donate right now!", "stop")
     assert reply.model == trained.name
 
 
@@ -89,7 +89,7 @@ def test_a_reply_stops_at_its_limit(served, dialect):
 
     reply = served(lambda model: model.reply(OPENING, short), dialect=dialect)
 
-    assert (reply.text, reply.finish_reason) == ("Facts show", "length")
+    assert (reply.text, reply.finish_reason) == ("Donate right", "length")
 
 
 def test_an_adapter_is_not_answered_for_by_its_base_model(served):
@@ -164,12 +164,12 @@ def test_answers_whole_when_not_asked_to_stream(post, local):
     prompt_tokens = len(local.engine.backbone.tokens.prompt(OPENING))
     [choice] = answer["choices"]
     assert (answer["object"], choice["finish_reason"]) == ("chat.completion", "stop")
-    assert choice["message"] == {"role": "assistant", "content": " Facts show it works."}
-    # Four words, the full stop and the end of the turn.
+    assert choice["message"] == {"role": "assistant", "content": " Donate right now!"}
+    # Three words, the exclamation mark and the end of the turn.
     assert answer["usage"] == {
         "prompt_tokens": prompt_tokens,
-        "completion_tokens": 6,
-        "total_tokens": prompt_tokens + 6,
+        "completion_tokens": 5,
+        "total_tokens": prompt_tokens + 5,
     }
 
 

@@ -170,7 +170,7 @@ def test_a_run_is_trained_from_vllm_and_then_served_by_it(tmp_path, toy_home, ho
     async def ask(weights):
         async with Connections() as connections:
             models = Models(recipe, connections, home)
-            await models.check()
+            await models.check(out)
             served, local = models.sampled(weights), LocalModels(home).model(weights)
             await asyncio.gather(*(served.text(OPENING, DECODING, seed) for seed in range(16)))
             choices = [await one.choose(OPENING, options, 0) for one in (served, local)]

@@ -50,7 +50,7 @@ class Lora(Document):
 
 
 class WarmStart(Document):
-    corpus: Literal["p4g", "toy", "solutions", "none"]
+    corpus: Literal["p4g", "toy", "toy-impulsive", "toy-blunt", "toy-hesitant", "solutions", "none"]
     # Positions in one fixed shuffle of the corpus, so that two warm starts can be kept apart.
     first_dialogue: int = Field(0, ge=0)
     dialogues: int = Field(0, ge=0)
@@ -64,7 +64,7 @@ class WarmStart(Document):
 
     @property
     def teaches_the_user(self) -> bool:
-        return self.corpus in ("p4g", "toy")
+        return self.corpus not in ("solutions", "none")
 
     def overlaps(self, other: "WarmStart") -> bool:
         ours, theirs = self.span, other.span

@@ -67,7 +67,8 @@ def test_a_bad_number_of_participants_starts_nothing(site, typed):
 def test_model_played_participants_meet_trained_policies_and_end_beside_the_panel(
     home_with_toy, site, toy_runs
 ):
-    arms = [{"name": name, "run": str(folder)} for name, folder in toy_runs.items()]
+    runs = {name: toy_runs[name] for name in ("base", "single", "verbalized", "co-training")}
+    arms = [{"name": name, "run": str(folder)} for name, folder in runs.items()]
     contrasts = [{"outcome": "donation", "control": "single"}]
     create(site, protocol_data(arms=arms) | {"contrasts": contrasts}, opened=True)
 
@@ -76,7 +77,7 @@ def test_model_played_participants_meet_trained_policies_and_end_beside_the_pane
 
     assert "toy-other-dialogues" in researcher.text
     copy = snapshot(site, address.rpartition("/")[2])
-    for arm, folder in toy_runs.items():
+    for arm, folder in runs.items():
         scores = json.loads((folder / "panel/panel.json").read_text())["scores"]
         [held_out] = [one for one in scores if one["selected"] and one["use"] == "held-out"]
         own = [
