@@ -2,6 +2,7 @@ import ctypes
 import os
 import platform
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -27,8 +28,14 @@ def best_dtype() -> torch.dtype:
     if torch.cuda.is_available():
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = "avx512_bf16" in _cpu_field("flags").split()
+        native = has_native_bf16()
     return torch.bfloat16 if native else torch.float32
+
+
+@cache
+def has_native_bf16() -> bool:
+    """Whether the CPU has it, whatever any GPU has."""
+    return "avx512_bf16" in _cpu_field("flags").split()
 
 
 def describe_hardware() -> str:
