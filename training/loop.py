@@ -1,7 +1,7 @@
 """The one training loop, for every condition."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
@@ -129,10 +129,11 @@ class Loop:
 
     def _learn(self, own: Groups, groups: Groups) -> dict[str, Any]:
         def learn(role: str, scores: Advantages, prefix: str = "") -> dict[str, Any]:
-            attempts = []
+            attempts: list[Attempt] = []
             for group, number in zip(scored(own), self.team.share(len(groups)), strict=True):
                 turns = [one.turns[role] for one in group]
-                attempts += map(Attempt, turns, scores[number] or [None] * len(group))
+                own_scores: Sequence[float | None] = scores[number] or [None] * len(group)
+                attempts += map(Attempt, turns, own_scores)
             lesson = self.learners[role].learn(attempts)
             return {
                 f"{prefix}kl": lesson and lesson.kl,
