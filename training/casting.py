@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from study.dialogue.endpoint import Endpoint
+from study.files import derive_seed
 from study.runs.weights import Weights
 from study.simulators.persona import InPersona
 from study.simulators.prompted import Prompted
@@ -28,7 +29,8 @@ class Cast:
 
     def user(self, number: int, seed: int) -> tuple[str, Prompted]:
         """Return the simulator's name, and its player, for the run's `number`th episode."""
-        recipe, rng, names = self.recipe, random.Random(seed), list(self.simulators)
+        recipe, names = self.recipe, list(self.simulators)
+        rng = random.Random(derive_seed(seed, "cast"))
         name = rng.choice(names) if recipe.condition == "population" else names[number % len(names)]
         model = self.models.connect(self.simulators[name])
         decoding = recipe.rollouts.simulator_decoding

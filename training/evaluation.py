@@ -69,7 +69,12 @@ class Evaluation:
         agent, simulator = await self._variance_split() or (None, None)
         return {
             "selection_reward": fmean(map(fmean, rewards)),
-            "selection_error": math.sqrt(sum(squared_errors)) / len(rewards),
+            "selection_error": math.sqrt(sum(squared_errors)) / len(rewards)
+            if len(squared_errors) == len(rewards)
+            else None,
+            "failed_episodes": sum(
+                one.outcomes is None for own in (*selection, *held_out) for one in own
+            ),
             "held_out_reward": fmean(fmean(self._rewards(own)) for own in held_out)
             if held_out
             else None,
@@ -91,10 +96,11 @@ class Evaluation:
             return await self._play(scenarios[index], user, derive_seed(index))
 
         episodes = await self.team.map(one, count)
-        if not self._rewards(episodes):
+        failed = [episode for episode in episodes if episode.outcomes is None]
+        if 2 * len(failed) > count:
             raise UserError(
-                f"The {member.use} simulator {member.name!r} failed every episode "
-                f"({why_it_failed(episodes[0])}). Put that right, then go on with --resume."
+                f"The {member.use} simulator {member.name!r} failed {len(failed)} of {count} "
+                f"episodes ({why_it_failed(failed[0])}). Put that right, then go on with --resume."
             )
         return episodes
 
@@ -105,7 +111,9 @@ class Evaluation:
 
         async def one(number: int) -> Episode:
             scenario, agent_seed, _ = cells[number]
-            _, user = self.cast.user(number, derive_seed("variance", number))
+            # The estimator takes the users as drawn at random, so an ensemble must not rotate.
+            drawn = derive_seed("variance", number)
+            _, user = self.cast.user(drawn, drawn)
             seed = derive_seed("variance", scenario, agent_seed)
             return await self._play(scenarios[scenario], _Reseeded(user, number), seed)
 

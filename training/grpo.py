@@ -48,7 +48,7 @@ def token_losses(
     # An older snapshot, or another engine, drew the token with another probability than ours.
     importance = (before - sampled).exp().clamp(max=update.importance_cap)
     gain = importance * torch.minimum(ratio * advantage, clipped * advantage)
-    kl = (reference - logprobs).exp() - (reference - logprobs) - 1
+    kl = importance * ((reference - logprobs).exp() - (reference - logprobs) - 1)
     return update.kl * kl - gain, kl
 
 

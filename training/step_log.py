@@ -59,8 +59,10 @@ def reward_kinds(groups: Groups) -> set[str]:
 
 def checkpoint_metrics(checkpoint: Checkpoint) -> dict[str, Any]:
     assert checkpoint.diagnostics
-    rewards = checkpoint.model_dump(include={"selection_reward", "held_out_reward"})
-    return rewards | checkpoint.diagnostics.model_dump()
+    scores = checkpoint.model_dump(
+        include={"selection_reward", "held_out_reward", "failed_episodes"}
+    )
+    return scores | checkpoint.diagnostics.model_dump()
 
 
 def _sample(step: int, rollout: Rollout) -> dict[str, Any]:

@@ -46,6 +46,8 @@ class Checkpoint(Document):
     selection_error: float | None = None
     # On the selection scenarios. It is only ever shown, and decides nothing.
     held_out_reward: float | None = None
+    # Those that the machinery spoilt, and that the two rewards leave out.
+    failed_episodes: int = 0
     diagnostics: Diagnostics | None = None
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from study.dialogue.model import ChatMessage
+from study.files import derive_seed
 from study.simulators.prompted import Prompted, with_instruction
 
 Draw = Literal["prob", "random"]
@@ -28,4 +29,6 @@ class Verbalized(Prompted):
             return ""
         weights = [candidate.probability for candidate in usable]
         weighted = self.draw == "prob" and any(weights)
-        return random.Random(seed).choices(usable, weights if weighted else None)[0].text
+        # With the model's own seed, the pick would depend on the first reply's first word.
+        rng = random.Random(derive_seed(seed, "draw"))
+        return rng.choices(usable, weights if weighted else None)[0].text
