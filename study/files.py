@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,7 @@ def derive_seed(*parts: object) -> int:
 def write_text(path: Path, text: str) -> None:
     draft = _draft_beside(path)
     draft.write_text(text, encoding="utf-8")
+    _flush(draft)
     draft.replace(path)
 
 
@@ -45,6 +47,8 @@ def new_folder(path: Path) -> Iterator[Path]:
         draft.mkdir(parents=True)
     try:
         yield draft
+        for file in filter(Path.is_file, draft.rglob("*")):
+            _flush(file)
         if path.exists():
             # Replacing the folder itself would strand a shell that stands in it.
             for child in draft.iterdir():
@@ -71,6 +75,12 @@ def _creating(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise UserError(f"Can't create {path}: {error.strerror}. Choose another folder.") from None
+
+
+def _flush(path: Path) -> None:
+    """After a power cut, a renamed file may otherwise be there and empty."""
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
 
 
 def _draft_beside(path: Path) -> Path:

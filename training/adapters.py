@@ -63,5 +63,6 @@ class Adapters:
         """Delete all that a finished run doesn't keep, whichever attempt left it."""
         shutil.rmtree(self.folder / SCRATCH, ignore_errors=True)
         kept = {self.folder / str(weights.adapter) for weights in pool}
-        for path in {*self.folder.glob(f"{POOL}/*"), *self.folder.glob("checkpoints/.*")} - kept:
-            shutil.rmtree(path)
+        drafts = self.folder.glob("*/.step-*.partial")
+        for path in {*self.folder.glob(f"{POOL}/step-*"), *drafts} - kept:
+            shutil.rmtree(path, ignore_errors=True)

@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub import try_to_load_from_cache
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model_state_dict
+from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import nn
@@ -31,7 +33,7 @@ NO_ADAPTER = "__base__"
 
 
 class Backbone:
-    def __init__(self, model: Any, tokenizer: Any) -> None:
+    def __init__(self, model: Any, tokenizer: Any, commit: str | None = None) -> None:
         self.model = model.eval().requires_grad_(False)
         pack_weights(model)
         self.passes = Passes(model)
@@ -43,6 +45,7 @@ class Backbone:
         self._peft: Any = None
         # PEFT's own list also has the adapters that failed to load.
         self._loaded: set[str] = set()
+        self.commit = commit
         # A recurrent model has no limit.
         config = model.config.get_text_config()
         limit = getattr(config, "max_position_embeddings", 0) or getattr(config, "max_seq_len", 0)
@@ -67,7 +70,8 @@ class Backbone:
     @classmethod
     def _from_hub(cls, source: str, **where: Any) -> "Backbone":
         model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=best_dtype(), **where)
-        return cls(model.to(best_device()), AutoTokenizer.from_pretrained(source, **where))
+        tokenizer = AutoTokenizer.from_pretrained(source, **where)
+        return cls(model.to(best_device()), tokenizer, _cached_commit(source, where["revision"]))
 
     def has_adapter(self, name: str) -> bool:
         return name in self._loaded
@@ -89,11 +93,13 @@ class Backbone:
     def new_adapter(self, name: str, lora: Lora, *, seed: int) -> None:
         layers = self.model.config.get_text_config().num_hidden_layers
         modules = {path.rpartition(".")[2]: module for path, module in self.model.named_modules()}
-        known = [key for key, module in modules.items() if hasattr(module, "weight")]
+        adaptable = nn.Linear, Conv1D, nn.Embedding, LoraLayer
+        known = [key for key, module in modules.items() if isinstance(module, adaptable)]
         for module in lora.modules:
             if module not in known:
                 raise UserError(
-                    f"lora.modules: the model has no {module!r}. {suggest(module, known)}"
+                    f"lora.modules: the model has no linear layer or embedding {module!r}. "
+                    f"{suggest(module, known)}"
                 )
         config = LoraConfig(
             task_type="CAUSAL_LM",
@@ -176,6 +182,13 @@ class Backbone:
                 f"The adapter changes {path}, which is neither a linear layer nor an embedding. "
                 "Use an adapter on other modules."
             )
+
+
+def _cached_commit(source: str, revision: str | None) -> str | None:
+    if Path(source).is_dir():
+        return None
+    config = try_to_load_from_cache(source, "config.json", revision=revision)
+    return Path(config).parent.name if isinstance(config, str) else None
 
 
 def _plain_config(folder: Path) -> LoraConfig:

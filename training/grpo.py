@@ -11,7 +11,7 @@ from training.backbone import Backbone
 from training.logprobs import logprobs_beside_reference, micro_batches
 from training.recipes.tables import Update
 from training.sampling.programs import Turn
-from training.supervised import take_step
+from training.supervised import LOWER_THE_RATE, take_step
 from training.team import Team
 
 
@@ -86,7 +86,7 @@ class Learner:
                 take_step(self.optimiser, list(self.weights.values()))
             # Checkpoints are in 16 bits.
             if not all(weight.half().isfinite().all() for weight in self.weights.values()):
-                raise UserError("The weights are not finite. Lower the recipe's learning rate.")
+                raise UserError(f"The weights are not finite. {LOWER_THE_RATE}")
         return lesson
 
     def add_gradient(self, attempts: Sequence[Attempt], before: list[Tensor]) -> Lesson | None:
@@ -128,7 +128,7 @@ class Learner:
 
         means = self.team.add_up(sums) / taught_tokens
         if not means.isfinite().all():
-            raise UserError("The loss is not finite. Lower the recipe's learning rate.")
+            raise UserError(f"The loss is not finite. {LOWER_THE_RATE}")
         self._add_up_gradients()
         return Lesson(*means[1:].tolist())
 

@@ -46,6 +46,7 @@ class Loop:
         self.learners = {role: self._learner(role) for role in roles}
         journal.restore(self.learners)
         self._adopt_recipe()
+        self._keep_to_one_commit()
         if recipe.condition == "population" and not journal.manifest.snapshots:
             self._add_snapshot(0)
         self.cast = self._next_cast(self.steps_done)
@@ -105,6 +106,16 @@ class Loop:
                 f"can't change to {self.recipe.steps}. Resume with {planned}."
             )
         self.journal.change(recipe=self.recipe.model_dump(mode="json"))
+
+    def _keep_to_one_commit(self) -> None:
+        found = None if self.recipe.model.revision else self.models.backbone.commit
+        if (recorded := self.journal.manifest.unpinned_commit) not in (None, found):
+            raise UserError(
+                f"The run began with commit {recorded} of {self.recipe.model.base}, and this "
+                f"machine has {found}. Resume where it began, or pin model.revision and train "
+                "into a new folder."
+            )
+        self.journal.change(unpinned_commit=found)
 
     def _learner(self, role: str) -> Learner:
         recipe, backbone, name = self.recipe, self.models.backbone, f"trained-{role}"

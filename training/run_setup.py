@@ -1,5 +1,6 @@
 """Checks a recipe against the machine, and lays out a new run folder."""
 
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
         against = [own if recipe.condition in TRAIN_A_SIMULATOR else frozen] if recipe.steps else []
         if recipe.condition == "ensemble":
             against += [members[one.name] for one in recipe.ensemble]
+        _require_different([*against, *on_panel])
         corpus = CORPORA.get(recipe.warm_start.corpus)
         data_sha256 = pool_digest(task, task.scenarios("train"))
         Manifest(
@@ -144,6 +146,18 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
         ).write(draft)
         for name in (METRICS_FILE, SAMPLES_FILE):
             (draft / name).touch()
+
+
+def _require_different(members: Sequence[Member]) -> None:
+    """A recipe can't show that an adapter on disk is a copy of one of its warm starts."""
+    first: dict[str, Member] = {}
+    for member in members:
+        if (other := first.setdefault(member.lineage_key, member)).use != member.use:
+            raise UserError(
+                f"The {member.use} simulator {member.name!r} has the weights of the {other.use} "
+                f"simulator {other.name!r}. Training, selection and held-out simulators must be "
+                "different models."
+            )
 
 
 def _simulator_adapter(

@@ -15,6 +15,7 @@ from training.sampling.programs import Turn
 from training.tokens import ChatTokens
 
 MICRO_BATCH_TOKENS = 768
+LOWER_THE_RATE = "Lower the recipe's learning rate, and train into a new folder."
 
 
 def demonstrations(
@@ -83,6 +84,6 @@ def supervise(
 
 def take_step(optimiser: torch.optim.Optimizer, weights: Sequence[torch.nn.Parameter]) -> None:
     if not torch.nn.utils.clip_grad_norm_(weights, 1.0).isfinite():
-        raise UserError("The gradient is not finite. Lower the recipe's learning rate.")
+        raise UserError(f"The gradient is not finite. {LOWER_THE_RATE}")
     optimiser.step()
     optimiser.zero_grad()

@@ -19,6 +19,7 @@ from training.loop import Loop
 from training.models import Models
 from training.recipes.schema import Recipe
 from training.run_setup import open_or_create
+from training.supervised import LOWER_THE_RATE
 from training.team import Team
 
 # Called with the run so far, whenever a step has been saved.
@@ -87,9 +88,7 @@ async def _reinforce(loop: Loop, progress: Progress, watch: Watcher) -> None:
             watch(loop.journal)
             progress(_headline(loop), loop.steps_done, steps)
     except FloatingPointError:
-        raise _stopped(
-            loop, "A model's output is not finite. Lower the recipe's learning rate."
-        ) from None
+        raise _stopped(loop, f"A model's output is not finite. {LOWER_THE_RATE}") from None
     except (UserError, ModelError) as error:
         raise _stopped(loop, str(error)) from None
     await loop.finish()

@@ -75,6 +75,8 @@ class Manifest(Document):
     task_sha256: str
     condition: str
     recipe: dict[str, Any]
+    # The hub's commit of the policy's base model, for a recipe that pins none.
+    unpinned_commit: str | None = None
     reward: Literal["expected", "sampled", "mixed"]
     # Who played the user in training. One that was itself trained is given as it began.
     trained_against: tuple[Member, ...] = ()

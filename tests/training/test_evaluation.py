@@ -5,6 +5,7 @@ import pytest
 from study.dialogue.model import Choice
 from study.tasks.persuasion import DONATION
 from tests.training.brief import metrics
+from training.casting import Cast
 from training.sampling.local import LocalModel
 
 
@@ -49,3 +50,23 @@ def test_spread_is_of_the_conditions_simulator_at_one_history(
     assert sorted(map(json.dumps, before)) == sorted(map(json.dumps, after))
     assert len({json.dumps(chat) for _, *chat in before}) == 1
     assert len({prompt["content"] for prompt, *_ in before}) > 1
+
+
+def test_an_ensembles_members_are_drawn_at_random_for_the_variance(
+    train, brief, hosted, tmp_path, monkeypatch
+):
+    met, user = [], Cast.user
+
+    def watched(self, *arguments):
+        met.append(result := user(self, *arguments))
+        return result
+
+    monkeypatch.setattr(Cast, "user", watched)
+    members, plan = [hosted("b"), hosted("c")], {"scenarios": 3, "seeds": 3}
+    recipe = brief("ensemble", ensemble=members, update={"steps": 1}, diagnostics=plan)
+
+    train(recipe, tmp_path / "run")
+
+    # In rotation, each of the agent's seeds would meet all three.
+    names = [name for name, _ in met[:27]]
+    assert min(len(set(names[at : at + 3])) for at in range(0, 27, 3)) < 3 == len(set(names))

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 from datasets import Dataset
+from scipy.stats import entropy
 from transformers import AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
@@ -88,7 +89,7 @@ def relative_error(found, expected):
     return float((found - expected).norm() / expected.norm())
 
 
-def trl_trainer(toy_home, model, rewards, folder):
+def trl_trainer(toy_home, model, rewards, folder, kl=0):
     config = GRPOConfig(
         output_dir=str(folder),
         use_cpu=True,
@@ -102,7 +103,7 @@ def trl_trainer(toy_home, model, rewards, folder):
         scale_rewards="group",
         epsilon=0.2,
         epsilon_high=0.28,
-        beta=UPDATE.kl,
+        beta=kl,
         # The estimator as GRPO's paper has it, without TRL's extra importance weight.
         use_bias_correction_kl=False,
         vllm_importance_sampling_correction=True,
@@ -133,17 +134,20 @@ def padded(rows, side="right"):
     )
 
 
+# TRL leaves another engine's weight off the KL term, so the two are compared in turn.
+@pytest.mark.parametrize(("kl", "engines"), [(0.04, [1.0]), (0, [0.3, 1.0, 1.9, 2.1, 6.0])])
 def test_loss_and_gradient_agree_with_trl(
-    learner, attempts, toy_home, adapters, tmp_path, monkeypatch
+    learner, attempts, toy_home, adapters, tmp_path, monkeypatch, kl, engines
 ):
+    learner.update = UPDATE.model_copy(update={"kl": kl})
     turns = [turn for attempt in attempts for turn in attempt.turns]
     model = plain_model(toy_home, adapters["policy"], is_trainable=True)
     reference = plain_model(toy_home, adapters["reference"])
-    trainer = trl_trainer(toy_home, model, [*REWARDS[0], *REWARDS[1]], tmp_path)
+    trainer = trl_trainer(toy_home, model, [*REWARDS[0], *REWARDS[1]], tmp_path, kl)
     scores = trl_advantages(trainer, len(attempts))
     token_count = sum(len(turn.completion) for turn in turns)
     # A later pass, so the ratio is clipped, on tokens that another engine drew.
-    rng, engines = random.Random(1), (0.3, 1.0, 1.9, 2.1, 6.0)
+    rng = random.Random(1)
     before = [turn.logprobs for turn in turns]
     importance = [[rng.choice(engines) for _ in turn.completion] for turn in turns]
     for turn, ratios in zip(turns, importance, strict=True):
@@ -179,16 +183,32 @@ def test_loss_and_gradient_agree_with_trl(
     lesson = learner.add_gradient(attempts, first_pass)
 
     assert len(losses) > 2, "the batch must span several micro-batches"
-    assert min(logged["clip_ratio/low_mean"], logged["clip_ratio/high_mean"], logged["kl"]) > 0.05
+    assert min(logged["clip_ratio/low_mean"], logged["clip_ratio/high_mean"]) > 0.05
     loss = sum(each.sum().item() for each, _ in losses) / token_count
     error = relative_error(
         flat_gradient(learner.weights.items()), flat_gradient(model.named_parameters())
     )
     assert loss == pytest.approx(expected_loss.item(), rel=1e-4)
     gaps = [abs(math.log(ratio)) for ratios in importance for ratio in ratios]
-    assert lesson.sampler_gap == pytest.approx(sum(gaps) / token_count, rel=1e-4)
-    assert lesson.kl == pytest.approx(logged["kl"], rel=1e-4)
+    assert lesson.sampler_gap == pytest.approx(sum(gaps) / token_count, rel=1e-4, abs=1e-6)
     assert error < 1e-4
+    if kl:
+        assert 0.05 < lesson.kl == pytest.approx(logged["kl"], rel=1e-4)
+
+
+def test_an_old_snapshots_tokens_give_the_learners_own_divergence():
+    learnt, snapshot = torch.tensor([0.005, 0.995]), torch.tensor([0.5, 0.5])
+
+    _, kl = grpo.token_losses(
+        logprobs=learnt.log(),
+        before=learnt.log(),
+        sampled=snapshot.log(),
+        reference=snapshot.log(),
+        advantage=torch.zeros(2),
+        update=UPDATE,
+    )
+
+    assert float(snapshot @ kl) == pytest.approx(entropy(learnt, snapshot), rel=1e-4)
 
 
 def test_advantages_agree_with_trl(toy_home, adapters, tmp_path):

@@ -90,6 +90,7 @@ def test_paths_are_relative_to_the_file_that_names_them(load, tmp_path):
         ("update.steps = 2.5", "update.steps: Input should be a valid integer"),
         ("update.learning_rate = nan", "update.learning_rate: Input should be a finite number"),
         ("update.kl = true", "update.kl: this must be a number"),
+        ("rollouts.exchanges = 31", "rollouts.exchanges: the task ends a chat after 30."),
         ("update = 3", "update: this must be a table"),
         ('warm_start.lora.modules = "q_proj"', "warm_start.lora.modules: this must be a list"),
         ("warm_start.lora.modules = []", "warm_start.lora.modules: Tuple should have at least 1"),

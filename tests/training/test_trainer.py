@@ -19,6 +19,7 @@ from study.simulators.scores import read_scores
 from study.tasks.persuasion import Persuasion
 from tests.model_stand_in import Status
 from tests.training.brief import contents, metrics, untimed
+from training.backbone import Backbone
 from training.events import Events
 from training.recipes.load import load_recipe
 from training.sampling.local import LocalModel
@@ -108,6 +109,60 @@ def test_a_step_in_which_every_episode_fails_stops_the_run(train, brief, tmp_pat
 
     with pytest.raises(UserError, match=r"Every episode of step 1 failed \(the server fell over"):
         train(brief("single"), tmp_path / "run")
+
+
+def test_a_checkpoint_counts_its_failed_episodes_and_stops_at_a_majority(
+    train, brief, stand_in, tmp_path
+):
+    def recipe(failures):
+        stand_in.queue(*[Status(401)] * failures, model="chooser")
+        return brief("single", selection={"episodes": 4}, update={"steps": 1})
+
+    with pytest.raises(UserError, match="'chooser' failed 3 of 4 episodes"):
+        train(recipe(3), tmp_path / "run")
+    run = train(recipe(2), tmp_path / "run", resume=True)
+
+    assert [one.failed_episodes for one in run.manifest.checkpoints] == [2, 0]
+
+
+def test_a_copy_of_the_warm_start_is_not_held_out(train, brief, hosted, toy_runs, tmp_path):
+    copy = {"base": "toy", "adapter": str(toy_runs["base"] / "checkpoints/step-0000")}
+    simulators = [
+        hosted("chooser") | {"use": "selection"},
+        {"name": "unseen", "family": "toy", "use": "held-out", "weights": copy},
+    ]
+
+    with pytest.raises(UserError, match="'unseen' has the weights of the training simulator"):
+        train(brief("single", panel={"simulators": simulators}), tmp_path / "run")
+
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_file_managers_litter_does_not_stop_a_run(train, brief, tmp_path):
+    def litter(journal):
+        for part in ("checkpoints", "pool"):
+            (journal.folder / part / ".DS_Store").touch()
+
+    assert train(brief("population"), tmp_path / "run", watch=litter).selected_step
+
+
+def test_a_run_does_not_resume_on_another_commit_of_its_model(train, brief, tmp_path, monkeypatch):
+    def stop(_):
+        raise KeyboardInterrupt
+
+    def from_the_hub(*arguments):
+        backbone = load(*arguments)
+        backbone.commit = commit
+        return backbone
+
+    load, commit, out = Backbone.load, "aaa", tmp_path / "run"
+    monkeypatch.setattr(Backbone, "load", from_the_hub)
+    with pytest.raises(KeyboardInterrupt):
+        train(brief("single"), out, watch=stop)
+    commit = "bbb"
+
+    with pytest.raises(UserError, match="began with commit aaa of toy, and this machine has bbb"):
+        train(brief("single"), out, resume=True)
 
 
 def test_the_checkpoint_is_chosen_without_the_held_out_simulator(train, brief, stand_in, tmp_path):
@@ -217,7 +272,7 @@ def test_a_run_stopped_inside_a_checkpoint_resumes_to_the_same_weights(
 ):
     recipe, out = brief("single"), tmp_path / "run"
     stand_in.queue(*['{"choice": "1.00"}'] * 12, Status(401), Status(401))
-    with pytest.raises(UserError, match=r"'chooser' failed every episode \(HTTP 401.*--resume"):
+    with pytest.raises(UserError, match=r"'chooser' failed 2 of 2 episodes \(HTTP 401.*--resume"):
         train(recipe, out)
     without_state = shutil.copytree(out, tmp_path / "copy", ignore=shutil.ignore_patterns("*.pt"))
 

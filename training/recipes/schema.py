@@ -104,6 +104,15 @@ class Recipe(Document):
         return self
 
     @model_validator(mode="after")
+    def _exchanges_fit_the_task(self) -> Self:
+        most = TASKS[self.task].limits.max_user_messages
+        if (self.rollouts.exchanges or 0) > most:
+            raise ValueError(
+                f"rollouts.exchanges: the task ends a chat after {most}. Set it to {most} or fewer."
+            )
+        return self
+
+    @model_validator(mode="after")
     def _corpora_suit_the_task(self) -> Self:
         if self.task == Persuasion.name:
             return self

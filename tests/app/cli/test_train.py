@@ -41,7 +41,8 @@ def test_trains_a_recipe_file_and_prints_its_scores(work):
     ("text", "message"),
     [
         ("update.step = 3", "trial.toml needs correcting:\n  update.step: unknown key. Did you"),
-        ('warm_start.lora.modules = ["q_prj"]', "no 'q_prj'. Did you mean 'q_proj'?"),
+        ('warm_start.lora.modules = ["q_prj"]', "'q_prj'. Did you mean 'q_proj'?"),
+        ('warm_start.lora.modules = ["norm"]', "no linear layer or embedding 'norm'"),
         ('warm_start.corpus = "p4g"', "Run `sim2human data get p4g`"),
         ('model = { base = ".", family = "none" }', "Can't load the model '.'"),
         (PANEL + 'weights = { base = "." }', "Can't load the model '.'"),

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import random
 from collections import Counter
 
 import pytest
@@ -124,3 +125,16 @@ def test_a_candidate_is_drawn_as_the_recipe_says(draw, stated, share):
 
     assert counts.keys() == {"yes", "no"}
     assert counts["yes"] / 2000 == pytest.approx(share, abs=0.04)
+
+
+def test_the_reply_that_is_sent_does_not_depend_on_the_models_own_draws():
+    class Coin:
+        async def candidates(self, messages, count, decoding, seed):
+            rng = random.Random(seed)
+            return [Candidate("Yes." if rng.random() < 0.5 else "No.", 0.5) for _ in range(count)]
+
+    async def sent():
+        player, prompt = Verbalized(Coin(), Decoding(), 2), [{"role": "system", "content": "Hi"}]
+        return [await player.speak(prompt, seed) for seed in range(2000)]
+
+    assert asyncio.run(sent()).count("Yes.") / 2000 == pytest.approx(0.5, abs=0.04)
