@@ -14,7 +14,7 @@ from huggingface_hub import try_to_load_from_cache
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model_state_dict
 from peft.tuners.lora import LoraLayer
 from safetensors import SafetensorError
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import nn
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.pytorch_utils import Conv1D
@@ -152,7 +152,8 @@ class Backbone:
                 self._peft, adapter_name=name, save_embedding_layers=False
             )
         halves = {key: weight.detach().half().cpu().contiguous() for key, weight in state.items()}
-        save_file(halves, folder / "adapter_model.safetensors", metadata={"format": "pt"})
+        # `save_file` would let nobody else read it, and a model server may be another user's.
+        (folder / "adapter_model.safetensors").write_bytes(save(halves, metadata={"format": "pt"}))
         config = self._peft.peft_config[name].to_dict()
         config.update(base_model_name_or_path=base, revision=revision, inference_mode=True)
         text = json.dumps(config, indent=1, sort_keys=True, default=sorted)

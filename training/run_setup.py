@@ -1,6 +1,7 @@
 """Checks a recipe against the machine, and lays out a new run folder."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -69,7 +70,25 @@ def _binding(recipe: Recipe, *, finished: bool) -> dict[str, Any]:
     """A run that ran out of memory, or whose server has moved, can go on."""
     # No step depends on how many are to follow it.
     free = {"micro_batch_tokens", "recompute", *([] if finished else ["steps"])}
-    return recipe.model_dump(exclude={"update": free}) | {"vllm": recipe.vllm is not None}
+    reach = {"endpoint": {"timeout_seconds", "api_key_env"}}
+    loose: dict[str, Any] = {"update": free, "simulator": reach, "ensemble": {"__all__": reach}}
+    loose["panel"] = {"simulators": {"__all__": reach}}
+    return recipe.model_dump(exclude=loose) | {"vllm": recipe.vllm is not None}
+
+
+def reached_as_in(recipe: Recipe, run: Run) -> Run:
+    """Give the run's hosted simulators the timeouts and keys that the recipe has now."""
+    endpoints = {one.name: one.endpoint for one in recipe.needed_members}
+
+    def reached(members: Sequence[Member]) -> tuple[Member, ...]:
+        return tuple(
+            one.model_copy(update={"endpoint": endpoints.get(one.name)}) for one in members
+        )
+
+    manifest = run.manifest
+    panel = manifest.panel.model_copy(update={"simulators": reached(manifest.panel.simulators)})
+    changes = {"panel": panel, "trained_against": reached(manifest.trained_against)}
+    return replace(run, manifest=manifest.model_copy(update=changes))
 
 
 def _training_scenarios(recipe: Recipe) -> tuple[str, ...]:

@@ -52,7 +52,7 @@ def sweep(
     """In a team, only the first process gets the result."""
     team, failed = Team(), []
     with ExitStack() as held:
-        work: list[tuple[str, Recipe]] = []
+        work: list[tuple[str, Recipe]] | None = None
         try:
             if team.is_first:
                 earlier = _open(out, resume)
@@ -61,10 +61,12 @@ def sweep(
                 _claim(out, earlier, asked, held)
         except UserError:
             # The others are waiting to hear what to train.
-            team.gather([[]])
+            team.gather([None])
             raise
-        [work] = team.gather([work] * team.is_first)
-        for name, recipe in work:
+        [told] = team.gather([work] * team.is_first)
+        if told is None:
+            return None
+        for name, recipe in told:
             try:
                 named = _named(progress, name)
                 train(recipe, out / name, resume=True, home=home, data=data, progress=named)

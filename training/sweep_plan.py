@@ -1,5 +1,6 @@
 """Which runs a sweep asks for, and which its folder holds. This needs no torch."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
@@ -40,7 +41,9 @@ class Sweep(Document):
     @classmethod
     def read(cls, folder: Path) -> Self:
         path = folder / SWEEP_FILE
-        return validate(cls, read_json(path), source=str(path)) if path.is_file() else cls()
+        if not os.path.isfile(path):  # noqa: PTH113
+            return cls()
+        return validate(cls, read_json(path), source=str(path))
 
     def write(self, folder: Path) -> None:
         write_text(folder / SWEEP_FILE, self.model_dump_json(indent=1) + "\n")

@@ -12,13 +12,14 @@ from study.dialogue.model import ModelError
 from study.errors import UserError
 from study.progress import Progress, quiet
 from study.runs.manifest import LOCK_FILE, PANEL_FOLDER, Run, open_run
+from study.simulators.episodes import EPISODES_FILE
 from study.simulators.panel import reported_policies, score_on_panel
 from study.tasks import TASKS
 from training.journal import Journal
 from training.loop import Loop
 from training.models import Models
 from training.recipes.schema import Recipe
-from training.run_setup import open_or_create
+from training.run_setup import open_or_create, reached_as_in
 from training.supervised import LOWER_THE_RATE
 from training.team import Team
 
@@ -64,11 +65,13 @@ async def _finish(
         models = Models(recipe, connections, home)
         await models.check(run.folder)
         if run.manifest.selected_step is None:
-            await _reinforce(Loop(recipe, Journal(run), models, team), progress, watch)
+            await _reinforce(
+                Loop(recipe, Journal(reached_as_in(recipe, run)), models, team), progress, watch
+            )
         if team.is_first:
-            run = open_run(run.folder)
+            run = reached_as_in(recipe, open_run(run.folder))
             models.start_afresh()
-            await score_on_panel(
+            scores = await score_on_panel(
                 TASKS[recipe.task],
                 reported_policies(run, run.name),
                 run.manifest.panel.located(run.folder),
@@ -76,6 +79,12 @@ async def _finish(
                 out=run.folder / PANEL_FOLDER,
                 progress=progress,
             )
+            if not scores.has_every_simulator:
+                raise UserError(
+                    "Training is over, but a simulator on the panel failed every episode. The "
+                    f"causes are in {run.folder / PANEL_FOLDER / EPISODES_FILE}. Put them right, "
+                    "then go on with --resume."
+                )
 
 
 async def _reinforce(loop: Loop, progress: Progress, watch: Watcher) -> None:

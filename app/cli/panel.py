@@ -73,7 +73,7 @@ def panel(
     stdout.print()
     show_comparison(opened, out, scored=Scored(out, members))
     stdout.print(f"The scores and episodes are in {out}.")
-    if any(not any(estimate.n for estimate in one.outcomes.values()) for one in scores.scores):
+    if not scores.has_every_simulator:
         raise UserError(
             f"A simulator failed every episode. The causes are in {out / EPISODES_FILE}. Put "
             "them right and run this again; only the failed episodes are played again."

@@ -140,7 +140,7 @@ def _entry(name: str, folder: Path, jobs: Path) -> Entry:
         state = State.STOPPING
     elif active:
         state = State.SCORING if trained else State.TRAINING if found else State.STARTING
-    elif trained and found and found.scores:
+    elif trained and found and found.scores and found.scores.has_every_simulator:
         state = State.FINISHED
     else:
         cause = _failure(job, folder)

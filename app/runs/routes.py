@@ -129,6 +129,7 @@ def _figures(runs: Sequence[Entry]) -> dict[str, Any]:
         "main": [charts.chart(one, summaries) for one in measures.MAIN],
         "diagnostics": [charts.chart(one, summaries) for one in measures.DIAGNOSTICS],
         "panels": scores.shared_panels(summaries),
+        "measured_alike": scores.are_measured_alike(summaries),
         "query": urlencode([("run", run.name) for run in runs]),
         "stamp": _stamp(runs),
     }

@@ -7,6 +7,13 @@ from app.runs.summaries import Summary
 from study.simulators.scores import Estimate, PanelScore
 from study.tasks import TASKS
 
+_CURVE_SETTINGS = (
+    ("rollouts", "exchanges"),
+    ("rollouts", "policy_decoding"),
+    ("rollouts", "simulator_decoding"),
+    ("selection", "episodes"),
+)
+
 
 @dataclass(frozen=True)
 class Cell:
@@ -46,6 +53,16 @@ def shared_panels(runs: Mapping[str, Summary]) -> list[SharedPanel]:
         SharedPanel(list(group), _between(group, groups[0]), list(_tables(group)))
         for group in groups
     ]
+
+
+def are_measured_alike(runs: Mapping[str, Summary]) -> bool:
+    """The curves come from chats of training's length and decoding, whatever the panel's are."""
+    terms = [
+        [run.manifest.recipe.get(table, {}).get(key) for table, key in _CURVE_SETTINGS]
+        for run in runs.values()
+        if run.steps
+    ]
+    return all(one == terms[0] for one in terms)
 
 
 def _between(group: Mapping[str, Summary], first: Mapping[str, Summary]) -> str | None:

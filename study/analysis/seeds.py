@@ -40,8 +40,11 @@ def paired(grid: Grid, control: Grid) -> Grid:
     ]
 
 
-def seeded_mean(grids: Sequence[Grid]) -> SeededMean:
-    """Weigh runs equally, and simulators equally. A run that lacks a simulator is left out."""
+def seeded_mean(grids: Sequence[Grid], scenarios: Sequence[str] | None = None) -> SeededMean:
+    """Weigh runs equally, and simulators equally. A run that lacks a simulator is left out.
+
+    `scenarios` has each episode's, if any are repeated.
+    """
     whole = [grid for grid in grids if grid and all(map(_scored, grid))]
     counts = [len(_scored(row)) for grid in whole for row in grid]
     if not whole:
@@ -51,7 +54,9 @@ def seeded_mean(grids: Sequence[Grid]) -> SeededMean:
     if len(whole) == 1 and min(counts) == 1:
         return replace(blank, note=not_estimable("a simulator has only one scored episode"))
 
-    shares = _shares_of_the_error(whole)
+    shares = _shares_of_the_error(whole, scenarios)
+    if len(whole) == len(shares[0]) == 1:
+        return replace(blank, note=not_estimable("only one scenario was scored"))
     if len(whole) == 1:
         squared_error = _covariance(shares[0], shares[0])
         blank = replace(blank, unit="episodes", df=(df := len(shares[0]) - 1))
@@ -71,19 +76,22 @@ def _scored(row: Sequence[float | None]) -> list[float]:
     return [value for value in row if value is not None]
 
 
-def _shares_of_the_error(grids: Sequence[Grid]) -> list[list[float]]:
-    """How far each episode pulls each run's mean. Its simulators share a scenario and a seed."""
-    pulls: list[dict[int, float]] = []
+def _shares_of_the_error(
+    grids: Sequence[Grid], scenarios: Sequence[str] | None
+) -> list[list[float]]:
+    """How far each scenario pulls each run's mean, through all its simulators and repeats."""
+    pulls: list[dict[str, float]] = []
     for grid in grids:
-        own: dict[int, float] = {}
+        own: dict[str, float] = {}
         for row in grid:
             centre, weight = fmean(_scored(row)), 1 / (len(_scored(row)) * len(grid))
             for index, value in enumerate(row):
                 if value is not None:
-                    own[index] = own.get(index, 0) + weight * (value - centre)
+                    scenario = scenarios[index] if scenarios else str(index)
+                    own[scenario] = own.get(scenario, 0) + weight * (value - centre)
         pulls.append(own)
-    played = sorted({index for own in pulls for index in own})
-    return [[own.get(index, 0) for index in played] for own in pulls]
+    played = sorted({scenario for own in pulls for scenario in own})
+    return [[own.get(scenario, 0) for scenario in played] for own in pulls]
 
 
 def _covariance(one: Sequence[float], other: Sequence[float]) -> float:

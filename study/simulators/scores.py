@@ -48,6 +48,10 @@ class PanelScores(Document):
     # On the same scenarios.
     do_nothing: dict[str, float] = Field(default_factory=dict)
 
+    @property
+    def has_every_simulator(self) -> bool:
+        return all(any(one.n for one in score.outcomes.values()) for score in self.scores)
+
 
 def read_scores(folder: Path) -> PanelScores:
     path = folder / SCORES_FILE

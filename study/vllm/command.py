@@ -80,8 +80,8 @@ class Server:
         if self.adapters:
             yield ["--lora-modules"]
         for name, folder in self.adapters.items():
-            # vLLM splits the short form at its first "=", and reads one with a comma as JSON.
-            plain = re.fullmatch(r"\w[\w./-]*", name) and "," not in folder
+            # vLLM splits the short form at "=", and reads one with a comma as JSON.
+            plain = re.fullmatch(r"\w[\w./-]*", name) and not re.search("[,=]", folder)
             yield [f"{name}={folder}" if plain else json.dumps({"name": name, "path": folder})]
 
 

@@ -131,6 +131,7 @@ def test_the_demos_model_agrees_with_transformers(tmp_path):
         cached or os.environ.get("CI") == "true", f"{weights.base}, which `make demo` downloads"
     )
     model, task = LocalModels(tmp_path).model(weights), Persuasion()
+    assert model.engine.backbone.commit == weights.revision
     plain = AutoModelForCausalLM.from_pretrained(
         weights.base, revision=weights.revision, dtype=torch.float32, local_files_only=True
     )

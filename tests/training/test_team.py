@@ -21,7 +21,16 @@ run()
 """
 
 
-def test_two_processes_give_the_same_update_as_one(train, brief, toy_home, tmp_path):
+@pytest.mark.parametrize(
+    ("command", "folder", "last_words"),
+    [
+        ("train", "team", "Its selected checkpoint"),
+        ("compare --conditions population", "team/population-0", "comparison.html"),
+    ],
+)
+def test_two_processes_give_the_same_update_as_one(
+    train, brief, toy_home, tmp_path, command, folder, last_words
+):
     # Three groups don't divide by two, and the curriculum is centred across all of them.
     changes = {"rollouts": {"scenarios": 3}, "co_training": {"reward": "curriculum"}}
     alone = train(brief("population", **changes), tmp_path / "alone")
@@ -35,11 +44,12 @@ def test_two_processes_give_the_same_update_as_one(train, brief, toy_home, tmp_p
     # Despite its name, --multi_gpu is what starts several processes. Without a GPU they use gloo.
     launch = [Path(sys.executable).with_name("accelerate"), "launch", "--multi_gpu"]
     launch += ["--num_processes", "2", "--main_process_ip", "127.0.0.1"]
+    launch += ["--main_process_port", port, "command.py"]
     environment = {"SIM2HUMAN_HOME": str(toy_home), "CUDA_VISIBLE_DEVICES": ""}
     environment |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
 
     launched = subprocess.run(
-        [*launch, "--main_process_port", port, "command.py", "train", "team.toml", "--out", "team"],
+        [*launch, *command.split(), "team.toml", "--out", "team"],
         cwd=tmp_path,
         env=os.environ | environment,
         capture_output=True,
@@ -47,8 +57,8 @@ def test_two_processes_give_the_same_update_as_one(train, brief, toy_home, tmp_p
     )
 
     assert launched.returncode == 0, launched.stderr
-    assert launched.stdout.count("Its selected checkpoint") == 1
-    team = open_run(tmp_path / "team")
+    assert launched.stdout.count(last_words) == 1
+    team = open_run(tmp_path / folder)
     assert (alone.manifest.compute.processes, team.manifest.compute.processes) == (1, 2)
     assert contents(team.folder).keys() == contents(alone.folder).keys()
     for ours, theirs in zip(metrics(team.folder), metrics(alone.folder), strict=True):

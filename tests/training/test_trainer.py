@@ -76,6 +76,7 @@ def test_each_checkpoint_is_hashed_and_none_shares_its_weights(toy_runs):
 
     digests = [adapter_digest(path.parent) for path in folder.glob("checkpoints/**/*.safetensors")]
     assert sorted(set(digests)) == sorted(weights.sha256 for weights in recorded)
+    assert len({path.stat().st_mode for path in folder.glob("checkpoints/**/adapter_*")}) == 1
     assert not list(toy_runs["single"].glob("checkpoints/*/simulator"))
     assert not [path.name for path in folder.rglob(".*") if path.name != ".lock"]
 
@@ -123,6 +124,25 @@ def test_a_checkpoint_counts_its_failed_episodes_and_stops_at_a_majority(
     run = train(recipe(2), tmp_path / "run", resume=True)
 
     assert [one.failed_episodes for one in run.manifest.checkpoints] == [2, 0]
+
+
+def test_a_dead_panel_simulator_fails_the_run_until_its_key_is_put_right(
+    train, brief, hosted, stand_in, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("LATE_KEY", "opens")
+    stand_in.queue(*[Status(401)] * 2, model="unseen")
+    with pytest.raises(UserError, match="a simulator on the panel failed every episode"):
+        train(brief("base"), tmp_path / "run")
+    unseen = hosted("unseen") | {"use": "held-out"}
+    unseen["endpoint"] |= {"api_key_env": "LATE_KEY", "timeout_seconds": 99}
+    simulators = [hosted("chooser") | {"use": "selection"}, unseen]
+
+    run = train(brief("base", panel={"simulators": simulators}), tmp_path / "run", resume=True)
+
+    assert [one.outcomes["donation"].n for one in read_scores(run.folder / "panel").scores] == [
+        2
+    ] * 3
+    assert stand_in.requests[-1].headers["Authorization"] == "Bearer opens"
 
 
 def test_a_copy_of_the_warm_start_is_not_held_out(train, brief, hosted, toy_runs, tmp_path):

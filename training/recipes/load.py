@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,7 @@ def _read(
     reference: str, folder: Path, *, seen: tuple[Path, ...]
 ) -> tuple[dict[str, Any], list[Path]]:
     path = folder / reference
-    if not path.is_file():
+    if not os.path.isfile(path):  # noqa: PTH113
         known = built_in_recipes()
         if reference not in known:
             named_by = f"{seen[-1]}: extends: " if seen else ""

@@ -23,8 +23,8 @@ INTERVALS = (
     "The intervals are 95% t intervals, and are not corrected for multiplicity. With several "
     "seeds the run is the unit: runs are paired by seed, and the interval is widened for the luck "
     "that they share by meeting the same episodes. With one seed it covers only the panel's "
-    "episodes, paired by scenario and seed, and can't rank the methods. No interval says anything "
-    "of other simulators, or of people."
+    "episodes, paired by scenario and seed, and can't rank the methods. Repeats of a scenario "
+    "count as one. No interval says anything of other simulators, or of people."
 )
 
 
@@ -84,7 +84,9 @@ def _contrast(
     def at(which: str) -> SeededMean:
         if not pairs:
             return SeededMean(0, 0, note=not_estimable("the two have no seed in common"))
-        return seeded_mean([paired(*(one.rewards(which, held_out) for one in p)) for p in pairs])
+        return seeded_mean(
+            [paired(*(one.rewards(which, held_out) for one in p)) for p in pairs], own[0].scenarios
+        )
 
     return {
         "condition": name,
@@ -97,7 +99,9 @@ def _contrast(
 
 def _condition(name: str, group: Sequence[Entry], held_out: Sequence[str]) -> Json:
     def mean(which: str, simulators: Sequence[str]) -> Json:
-        return asdict(seeded_mean([one.rewards(which, simulators) for one in group]))
+        return asdict(
+            seeded_mean([one.rewards(which, simulators) for one in group], group[0].scenarios)
+        )
 
     names = [one.name for one in group[0].subject.panel.simulators]
     return {

@@ -47,6 +47,11 @@ class Entry:
         seed = self.subject.setting("seed")
         return seed if self.subject.is_trained and isinstance(seed, int) else None
 
+    @property
+    def scenarios(self) -> list[str]:
+        """Each episode's, which are the same for every run, checkpoint and simulator."""
+        return [one.scenario for one in next(iter(self.episodes.values()))]
+
     def rewards(self, checkpoint: str, simulators: Sequence[str]) -> Grid:
         task = TASKS[self.subject.manifest.task]
         return [
@@ -100,7 +105,8 @@ def _is_another_seed(entry: Entry, group: Sequence[Entry]) -> bool:
         entry.subject.condition == group[0].subject.condition
         and None not in seeds
         and len(set(seeds)) == len(seeds)
-        and not unequal_settings([entry.subject, group[0].subject])
+        # The kind of reward is observed, and one odd answer from a hosted model changes it.
+        and unequal_settings([entry.subject, group[0].subject]).keys() <= {"reward"}
     )
 
 

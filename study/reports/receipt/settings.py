@@ -40,7 +40,8 @@ def sampler(subject: Subject) -> Any:
 
 def unequal_settings(subjects: Sequence[Subject]) -> dict[str, Json]:
     """By key, and then by run."""
-    settings = {one.name: _settings(one) for one in subjects if one.is_trained}
+    settings = {one.name: _settings(one) for one in subjects}
+    untrained = {one.name for one in subjects if not one.is_trained}
     found = {}
     for key in dict.fromkeys(key for own in settings.values() for key in own):
         table = key.partition(".")[0]
@@ -48,7 +49,8 @@ def unequal_settings(subjects: Sequence[Subject]) -> dict[str, Json]:
         bound = {
             run: own.get(key, NOT_IN_THE_RECIPE)
             for run, own in settings.items()
-            if table in _SHARED_TABLES or any(one.partition(".")[0] == table for one in own)
+            if (table in _SHARED_TABLES and run not in untrained)
+            or any(one.partition(".")[0] == table for one in own)
         }
         values = list(bound.values())
         if any(value != values[0] for value in values):
@@ -62,10 +64,14 @@ def _settings(subject: Subject) -> Json:
     found = dict(_flattened(hyperparameters(subject))) | {
         "task": manifest.task,
         "task_sha256": manifest.task_sha256,
+        "warm_start_sha256": manifest.checkpoints[0].weights.sha256,
+    }
+    if not subject.is_trained:
+        return found
+    found |= {
         "reward": manifest.reward,
         "corpus_sha256": digest(manifest.corpus_sha256),
         "training_scenarios": digest(manifest.training_scenarios),
-        "warm_start_sha256": manifest.checkpoints[0].weights.sha256,
         "selection_simulators": digest(sorted(map(_model, choosers))),
     }
     if not is_unknown(engine := sampler(subject)):

@@ -112,3 +112,10 @@ def test_a_folder_of_other_files_is_left_alone(compare, tmp_path):
 
     assert "not an empty folder" in compare("--resume").stderr
     assert [path.read_text() for path in (tmp_path / "out").iterdir()] == ["mine"]
+
+
+def test_a_name_too_long_for_a_folder_is_refused(compare):
+    result = compare("--conditions", "base", "--out", "x" * 300)
+
+    assert result.status == 1
+    assert "File name too long" in result.stderr

@@ -4,6 +4,7 @@ import re
 import pytest
 
 from tests.app.runs.planting import RUNS, plant, sample, states, training_in, write_lines
+from tests.study.reports.receipt.planting import edit
 
 HTMX = {"HX-Request": "true"}
 
@@ -114,13 +115,24 @@ def test_curves_of_several_runs_share_axes_and_mark_warnings(site):
     assert held_out["good"]["dashes"] != held_out["bad"]["dashes"]
     assert drawn(owner.page, "entropy")["bad"]["points"][-1] == (8, 0.4)
     assert drawn(owner.page, "self_similarity")["bad"]["points"][-1] == (8, 0.9)
-    assert not owner.page.select("#chart-simulator_variance, #panels-differ")
+    assert not owner.page.select("#chart-simulator_variance, #panels-differ, #curves-differ")
     owner.get(f"{RUNS}/numbers/bad")
     header, start, *_, end = owner.table("table")
     assert header[:4] == ["Step", "Training reward", "Held-out score", "Entropy"]
     assert start[:4] == ["0", "", "0.4500", ""]
     assert end[:4] == ["8 Warning", "0.8000", "0.0500", "0.4000"]
     assert owner.get(f"{RUNS}/compare").status_code == 422
+
+
+def test_curves_from_chats_of_other_lengths_are_flagged(site):
+    plant(site, "good")
+    plant(site, "brief")
+    edit(site.settings.runs / "brief/manifest.json", {"recipe.rollouts": {"exchanges": 1}})
+    owner = site.researcher()
+
+    owner.get(f"{RUNS}/compare?run=good&run=brief")
+
+    assert "not measured alike" in owner.page.select_one("#curves-differ").text
 
 
 def test_a_long_curve_is_drawn_as_means_and_says_so(site):

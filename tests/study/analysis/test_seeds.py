@@ -30,6 +30,14 @@ def test_two_simulators_in_one_scenario_are_not_two_observations():
     assert ends(found) == (0.425, 0.006515369573, 0.8434846304)
 
 
+def test_repeats_of_a_scenario_are_not_more_observations():
+    # R: t.test((c(.1, .4, .2, .9) + c(.3, .2, .6, .7)) / 2)
+    found = seeded_mean([[[0.1, 0.4, 0.2, 0.9, 0.3, 0.2, 0.6, 0.7]]], "abcdabcd")
+
+    assert ends(found) == (0.425, 0.006515369573, 0.8434846304)
+    assert "only one scenario" in seeded_mean([[[0.1, 0.4]]], "aa").note
+
+
 def test_a_simulator_that_often_fails_keeps_its_weight():
     assert seeded_mean([[[0, 0, 0, 0], [1, None, None, 0.6]]]).mean == pytest.approx(0.4)
 

@@ -186,6 +186,8 @@ def test_a_server_that_has_moved_is_the_same_setting(pair):
         (("co-training", "population"), {"recipe.population.size": 9}, None),
         (("ensemble", "ensemble"), {"trained_against.1.weights.sha256": "0" * 64}, ["ensemble"]),
         (("single", "ensemble"), {}, None),
+        (("single", "base"), {}, None),
+        (("single", "base"), {"recipe.model.base": "other/huge"}, ["model.base"]),
     ],
 )
 def test_a_table_binds_just_the_conditions_that_read_it(pair, like, changes, keys):
