@@ -51,7 +51,7 @@ def adapters(arguments):
     """Read --lora-modules by vLLM's own rule."""
     items = arguments[arguments.index("--lora-modules") + 1 :]
     return dict(
-        item.split("=", 1) if "=" in item and "," not in item else json.loads(item).values()
+        item.split("=") if "=" in item and "," not in item else json.loads(item).values()
         for item in items
     )
 
@@ -116,7 +116,7 @@ def test_each_checkpoint_is_served_under_the_name_that_its_arm_asks_for(tmp_path
 
 
 def test_the_suggested_endpoints_are_those_that_the_line_serves(tmp_path):
-    other = altered_run(tmp_path / "other", base="another/model", revision=None)
+    other = altered_run(tmp_path / "lr=1e-3", base="another/model", revision=None)
     arms = [{"name": ARMS[0], "run": "demo/base"}, {"name": 'a "b"', "run": str(other)}]
 
     first = sim2human("vllm", protocol(tmp_path, *arms))

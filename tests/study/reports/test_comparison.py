@@ -87,6 +87,13 @@ def test_a_copy_a_repeated_seed_or_other_settings_are_no_second_seed(plant, tmp_
     assert set(warned(found)) == {"one_seed", "not_another_seed", "unequal_settings"}
 
 
+def test_an_odd_answer_from_a_hosted_simulator_does_not_part_two_seeds(plant):
+    found = compared(plant("single", 0, {"reward": "mixed"}), plant("single", 1))
+
+    assert [one["name"] for one in found["conditions"]] == ["single"]
+    assert warned(found)["unequal_settings"]["keys"] == ["reward"]
+
+
 def test_runs_scored_together_are_judged_on_that_panel(plant, tmp_path):
     run = plant("single")
     other = planted(tmp_path / "scores", final=[1, 1, 1, 0])
