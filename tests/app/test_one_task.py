@@ -14,19 +14,16 @@ from study.tasks import TASKS
 def test_the_policy_gets_the_same_prompts_in_training_on_the_panel_and_with_people(
     site, stand_in, toy_runs, toy_home, tmp_path
 ):
+    from training.casting import Cast
+    from training.models import Models
     from training.recipes.load import load_recipe
     from training.rollouts import roll_out
-    from training.sampling.local import LocalModels
 
     run, task = open_run(toy_runs["single"]), TASKS["persuasion"]
-    recipe = load_recipe("toy/single")
-    full_length = recipe.rollouts.model_copy(update={"exchanges": None})
-    model = LocalModels(toy_home).model(run.weights(0))
-    adapters = dict.fromkeys(task.roles, model.adapter)
-    groups = asyncio.run(
-        roll_out(recipe.model_copy(update={"rollouts": full_length}), 1, model.engine, adapters)
-    )
-    rollout = next(one for group in groups for one in group if len(one.models[AGENT].turns) == 5)
+    recipe = load_recipe("toy/single", rollouts={"exchanges": 5})
+    models, start = Models(recipe, Connections(), toy_home), run.weights(0)
+    [group] = asyncio.run(roll_out(Cast(recipe, models, start, {"frozen": start}), 1, [0]))
+    rollout = next(one for one in group if len(one.turns[AGENT]) == 5)
     said = spoken(rollout.episode.events)
     lines = {role: [one.text for one in said if one.role == role] for role in task.roles}
 
@@ -68,5 +65,5 @@ def test_the_policy_gets_the_same_prompts_in_training_on_the_panel_and_with_peop
 
     assert len(requests("served")) == 5
     assert requests("served") == requests(AGENT)
-    prompts = [model.engine.backbone.tokens.prompt(body["messages"]) for body in requests("served")]
-    assert prompts == [turn.prompt for turn in rollout.models[AGENT].turns]
+    prompts = [models.backbone.tokens.prompt(body["messages"]) for body in requests("served")]
+    assert prompts == [turn.prompt for turn in rollout.turns[AGENT]]

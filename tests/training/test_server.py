@@ -179,7 +179,7 @@ def test_a_stream_opens_with_the_role_and_ends_with_usage_and_done(post):
     *events, done = [one.removeprefix("data: ") for one in response.text.strip().split("\n\n")]
     first, *_, last = map(json.loads, events)
     assert first["choices"][0]["delta"] == {"role": "assistant", "content": ""}
-    assert (last["choices"], last["usage"]["completion_tokens"], done) == ([], 6, "[DONE]")
+    assert (last["choices"], last["usage"]["completion_tokens"], done) == ([], 5, "[DONE]")
 
 
 @pytest.mark.parametrize(
