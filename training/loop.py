@@ -72,7 +72,7 @@ class Loop:
             self.models.start_afresh()
             own = await roll_out(self.cast, step, self.team.share(recipe.rollouts.scenarios))
             groups = self.team.gather([[one.without_prompts() for one in group] for group in own])
-        step_log.require_working_simulators(groups, journal.metrics)
+        step_log.require_working_simulators(groups, journal.metrics, trained=USER in self.learners)
         line = {"step": step, **measure(groups)}
         with _timed(phases, "update"):
             line |= self._learn(own, groups)

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from study.dialogue.episode import Decided, Episode
+from study.dialogue.episode import Decided, Episode, StopReason
 from study.errors import UserError
 from study.runs.manifest import Checkpoint
 from training.rollouts import Groups, Rollout, why_it_failed
@@ -16,14 +16,15 @@ PATIENCE_STEPS = 3
 _EPISODE = TypeAdapter(Episode)
 
 
-def require_working_simulators(groups: Groups, earlier: Sequence[Mapping[str, Any]]) -> None:
+def require_working_simulators(
+    groups: Groups, earlier: Sequence[Mapping[str, Any]], *, trained: bool
+) -> None:
     step = len(earlier) + 1
     rollouts = [one for group in groups for one in group]
     failed = [one for one in rollouts if one.reward is None]
     if len(failed) == len(rollouts):
         raise UserError(
-            f"Every episode of step {step} failed ({why_it_failed(failed[0].episode)}). Put that "
-            "right, then go on with --resume."
+            f"Every episode of step {step} failed {_cause_and_remedy(failed[0], trained)}"
         )
     for name in {one.simulator: one for one in failed}:
         own = [one for one in failed if one.simulator == name]
@@ -33,9 +34,17 @@ def require_working_simulators(groups: Groups, earlier: Sequence[Mapping[str, An
         if sum(2 * one["failed"] > one["episodes"] for one in recent) == PATIENCE_STEPS:
             raise UserError(
                 f"Most episodes with the simulator {name!r} have failed in {PATIENCE_STEPS} steps "
-                f"running ({why_it_failed(own[0].episode)}). Put that right, then go on with "
-                "--resume."
+                f"running {_cause_and_remedy(own[0], trained)}"
             )
+
+
+def _cause_and_remedy(failed: Rollout, trained: bool) -> str:
+    if trained and failed.episode.stop_reason is StopReason.UNREADABLE_SIMULATOR:
+        return (
+            "(it has learnt to say nothing). Raise co_training.kl or lower "
+            "co_training.learning_rate, and train into a new folder."
+        )
+    return f"({why_it_failed(failed.episode)}). Put that right, then go on with --resume."
 
 
 def samples(step: int, groups: Groups) -> list[dict[str, Any]]:

@@ -79,7 +79,7 @@ class Manifest(Document):
     unpinned_commit: str | None = None
     reward: Literal["expected", "sampled", "mixed"]
     # Who played the user in training. One that was itself trained is given as it began.
-    trained_against: tuple[Member, ...] = ()
+    trained_against: tuple[Member, ...]
     simulator_reward: SimulatorReward | None = None
     # All that ever joined the pool. Only those still in it have their files.
     snapshots: tuple[Snapshot, ...] = ()

@@ -20,6 +20,7 @@ from study.tasks.persuasion import Persuasion
 from tests.model_stand_in import Status
 from tests.training.brief import contents, metrics, untimed
 from training.backbone import Backbone
+from training.casting import Cast
 from training.events import Events
 from training.recipes.load import load_recipe
 from training.sampling.local import LocalModel
@@ -110,6 +111,24 @@ def test_a_step_in_which_every_episode_fails_stops_the_run(train, brief, tmp_pat
 
     with pytest.raises(UserError, match=r"Every episode of step 1 failed \(the server fell over"):
         train(brief("single"), tmp_path / "run")
+
+
+def test_an_adversary_that_falls_silent_stops_the_run_with_advice(
+    train, brief, tmp_path, monkeypatch
+):
+    async def silent(*_):
+        return ""
+
+    def hush_the_user(cast, *arguments):
+        name, player = user(cast, *arguments)
+        player.model.text = silent
+        return name, player
+
+    user = Cast.user
+    monkeypatch.setattr(Cast, "user", hush_the_user)
+
+    with pytest.raises(UserError, match=r"learnt to say nothing\)\. Raise co_training\.kl"):
+        train(brief("co-training"), tmp_path / "run")
 
 
 def test_a_checkpoint_counts_its_failed_episodes_and_stops_at_a_majority(

@@ -34,9 +34,7 @@ def rotation(subject: Subject) -> Any:
         return _unknown_condition(subject.condition)
     if subject.condition != "ensemble":
         return None
-    if not subject.manifest.trained_against:
-        return unknown("the manifest does not list the ensemble's members")
-    names = ", ".join(one.name for one in subject.trained_against)
+    names = ", ".join(one.name for one in subject.manifest.trained_against)
     return f"each plays one episode in turn, in the order {names}"
 
 

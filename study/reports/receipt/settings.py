@@ -79,7 +79,7 @@ def _settings(subject: Subject) -> Json:
     if manifest.simulator_reward:
         # Leaving it unset is the same as naming the task's default.
         found["co_training.reward"] = manifest.simulator_reward
-    met = [*map(_model, subject.trained_against)]
+    met = [*map(_model, manifest.trained_against)]
     if condition in CONDITIONS and reads(condition, "simulator"):
         found["frozen_simulator"] = digest(met[:1])
     if condition == "ensemble":

@@ -91,7 +91,7 @@ def simulators(castings: Sequence[Casting], episodes: Sequence[PanelEpisode]) ->
 def _of_run(subject: Subject) -> Iterator[Casting]:
     run, task, panel = subject.name, subject.task, subject.panel
     in_training = subject.setting("rollouts", "simulator_decoding")
-    for member in subject.trained_against:
+    for member in subject.manifest.trained_against:
         yield _in_training(subject, _frozen(run, TRAINING, member, task, in_training))
     for member in subject.manifest.panel.simulators if subject.is_trained else ():
         if member.use == "selection":

@@ -12,7 +12,7 @@ from study.reports.snapshot import Conduct
 from study.runs.collapse import Collapse, collapses
 from study.runs.manifest import Checkpoint, Manifest
 from study.runs.record import RunRecord
-from study.simulators.members import Member, Panel
+from study.simulators.members import Panel
 from study.simulators.scores import PanelScore
 from study.tasks import TASKS
 
@@ -48,14 +48,6 @@ class Subject:
     @property
     def panel(self) -> Panel:
         return self.scored_on or self.manifest.panel
-
-    @property
-    def trained_against(self) -> Sequence[Member]:
-        """A manifest that names nobody is from when the panel had the only training simulator."""
-        if not self.is_trained:
-            return ()
-        listed = self.manifest.panel.simulators
-        return self.manifest.trained_against or [one for one in listed if one.use == "training"]
 
     @property
     def watched_held_out(self) -> Any:

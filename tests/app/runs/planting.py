@@ -47,6 +47,7 @@ def plant(site, name, *, steps=8, done=None, every=4, collapsing=False, task="pe
         "condition": "single",
         "recipe": {"seed": 7, "update": {"steps": steps}},
         "reward": "expected",
+        "trained_against": members[:1],
         "corpus_sha256": {},
         "training_scenarios": [],
         "panel": {"episodes": 10, "simulators": members, **panel},

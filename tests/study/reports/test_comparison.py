@@ -10,7 +10,7 @@ from study.reports.comparison.contents import contents
 from study.reports.comparison.curves import mean_curve
 from study.reports.comparison.entries import entries_of
 from study.runs.manifest import open_run, runs_in
-from tests.study.reports.receipt.planting import COLLAPSED_AT_16, as_of_old, planted, warned
+from tests.study.reports.receipt.planting import COLLAPSED_AT_16, bare, planted, warned
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def test_runs_that_cannot_be_paired_are_refused(plant, changes, message):
 
 def test_the_files_hold_the_curves_the_caveats_and_names_as_text(plant, tmp_path):
     odd = planted(tmp_path / "<img src=x> $\\x$", {"compute.trained_tokens": 2000}, seed=1)
-    runs = [plant("single", 0, COLLAPSED_AT_16), odd, as_of_old(plant("verbalized")), plant("base")]
+    runs = [plant("single", 0, COLLAPSED_AT_16), odd, bare(plant("verbalized")), plant("base")]
 
     comparison = compare_runs([*map(open_run, runs)], left_out={"persona-0": "failed"})
     comparison.write(tmp_path)

@@ -59,9 +59,9 @@ def planted(folder, changes=None, *, like="single", seed=0, selected=REWARDS, fi
     return folder
 
 
-def as_of_old(folder):
-    """Remove what the first version of the trainer did not record."""
-    gone = ["trained_against", "simulator_reward", "snapshots", "compute.processes", "recipe.vllm"]
+def bare(folder):
+    """Remove all that a manifest may leave out."""
+    gone = ["simulator_reward", "snapshots", "compute.processes", "recipe.vllm"]
     gone += ["recipe.selection.watch_held_out", "checkpoints.0.selection_reward"]
     for key in ("simulator", "selection_error", "held_out_reward", "diagnostics"):
         gone += [f"checkpoints.{place}.{key}" for place in range(3)]

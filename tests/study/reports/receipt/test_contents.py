@@ -16,7 +16,7 @@ from tests.study.reports.receipt.planting import (
     REMOVED,
     SELECTION,
     TRAINING,
-    as_of_old,
+    bare,
     edit,
     planted,
     receipt_of,
@@ -173,8 +173,8 @@ def test_a_hosted_simulator_on_a_cluster_with_its_addresses_left_out(tmp_path):
     assert "A mixed reward was expected in some episodes" in page
 
 
-def test_what_an_old_run_did_not_record_is_not_known(tmp_path):
-    receipt, page = files_of(as_of_old(planted(tmp_path / "a", like="co-training")))
+def test_what_a_run_did_not_record_is_not_known(tmp_path):
+    receipt, page = files_of(bare(planted(tmp_path / "a", like="co-training")))
 
     [uses], [training] = receipt["uses"]["runs"], receipt["training"]["runs"]
     assert uses["training"] == ["warm-start (co-training)"]
