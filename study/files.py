@@ -65,8 +65,9 @@ def make_folder(path: Path) -> None:
 
 
 def require_empty(path: Path) -> None:
-    # Unlike pathlib's, this doesn't raise for a name that is too long.
-    if os.path.exists(path) and (not path.is_dir() or any(path.iterdir())):  # noqa: PTH110
+    with _creating(path):
+        taken = path.exists() and (not path.is_dir() or any(path.iterdir()))
+    if taken:
         raise UserError(f"{path} already exists and is not an empty folder. Choose a new folder.")
 
 

@@ -1,5 +1,6 @@
 """Checks a recipe against the machine, and lays out a new run folder."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -37,7 +38,7 @@ from training.warm_start import warm_start, warm_start_seconds
 def open_or_create(
     recipe: Recipe, out: Path, *, resume: bool, home: Path, data: Path, progress: Progress
 ) -> Run:
-    if not (out / "manifest.json").exists():
+    if not os.path.isfile(out / "manifest.json"):  # noqa: PTH113
         require_empty(out)
         check(recipe, home=home, data=data)
         _create(recipe, out, home=home, data=data, progress=progress)

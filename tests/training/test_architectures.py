@@ -188,12 +188,16 @@ def test_an_adapter_that_would_be_applied_wrongly_is_refused(extra, tokenizer, t
         Backbone(random_model("llama"), tokenizer).load_adapter("saved", tmp_path)
 
 
-def test_an_adapter_on_a_convolution_is_refused_and_leaves_no_trace(tokenizer):
-    backbone = Backbone(random_model("mamba"), tokenizer)
-    backbone.model.get_submodule("backbone.layers.2").extra = torch.nn.Conv1d(4, 4, 1)
+def test_an_adapter_on_a_convolution_is_refused_and_leaves_no_trace(tokenizer, tmp_path):
+    backbone, other = Backbone(random_model("mamba"), tokenizer), random_model("mamba")
+    for model in (backbone.model, other):
+        model.get_submodule("backbone.layers.2").extra = torch.nn.Conv1d(4, 4, 1)
+    get_peft_model(other, LoraConfig(target_modules=["extra"])).save_pretrained(tmp_path)
 
-    with pytest.raises(UserError, match="neither a linear layer nor an embedding"):
+    with pytest.raises(UserError, match="no linear layer or embedding 'extra'"):
         backbone.new_adapter("refused", Lora(modules=["extra"]), seed=0)
+    with pytest.raises(UserError, match="neither a linear layer nor an embedding"):
+        backbone.load_adapter("saved", tmp_path)
 
     backbone.new_adapter("new", Lora(modules=["in_proj"]), seed=0)
     [turn] = replies(backbone, ["new"], [OPENING])

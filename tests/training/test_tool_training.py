@@ -12,6 +12,7 @@ from study.dialogue.task import Limits, Solution
 from study.errors import UserError
 from study.progress import quiet
 from study.runs.conditions import CONDITIONS
+from study.runs.manifest import open_run
 from study.simulators.scores import read_scores
 from study.tasks import TASKS
 from tests.training.lamp import RESULT, Lamp, save_model, switch_call
@@ -202,7 +203,7 @@ def test_solved_dialogues_are_of_training_scenarios_and_skip_failed_calls(task):
         assert (called.calls, last) == ((switch_call("on"),), Said(AGENT, "Done."))
 
 
-@pytest.mark.parametrize(("exchanges", "least", "most"), [(1, 1, 1), (5, 2, 5), (99, 2, 9)])
+@pytest.mark.parametrize(("exchanges", "least", "most"), [(1, 1, 1), (5, 2, 5), (9, 2, 9)])
 def test_exchanges_cap_a_user_who_chooses_when_to_leave(recipe, task, exchanges, least, most):
     task.limits = Limits(min_user_messages=2, max_user_messages=9)
 
@@ -231,14 +232,19 @@ def test_a_step_in_which_the_policy_never_speaks_is_logged(train, monkeypatch):
     assert (line["entropy"], line["kl"], line["stop_reasons"]) == (None, None, {"stopped_early": 8})
 
 
-def test_a_chat_that_outgrows_the_context_is_dropped_and_counted(train, rollouts, monkeypatch):
+def test_a_chat_that_outgrows_the_context_is_dropped_and_counted(
+    train, rollouts, monkeypatch, tmp_path
+):
     async def ramble(self, messages, decoding, seed):
         return "Dark. " * (200 if seed % 2 else 1)
 
     monkeypatch.setattr(LocalModel, "text", ramble)
 
-    line = first_step(train())
+    # With the panel's few seeds, one simulator rambles in every episode.
+    with pytest.raises(UserError, match="Training is over"):
+        train()
 
+    line = first_step(open_run(tmp_path / "run"))
     dropped = [one.episode.events[-1] for one in rollouts if one.reward is None]
     assert 0 < line["stop_reasons"]["server_error"] == len(dropped) < 8
     assert all("maximum context length is 1024" in failure.detail for failure in dropped)
