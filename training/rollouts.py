@@ -51,7 +51,7 @@ def training_limits(recipe: Recipe) -> Limits:
     return replace(
         limits,
         min_user_messages=min(exchanges, limits.min_user_messages),
-        max_user_messages=min(exchanges, limits.max_user_messages),
+        max_user_messages=exchanges,
     )
 
 

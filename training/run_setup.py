@@ -25,7 +25,7 @@ from study.runs.manifest import (
     open_run,
 )
 from study.runs.weights import Weights, adapter_digest, copy_adapter
-from study.simulators.members import Member, Panel
+from study.simulators.members import HOW_REACHED, Member, Panel
 from study.tasks import TASKS
 from training.adapters import checkpoint_path
 from training.hardware import describe_hardware
@@ -71,9 +71,13 @@ def _binding(recipe: Recipe, *, finished: bool) -> dict[str, Any]:
     """A run that ran out of memory, or whose server has moved, can go on."""
     # No step depends on how many are to follow it.
     free = {"micro_batch_tokens", "recompute", *([] if finished else ["steps"])}
-    reach = {"endpoint": {"timeout_seconds", "api_key_env"}}
-    loose: dict[str, Any] = {"update": free, "simulator": reach, "ensemble": {"__all__": reach}}
-    loose["panel"] = {"simulators": {"__all__": reach}}
+    each = {"__all__": HOW_REACHED}
+    loose: dict[str, Any] = {
+        "update": free,
+        "simulator": HOW_REACHED,
+        "ensemble": each,
+        "panel": {"simulators": each},
+    }
     return recipe.model_dump(exclude=loose) | {"vllm": recipe.vllm is not None}
 
 

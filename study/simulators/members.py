@@ -20,6 +20,10 @@ def dialect_mark(endpoint: Endpoint | None) -> str:
     return f" {endpoint.dialect}" if endpoint and endpoint.dialect != "vllm" else ""
 
 
+# The keys of a member that say how its server is reached, and not who answers.
+HOW_REACHED = {"endpoint": {"timeout_seconds", "api_key_env"}}
+
+
 class Member(Document):
     name: Name
     family: Name
@@ -90,7 +94,7 @@ class Panel(PanelTerms):
 
     def is_same_choice(self, other: "Panel") -> bool:
         """Whether the two differ at most in how their servers are reached."""
-        reach = {"simulators": {"__all__": {"endpoint": {"timeout_seconds", "api_key_env"}}}}
+        reach = {"simulators": {"__all__": HOW_REACHED}}
         return self.model_dump(exclude=reach) == other.model_dump(exclude=reach)
 
     def matches(self, other: "Panel") -> bool:
