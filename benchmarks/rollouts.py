@@ -65,7 +65,9 @@ def time_update(
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
     depth = QUICK_DEPTH if options.quick else 1
-    backbone, plain = load_twice(options.model, random_weights=options.random_weights, depth=depth)
+    backbone, plain = load_twice(
+        options.model, random_weights=options.random_weights, depth=depth, fp32=options.fp32
+    )
     with tempfile.TemporaryDirectory() as folder:
         save_random_adapter(backbone, Path(folder), options.modules)
         for name in (AGENT, USER, "learner"):
@@ -106,6 +108,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "ratio": generate_seconds / seconds,
         "hardware": describe_hardware(),
         "model": options.model,
+        "number_type": str(backbone.model.dtype).removeprefix("torch."),
         "random_weights": options.random_weights,
         "layers": len(backbone.passes.layers),
         **vars(workload),
@@ -121,7 +124,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 
 def show(found: dict[str, Any]) -> None:
     weights = " with random weights" if found["random_weights"] else ""
-    print(f"{found['model']}{weights}, {found['layers']} layers, on {found['hardware']}")
+    print(f"{found['model']}{weights}, {found['layers']} layers, in {found['number_type']}")
+    print(f"Hardware: {found['hardware']}")
     print(
         f"{found['groups']} x {found['group_size']} dialogues of {EXCHANGES} exchanges, with "
         f"replies of {found['agent_tokens']} and {found['user_tokens']} tokens"
@@ -156,6 +160,7 @@ def main() -> None:
         action="store_true",
         help="build the model from its config; the default and Qwen3-4B need no network",
     )
+    parser.add_argument("--fp32", action="store_true", help="even where bf16 is native")
     parser.add_argument("--groups", type=positive, default=4)
     parser.add_argument("--group-size", type=positive, default=8)
     parser.add_argument(

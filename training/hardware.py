@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_OMP_PAUSE_SOFT = 1
 
 
 def best_device() -> torch.device:
@@ -52,6 +53,22 @@ def keep_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+
+
+def dismiss_helper_threads() -> None:
+    """End this thread's OpenMP helpers. Its next operation starts new ones.
+
+    Each thread that uses torch keeps its own. Once they outnumber the cores, GNU OpenMP sends all
+    of them to sleep between operations, and waking them costs a fifth of a rollout's time.
+    """
+    if platform.system() == "Linux":
+        with suppress(AttributeError):
+            _torch_libraries().omp_pause_resource_all(_OMP_PAUSE_SOFT)
+
+
+@cache
+def _torch_libraries() -> ctypes.CDLL:
+    return ctypes.CDLL(torch._C.__file__)
 
 
 def _cpu_field(name: str) -> str:

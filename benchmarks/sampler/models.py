@@ -45,11 +45,15 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 
-def load_twice(name: str, *, random_weights: bool, depth: float) -> tuple[Backbone, Any]:
+def load_twice(
+    name: str, *, random_weights: bool, depth: float, fp32: bool
+) -> tuple[Backbone, Any]:
     """Keep the share `depth` of the model's layers."""
     logging.disable_progress_bar()
     keep_freed_memory()
     plain, tokenizer = (_random_model(name), _word_tokenizer()) if random_weights else _load(name)
+    if fp32:
+        plain.float()
     config = plain.config.get_text_config()
     kept = math.ceil(depth * config.num_hidden_layers)
     if kept < config.num_hidden_layers:

@@ -10,6 +10,7 @@ import torch
 
 from study.dialogue.model import ModelError
 from training.backbone import Backbone
+from training.hardware import dismiss_helper_threads
 from training.sampling.draws import Draw, draw
 from training.sampling.programs import Program, T
 from training.sampling.runners import PackedRunner, PlainRunner, Reader, Runner
@@ -88,6 +89,7 @@ class Engine:
 
     async def _drain(self) -> None:
         turn = _turn()
+        dismiss_helper_threads()
         await _let_callers_ask()
         while self._requests:
             async with turn:
@@ -117,6 +119,7 @@ class Engine:
                     self._answer(*self._runner.step(running))
             else:
                 self._runner.keep_only([])
+                dismiss_helper_threads()
         except Exception as error:
             # The step may have left any cache half written.
             self._runner.clear()
