@@ -119,12 +119,13 @@ class Engine:
                     self._answer(*self._runner.step(running))
             else:
                 self._runner.keep_only([])
-                dismiss_helper_threads()
         except Exception as error:
             # The step may have left any cache half written.
             self._runner.clear()
             for request in running:
                 request.finish(error)
+        if all(request.finished for request in running):
+            dismiss_helper_threads()
 
     def _answer(self, readers: list[Reader], logits: torch.Tensor) -> None:
         ready = cast("list[_Request]", readers)
