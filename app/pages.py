@@ -1,5 +1,6 @@
 """What every route needs: templates, form fields, redirects and refusals."""
 
+import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -13,6 +14,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 from starlette.formparsers import MultiPartException, MultiPartParser
+from starlette.requests import ClientDisconnect
 
 from app.settings import BUNDLED, Settings
 from study.dialogue.model import storable
@@ -22,6 +24,9 @@ from study.reports import numbers
 from study.reports.html import svg_address
 
 MAX_BODY_BYTES = 1_000_000
+MAX_FIELDS = 10_000
+BODY_SECONDS = 60
+EVENT_STREAM = "text/event-stream"
 
 
 class Refusal(Exception):
@@ -61,18 +66,32 @@ class Form(dict[str, str]):
         return self._values.get(name, [])
 
 
+async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
+    body, promised = bytearray(), int(request.headers.get("content-length", 0))
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            if promised <= limit:
+                async for chunk in request.stream():
+                    body += chunk
+                    if len(body) > limit:
+                        break
+    except (TimeoutError, ClientDisconnect):
+        raise Refusal(408, "Only part of that arrived", "Go back and send it again.") from None
+    if max(promised, len(body)) > limit:
+        raise Refusal(
+            413,
+            "That is too much text",
+            f"The limit is {limit // 1000:,} kB. Go back, shorten it and send it again.",
+        )
+    return bytes(body)
+
+
 async def _read_fields(request: Request) -> Form:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_BODY_BYTES:
-            raise Refusal(
-                413,
-                "That is too much text",
-                "The limit is 1 MB. Go back, shorten it and send it again.",
-            )
+    body = await read_body(request)
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
-        return await _read_multipart(request, bytes(body))
+        return await _read_multipart(request, body)
+    if body.count(b"&") >= MAX_FIELDS:
+        raise Refusal(413, "That form has too many fields", f"The limit is {MAX_FIELDS:,}.")
     return Form(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
@@ -111,7 +130,15 @@ def public_origin(request: Request) -> str:
 
 
 def render(template: str, *, status: int = 200, **context: Any) -> Response:
-    return HTMLResponse(_templates.get_template(template).render(context), status)
+    return HTMLResponse(fragment(template, context), status)
+
+
+def fragment(template: str, context: Mapping[str, Any]) -> str:
+    return _templates.get_template(template).render(context)
+
+
+def wants_events(request: Request) -> bool:
+    return request.headers.get("accept") == EVENT_STREAM
 
 
 def from_htmx(request: Request) -> bool:

@@ -1,6 +1,7 @@
 """Every feature's routes."""
 
 from app.admin import account_routes, log_routes, result_routes, study_routes, team_routes
+from app.admission import routes as admission
 from app.chat import routes as chat
 from app.editor import routes as editor
 from app.editor import starting
@@ -8,6 +9,7 @@ from app.enrolment import routes as enrolment
 from app.imports import routes as imports
 from app.invitations import routes as invitations
 from app.monitor import routes as monitor
+from app.operations import routes as operations
 from app.panel import routes as panel
 from app.planning import routes as planning
 from app.prolific import routes as prolific
@@ -21,12 +23,15 @@ from app.runs import routes as runs
 ROUTERS = [
     module.router
     for module in (
-        enrolment,
+        # Routes are tried in order, and these are the most used.
         chat,
+        enrolment,
+        operations,
         rights,
         invitations,
         account_routes,
         team_routes,
+        admission,
         log_routes,
         imports,
         study_routes,

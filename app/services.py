@@ -1,9 +1,13 @@
 """The long-lived parts of a running app, as routes receive them."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Annotated
+from functools import partial, wraps
+from typing import Annotated, Any
 
-from fastapi import Depends, Request
+from anyio import CapacityLimiter
+from anyio.to_thread import run_sync
+from fastapi import Depends, Request, Response
 
 from app.admin.reports import ReportProcess
 from app.chat.replies import Replies
@@ -11,16 +15,19 @@ from app.processes import LocalServer
 from app.prolific.api import Prolific
 from app.prolific.door import Door
 from app.storage.database import Database
+from app.storage.writer import Writer
 
 
 @dataclass(frozen=True)
 class Running:
     database: Database
+    writer: Writer
     local: LocalServer
     replies: Replies
     reports: ReportProcess
     prolific: Prolific
     door: Door
+    page_threads: CapacityLimiter
 
 
 async def _running(request: Request) -> Running:
@@ -29,3 +36,14 @@ async def _running(request: Request) -> Running:
 
 
 Services = Annotated[Running, Depends(_running)]
+
+
+def in_turn(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]]:
+    """For the pages that a crowd opens at once. Python runs one thread at a time, so more of them
+    would get no further, and would starve the streams. The route must take `services`."""
+
+    @wraps(route)
+    async def queued(**values: Any) -> Response:
+        return await run_sync(partial(route, **values), limiter=values["services"].page_threads)
+
+    return queued

@@ -1,3 +1,5 @@
+import re
+from ipaddress import ip_network
 from pathlib import Path
 
 from pydantic import Field, SecretStr, field_validator
@@ -10,6 +12,7 @@ from study.runs.weights import ModelStore
 _PACKAGE = Path(__file__).resolve().parent
 # A checkout keeps templates, static files and migrations beside the package; a wheel, inside it.
 BUNDLED = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent
+LOG_LEVELS = ("error", "warning", "info", "debug")
 
 
 class Settings(BaseSettings):
@@ -19,6 +22,10 @@ class Settings(BaseSettings):
     database_url: str | None = None
     # The address at which participants reach this server, where a proxy hides it from us.
     public_url: str | None = None
+    # The addresses or networks whose X-Forwarded-Proto is believed, with commas between.
+    trusted_proxies: str = "127.0.0.1,::1"
+    metrics_token: SecretStr | None = None
+    log_level: str = "warning"
     prolific_token: SecretStr | None = None
     prolific_url: str = "https://api.prolific.com/api/v1/"
 
@@ -26,6 +33,23 @@ class Settings(BaseSettings):
     @classmethod
     def _absolute(cls, path: Path) -> Path:
         return path.expanduser().resolve()
+
+    def check_for_serving(self) -> None:
+        if self.public_url and not re.fullmatch(r"https?://[^\s/?#@]+/?", self.public_url):
+            raise UserError(
+                "Write SIM2HUMAN_PUBLIC_URL as https://study.example.org. sim2human needs a host "
+                "name of its own, and can't be served under a path."
+            )
+        if self.log_level.lower() not in LOG_LEVELS:
+            raise UserError(f"Set SIM2HUMAN_LOG_LEVEL to one of: {', '.join(LOG_LEVELS)}.")
+        for proxy in self.trusted_proxies.split(",") if self.trusted_proxies != "*" else ():
+            try:
+                ip_network(proxy.strip())
+            except ValueError:
+                raise UserError(
+                    f"SIM2HUMAN_TRUSTED_PROXIES has {proxy!r}. Write addresses or networks, such "
+                    "as 10.0.0.5,172.16.0.0/12."
+                ) from None
 
     @property
     def corpora(self) -> Path:

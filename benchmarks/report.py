@@ -17,17 +17,15 @@ import time
 from pathlib import Path
 from statistics import median
 
-from app.enrolment import journey
-from app.enrolment.assignment import assign
-from app.enrolment.exits import Exit
+# Run as a script, Python would look only in this folder.
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
 from app.panel.episodes import take_over
 from app.rehearsal.copies import create_rehearsal
-from app.rehearsal.lines import USER_LINES, scripted_move
 from app.settings import Settings
-from app.storage.database import open_database
-from app.storage.tables import Form, Heartbeat, Participant, Status
-from study.dialogue.episode import AGENT, USER, Decided, Left, Said
-from study.dialogue.loop import Decide, End, Greet, carry_out, next_action
+from app.storage.opening import open_database
+from app.storage.tables import Heartbeat, Status
+from benchmarks.crowds.stored import add_finished
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
 
@@ -35,7 +33,7 @@ NAME, REPEATS = "benchmark", 3
 REPORT = f"""
 from app.exports.export import take_snapshot
 from app.settings import Settings
-from app.storage.database import open_database
+from app.storage.opening import open_database
 from app.studies.lifecycle import find
 from study.reports.report import report_page
 with open_database(Settings()) as database, database.read() as db:
@@ -57,46 +55,8 @@ def store(protocol: str, participants: int) -> None:
             scripted=True,
         )
         take_over(db, study, resolved.found)
-        for number in range(participants):
-            keys = ("token", "pseudonym", "prolific_pid", "prolific_study", "prolific_submission")
-            person = Participant(
-                study=study,
-                version=study.current,
-                preview=False,
-                idle_since=0,
-                **dict.fromkeys(keys, f"p{number}"),
-            )
-            db.add(person)
-            db.flush()
-            assign(db, person)
-            if rng.random() > 0.1:
-                take_part(person, rng)
+        add_finished(db, study, participants, rng)
         study.status, db.get_one(Heartbeat, 1).at = Status.CLOSED, time.time()
-
-
-def take_part(person: Participant, rng: random.Random) -> None:
-    plan, events = person.plan, []
-    task, scenario = plan.task, plan.scenario(person.assignment.scenario)
-    while not isinstance(action := next_action(task, events, plan.limits), End):
-        if isinstance(action, Greet):
-            events.append(Said(AGENT, action.text))
-        elif isinstance(action, Decide):
-            events.append(Decided(USER, rng.choice([0, 0, 0, 0.25, 0.5, 1, 2])))
-        elif action.role == AGENT:
-            move = scripted_move(task, scenario, events, person.token)
-            events.append(carry_out(task, scenario, events, move))
-        elif action.may_finish and rng.random() < 0.5:
-            events.append(Left(USER))
-        else:
-            events.append(Said(USER, " ".join(rng.sample(USER_LINES, 3))))
-    for event in events:
-        person.record(event, signals={})
-    answers = {
-        one.name: one.answer if one.answer and rng.random() > 0.1 else rng.randint(1, one.points)
-        for one in plan.protocol.survey
-    }
-    person.forms.append(Form(name="survey", answers=answers, signals={}))
-    journey.leave(person, Exit.COMPLETED)
 
 
 def measure(*arguments: str | Path) -> tuple[float, float]:

@@ -7,14 +7,19 @@ const keyField = composer.querySelector("[name=key]");
 const scroller = document.getElementById("scroller");
 const errorLine = document.getElementById("send-error");
 const DRAFT = `${here}/draft`;
+const NOT_SENT = "We could not send that. It is still in the box: check your connection and try again.";
 const RETRY_MS = 1500;
 // The server sends something at least every ten seconds.
 const SILENCE_MS = 25000;
 
 // The last message that we tried to send, until the conversation shows that it arrived.
 let attempt = null;
-let stream = null;
+// Ends the one request that we are listening to.
+let hangUp = () => {};
 let timer = null;
+let sending = false;
+// Why the last message did not get through.
+let unsent = "";
 
 const pendingReply = () => document.querySelector("[data-stream]");
 const wordsSentWith = (key) => document.querySelector(`[data-key="${CSS.escape(key)}"] .words`)?.textContent;
@@ -42,59 +47,101 @@ function later(action, delay) {
   timer = setTimeout(action, delay);
 }
 
-function refresh() {
-  stream?.close();
-  // Swapping in the conversation cancels this, so it fires only if the request fails.
-  later(refresh, 2 * RETRY_MS);
-  htmx.ajax("GET", `${here}/conversation`, { source: "#scroller", target: "#conversation", swap: "outerHTML" })
-    .catch(() => {});
+function showReply(change) {
+  const words = pendingReply().querySelector(".words");
+  const following = nearEnd();
+  words.textContent = change(words.textContent);
+  if (following) scrollToEnd();
 }
 
-function listen(bubble) {
-  const words = bubble.querySelector(".words");
-  const show = (text) => {
-    const following = nearEnd();
-    words.textContent = text;
-    if (following) scrollToEnd();
-    later(refresh, SILENCE_MS);
-  };
-  stream = new EventSource(bubble.dataset.stream);
-  stream.addEventListener("replace", (event) => show(JSON.parse(event.data)));
-  stream.addEventListener("append", (event) => show(words.textContent + JSON.parse(event.data)));
-  stream.addEventListener("looking-up", () => {
-    const note = bubble.querySelector(".looking-up");
+const handlers = {
+  conversation(html) {
+    document.getElementById("conversation").outerHTML = html;
+    conversationChanged();
+  },
+  append: (text) => showReply((before) => before + text),
+  replace: (text) => showReply(() => text),
+  "looking-up"() {
+    const note = pendingReply().querySelector(".looking-up");
     if (note.hidden) document.getElementById("announcer").textContent = "The AI is looking that up.";
     note.hidden = false;
-    show("");
-  });
-  stream.addEventListener("done", refresh);
-  // A browser gives up for good after an error status, so we do our own reconnecting.
-  stream.addEventListener("error", () => {
-    stream.close();
-    later(refresh, RETRY_MS);
-  });
-  later(refresh, SILENCE_MS);
+    showReply(() => "");
+  },
+  over: () => location.replace(here),
+};
+
+// An EventSource can't send a message, and gives up for good after an error status.
+async function* eventsOf(response, heard) {
+  const reader = response.body.getReader();
+  const decoder = new TextDecoder();
+  let rest = "";
+  for (let part = await reader.read(); !part.done; part = await reader.read()) {
+    heard();
+    const blocks = (rest + decoder.decode(part.value, { stream: true })).split("\n\n");
+    rest = blocks.pop();
+    for (const block of blocks) {
+      const found = /^event: (.*)\ndata: (.*)$/.exec(block);
+      if (found) yield [found[1], JSON.parse(found[2])];
+    }
+  }
+}
+
+// Follows the chat until it is the person's turn, after sending `message` if there is one.
+async function listen(message) {
+  hangUp();
+  const line = new AbortController();
+  let replaced = false;
+  hangUp = () => { replaced = true; line.abort(); };
+  const heard = () => later(() => line.abort(), SILENCE_MS);
+  let problem = NOT_SENT;
+  let finished = false;
+  sending = Boolean(message);
+  heard();
+  try {
+    const response = await fetch(`${here}/${message ? "messages" : "reply"}`, {
+      method: message ? "POST" : "GET",
+      body: message,
+      headers: { Accept: "text/event-stream" },
+      signal: line.signal,
+    });
+    const type = response.headers.get("Content-Type") ?? "";
+    if (type.startsWith("text/event-stream")) {
+      for await (const [name, text] of eventsOf(response, heard)) {
+        sending = false;
+        finished = name === "done" || name === "over";
+        handlers[name]?.(text);
+      }
+    } else if (response.status === 413) {
+      problem = `Your message is far too long. Shorten it to ${box.dataset.limit} characters or fewer.`;
+    } else if (type.startsWith("application/json")) {
+      problem = `${(await response.json()).problem ?? "We could not send that."} Your message is still in the box.`;
+    }
+  } catch { /* It is dealt with below, as is a stream that just stops. */ }
+  if (replaced) return;
+  clearTimeout(timer);
+  if (sending) errorLine.textContent = unsent = problem;
+  sending = false;
+  // After a failed message too, since it may have been only our answer that was lost.
+  if (!finished) later(listen, RETRY_MS * (1 + Math.random()));
 }
 
 function conversationChanged() {
-  clearTimeout(timer);
-  stream?.close();
   // Another tab, or an earlier wording, may have used the same key, so the words must match too.
   const arrived = attempt && wordsSentWith(attempt.key) === attempt.text.trim();
   if (arrived) {
     // Whatever was typed after pressing Send stays in the box.
     if (box.value.startsWith(attempt.text)) box.value = box.value.slice(attempt.text.length);
     attempt = null;
+    unsent = "";
     signals.restart();
   }
   if (wordsSentWith(keyField.value) !== undefined) keyField.value = newKey();
-  errorLine.textContent = document.getElementById("conversation").dataset.error;
+  errorLine.textContent = document.getElementById("conversation").dataset.error || unsent;
   const bubble = pendingReply();
   document.getElementById("send").setAttribute("aria-disabled", Boolean(bubble));
   const announcer = document.getElementById("announcer");
   const last = document.querySelector(".message:last-child");
   announcer.textContent = bubble ? "The AI is typing." : last?.textContent ?? "";
-  if (bubble) listen(bubble);
   draftChanged();
   scrollToEnd();
 }
@@ -109,24 +156,14 @@ box.addEventListener("keydown", (event) => {
 // Keeps a phone's keyboard open when Send is tapped.
 document.getElementById("send").addEventListener("mousedown", (event) => event.preventDefault());
 
-composer.addEventListener("htmx:configRequest", (event) => {
-  if (pendingReply() || !box.value.trim()) return event.preventDefault();
-  signals.addTo(event.detail.formData);
+composer.addEventListener("submit", (event) => {
+  event.preventDefault();
+  if (sending || pendingReply() || !box.value.trim()) return;
   attempt = { text: box.value, key: keyField.value };
+  unsent = "";
   draftChanged();
+  listen(new URLSearchParams(new FormData(composer)));
 });
-composer.addEventListener("htmx:afterRequest", ({ detail: { xhr } }) => {
-  if (xhr.status === 413) {
-    errorLine.textContent = `Your message is far too long. Shorten it to ${box.dataset.limit} characters or fewer.`;
-  } else if (![200, 409, 422].includes(xhr.status)) {
-    errorLine.textContent = "We could not send that. It is still in the box: check your connection and try again.";
-  }
-});
-document.addEventListener("htmx:beforeSwap", ({ detail }) => {
-  // A refused message comes back with the conversation as it now stands, and the reason.
-  if ([409, 422].includes(detail.xhr.status)) Object.assign(detail, { shouldSwap: true, isError: false });
-});
-document.addEventListener("htmx:afterSwap", conversationChanged);
 new ResizeObserver(scrollToEnd).observe(scroller);
 
 const saved = drafts.read(DRAFT);
@@ -136,4 +173,5 @@ if (saved && !box.value) {
   attempt = saved.attempt;
 }
 conversationChanged();
+if (pendingReply()) listen();
 if (matchMedia("(pointer: fine)").matches) box.focus();

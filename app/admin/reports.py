@@ -40,5 +40,6 @@ def _follow_parent() -> None:
         parent.join()
         os._exit(0)
 
+    os.nice(10)
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

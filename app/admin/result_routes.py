@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import address, find, study_page
-from app.exports.export import take_snapshot
+from app.exports.export import made_from_study
 from app.pages import Fields, redirect
 from app.services import Running, Services
 from app.storage.tables import Study
@@ -29,8 +29,8 @@ def show_results(name: str, session: SignedIn, services: Services) -> Response:
         study = find(db, name)
         if lifecycle.is_masked(db, study):
             return _masked_page(db, study, session)
-        snapshot = take_snapshot(db, study)
-    report = html.body(services.reports.run(transfer_report, snapshot))
+    url = services.database.url
+    report = html.body(services.reports.run(made_from_study, url, name, transfer_report))
     with services.database.read() as db:
         return study_page("admin/results.html", db, find(db, name), session, report=report)
 
@@ -69,8 +69,7 @@ def _download(
         study = find(db, name)
         if lifecycle.is_masked(db, study):
             return redirect(f"{address(study)}/results")
-        snapshot = take_snapshot(db, study)
-    content = services.reports.run(make, snapshot)
+    content = services.reports.run(made_from_study, services.database.url, name, make)
     with services.database.write() as db:
         return download(db, find(db, name), session, file, content)
 

@@ -11,6 +11,7 @@ from app.admin.counts import count
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import address, find, study_page
 from app.audit import latest
+from app.chat import jobs
 from app.enrolment import views
 from app.enrolment.entry import start_preview
 from app.monitor.health import health
@@ -72,8 +73,8 @@ def preview(name: str, fields: Fields, session: SignedIn, services: Services) ->
             raise Refusal(409, "This study can't run here", reason)
         arms = {str(index): arm.name for index, arm in enumerate(study.current.plan.arms)}
         participant = start_preview(db, study, arm=arms.get(fields.get("arm", "")))
-        job = services.replies.owed(participant)
-    services.replies.start(job)
+        chat = jobs.owed(db, participant)
+    services.replies.start_from_thread(chat)
     return redirect(views.address(participant))
 
 

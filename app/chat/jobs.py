@@ -1,101 +1,72 @@
-"""The database's side of a reply: what is owed, who is writing it, and the one result."""
+"""The database's side of a reply: who is writing it, and the one result."""
 
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import select, update
+from sqlalchemy import Connection, select, update
 from sqlalchemy.orm import Session
 
-from app.enrolment import journey
+from app.chat import records
+from app.chat.records import Chat
+from app.enrolment.journey import LEASE_SECONDS
 from app.storage.tables import Participant, ReplyJob
-from study.dialogue.episode import AGENT, USER, Event, Failed, StopReason
-from study.dialogue.loop import tools_for
-from study.dialogue.model import ChatMessage
-from study.dialogue.task import Scenario
-from study.dialogue.tools import ToolSpec
-from study.protocol.plan import Plan, ServedArm
+from study.dialogue.episode import AGENT, Event, Failed, StopReason
 
 # A reply that has outlived this many workers is probably what kills them.
 MAX_TAKEOVERS = 10
 
 
-@dataclass(frozen=True)
-class Job:
-    token: str
-    participant_id: int
-    plan: Plan
-    arm: ServedArm
-    checkpoint: int
-    scenario: Scenario
-    events: list[Event]
-    # In a scripted rehearsal, what decides how the chat goes.
-    script_seed: str | None
-    asked_at: float
-
-    @property
-    def position(self) -> int:
-        return len(self.events)
-
-    def request(self) -> tuple[list[ChatMessage], list[ToolSpec]]:
-        """Off the event loop, since a task may first have to load its data."""
-        messages = self.plan.agent_view(self.arm.name, self.scenario.id, self.events)
-        return messages, tools_for(self.plan.task, self.scenario, AGENT)
-
-
-def owed(participant: Participant, worker: str) -> Job | None:
-    if participant.reply_job is None or participant.reply_job.worker != worker:
+def owed(db: Session, participant: Participant) -> Chat | None:
+    """Return the chat, if the step that they have just taken asks for a reply."""
+    if participant.reply_job is None:
         return None
-    assignment = participant.assignment
-    assert assignment
-    plan, events, rehearsal = participant.plan, participant.events, participant.study.rehearsal
-    sent = [record.at for record in participant.records if record.event["role"] == USER]
-    # A record gets its time only when it is flushed.
-    asked_at = (sent[-1] if sent else None) or participant.idle_since
-    return Job(
-        token=participant.token,
-        participant_id=participant.id,
-        plan=plan,
-        arm=plan.arm(assignment.arm),
-        checkpoint=assignment.checkpoint,
-        scenario=plan.scenario(assignment.scenario),
-        events=events,
-        script_seed=participant.prolific_pid if rehearsal and rehearsal.scripted else None,
-        # The person's wait runs from their message, through every call that follows it.
-        asked_at=asked_at,
+    db.flush()
+    return records.load(db.connection(), participant.token)
+
+
+def finish(
+    connection: Connection, chat: Chat, event: Event, signals: dict[str, Any]
+) -> Chat | None:
+    """Store the reply, unless they have left or another worker was first."""
+    return (
+        records.add(connection, chat, event, signals)
+        if records.lock(connection, chat.token)
+        else None
     )
 
 
-def finish(db: Session, job: Job, event: Event, signals: dict[str, Any]) -> Job | None:
-    """Store the reply unless another worker has, and return the next job if one follows."""
-    participant = journey.find(db, job.token, lock=True)
-    if participant.exit or len(participant.records) != job.position:
-        return None
-    participant.record(event, signals=signals)
-    journey.advance(db, participant)
-    return owed(participant, db.info["worker"])
+def set_leases(connection: Connection, participants: Collection[int], until: float) -> None:
+    mine = (ReplyJob.worker == connection.info["worker"]) & ReplyJob.participant_id.in_(
+        participants
+    )
+    connection.execute(update(ReplyJob).where(mine).values(lease_until=until))
 
 
-def set_leases(db: Session, participants: Collection[int], until: float) -> None:
-    mine = (ReplyJob.worker == db.info["worker"]) & ReplyJob.participant_id.in_(participants)
-    db.execute(update(ReplyJob).where(mine).values(lease_until=until))
-
-
-def abandoned(db: Session) -> list[str]:
+def abandoned(connection: Connection) -> list[str]:
     expired = ReplyJob.lease_until < time.time()
-    return list(db.scalars(select(Participant.token).join(ReplyJob).where(expired)))
+    people = select(Participant.token).where(
+        Participant.id.in_(select(ReplyJob.participant_id).where(expired))
+    )
+    return list(connection.scalars(people))
 
 
-def take_over(db: Session, token: str) -> Job | None:
-    participant = journey.find(db, token, lock=True)
-    job = participant.reply_job
-    if job is None or job.lease_until >= time.time():
+def take_over(connection: Connection, token: str) -> Chat | None:
+    if not (records.lock(connection, token) and (chat := records.load(connection, token))):
         return None
-    job.worker, job.lease_until = db.info["worker"], time.time() + journey.LEASE_SECONDS
-    job.takeovers += 1
-    if job.takeovers > MAX_TAKEOVERS:
+    now = time.time()
+    takeovers = connection.scalar(
+        update(ReplyJob)
+        .where(ReplyJob.participant_id == chat.participant_id, ReplyJob.lease_until < now)
+        .values(
+            worker=connection.info["worker"],
+            lease_until=now + LEASE_SECONDS,
+            takeovers=ReplyJob.takeovers + 1,
+        )
+        .returning(ReplyJob.takeovers)
+    )
+    if takeovers and takeovers > MAX_TAKEOVERS:
         failure = Failed(AGENT, StopReason.SERVER_ERROR, "no worker could finish the reply")
-        participant.record(failure, signals={})
-        journey.advance(db, participant)
-    return owed(participant, db.info["worker"])
+        records.add(connection, chat, failure, {})
+        return None
+    return chat if takeovers else None

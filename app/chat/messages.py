@@ -1,14 +1,17 @@
 """What a participant can do in the chat."""
 
+from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 from sqlalchemy.orm import Session
 
+from app.chat import records
+from app.chat.records import Chat
 from app.enrolment import journey
 from app.storage.tables import Participant, ProblemReport
 from study.dialogue.episode import USER, Left, Said
-from study.dialogue.loop import Speak, spoken
+from study.dialogue.loop import spoken
 from study.protocol.questions import Question, clean_text
 
 MAX_KEY_CHARACTERS = 64
@@ -17,41 +20,40 @@ MOVED_ON = "The chat has moved on. Read the new messages, then send yours again.
 PROBLEM = Question(name="problem", kind="text", prompt="What went wrong?")
 
 
-class NotSent(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
+@dataclass(frozen=True)
+class Sending:
+    """What became of a message."""
+
+    # As it now stands. None if it is over.
+    chat: Chat | None
+    stored: bool = False
+    status: int = 200
+    error: str = ""
 
 
 def send(
-    db: Session,
-    participant: Participant,
-    *,
-    text: str,
-    key: str,
-    turn: str,
-    signals: dict[str, Any],
-) -> None:
+    connection: Connection, token: str, *, text: str, key: str, turn: str, signals: dict[str, Any]
+) -> Sending:
     """Store a message once, with the job for its reply. `turn` is how many the sender has seen."""
+    if not (records.lock(connection, token) and (chat := records.load(connection, token))):
+        return Sending(None)
     text, key = clean_text(text), clean_text(key)[:MAX_KEY_CHARACTERS]
-    if earlier := next((record for record in participant.records if record.key == key), None):
-        if earlier.event["text"] == text:
-            return
-        raise NotSent(409, MOVED_ON)
-    limit = participant.plan.limits.max_message_characters
+    if key in chat.keys:
+        repeated = chat.events[chat.keys.index(key)] == Said(USER, text)
+        return Sending(chat) if repeated else Sending(chat, status=409, error=MOVED_ON)
+    limit = chat.plan.limits.max_message_characters
     if not text:
-        raise NotSent(422, "Type a message first.")
+        return Sending(chat, status=422, error="Type a message first.")
     if len(text) > limit:
-        raise NotSent(
-            422, f"Your message has {len(text):,} characters. Shorten it to {limit:,} or fewer."
-        )
-    action = journey.action_for(participant)
-    if not (isinstance(action, Speak) and action.role == USER):
-        raise NotSent(409, "Wait for the reply, then send your message.")
-    if turn != str(len(spoken(participant.events))):
-        raise NotSent(409, MOVED_ON)
-    participant.record(Said(USER, text), signals=signals, key=key or None)
-    journey.advance(db, participant)
+        error = f"Your message has {len(text):,} characters. Shorten it to {limit:,} or fewer."
+        return Sending(chat, status=422, error=error)
+    if chat.speaker != USER:
+        return Sending(chat, status=409, error="Wait for the reply, then send your message.")
+    if turn != str(len(spoken(chat.events))):
+        return Sending(chat, status=409, error=MOVED_ON)
+    after = records.add(connection, chat, Said(USER, text), signals, key or None)
+    assert after, "the lock was held"
+    return Sending(after, stored=True)
 
 
 def leave_chat(db: Session, participant: Participant) -> None:

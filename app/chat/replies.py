@@ -1,157 +1,139 @@
-"""Writes the agent's replies, whether or not a browser is listening."""
+"""Sees each reply through to the database, whether or not a browser is listening."""
 
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from anyio.to_thread import run_sync
 
 from app.chat import jobs
-from app.chat.jobs import Job
+from app.chat.agent import Agent
+from app.chat.live import LiveReply
+from app.chat.records import Chat
 from app.enrolment.journey import LEASE_SECONDS
-from app.processes import LocalServer
-from app.rehearsal.lines import scripted_move, stream_words
-from app.storage.database import Database
-from app.storage.tables import Participant
-from study.dialogue.client import Connections, Reply, Retries
-from study.dialogue.episode import AGENT, Event, Failed
-from study.dialogue.loop import carry_out
-from study.dialogue.model import ModelError
+from app.operations import metrics
+from app.storage.database import UNAVAILABLE, Database, explain
+from app.storage.writer import Writer
+from study.dialogue.client import Retries
+from study.dialogue.episode import AGENT, Event
 
 logger = logging.getLogger(__name__)
 
-# Proxies close a connection that stays silent for long.
-KEEP_ALIVE_SECONDS = 10
 # Long enough for a model server to restart, since a participant who is sent away is lost.
 PATIENT_RETRIES = Retries(attempts=10, within_seconds=120)
-
-
-class LiveReply:
-    """The text so far. It lives in memory only; the database gets the finished reply."""
-
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        self.text = ""
-        self.first_token_at: float | None = None
-        self.over = False
-        self._changed = asyncio.Event()
-
-    def show(self, text: str) -> None:
-        self.text = text
-        self.first_token_at = (self.first_token_at or time.time()) if text else None
-        self._wake()
-
-    def end(self) -> None:
-        self.over = True
-        self._wake()
-
-    async def follow(self) -> AsyncIterator[str]:
-        while not self.over:
-            changed = self._changed
-            yield self.text
-            with suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), KEEP_ALIVE_SECONDS)
-
-    def _wake(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
+STORE_AGAIN_SECONDS = 1
+# What the replies under way get to finish in, at a shutdown.
+GRACE_SECONDS = 15
+# After an outage every lease has run out, and their holders need a moment to renew them.
+SETTLING_SECONDS = 3
 
 
 class Replies:
-    def __init__(self, database: Database, connections: Connections, local: LocalServer) -> None:
-        self._database, self._connections, self._local = database, connections, local
+    def __init__(self, database: Database, writer: Writer, agent: Agent, grace: float) -> None:
+        self._database, self._writer, self._agent, self._grace = database, writer, agent, grace
         self._loop = asyncio.get_running_loop()
         self._live: dict[tuple[int, int], LiveReply] = {}
         self._tasks: set[asyncio.Task[None]] = set()
+        self._settled_at = 0.0
+        self._ending: asyncio.Task[None] | None = None
 
-    def owed(self, participant: Participant) -> Job | None:
-        return jobs.owed(participant, self._database.worker)
+    @property
+    def is_ending(self) -> bool:
+        return self._ending is not None
 
-    def start(self, job: Job | None) -> None:
-        """Begin a job that has been committed. Safe from any thread, and safe to repeat."""
-        if job:
-            self._loop.call_soon_threadsafe(self._spawn, job)
-
-    def live(self, participant_id: int, position: int) -> LiveReply | None:
-        return self._live.get((participant_id, position))
-
-    async def tend(self) -> None:
-        """Renew our leases, and take over those that have run out."""
-        await run_sync(self._tend, [participant for participant, _ in self._live])
-
-    async def hand_over(self) -> None:
-        """Stop, and let the next worker begin at once."""
-        participants = [participant for participant, _ in self._live]
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        await run_sync(self._set_leases, participants, 0)
-
-    def _tend(self, participants: list[int]) -> None:
-        self._set_leases(participants, time.time() + LEASE_SECONDS)
-        with self._database.read() as db:
-            tokens = jobs.abandoned(db)
-        for token in tokens:
-            with self._database.write() as db:
-                job = jobs.take_over(db, token)
-            self.start(job)
-
-    def _set_leases(self, participants: list[int], until: float) -> None:
-        if participants:
-            with self._database.write() as db:
-                jobs.set_leases(db, participants, until)
-
-    def _spawn(self, job: Job) -> None:
-        key = job.participant_id, job.position
-        if key not in self._live:
-            self._live[key] = LiveReply(job)
-            task = asyncio.create_task(self._write(self._live[key]))
+    def start(self, chat: Chat) -> None:
+        """Begin a reply whose job this worker has just committed."""
+        if chat.speaker == AGENT and chat.moment not in self._live:
+            self._live[chat.moment] = live = LiveReply(chat)
+            task = self._loop.create_task(self._write(live))
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _write(self, live: LiveReply) -> None:
-        job = live.job
+    def start_from_thread(self, chat: Chat | None) -> None:
+        if chat:
+            self._loop.call_soon_threadsafe(self.start, chat)
+
+    def live(self, moment: tuple[int, int]) -> LiveReply | None:
+        return self._live.get(moment)
+
+    async def keep_streams_alive(self) -> None:
+        for live in self._live.values():
+            live.wake()
+
+    async def tend(self) -> None:
+        """Renew our leases, and take over those that have run out."""
+        now = time.time()
+        ageing = [one for one in self._live.values() if one.began_at < now - LEASE_SECONDS / 4]
         try:
-            event: Event
-            signals: dict[str, Any] = {}
-            try:
-                reply = await self._generate(live)
-                event = await run_sync(
-                    carry_out, job.plan.task, job.scenario, job.events, reply.move
-                )
-                # A hosted alias can move to another model in mid-study. Only this would show it.
-                signals |= {"model": reply.model, "finish_reason": reply.finish_reason}
-            except ModelError as error:
-                logger.warning("A reply failed after its retries: %s", error.reason)
-                event = Failed(AGENT, error.reason, str(error))
-            signals["seconds"] = round(time.time() - job.asked_at, 3)
-            if live.first_token_at:
-                signals["first_token_seconds"] = round(live.first_token_at - job.asked_at, 3)
-            if following := await run_sync(self._store, job, event, signals):
-                self._spawn(following)
+            await self._set_leases(ageing, now + LEASE_SECONDS)
+            if now < self._settled_at or self.is_ending:
+                return
+            tokens = await run_sync(self._abandoned)
+        except UNAVAILABLE:
+            self._settled_at = time.time() + SETTLING_SECONDS
+            raise
+        await asyncio.gather(*map(self._take_over, tokens))
+
+    def end(self) -> asyncio.Task[None]:
+        """Finish what can be finished in time, and let another worker begin the rest at once."""
+        self._ending = self._ending or self._loop.create_task(self._wind_down())
+        return self._ending
+
+    async def _wind_down(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._grace):
+                while self._tasks:
+                    await asyncio.wait(self._tasks)
+        unfinished = list(self._live.values())
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        with suppress(*UNAVAILABLE):
+            await self._set_leases(unfinished, 0)
+
+    def _abandoned(self) -> list[str]:
+        with self._database.snapshot() as connection:
+            return jobs.abandoned(connection)
+
+    async def _take_over(self, token: str) -> None:
+        if chat := await self._writer.commit(partial(jobs.take_over, token=token)):
+            logger.info("Took over a reply whose lease had run out.")
+            metrics.TAKEOVERS.inc()
+            self.start(chat)
+
+    async def _set_leases(self, replies: list[LiveReply], until: float) -> None:
+        if people := [live.chat.participant_id for live in replies]:
+            await self._writer.commit(partial(jobs.set_leases, participants=people, until=until))
+
+    async def _write(self, live: LiveReply) -> None:
+        try:
+            event, signals = await self._agent.move(live)
+            live.result = await self._store(live.chat, event, signals)
+            if live.result:
+                metrics.count_reply(event, signals)
+                self.start(live.result)
         except Exception:
             logger.exception(
                 "A reply was not stored. It will be written again when its lease ends."
             )
         finally:
-            del self._live[job.participant_id, job.position]
+            del self._live[live.chat.moment]
             live.end()
 
-    async def _generate(self, live: LiveReply) -> Reply:
-        job = live.job
-        arm, task = job.arm, job.plan.task
-        if job.script_seed:
-            move = await run_sync(scripted_move, task, job.scenario, job.events, job.script_seed)
-            await stream_words(move.text, live.show)
-            return Reply(move.text, calls=move.calls)
-        messages, tools = await run_sync(job.request)
-        local_url = None if arm.endpoint else await run_sync(self._local.url)
-        model = self._connections.model(arm.address(job.checkpoint, local_url))
-        return await model.reply(messages, arm.decoding, tools=tools, on_text=live.show)
-
-    def _store(self, job: Job, event: Event, signals: dict[str, Any]) -> Job | None:
-        with self._database.write() as db:
-            return jobs.finish(db, job, event, signals)
+    async def _store(self, chat: Chat, event: Event, signals: dict[str, Any]) -> Chat | None:
+        """Hold on to it through an outage, since the participant has already read it."""
+        finish = partial(jobs.finish, chat=chat, event=event, signals=signals)
+        reported = False
+        while True:
+            try:
+                return await self._writer.commit(finish)
+            except UNAVAILABLE as error:
+                if not reported:
+                    logger.error(
+                        "A reply is waiting to be stored.", extra={"cause": explain(error)}
+                    )
+                reported = True
+            await asyncio.sleep(STORE_AGAIN_SECONDS)

@@ -1,94 +1,55 @@
-import asyncio
-import json
-from collections.abc import AsyncIterator
+from functools import partial
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request, Response
-from fastapi.responses import StreamingResponse
 
 from app.chat import messages
+from app.chat.stream import ChatStream, read_chat
 from app.enrolment import journey
 from app.enrolment.signals import read_signals
-from app.enrolment.views import address, conversation, frame, step_page
-from app.pages import Fields, from_htmx, redirect, render
-from app.services import Services
+from app.enrolment.views import address, frame, step_page
+from app.pages import Fields, redirect, render, wants_events
+from app.services import Services, in_turn
 from app.storage.tables import Participant
-from study.dialogue.loop import is_looking_up, spoken
 
 router = APIRouter(prefix="/p/{token}")
 
-# How often to look for a reply that another worker is writing.
-POLL_SECONDS = 0.3
-
 
 @router.post("/messages")
-def send_message(token: str, request: Request, fields: Fields, services: Services) -> Response:
-    with services.database.write() as db:
-        participant = journey.find(db, token, lock=True)
-        if journey.current_step(participant).name != "chat":
-            return redirect(address(participant), request)
-        try:
-            messages.send(
-                db,
-                participant,
-                text=fields.get("text", ""),
-                key=fields.get("key", ""),
-                turn=fields.get("turn", ""),
-                signals=read_signals(fields),
-            )
-        except messages.NotSent as refusal:
-            errors = {"text": str(refusal)}
-            if from_htmx(request):
-                return _fragment(participant, status=refusal.status, errors=errors)
-            return step_page(participant, status=refusal.status, typed=fields, errors=errors)
-        job = services.replies.owed(participant)
-        response = _fragment(participant) if from_htmx(request) else redirect(address(participant))
-    services.replies.start(job)
-    return response
+async def send_message(
+    token: str, request: Request, fields: Fields, services: Services
+) -> Response:
+    """The reply streams back in the answer, so it comes from the worker that writes it."""
+    sent = await services.writer.commit(
+        partial(
+            messages.send,
+            token=token,
+            text=fields.get("text", ""),
+            key=fields.get("key", ""),
+            turn=fields.get("turn", ""),
+            signals=read_signals(fields),
+        )
+    )
+    if sent.chat and sent.stored:
+        services.replies.start(sent.chat)
+    if wants_events(request):
+        return ChatStream(sent.chat, services, status=sent.status, error=sent.error)
 
+    def page() -> Response:
+        with services.database.read() as db:
+            participant = journey.find(db, token)
+            if not sent.error:
+                return redirect(address(participant))
+            errors = {"text": sent.error}
+            return step_page(participant, status=sent.status, typed=fields, errors=errors)
 
-@router.get("/conversation")
-def show_conversation(token: str, request: Request, services: Services) -> Response:
-    with services.database.read() as db:
-        participant = journey.find(db, token)
-        if journey.current_step(participant).name != "chat":
-            return redirect(address(participant), request)
-        return _fragment(participant)
+    return redirect(f"/p/{token}") if sent.stored else await run_sync(page)
 
 
 @router.get("/reply")
-async def stream_reply(token: str, turn: int, services: Services) -> Response:
-    """Stream the reply that follows `turn` messages. It never starts or stores one."""
-
-    def pending() -> tuple[int, int] | None:
-        with services.database.read() as db:
-            participant = journey.find(db, token)
-            if participant.reply_job and len(spoken(participant.events)) == turn:
-                return participant.id, len(participant.records)
-        return None
-
-    async def events(key: tuple[int, int] | None) -> AsyncIterator[str]:
-        shown = ""
-        yield _event("replace", shown)
-        while key:
-            if live := services.replies.live(*key):
-                if is_looking_up(live.job.events):
-                    yield _event("looking-up", "")
-                async for text in live.follow():
-                    grew = text.startswith(shown)
-                    yield _event("append", text[len(shown) :]) if grew else _event("replace", text)
-                    shown = text
-            else:
-                yield ": waiting\n\n"
-                await asyncio.sleep(POLL_SECONDS)
-            key = await run_sync(pending)
-        yield _event("done", "")
-
-    return StreamingResponse(
-        events(await run_sync(pending)),
-        media_type="text/event-stream",
-        headers={"X-Accel-Buffering": "no"},
-    )
+async def stream_reply(token: str, services: Services) -> Response:
+    """It never starts or stores one."""
+    return ChatStream(await run_sync(read_chat, services.database, token), services)
 
 
 @router.get("/stop")
@@ -101,6 +62,7 @@ def confirm_stop(token: str, services: Services) -> Response:
 
 
 @router.post("/stop")
+@in_turn
 def stop(token: str, services: Services) -> Response:
     with services.database.write() as db:
         participant = journey.find(db, token, lock=True)
@@ -137,14 +99,3 @@ def _problem_page(
         errors={"problem": error} if error else {},
         **frame(participant, journey.current_step(participant)),
     )
-
-
-def _fragment(
-    participant: Participant, *, status: int = 200, errors: dict[str, str] | None = None
-) -> Response:
-    context = conversation(participant) | {"here": address(participant), "errors": errors or {}}
-    return render("chat/conversation.html", status=status, **context)
-
-
-def _event(name: str, text: str) -> str:
-    return f"event: {name}\ndata: {json.dumps(text)}\n\n"

@@ -1,11 +1,14 @@
+import errno
 import io
 import sys
 
 import typer
 
+from app.cli.backups import backup, restore
 from app.cli.contrast import contrast
 from app.cli.data import data
 from app.cli.importing import import_table
+from app.cli.limit import limit
 from app.cli.output import stderr
 from app.cli.panel import panel
 from app.cli.power import power
@@ -13,7 +16,7 @@ from app.cli.receipt import receipt
 from app.cli.rehearse import rehearse
 from app.cli.retention import retention
 from app.cli.score import score
-from app.cli.serving import demo, serve, sign_in
+from app.cli.serving import demo, serve, sign_in, worker
 from app.cli.study import export, study
 from app.cli.training import compare, model_server, recipes, train
 from app.cli.verify import verify
@@ -27,13 +30,26 @@ cli = typer.Typer(
     pretty_exceptions_enable=False,
 )
 _STUDYING = demo, serve, sign_in, rehearse, export, verify, receipt, retention
-for command in (*_STUDYING, contrast, power, recipes, train, compare, panel, score):
+for command in (
+    *_STUDYING,
+    limit,
+    backup,
+    restore,
+    contrast,
+    power,
+    recipes,
+    train,
+    compare,
+    panel,
+    score,
+):
     cli.command()(command)
 cli.command()(vllm)
 cli.command("import")(import_table)
 cli.add_typer(study, name="study")
 cli.add_typer(data, name="data")
 cli.command(hidden=True)(model_server)
+cli.command(hidden=True)(worker)
 
 
 def run() -> None:
@@ -43,4 +59,9 @@ def run() -> None:
         cli(prog_name="sim2human")
     except UserError as error:
         stderr.print(f"Error: {error}")
+        sys.exit(1)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        stderr.print("Error: The disk is full. Free some space, and run this again.")
         sys.exit(1)

@@ -27,15 +27,19 @@ def progress_bars() -> Iterator[Progress]:
         disable=not stderr.is_terminal,
     )
     stages: dict[str, rich.TaskID] = {}
-    logged = 0.0
+    logged, last = 0.0, ("", 0)
 
     def report(label: str, done: int, total: int) -> None:
-        nonlocal logged
+        nonlocal logged, last
         stage = label.partition(":")[0]
         if stage not in stages:
             stages[stage] = bars.add_task(label, total=total, completed=done)
         bars.update(stages[stage], description=label, completed=done, total=total)
-        if bars.disable and (done == total or time.monotonic() > logged + LOG_EVERY_SECONDS):
+        is_news = (label, done) != last
+        last = label, done
+        if bars.disable and (
+            (done == total and is_news) or time.monotonic() > logged + LOG_EVERY_SECONDS
+        ):
             logged = time.monotonic()
             stderr.print(f"{label} ({done}/{total})")
 

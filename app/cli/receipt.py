@@ -50,7 +50,7 @@ def receipt(
 def _read_study(name: str) -> tuple["Snapshot", bool]:
     from app.audit import COMMAND_LINE, log
     from app.exports.export import take_snapshot
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.studies import lifecycle
 
     with open_database(Settings()) as database:

@@ -18,7 +18,7 @@ def retention(
     """Remove Prolific ids, demographics and links from closed studies, for good."""
     from app.audit import COMMAND_LINE
     from app.rights import retention
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.studies import lifecycle
 
     what = "identifiers and text" if text else "identifiers"

@@ -1,14 +1,24 @@
 """The commands that run the web app. The heavy imports wait until a command runs."""
 
 import secrets
+import socket
 from contextlib import closing
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from app.cli.output import stderr, stdout
-from app.processes import LocalServer, listen, require_train_extra
+from app.processes import (
+    LocalServer,
+    SupervisorsServer,
+    end_with_parent,
+    listen,
+    origin,
+    require_train_extra,
+)
 from app.settings import Settings
+from study.errors import UserError
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
@@ -16,24 +26,58 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port
 def serve(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Port = 8000,
+    workers: Annotated[
+        int, typer.Option(min=1, max=64, help="Processes. More than one needs PostgreSQL.")
+    ] = 1,
 ) -> None:
     """Run the app: the participants' pages, and the console under /admin."""
     from app.admin import accounts
-    from app.hosting import host_app, origin
-    from app.storage.database import open_database
+    from app.operations.logs import start_logging
+    from app.storage.opening import open_database
+    from app.studies.models import keep_models_ready
 
     settings = Settings()
+    settings.check_for_serving()
+    start_logging(settings.log_level)
     with (
         listen(host, port) as listener,
         open_database(settings) as database,
         closing(LocalServer(settings)) as local,
     ):
-        stdout.print(f"Console: {origin(listener)}/admin")
+        if workers > 1 and database.is_sqlite:
+            raise UserError(
+                "Several workers need PostgreSQL, since SQLite takes one writer at a time. Set "
+                "SIM2HUMAN_DATABASE_URL, or leave out --workers."
+            )
+        console = (settings.public_url or origin(listener)).rstrip("/")
+        stdout.print(f"Console: {console}/admin")
         with database.write() as db:
             link = None if accounts.first_owner(db).password_hash else accounts.new_link(db)
         if link:
-            stdout.print(f"One-time sign-in: {origin(listener)}{link}")
-        host_app(database, local, listener)
+            stdout.print(f"One-time sign-in: {console}{link}")
+        if workers == 1:
+            from app.hosting import host_app
+
+            host_app(database, local, listener)
+        else:
+            from app.operations.workers import supervise
+
+            keep_models_ready(database, local)
+            database.close()
+            supervise(listener, local, workers)
+
+
+def worker(
+    model_server: str, alarm: Path, descriptor: Annotated[int, typer.Option("--socket")]
+) -> None:
+    end_with_parent()
+    from app.hosting import host_app
+    from app.storage.opening import open_database
+
+    settings = Settings()
+    with open_database(settings) as database:
+        local = SupervisorsServer(settings, model_server, alarm)
+        host_app(database, local, socket.socket(fileno=descriptor))
 
 
 def demo(port: Port = 8000) -> None:
@@ -46,8 +90,8 @@ def demo(port: Port = 8000) -> None:
         local.url()
         from app.admin import accounts
         from app.enrolment.entry import Link
-        from app.hosting import host_app, origin
-        from app.storage.database import open_database
+        from app.hosting import host_app
+        from app.storage.opening import open_database
         from app.studies.demo import open_demo
 
         with open_database(settings) as database:
@@ -69,7 +113,7 @@ def sign_in(
     """Print a one-time link into the console."""
     from app.admin import accounts
     from app.audit import COMMAND_LINE, log
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
 
     with open_database(Settings()) as database, database.write() as db:
         researcher = accounts.first_owner(db) if name is None else accounts.find(db, name)

@@ -46,7 +46,7 @@ def create(
 ) -> None:
     """Create a draft study from a protocol."""
     from app.panel.episodes import take_over
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.studies import lifecycle
     from app.studies.models import store_weights
     from study.protocol.load import open_protocol
@@ -68,7 +68,7 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Don't contact any model.")] = False,
 ) -> None:
     """Check a protocol or a study, and that each arm answers as the model it names."""
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.studies import lifecycle
     from app.studies.models import store_weights
     from app.studies.steps import run_preflight
@@ -191,7 +191,7 @@ def list_studies() -> None:
     from sqlalchemy import select
 
     from app.admin.counts import count
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.storage.tables import Study
 
     table = Table("Study", "Status", "Finished", "Participants", box=None)
@@ -214,7 +214,7 @@ def export(
 ) -> None:
     """Write a study's participants, contrasts and transcripts."""
     from app.exports.export import export_study
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.studies import lifecycle
 
     with open_database(Settings()) as database:
@@ -245,7 +245,7 @@ def _warn(protocol: "Protocol") -> None:
 @contextmanager
 def _workbench() -> Iterator[tuple["Database", LocalServer]]:
     """The local model server starts only if a preflight needs it."""
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
 
     settings = Settings()
     with open_database(settings) as database, closing(LocalServer(settings)) as local:
@@ -253,7 +253,7 @@ def _workbench() -> Iterator[tuple["Database", LocalServer]]:
 
 
 def _move(name: str, status: str) -> None:
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.storage.tables import Status
     from app.studies import lifecycle
 

@@ -46,7 +46,7 @@ def vllm(
 
 
 def _serving(what: str) -> "Serving":
-    from app.storage.database import open_database
+    from app.storage.opening import open_database
     from app.studies import lifecycle
     from study.documents import parse_toml, read_text
     from study.protocol.load import open_protocol

@@ -132,6 +132,29 @@ _ALL = (
         ),
     ),
     Section(
+        "pace",
+        "Pace of replies",
+        "People rate slow replies as less natural. If one arm's model is quicker, hold every arm "
+        "to a pace that the slowest can keep. A pilot's monitor shows their speeds.",
+        lambda p: [f"Shown {p.pace}"],
+        (
+            Field(
+                "pace.first_words_seconds",
+                "Seconds before the first words",
+                "number",
+                "At least this long, up to 30.",
+                False,
+            ),
+            Field(
+                "pace.characters_per_second",
+                "Characters a second",
+                "integer",
+                "At most this fast. People read about 20.",
+                False,
+            ),
+        ),
+    ),
+    Section(
         "pages",
         "Consent and instructions",
         "What participants read, in Markdown. Keep the consent text's list of what is recorded.",

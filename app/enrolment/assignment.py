@@ -4,6 +4,7 @@ from typing import Any
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from app.admission import line
 from app.storage.tables import Assignment, Participant
 from study.files import canonical_json
 from study.protocol.randomisation import allocation, checkpoint
@@ -37,4 +38,5 @@ def assign(db: Session, participant: Participant) -> None:
         arm=arm,
         scenario=scenario,
         checkpoint=checkpoint(**place, count=len(plan.arm(arm).checkpoints)),
+        waiting_seconds=line.seconds_waited(participant),
     )

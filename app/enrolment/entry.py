@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from urllib.parse import urlencode
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
+from app.admission import line
 from app.enrolment import journey
 from app.enrolment.exits import Exit
 from app.enrolment.places import is_full
@@ -23,6 +24,7 @@ PARAMETERS = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
 PROLIFIC_QUERY = "&".join(name + "={{%" + name + "%}}" for name in PARAMETERS)
 PROLIFIC_ID = re.compile(r"[0-9a-f]{24}")
 PREVIEW_ID_LENGTH = 12
+PREVIEWS_AN_HOUR = 60
 _BACK_TO_PROLIFIC = "Go back to Prolific and open the study from there."
 
 ENDED = ("This study has ended", "If you came from Prolific, please return your submission there.")
@@ -100,6 +102,8 @@ def enter(db: Session, study: Study, link: Link, local: LocalServer) -> Particip
                 403, "This study is by invitation", "Use the link that the researchers gave you."
             )
         check_admitting(study, local)
+        if link.preview:
+            _check_previews(db, study)
         return admit(db, study, link)
     if known.prolific_submission != link.submission:
         known = journey.find(db, known.token, lock=True)
@@ -126,6 +130,7 @@ def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Parti
             scenario=scenario,
             checkpoint=secrets.randbelow(len(participant.plan.arm(arm).checkpoints)),
         )
+        line.take_seat(participant)
         journey.advance(db, participant)
     db.flush()
     return participant
@@ -134,6 +139,21 @@ def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Parti
 def _known(db: Session, study: Study, link: Link) -> Participant | None:
     same = {"study_id": study.id, "prolific_pid": link.pid, "preview": link.preview}
     return db.scalar(select(Participant).filter_by(**same))
+
+
+def _check_previews(db: Session, study: Study) -> None:
+    """Nobody vouches for a preview's ids, and its chat costs as much as any other."""
+    recent = select(func.count(Participant.id)).filter_by(study_id=study.id, preview=True)
+    if (
+        db.scalars(recent.where(Participant.arrived_at > time.time() - 3600)).one()
+        >= PREVIEWS_AN_HOUR
+    ):
+        raise Refusal(
+            429,
+            "This study has had too many previews",
+            f"The limit is {PREVIEWS_AN_HOUR} an hour. Try again later, or preview it from the "
+            "console.",
+        )
 
 
 def check_admitting(study: Study, local: LocalServer) -> None:

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, select
+from sqlalchemy.orm import Session, joinedload
 
+from app.admission import line
 from app.enrolment.assignment import assign
 from app.enrolment.exits import Exit
 from app.enrolment.places import is_full
 from app.monitor.failures import pause_if_arm_keeps_failing
 from app.pages import Refusal
+from app.storage.database import lock_rows
 from app.storage.tables import Form, Participant, ReplyJob, Status
 from app.studies import lifecycle
 from study.dialogue.episode import AGENT, USER, Decided, Said, StopReason
@@ -27,7 +29,18 @@ CONSENT = Question(
     name="consent", kind="choice", prompt="Do you agree to take part?", options=(AGREE, DECLINE)
 )
 
-StepName = Literal["consent", "instructions", "questionnaire", "chat", "decision", "survey", "exit"]
+# Built once, since building a query takes longer than running it.
+_THEIRS = Participant.token == bindparam("token")
+_TO_LOCK = select(Participant.id).where(_THEIRS).with_for_update(key_share=True)
+_BY_TOKEN = (
+    select(Participant)
+    .where(_THEIRS)
+    .options(joinedload(Participant.study), joinedload(Participant.version))
+)
+
+StepName = Literal[
+    "consent", "instructions", "questionnaire", "waiting", "chat", "decision", "survey", "exit"
+]
 
 
 @dataclass(frozen=True)
@@ -38,15 +51,19 @@ class Step:
     questions: Sequence[Question] = ()
 
 
+def is_token(text: str) -> bool:
+    # Anything can arrive in an address, and PostgreSQL refuses some of it.
+    return re.fullmatch(r"[\w-]{1,64}", text) is not None
+
+
 def find(db: Session, token: str, *, lock: bool = False) -> Participant:
     participant = None
-    if re.fullmatch(r"[\w-]{1,64}", token):
-        chosen = select(Participant).where(Participant.token == token)
+    if is_token(token):
         if lock:
             # Locked first and read afterwards, so that the joined rows are as fresh as this one.
-            db.execute(chosen.with_only_columns(Participant.id).with_for_update(key_share=True))
+            lock_rows(db, _TO_LOCK, token=token)
             db.expire_all()
-        participant = db.scalar(chosen)
+        participant = db.scalar(_BY_TOKEN, {"token": token})
     if participant is None:
         raise Refusal(
             404,
@@ -74,6 +91,7 @@ def current_step(participant: Participant) -> Step:
             return Step("instructions", f"comprehension-{tries + 1}", protocol.comprehension)
         if protocol.questionnaire and "questionnaire" not in answers:
             return Step("questionnaire", "questionnaire", protocol.questionnaire)
+        return Step("waiting")
     match action_for(participant):
         case Greet() | Speak():
             return Step("chat")
@@ -115,18 +133,16 @@ def advance(db: Session, participant: Participant) -> None:
         if len(comprehension_tries(participant)) >= participant.plan.protocol.comprehension_tries:
             leave(participant, Exit.FAILED_COMPREHENSION)
         return
-    if step.name == "chat" and participant.assignment is None:
-        lifecycle.lock(db, participant.study)
-        if participant.study.status == Status.CLOSED and not participant.preview:
-            leave(participant, Exit.FULL)
-            return
-        assign(db, participant)
+    if step.name == "waiting":
+        _start_or_wait(db, participant)
     if participant.assignment is None or participant.exit:
         return
 
     if isinstance(action := action_for(participant), Greet):
         participant.record(Said(AGENT, action.text), signals={})
         action = action_for(participant)
+    if not isinstance(action, Speak):
+        participant.seats = []
     if not (isinstance(action, Speak) and action.role == AGENT):
         participant.reply_job = None
     elif participant.reply_job is None:
@@ -143,12 +159,29 @@ def advance(db: Session, participant: Participant) -> None:
 
 
 def leave(participant: Participant, exit: Exit) -> None:
-    participant.exit, participant.exited_at = exit, time.time()
+    participant.exit, participant.exited_at, participant.seats = exit, time.time(), []
     plan = participant.plan
     if participant.assignment and plan.task.decision and plan.protocol.payment.decision == "bonus":
         # Whoever never reached the decision has given nothing away.
         given = sum(event.value for event in participant.events if isinstance(event, Decided))
         participant.bonus_cents = round(100 * (plan.task.decision.maximum - given))
+
+
+def is_too_late(participant: Participant) -> bool:
+    return participant.study.status == Status.CLOSED and not participant.preview
+
+
+def _start_or_wait(db: Session, participant: Participant) -> None:
+    lifecycle.lock(db, participant.study)
+    if is_too_late(participant):
+        leave(participant, Exit.FULL)
+    elif not line.place(db, participant, lock=True):
+        assign(db, participant)
+        line.take_seat(participant)
+    elif line.is_overdue(participant):
+        leave(participant, Exit.FULL)
+    else:
+        line.join(participant)
 
 
 def _understood(participant: Participant) -> bool:

@@ -2,7 +2,7 @@
 
 import time
 
-from sqlalchemy import Label, case, func, select, update
+from sqlalchemy import Label, bindparam, case, func, select, update
 from sqlalchemy.orm import Session
 
 from app.enrolment.exits import Exit
@@ -14,6 +14,7 @@ FILLS_PLACE = (IN_PROGRESS, *(exit.value for exit in Exit if exit.fills_place))
 
 # A longer silence from every worker is downtime.
 HEARTBEAT_GAP_SECONDS = 30
+_ASSIGNED = select(func.count()).where(Assignment.study_id == bindparam("id"))
 
 
 def beat(db: Session, now: float) -> None:
@@ -46,6 +47,9 @@ def is_full(db: Session, study: Study) -> bool:
     if listed(db, study):
         # Prolific limits how many are under way, and replaces someone before we know they left.
         return not places_left(db, study)
+    target = study.current.plan.protocol.sample.target
+    if db.scalars(_ASSIGNED, {"id": study.id}).one() < target:
+        return False
     filled = db.scalar(
         select(func.count())
         .select_from(Assignment)
@@ -53,4 +57,4 @@ def is_full(db: Session, study: Study) -> bool:
         .where(Assignment.study_id == study.id, ~Participant.preview)
         .where(status_column(db, study).in_(FILLS_PLACE))
     )
-    return (filled or 0) >= study.current.plan.protocol.sample.target
+    return (filled or 0) >= target

@@ -1,12 +1,16 @@
 import time
+from contextlib import suppress
 
 from fastapi import APIRouter, Depends, Request, Response
 
+from app.admission import line
+from app.chat import jobs
 from app.enrolment import entry, journey
 from app.enrolment.signals import read_signals
 from app.enrolment.views import address, step_page
 from app.pages import Fields, redirect
-from app.services import Services
+from app.services import Running, Services, in_turn
+from app.storage.database import UNAVAILABLE
 from study.protocol.questions import read_answers
 
 router = APIRouter()
@@ -20,6 +24,7 @@ async def _check_entry(name: str, request: Request, services: Services) -> None:
 
 
 @router.get("/s/{name}", dependencies=[Depends(_check_entry)])
+@in_turn
 def open_link(name: str, request: Request, services: Services) -> Response:
     with services.database.write() as db:
         study = entry.find_study(db, name)
@@ -28,19 +33,30 @@ def open_link(name: str, request: Request, services: Services) -> Response:
 
 
 @router.get("/p/{token}")
+@in_turn
 def show_step(token: str, services: Services) -> Response:
     with services.database.read() as db:
         participant = journey.find(db, token)
+        waiting = journey.current_step(participant).name == "waiting"
+        place = line.place(db, participant) if waiting else 0
         stale = not participant.exit and participant.idle_since < time.time() - IDLE_REFRESH_SECONDS
-        page = step_page(participant)
+        moving_on = waiting and (
+            not place or line.is_overdue(participant) or journey.is_too_late(participant)
+        )
+        page = None if moving_on else step_page(participant, place=place)
+    if page is None:
+        return _leave_line(token, services)
     if stale:
-        with services.database.write() as db:
+        # A page that can be read must still open when the disk is full.
+        with suppress(*UNAVAILABLE), services.database.write() as db:
             journey.find(db, token, lock=True).idle_since = time.time()
     return page
 
 
 @router.post("/p/{token}/forms/{name}")
+@in_turn
 def submit_form(token: str, name: str, fields: Fields, services: Services) -> Response:
+    chat = None
     with services.database.write() as db:
         participant = journey.find(db, token, lock=True)
         step = journey.current_step(participant)
@@ -50,8 +66,8 @@ def submit_form(token: str, name: str, fields: Fields, services: Services) -> Re
             if errors:
                 return step_page(participant, status=422, typed=fields, errors=errors)
             journey.submit(db, participant, step, answers, read_signals(fields))
-        job = services.replies.owed(participant)
-    services.replies.start(job)
+            chat = jobs.owed(db, participant)
+    services.replies.start_from_thread(chat)
     return redirect(address(participant))
 
 
@@ -61,3 +77,16 @@ def reopen_form(token: str, services: Services) -> Response:
     """A browser may restore the address of a form that was shown again with errors."""
     with services.database.read() as db:
         return redirect(address(journey.find(db, token)))
+
+
+def _leave_line(token: str, services: Running) -> Response:
+    """Under the locks, it may turn out that the seat has gone to someone else."""
+    chat = None
+    with services.database.write() as db:
+        participant = journey.find(db, token, lock=True)
+        if journey.current_step(participant).name == "waiting":
+            journey.advance(db, participant)
+            chat = jobs.owed(db, participant)
+        page = step_page(participant, place=1)
+    services.replies.start_from_thread(chat)
+    return page

@@ -1,17 +1,19 @@
 """Renders the page for a participant's step. Templates get only what the participant may see."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from fastapi import Response
 
+from app.admission.line import LONGEST_WAIT_MINUTES
 from app.enrolment.exits import Exit, completion_code
-from app.enrolment.journey import Step, action_for, comprehension_tries, current_step
+from app.enrolment.journey import Step, comprehension_tries, current_step
 from app.pages import render
 from app.storage.tables import Participant
-from study.dialogue.episode import USER, Said
-from study.dialogue.loop import Speak, is_looking_up, spoken
+from study.dialogue.episode import USER, Event, Said
+from study.dialogue.loop import Speak, is_looking_up, next_action, spoken
+from study.protocol.plan import Plan
 
 COMPLETION_ADDRESS = "https://app.prolific.com/submissions/complete?cc="
 STEP_LABELS = {
@@ -45,10 +47,8 @@ def frame(participant: Participant, step: Step) -> dict[str, Any]:
     }
 
 
-def conversation(participant: Participant) -> dict[str, Any]:
-    events, limits = participant.events, participant.plan.limits
-    action = action_for(participant)
-    keys = (record.key for record in participant.records)
+def conversation(plan: Plan, events: Sequence[Event], keys: Iterable[str | None]) -> dict[str, Any]:
+    action = next_action(plan.task, events, limits := plan.limits)
     return {
         "messages": [
             (event, key)
@@ -60,7 +60,6 @@ def conversation(participant: Participant) -> dict[str, Any]:
         "waiting": isinstance(action, Speak) and action.role != USER,
         "looking_up": is_looking_up(events),
         "may_finish": isinstance(action, Speak) and action.may_finish,
-        "key": secrets.token_hex(12),
     }
 
 
@@ -70,13 +69,23 @@ def step_page(
     status: int = 200,
     typed: Mapping[str, str] | None = None,
     errors: Mapping[str, str] | None = None,
+    place: int = 0,
 ) -> Response:
     step = current_step(participant)
     context = frame(participant, step) | {"typed": typed or {}, "errors": errors or {}}
     if step.name in ("chat", "decision"):
         assert participant.assignment
         brief = participant.plan.scenario(participant.assignment.scenario).brief
-        context |= conversation(participant) | {"brief": brief}
+        keys = (record.key for record in participant.records)
+        context |= conversation(participant.plan, participant.events, keys)
+        context |= {"brief": brief, "key": secrets.token_hex(12)}
+    elif step.name == "waiting":
+        context |= {
+            "place": place,
+            # Less often from further back, so that a long line costs little.
+            "ask_again_seconds": min(2 + place // 10, 10),
+            "longest_wait_minutes": LONGEST_WAIT_MINUTES,
+        }
     elif step.name == "instructions":
         used = len(comprehension_tries(participant))
         context |= {

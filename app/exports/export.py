@@ -1,6 +1,10 @@
 import time
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
+from typing import TypeVar
 
+from sqlalchemy import URL
 from sqlalchemy.orm import Session
 
 from app.admin.counts import count
@@ -21,6 +25,8 @@ from study.reports.export import write_export
 from study.reports.privacy import masked
 from study.reports.snapshot import Conduct, Snapshot
 
+T = TypeVar("T")
+
 
 def export_study(database: Database, name: str, out: Path, *, actor: str) -> Snapshot:
     with new_folder(out) as draft:
@@ -35,6 +41,13 @@ def export_study(database: Database, name: str, out: Path, *, actor: str) -> Sna
             snapshot = take_snapshot(db, lifecycle.find(db, name))
         write_export(snapshot, draft)
     return snapshot
+
+
+def made_from_study(url: URL, name: str, make: Callable[[Snapshot], T]) -> T:
+    """For the report process, since even reading a large study would hold up the chats."""
+    with closing(Database(url)) as database, database.read() as db:
+        snapshot = take_snapshot(db, lifecycle.find(db, name))
+    return make(snapshot)
 
 
 def take_snapshot(db: Session, study: Study) -> Snapshot:

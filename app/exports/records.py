@@ -84,11 +84,13 @@ def masked_events(participant: Participant) -> list[Event]:
 
 
 def _signals(participant: Participant) -> dict[str, float | None]:
+    assert participant.assignment
     signals = [form.signals for form in participant.forms]
     signals += [record.signals for record in participant.records]
     ended = participant.exited_at
     return {
         "minutes": ended and round((ended - participant.arrived_at) / 60, 2),
+        "waiting_seconds": participant.assignment.waiting_seconds,
         "pasted_characters": round(sum(one.get("pasted_characters", 0) for one in signals)),
         "away_seconds": round(sum(one.get("away_seconds", 0) for one in signals), 1),
     }

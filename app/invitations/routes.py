@@ -13,7 +13,7 @@ from app.enrolment.places import status_column
 from app.invitations import links
 from app.monitor.people import shown_status
 from app.pages import Fields, public_origin, redirect, whole_number
-from app.services import Services
+from app.services import Services, in_turn
 from app.storage.tables import Invitation, Participant, Study
 from study.errors import UserError
 from study.reports.spreadsheets import csv_text
@@ -24,6 +24,7 @@ SHOWN = 200
 
 
 @router.get("/i/{token}")
+@in_turn
 def open_invitation(token: str, services: Services) -> Response:
     with services.database.write() as db:
         return redirect(views.address(links.follow(db, token, services.local)))

@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
+from app.admission import line
 from app.enrolment.exits import Exit
 from app.monitor.failures import FAILURES, cause
 from app.storage.tables import Assignment, EventRecord, Form, Participant, Study
@@ -40,6 +41,7 @@ class Health:
     # How many have got at least this far. Those who withdrew are left out.
     funnel: dict[str, int]
     withdrawn: int
+    waiting: int
     median_minutes: float | None
     by_arm: dict[str, ArmHealth]
     # When and why. With the arm, the time would label that person's transcript.
@@ -62,6 +64,7 @@ def health(db: Session, study: Study) -> Health:
     return Health(
         funnel=_funnel(db, study),
         withdrawn=db.scalar(select(func.count(Participant.withdrawn_at)).where(real)) or 0,
+        waiting=line.length(db, study),
         median_minutes=median(one or 0 for one in seconds) / 60 if seconds else None,
         by_arm={label: _arm_health(replies[arm]) for arm, label in labels.items()},
         failures=failures,

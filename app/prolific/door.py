@@ -31,8 +31,8 @@ _OPEN_AGAIN = "Go back to Prolific and open the study from there."
 class Door:
     patience_seconds: float = 8
 
-    def __init__(self, database: Database, prolific: Prolific) -> None:
-        self._database, self._prolific = database, prolific
+    def __init__(self, database: Database, prolific: Prolific, pages: CapacityLimiter) -> None:
+        self._database, self._prolific, self._pages = database, prolific, pages
         self._signed_links = SignedLinks()
         self._threads = CapacityLimiter(THREADS)
 
@@ -42,7 +42,7 @@ class Door:
         When Prolific can't tell us, the entry is let in. A real participant who was turned away
         would lose their pay, while made-up ids can't be paid and show up on the Payments tab.
         """
-        link, listing = await run_sync(self._look_up, name, query)
+        link, listing = await run_sync(self._look_up, name, query, limiter=self._pages)
         if listing is None:
             return
         token, cause = query.get("prolific_token", ""), "Prolific took too long."

@@ -5,6 +5,7 @@ from functools import partial
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request, Response
 
+from app.pages import read_body
 from app.prolific import payment_routes, recruit_routes, webhooks
 from app.services import Services
 
@@ -17,15 +18,11 @@ router.include_router(payment_routes.router)
 
 @router.post("/prolific/hooks/{name}")
 async def receive_webhook(name: str, request: Request, services: Services) -> Response:
-    body = b""
-    async for chunk in request.stream():
-        if len(body := body + chunk) > MAX_DELIVERY_BYTES:
-            return Response(status_code=413)
     receive = partial(
         webhooks.receive,
         services.database,
         name,
-        body=body,
+        body=await read_body(request, MAX_DELIVERY_BYTES),
         timestamp=request.headers.get("X-Prolific-Request-Timestamp", ""),
         signature=request.headers.get("X-Prolific-Request-Signature", ""),
     )

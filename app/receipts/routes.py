@@ -1,9 +1,11 @@
+from functools import partial
+
 from fastapi import APIRouter, Response
 
 from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import find, study_page
-from app.exports.export import take_snapshot
+from app.exports.export import made_from_study
 from app.services import Running, Services
 from app.studies import lifecycle
 from study.reports import html
@@ -37,6 +39,6 @@ def _download(name: str, file: str, session: ConsoleSession, services: Running) 
 
 def _receipt(name: str, services: Running) -> Receipt:
     with services.database.read() as db:
-        study = find(db, name)
-        snapshot, masked = take_snapshot(db, study), lifecycle.is_masked(db, study)
-    return services.reports.run(make_receipt, (), snapshot, masked=masked)
+        masked = lifecycle.is_masked(db, find(db, name))
+    make = partial(make_receipt, (), masked=masked)
+    return services.reports.run(made_from_study, services.database.url, name, make)

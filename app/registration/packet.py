@@ -73,6 +73,8 @@ def _path(canonical: str) -> Iterator[tuple[str, Response]]:
     person.forms.append(Form(name="comprehension-2", answers=right))
     if protocol.questionnaire:
         yield "Questionnaire", step_page(person)
+        person.forms.append(Form(name="questionnaire", answers={}))
+    yield "Waiting, if the model servers are busy", step_page(person, place=3)
 
     person.record(Said(AGENT, task.greeting or "[The AI's opening appears here.]"), signals={})
     for scenario in person.plan.pool:

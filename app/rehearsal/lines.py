@@ -45,6 +45,6 @@ def scripted_move(task: Task, scenario: Scenario, events: Sequence[Event], seed:
 
 async def stream_words(text: str, on_text: OnText) -> None:
     words = text.split()
-    for count in range(1, len(words) + 1):
+    for count in (*range(1, len(words), 5), len(words)):
         on_text(" ".join(words[:count]))
         await asyncio.sleep(0)

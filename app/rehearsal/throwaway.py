@@ -14,7 +14,7 @@ from app.panel.episodes import take_over
 from app.processes import LocalServer, listen
 from app.rehearsal.copies import create_rehearsal
 from app.settings import Settings
-from app.storage.database import open_database
+from app.storage.opening import open_database
 from app.storage.tables import Status
 from app.studies import lifecycle
 from app.studies.models import store_weights
@@ -73,7 +73,7 @@ def rehearse(
 
             async def until_over() -> None:
                 while not await run_sync(is_over):  # noqa: ASYNC110
-                    await asyncio.sleep(0.25)
+                    await asyncio.sleep(0.5)
 
             host_app(database, local, listener, until=until_over)
             return export_study(database, NAME, out, actor=NAME)

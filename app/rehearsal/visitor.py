@@ -1,11 +1,15 @@
 """One simulated participant, who sees only the pages and sends only the forms."""
 
+import asyncio
+import json
+import secrets
 from collections.abc import Mapping
 
 import aiohttp
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from app.enrolment.journey import AGREE
+from app.pages import EVENT_STREAM
 from app.rehearsal.players import ScriptedPlayer
 from study.dialogue.episode import Said
 from study.errors import UserError
@@ -23,31 +27,51 @@ class Visitor:
     async def take_study(self, link: str) -> None:
         page = await self._load(link)
         while (step := page.attributes["data-step"]) != "exit":
-            if messages := page.css("[data-role]"):
-                self._chat = [
-                    Said(str(one.attributes["data-role"]), _one(one, ".words").text())
-                    for one in messages
-                ]
-            page = await (
-                self._take_turn(page) if step == "chat" else self._fill_in(page, str(step))
-            )
+            if step == "chat":
+                page = await self._converse(page)
+            elif step == "waiting":
+                await asyncio.sleep(float(str(_one(page, "#place").attributes["data-seconds"])))
+                page = await self._load(str(page.attributes["data-here"]))
+            else:
+                page = await self._fill_in(page, str(step))
 
-    async def _take_turn(self, page: LexborNode) -> LexborNode:
-        if pending := page.css_first("[data-stream]"):
-            async with self._http.get(
-                self._origin + str(pending.attributes["data-stream"])
-            ) as stream:
-                await stream.read()
-            return await self._load(str(page.attributes["data-here"]))
+    async def _converse(self, page: LexborNode) -> LexborNode:
+        """Chat as the page's script does, and return the page that follows."""
+        here, tries = str(page.attributes["data-here"]), 0
         if card := page.css_first("#card"):
             self._player.read_card(card.text().strip())
-        finish = page.css_first("form#finish")
-        for _ in range(self._plan.limits.tries_for_a_reply):
-            if (text := await self._player.say(self._chat, may_finish=bool(finish))) is None:
-                break
+        shown: LexborNode | None = page
+        while shown:
+            self._read_chat(shown)
+            if pending := shown.css_first("[data-stream]"):
+                shown = await self._listen(str(pending.attributes["data-stream"]))
+                continue
+            finish = shown.css_first("form#finish")
+            text = await self._player.say(self._chat, may_finish=bool(finish))
+            tries = 0 if text else tries + 1
+            if text is None or tries == self._plan.limits.tries_for_a_reply:
+                return await self._leave(page, finish)
             if text:
-                turn = str(_one(page, "[name=turn]").attributes["value"])
-                return await self._submit(_one(page, "form#composer"), {"text": text, "turn": turn})
+                turn = str(_one(shown, "[name=turn]").attributes["value"])
+                message = {"text": text, "turn": turn, "key": secrets.token_hex(12)}
+                shown = await self._listen(f"{here}/messages", message)
+        return await self._load(here)
+
+    def _read_chat(self, shown: LexborNode) -> None:
+        self._chat = [
+            Said(str(one.attributes["data-role"]), _one(one, ".words").text())
+            for one in shown.css("[data-role]")
+        ]
+
+    async def _listen(self, path: str, form: Mapping[str, str] | None = None) -> LexborNode | None:
+        """Return the conversation as the stream left it, or None if the page must be loaded."""
+        events = await self._fetch(path, form, {"Accept": EVENT_STREAM})
+        if not events.endswith('event: done\ndata: ""\n\n'):
+            return None
+        latest = events.rpartition("event: conversation\ndata: ")[2].partition("\n")[0]
+        return _one(LexborHTMLParser(json.loads(latest)), "#conversation")
+
+    async def _leave(self, page: LexborNode, finish: LexborNode | None) -> LexborNode:
         if finish:
             return await self._submit(finish, {})
         # With nothing to say, they press Stop, as a person might.
@@ -59,6 +83,8 @@ class Visitor:
         if step == "consent":
             answers = {"consent": AGREE}
         elif step == "decision" and decision:
+            if page.css_first("[data-role]"):
+                self._read_chat(page)
             question = decision_question(decision)
             answers = {question.name: await self._player.decide(question, self._chat)}
         else:
@@ -76,16 +102,21 @@ class Visitor:
         return await self._load(str(form.attributes["action"]), {**hidden, **answers})
 
     async def _load(self, path: str, form: Mapping[str, str] | None = None) -> LexborNode:
-        method = "GET" if form is None else "POST"
-        async with self._http.request(method, self._origin + path, data=form) as response:
-            page = LexborHTMLParser(await response.text())
+        return _one(LexborHTMLParser(await self._fetch(path, form, {})), "main")
+
+    async def _fetch(
+        self, path: str, form: Mapping[str, str] | None, headers: Mapping[str, str]
+    ) -> str:
+        method, address = "GET" if form is None else "POST", self._origin + path
+        async with self._http.request(method, address, data=form, headers=headers) as response:
+            text = await response.text()
         if response.status != 200:
-            reason = page.css_first(".error, h1") or page
+            reason = LexborHTMLParser(text).css_first(".error, h1")
             raise UserError(
-                f"A simulated participant was refused with status {response.status}: "
-                f"{reason.text(strip=True)}"
+                f"A simulated participant was refused with status {response.status}"
+                + (f": {reason.text(strip=True)}" if reason else ".")
             )
-        return _one(page, "main")
+        return text
 
 
 def _one(page: LexborNode | LexborHTMLParser, selector: str) -> LexborNode:

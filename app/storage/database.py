@@ -1,28 +1,23 @@
 """Short transactions, on SQLite or PostgreSQL."""
 
+import errno
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from uuid import uuid4
 
-from alembic import command
-from alembic.config import Config
-from alembic.runtime.migration import MigrationContext
-from alembic.script import ScriptDirectory
-from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
-from sqlalchemy.exc import ArgumentError, DatabaseError
+from sqlalchemy import URL, Connection, Select, create_engine, event, exc, func, select
 from sqlalchemy.orm import Session
 
-from app.settings import BUNDLED, Settings
 from study.errors import UserError
 
 THREADS = 64
-_DRIVERS = {
-    "sqlite": "sqlite",
-    "postgresql": "postgresql+psycopg",
-    "postgres": "postgresql+psycopg",
-}
+# Four workers then fit in PostgreSQL's default of 100, with room for reports and commands.
+POSTGRESQL_CONNECTIONS = 20
+# What a database raises when it is down, full or too busy, whatever was asked of it.
+UNAVAILABLE = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+
 _MIGRATION_LOCK = 0x5132
 _SQLITE_PRAGMAS = (
     "busy_timeout=30000",
@@ -31,124 +26,142 @@ _SQLITE_PRAGMAS = (
     "foreign_keys=ON",
     "secure_delete=ON",
 )
+# In seconds, but the last. Without them, a machine that has vanished holds a thread for hours.
+_POSTGRESQL_PATIENCE = {
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "25000",
+}
 
 
 class Database:
     def __init__(self, url: URL) -> None:
+        self.url = url
         # Names this process in the leases that it takes.
         self.worker = uuid4().hex
-        self._sqlite = url.drivername == "sqlite"
-        self._writer: AbstractContextManager[Any] = (
-            threading.Lock() if self._sqlite else nullcontext()
-        )
+        self.is_sqlite = url.drivername == "sqlite"
+        # Why the latest write failed, if it did.
+        self.trouble: Exception | None = None
+        self._writer, self._turnstile = self._lock(), self._lock()
+        patience = {key: one for key, one in _POSTGRESQL_PATIENCE.items() if key not in url.query}
         self._engine = create_engine(
             url,
-            pool_size=THREADS if self._sqlite else 24,
+            pool_size=THREADS + 4 if self.is_sqlite else POSTGRESQL_CONNECTIONS,
             max_overflow=0,
-            pool_pre_ping=not self._sqlite,
+            pool_pre_ping=not self.is_sqlite,
+            pool_use_lifo=True,
             hide_parameters=True,
+            connect_args={} if self.is_sqlite else patience,
         )
-        self._reading = self._writing = self._engine
-        if self._sqlite:
+        if self.is_sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
-            event.listen(self._engine, "begin", _begin_sqlite)
-            self._writing = self._engine.execution_options(immediate=True)
         else:
-            self._reading = self._engine.execution_options(isolation_level="REPEATABLE READ")
+            event.listen(self._engine, "connect", _configure_postgresql)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Yield one consistent snapshot."""
-        with Session(self._reading) as db:
+        with self.snapshot() as connection, Session(connection) as db:
             yield db
 
     @contextmanager
     def write(self) -> Iterator[Session]:
         """Yield a transaction that commits when the block ends without an error."""
-        info = {"worker": self.worker}
-        with (
-            self._writer,
-            Session(self._writing, expire_on_commit=False, info=info) as db,
-            db.begin(),
-        ):
+        # These queue twice, so that a chat's transaction waits for one of them at most.
+        with self._turnstile, self.transaction() as connection, session_on(connection) as db:
             yield db
 
-    def scrub(self) -> None:
-        """Clear deleted text out of SQLite's write-ahead log, unless a long read is in the way."""
-        if self._sqlite:
-            with self._writer, self._engine.connect() as connection:
-                cursor = connection.connection.cursor()
-                # Participants' writes queue behind this, so it must not wait long.
-                cursor.execute("PRAGMA busy_timeout=1000")
-                cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-                connection.detach()
+    @contextmanager
+    def snapshot(self) -> Iterator[Connection]:
+        """As `read`, without the ORM."""
+        with self._engine.connect() as connection:
+            if self.is_sqlite:
+                connection.exec_driver_sql("BEGIN")
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ").begin()
+            yield connection
 
-    def migrate(self) -> None:
-        config = Config()
-        config.set_main_option("script_location", str(BUNDLED / "migrations").replace("%", "%%"))
-        known = {script.revision for script in ScriptDirectory.from_config(config).walk_revisions()}
-        with self.changing_schema() as connection:
-            if MigrationContext.configure(connection).get_current_revision() not in {None, *known}:
-                raise UserError(
-                    "This database was written by a newer sim2human, and has been left as it "
-                    "is. Upgrade sim2human."
-                )
-            config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """As `write`, without the ORM."""
+        try:
+            with self._writer, self._engine.begin() as connection:
+                connection.info["worker"] = self.worker
+                if self.is_sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+        except UNAVAILABLE as error:
+            self.trouble = error
+            raise
+        self.trouble = None
 
     @contextmanager
     def changing_schema(self) -> Iterator[Connection]:
-        with self._writing.connect() as connection:
-            if self._sqlite:
+        with self._engine.connect() as connection, connection.begin():
+            if self.is_sqlite:
                 # SQLite alters a table by dropping it, which the rows that refer to it would
                 # forbid. The connection is discarded afterwards, with this setting.
-                connection.connection.cursor().execute("PRAGMA foreign_keys=OFF")
+                connection.exec_driver_sql("PRAGMA foreign_keys=OFF")
                 connection.detach()
-            with connection.begin():
-                if not self._sqlite:
-                    connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
-                yield connection
-                if self._sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
-                    raise UserError(
-                        "The database has rows that refer to missing rows, so it was left as it "
-                        "is. Restore it from a backup."
-                    )
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:
+                connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+            yield connection
+            if self.is_sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
+                raise UserError(
+                    "The database has rows that refer to missing rows, so it was left as it "
+                    "is. Restore it from a backup."
+                )
+
+    def scrub(self) -> None:
+        """Clear deleted text out of SQLite's write-ahead log, unless a long read is in the way."""
+        if self.is_sqlite:
+            with self._turnstile, self._writer, self._engine.connect() as connection:
+                connection.detach()
+                # Participants' writes queue behind this, so it must not wait long.
+                connection.exec_driver_sql("PRAGMA busy_timeout=1000")
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self._engine.dispose()
 
+    def _lock(self) -> AbstractContextManager[Any]:
+        return threading.Lock() if self.is_sqlite else nullcontext()
+
 
 @contextmanager
-def open_database(settings: Settings) -> Iterator[Database]:
-    url = _url(settings)
-    database = Database(url)
-    try:
-        try:
-            database.migrate()
-        except DatabaseError as error:
-            raise UserError(
-                f"Can't open the database {url.render_as_string()}: "
-                f"{str(error.orig).splitlines()[0]}. Check SIM2HUMAN_DATABASE_URL and "
-                "SIM2HUMAN_HOME."
-            ) from None
-        yield database
-    finally:
-        database.close()
+def session_on(connection: Connection) -> Iterator[Session]:
+    """Use the ORM within a transaction that is under way."""
+    info = {"worker": connection.info["worker"]}
+    with Session(connection, expire_on_commit=False, info=info) as db:
+        yield db
+        db.flush()
 
 
-def _url(settings: Settings) -> URL:
-    if settings.database_url is None:
-        return URL.create("sqlite", database=str(settings.make_home() / "sim2human.db"))
-    try:
-        url = make_url(settings.database_url)
-        if url.database in (None, "", ":memory:"):
-            raise KeyError(url.database)
-        return url.set(drivername=_DRIVERS[url.get_backend_name()])
-    except (ArgumentError, KeyError, ValueError):
-        raise UserError(
-            "SIM2HUMAN_DATABASE_URL is not a database that sim2human can use. Write it as "
-            "sqlite:///path/to/file.db or postgresql://user:password@host/name."
-        ) from None
+def lock_rows(db: Session, query: Select[Any], **values: object) -> None:
+    db.flush()
+    # A transaction that writes to SQLite has the whole database to itself.
+    if db.get_bind().dialect.name != "sqlite":
+        db.execute(query, values)
+
+
+def is_disk_full(error: Exception) -> bool:
+    if isinstance(error, OSError):
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+    cause = getattr(error, "orig", None)
+    code = getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", None)
+    return code in ("SQLITE_FULL", "SQLITE_IOERR_SHMSIZE", "53100")
+
+
+def explain(error: Exception) -> str:
+    """Say why a database failed. Only the driver's later lines can quote a row."""
+    if is_disk_full(error):
+        return "its disk is full"
+    if isinstance(error, exc.TimeoutError):
+        return "all its connections are busy"
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 def _configure_sqlite(connection: Any, _: object) -> None:
@@ -158,6 +171,8 @@ def _configure_sqlite(connection: Any, _: object) -> None:
         connection.execute(f"PRAGMA {pragma}")
 
 
-def _begin_sqlite(connection: Connection) -> None:
-    immediate = connection.get_execution_options().get("immediate")
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if immediate else "BEGIN")
+def _configure_postgresql(connection: Any, _: object) -> None:
+    # A server that is tuned for speed would acknowledge what a crash can still take back.
+    if connection.execute("SHOW synchronous_commit").fetchone()[0] == "off":
+        connection.execute("SET synchronous_commit = on")
+    connection.commit()

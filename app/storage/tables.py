@@ -184,6 +184,7 @@ class Participant(Base):
     version: Mapped[ProtocolVersion] = relationship()
     assignment: Mapped["Assignment | None"] = relationship(lazy="joined")
     reply_job: Mapped["ReplyJob | None"] = relationship(lazy="joined", cascade="all, delete-orphan")
+    seats: Mapped[list["Seat"]] = relationship(cascade="all, delete-orphan")
     forms: Mapped[list["Form"]] = relationship(order_by="Form.id")
     records: Mapped[list["EventRecord"]] = relationship(order_by="EventRecord.position")
     ratings: Mapped[list["Rating"]] = relationship(order_by="Rating.id", viewonly=True)
@@ -220,6 +221,27 @@ class Assignment(Base):
     # Which of the arm's, counted from 0.
     checkpoint: Mapped[int] = mapped_column(default=0, server_default="0")
     at: Mapped[float] = mapped_column(default=time.time)
+    waiting_seconds: Mapped[float] = mapped_column(default=0, server_default="0")
+
+
+class ChatLimit(Base):
+    """The most chats that a model server is given at once, over all studies."""
+
+    __tablename__ = "chat_limits"
+
+    server: Mapped[str] = mapped_column(primary_key=True)
+    chats: Mapped[int]
+
+
+class Seat(Base):
+    """A chat on a model server, or a place in the line for one."""
+
+    __tablename__ = "seats"
+
+    participant_id: Mapped[int] = mapped_column(ForeignKey("participants.id"), primary_key=True)
+    server: Mapped[str] = mapped_column(primary_key=True)
+    # None once they are chatting.
+    waiting_since: Mapped[float | None]
 
 
 class Form(Base):

@@ -3,10 +3,11 @@
 import re
 import secrets
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from app.audit import entries, log
+from app.storage.database import lock_rows
 from app.storage.tables import LogEntry, Participant, ProtocolVersion, Status, Study
 from study.errors import UserError, suggest
 from study.protocol.plan import Plan, sha256
@@ -15,6 +16,8 @@ from study.protocol.schema import STUDY_NAME, STUDY_NAME_RULE
 
 OPENED, UNBLINDED = "opened", "unblinded early"
 
+_BY_NAME = select(Study).where(Study.name == bindparam("name"))
+_TO_LOCK = select(Study.id).where(Study.id == bindparam("id")).with_for_update(key_share=True)
 _COMES_AFTER = {
     Status.REGISTERED: (Status.DRAFT,),
     Status.OPEN: (Status.REGISTERED, Status.PAUSED),
@@ -34,7 +37,7 @@ def lookup(db: Session, name: str) -> Study | None:
     # Anything can arrive in a link, and PostgreSQL refuses some of it.
     if not re.fullmatch(r"[a-z0-9-]{1,80}", name):
         return None
-    return db.scalar(select(Study).where(Study.name == name))
+    return db.scalar(_BY_NAME, {"name": name})
 
 
 def find(db: Session, name: str) -> Study:
@@ -45,7 +48,7 @@ def find(db: Session, name: str) -> Study:
 
 def lock(db: Session, study: Study) -> None:
     """Queue behind other changes to this study, and see what they did."""
-    db.execute(select(Study.id).where(Study.id == study.id).with_for_update(key_share=True))
+    lock_rows(db, _TO_LOCK, id=study.id)
     db.expire(study, ["status", "versions", "working_copy", "pilots"])
 
 

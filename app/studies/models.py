@@ -1,8 +1,11 @@
 """Whether this machine has what a study's arms need."""
 
+from sqlalchemy import select
+
 from app.processes import LocalServer, can_run_models
 from app.settings import Settings
-from app.storage.tables import Study
+from app.storage.database import Database
+from app.storage.tables import Status, Study
 from study.errors import UserError
 from study.protocol.resolution import Resolved
 
@@ -36,3 +39,17 @@ def why_unservable(study: Study, local: LocalServer) -> str | None:
     except UserError as error:
         return str(error)
     return None
+
+
+def keep_models_ready(database: Database, local: LocalServer) -> None:
+    """Have the local model server running before an open study's first participant comes."""
+    with database.read() as db:
+        wanted = [
+            name
+            for study in db.scalars(select(Study).filter_by(status=Status.OPEN, rehearsal=None))
+            if (names := study.current.plan.local_models) and not why_unservable(study, local)
+            for name in names
+        ]
+    if wanted:
+        local.url(wanted)
+    local.revive()

@@ -37,9 +37,13 @@ OnText = Callable[[str], None]
 
 MAX_WAIT_SECONDS = 30
 MAX_REPLY_CHARACTERS = 1_000_000
+MAX_LINE_BYTES = 2 << 20
 # A server that trickles bytes for ever never trips the limit on silence.
 SILENCES_A_REPLY = 10
 JSON_TOKENS_A_CANDIDATE = 24
+# With more streams than this, each is read a few tokens at a time after its first words.
+CROWD = 50
+GATHER_SECONDS_A_STREAM, MAX_GATHER_SECONDS, GATHER_BEAT_SECONDS = 0.0007, 0.11, 0.02
 _WORTH_RETRYING = (408, 409, 425, 429)
 # What reading JSON of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
@@ -75,6 +79,7 @@ class Connections:
 
     def __init__(self, retries: Retries | None = None) -> None:
         self.retries = retries or Retries()
+        self.streams = 0
 
     async def __aenter__(self) -> Self:
         self.session = aiohttp.ClientSession(
@@ -204,7 +209,11 @@ class RemoteModel:
             ) as response:
                 if response.status != 200:
                     raise await refusal_of(response, key)
-                return await self._read(response, key, on_text, has_tools="tools" in body)
+                self.connections.streams += 1
+                try:
+                    return await self._read(response, key, on_text, has_tools="tools" in body)
+                finally:
+                    self.connections.streams -= 1
         except TimeoutError:
             raise Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
@@ -221,23 +230,30 @@ class RemoteModel:
         has_tools: bool,
     ) -> Reply:
         reply, raw, calls = Reply(), "", StreamedCalls()
-        async for chunk in _events(response):
-            if chunk.get("error"):
-                raise Retryable(f"the server failed in mid-reply: {_redacted(chunk['error'], key)}")
-            reply.model = chunk.get("model") or reply.model
-            self.tokens_used += (chunk.get("usage") or {}).get("total_tokens") or 0
-            for choice in chunk.get("choices") or []:
-                reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
-                reply.logprobs += (choice.get("logprobs") or {}).get("content") or []
-                delta = choice.get("delta") or {}
-                raw += (piece := delta.get("content") or "")
-                calls.add(pieces := delta.get("tool_calls") or [])
-                if len(raw) + calls.characters > MAX_REPLY_CHARACTERS:
-                    raise ModelError("the server ignored the limit on a reply's length")
-                if on_text and (piece or (pieces and has_tools)):
-                    on_text(
-                        _so_far(raw, calls) if has_tools else visible_text(raw, unfinished=True)
-                    )
+        async for chunks in _events(response):
+            before = len(raw), calls.characters
+            for chunk in chunks:
+                if chunk.get("error"):
+                    detail = _redacted(chunk["error"], key)
+                    raise Retryable(f"the server failed in mid-reply: {detail}")
+                reply.model = chunk.get("model") or reply.model
+                if usage := chunk.get("usage"):
+                    self.tokens_used += usage.get("total_tokens") or 0
+                for choice in chunk.get("choices") or ():
+                    reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
+                    if logprobs := choice.get("logprobs"):
+                        reply.logprobs += logprobs.get("content") or ()
+                    delta = choice.get("delta") or {}
+                    raw += delta.get("content") or ""
+                    if pieces := delta.get("tool_calls"):
+                        calls.add(pieces)
+            if len(raw) + calls.characters > MAX_REPLY_CHARACTERS:
+                raise ModelError("the server ignored the limit on a reply's length")
+            if on_text and (len(raw), calls.characters) != before:
+                text = _so_far(raw, calls) if has_tools else visible_text(raw, unfinished=True)
+                on_text(text)
+                if text and self.connections.streams > CROWD:
+                    await _let_tokens_gather(response, self.connections.streams)
         if reply.finish_reason in (None, "abort", "error"):
             raise Retryable("the stream ended before the reply was finished")
         move = read_move(raw) if has_tools else Move(visible_text(raw))
@@ -251,10 +267,28 @@ def _so_far(raw: str, calls: StreamedCalls) -> str:
     return "" if calls.characters or move.calls else move.text
 
 
-async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[dict[str, Any]]:
-    async for line in response.content:
-        if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
-            yield json.loads(data)
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[list[dict[str, Any]]]:
+    """Yield together all that arrive together, so that a busy reader catches up in one step."""
+    rest, ended = b"", False
+    while not ended:
+        ended = not (part := await response.content.readany())
+        *lines, rest = (rest + (part or b"\n")).split(b"\n")
+        if len(rest) > MAX_LINE_BYTES:
+            raise ValueError("a line never ends")
+        data = (line[5:].strip() for line in lines if line.startswith(b"data:"))
+        yield json.loads(b"[%b]" % b",".join(one for one in data if one not in (b"", b"[DONE]")))
+
+
+async def _let_tokens_gather(response: aiohttp.ClientResponse, streams: int) -> None:
+    """Waking for every token of hundreds of replies would delay everyone's first words."""
+    if transport := response.connection and response.connection.transport:
+        seconds = min(streams * GATHER_SECONDS_A_STREAM, MAX_GATHER_SECONDS)
+        transport.pause_reading()
+        try:
+            # Streams that wake together are served with warm caches.
+            await asyncio.sleep(seconds - (time.monotonic() + seconds) % GATHER_BEAT_SECONDS)
+        finally:
+            transport.resume_reading()
 
 
 async def refusal_of(response: aiohttp.ClientResponse, key: str | None) -> ModelError:

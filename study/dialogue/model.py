@@ -94,6 +94,8 @@ _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 def visible_text(raw: str, *, unfinished: bool = False) -> str:
     """Return a reply without its reasoning or tool-call markup."""
+    if "<" not in raw:
+        return storable(raw).strip()
     text = _UNOPENED_REASONING.sub("", _HIDDEN_BLOCK.sub("", storable(raw)))
     text = text.replace("</tool_call>", "")
     # The end of a chunk, or the limit on tokens, can fall inside a tag.

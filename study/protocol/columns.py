@@ -22,6 +22,7 @@ DETAIL_COLUMNS = (
     "user_messages",
     "attention_failures",
     "minutes",
+    "waiting_seconds",
     "pasted_characters",
     "away_seconds",
     "raters",

@@ -88,6 +88,25 @@ class Randomisation(Document):
     strata: tuple[ColumnName, ...] = ()
 
 
+class Pace(Document):
+    """The soonest and the fastest that a reply is shown, in every arm."""
+
+    first_words_seconds: float | None = Field(None, gt=0, le=30)
+    characters_per_second: int | None = Field(None, ge=5, le=1000)
+
+    @property
+    def is_set(self) -> bool:
+        return bool(self.first_words_seconds or self.characters_per_second)
+
+    def __str__(self) -> str:
+        first, rate = self.first_words_seconds, self.characters_per_second
+        rules = (
+            f"no sooner than {first:g} s after the participant's message" if first else "",
+            f"at no more than {rate} characters a second" if rate else "",
+        )
+        return ", and ".join(filter(None, rules)) or "as the model writes them"
+
+
 class Pages(Document):
     """Markdown that participants read."""
 
@@ -207,6 +226,7 @@ class Protocol(Document):
     chat: ChatSettings | None = None
     sample: Sample
     randomisation: Randomisation = Randomisation()
+    pace: Pace = Pace()
     payment: Payment
     pages: Pages
     arms: tuple[Arm, ...] = Field(min_length=2, max_length=26)

@@ -120,7 +120,9 @@ def randomisation(plan: Plan) -> str:
 
 def participant_blinding(plan: Plan) -> str:
     raters = " Raters are not told a transcript's arm." if plan.protocol.ratings else ""
-    return f"The software does not tell participants their arm or its model.{raters}"
+    pace = plan.protocol.pace
+    even = f" In every arm, replies are shown {pace}." if pace.is_set else ""
+    return f"The software does not tell participants their arm or its model.{even}{raters}"
 
 
 def researcher_blinding() -> str:

@@ -15,11 +15,10 @@ from sqlalchemy import select
 
 from app.admin import accounts
 from app.exports.export import export_study, take_snapshot
-from app.hosting import origin
 from app.panel.episodes import take_over
-from app.processes import LocalServer, listen
+from app.processes import LocalServer, listen, origin
 from app.settings import Settings
-from app.storage.database import open_database
+from app.storage.opening import open_database
 from app.storage.tables import LogEntry, Participant, Researcher, Status
 from app.studies import lifecycle
 from app.studies.models import store_weights
@@ -74,7 +73,7 @@ class Site:
         listener = stack.enter_context(listen("127.0.0.1", self.port))
         self.url, self.port = origin(listener), listener.getsockname()[1]
         self.app = create_app(
-            self.database, own_url=self.url, local=local, retries=Retries(3, 0.01)
+            self.database, own_url=self.url, local=local, retries=Retries(3, 0.01), grace_seconds=0
         )
         stack.enter_context(serving(self.app, listener))
         self.app.state.running.reports.run = _as_if_in_a_child
@@ -86,6 +85,10 @@ class Site:
 
     def __exit__(self, *_):
         self._stack.close()
+
+    @property
+    def running(self):
+        return self.app.state.running
 
     def restart(self):
         self.__exit__()

@@ -52,6 +52,7 @@ _MESSAGE_COLUMNS = (
         FROM_ZERO,
     ),
     Column("first_token_seconds", "number", "The wait for the agent's first words", FROM_ZERO),
+    Column("model_seconds", "number", "The model's own time, before any even pace", FROM_ZERO),
     Column("model", "text", "The name that the model's server answered under"),
     Column("finish_reason", "text", "Why the model stopped. `length` is a reply that was cut."),
     Column("pasted_characters", "number", "How much of the message was pasted", FROM_ZERO),

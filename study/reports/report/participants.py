@@ -7,6 +7,7 @@ from study.analysis.flow import ArmFlow, flow
 from study.analysis.summaries import summarise
 from study.reports.document import Cell, Picture, Section, Table
 from study.reports.numbers import MISSING, number
+from study.reports.report.delays import delay_tables
 from study.reports.report.evidence import Evidence, share
 from study.reports.report.flow_diagram import Box, flow_figure
 from study.reports.report.outcomes import arm_groups
@@ -40,7 +41,7 @@ def participants(evidence: Evidence) -> Section:
         for arms in arm_groups(evidence)
         if (rows := list(make(evidence, {arm: flows[arm] for arm in arms})))
     ]
-    return Section("Participants", [_diagram(evidence, flows), *tables])
+    return Section("Participants", [_diagram(evidence, flows), *tables, *delay_tables(evidence)])
 
 
 def _diagram(evidence: Evidence, flows: Mapping[str, ArmFlow]) -> Picture:

@@ -143,19 +143,22 @@ def test_the_stream_is_tried_again_after_a_503_and_closed_when_done(stand_in, ch
     stand_in.queue(Cut("Abandoned words"), reply)
     streams = []
     chat.on("request", lambda request: "/reply" in request.url and streams.append(request))
-    chat.route("**/reply?*", lambda route: route.fulfill(status=503), times=1)
+    chat.route("**/reply", lambda route: route.fulfill(status=503), times=1)
 
     send(chat, "Why?", then_count=2)
+    expect(messages(chat).last).to_have_text("One")
+    assert streams == []
+    chat.reload()
     expect(messages(chat).last).to_have_text("One")
     reply.resume.set()
 
     expect(chat.locator("[data-role] .words")).to_have_text(["Hello.", "Why?", "One two."])
-    # Longer than a browser waits before it reconnects by itself.
+    # Longer than the page waits before it reconnects.
     chat.wait_for_timeout(3500)
     assert len(streams) == 2
 
 
-@pytest.mark.parametrize("then", ["send again", "reload"])
+@pytest.mark.parametrize("then", ["send again", "reload", "wait"])
 def test_a_message_whose_answer_was_lost_is_neither_lost_nor_doubled(site, stand_in, chat, then):
     def lose_the_answer(route):
         route.fetch()
@@ -169,10 +172,12 @@ def test_a_message_whose_answer_was_lost_is_neither_lost_nor_doubled(site, stand
     expect(chat.locator("#send-error")).to_contain_text("still in the box")
     expect(box).to_have_value("Did this arrive?")
 
-    box.press("Enter") if then == "send again" else chat.reload()
+    if then != "wait":
+        box.press("Enter") if then == "send again" else chat.reload()
 
     expect(messages(chat)).to_have_text(["Hello.", "Did this arrive?", "Got it."])
     expect(box).to_have_value("")
+    expect(chat.locator("#send-error")).to_be_empty()
     sent = read_csv(site.export() / "messages.csv")[1]
     assert float(sent["seconds"]) > 0
 

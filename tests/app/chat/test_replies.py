@@ -49,7 +49,9 @@ def test_a_reply_is_stored_with_no_browser_listening(stand_in, person):
 
 
 def test_a_finished_stream_says_so_and_closes(stand_in, person):
-    assert person.stream(f"{person.here}/reply?turn=0") == [("replace", ""), ("done", "")]
+    (first, html), last = person.stream(f"{person.here}/reply")
+    assert (first, last) == ("conversation", ("done", ""))
+    assert "Hello." in html
     assert len(stand_in.requests) == 1
 
 
@@ -117,7 +119,7 @@ def test_when_a_lease_is_taken_over_only_one_reply_is_stored(site, stand_in, per
     slow, _ = held_reply(stand_in, person, "From the first worker.")
     stand_in.queue("From the second worker.")
     # Or the first worker would race the second for its own lapsed lease.
-    site.app.state.running.replies._tend = lambda participants: None
+    site.running.replies._abandoned = list
 
     def second_worker_has_answered():
         with site.database.write() as db:

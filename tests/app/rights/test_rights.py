@@ -69,7 +69,7 @@ def test_a_reply_that_was_being_written_is_not_stored_after_a_withdrawal(site, s
 
     withdraw(person)
     reply.resume.set()
-    wait_until(lambda: site.app.state.running.replies.live(1, 0) is None)
+    wait_until(lambda: site.running.replies.live((1, 0)) is None)
 
     with site.database.read() as db:
         assert db.scalar(select(func.count()).select_from(EventRecord)) == 0

@@ -1,14 +1,14 @@
 import pytest
-from alembic import command
 from alembic.autogenerate import compare_metadata
-from alembic.config import Config
 from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import URL, text
 from sqlalchemy.exc import IntegrityError
 
-from app.settings import BUNDLED, Settings
-from app.storage.database import Database, open_database
+from app.settings import Settings
+from app.storage import schema
+from app.storage.database import Database
+from app.storage.opening import open_database
 from app.storage.tables import Base
 from study.errors import UserError
 
@@ -34,12 +34,10 @@ def test_a_database_from_a_newer_version_is_refused():
 
 
 def test_a_database_with_plans_from_before_the_first_release_is_refused_untouched(tmp_path):
-    path, config = tmp_path / "old.db", Config()
-    config.set_main_option("script_location", str(BUNDLED / "migrations"))
+    path = tmp_path / "old.db"
     old = Database(URL.create("sqlite", database=str(path)))
     with old.changing_schema() as connection:
-        config.attributes["connection"] = connection
-        command.upgrade(config, "0002")
+        schema.upgrade(connection, "0002")
         for table in ("studies", "protocol_versions"):
             columns = connection.exec_driver_sql(f"PRAGMA table_info({table})").all()
             values = ", ".join("1" if one.notnull else "NULL" for one in columns)

@@ -1,0 +1,83 @@
+"""The waiting room.
+
+It comes before assignment, and a chat starts only when every one of the study's servers has room.
+How long someone waits then can't depend on the arm that they are about to get.
+"""
+
+import time
+from collections import Counter
+
+from sqlalchemy import ColumnElement, Select, func, select
+from sqlalchemy.orm import Session
+
+from app.admission.limits import server_of
+from app.storage.tables import ChatLimit, Participant, Seat, Study
+
+# Someone who has been quiet for this long no longer holds a seat. They can still carry on.
+SEAT_SECONDS = 180
+# Someone whose page has stopped asking is passed over, and keeps their place. A browser runs a
+# hidden tab's timers once a minute.
+PRESENT_SECONDS = 100
+# Prolific's clock is running, so nobody is kept longer.
+LONGEST_WAIT_MINUTES = 15
+
+
+def place(db: Session, participant: Participant, *, lock: bool = False) -> int:
+    """Return their place in the line, or 0 if they may start."""
+    chosen = select(ChatLimit).where(ChatLimit.server.in_(_servers(participant)))
+    chosen = chosen.order_by(ChatLimit.server).execution_options(populate_existing=True)
+    if not (limits := db.scalars(chosen.with_for_update() if lock else chosen).all()):
+        return 0
+    seated = _active(SEAT_SECONDS) | Participant.reply_job.has()
+    since = _waiting_since(participant)
+    earlier = Seat.waiting_since < since if since else Seat.waiting_since.is_not(None)
+    chatting = Counter(db.scalars(_seats(Seat.waiting_since.is_(None) & seated)))
+    ahead = Counter(db.scalars(_seats(earlier & _active(PRESENT_SECONDS))))
+    full = [one.server for one in limits if chatting[one.server] + ahead[one.server] >= one.chats]
+    return max((ahead[server] + 1 for server in full), default=0)
+
+
+def join(participant: Participant) -> None:
+    if not participant.seats:
+        now = time.time()
+        participant.seats = [Seat(server=one, waiting_since=now) for one in _servers(participant)]
+
+
+def seconds_waited(participant: Participant) -> float:
+    since = _waiting_since(participant)
+    return round(max(time.time() - since, 0), 1) if since else 0
+
+
+def is_overdue(participant: Participant) -> bool:
+    return seconds_waited(participant) > 60 * LONGEST_WAIT_MINUTES
+
+
+def take_seat(participant: Participant) -> None:
+    """Leave the line, for the server of the arm that they have just been given."""
+    assert participant.assignment
+    server = server_of(participant.plan.arm(participant.assignment.arm))
+    participant.seats = [Seat(server=server, waiting_since=None)] if _servers(participant) else []
+
+
+def length(db: Session, study: Study) -> int:
+    waiting = _seats(Seat.waiting_since.is_not(None) & _active(PRESENT_SECONDS))
+    people = waiting.with_only_columns(func.count(Seat.participant_id.distinct()))
+    return db.scalar(people.where(Participant.study_id == study.id)) or 0
+
+
+def _servers(participant: Participant) -> set[str]:
+    if (rehearsal := participant.study.rehearsal) and rehearsal.scripted:
+        return set()
+    return set(map(server_of, participant.plan.arms))
+
+
+def _waiting_since(participant: Participant) -> float | None:
+    return next((seat.waiting_since for seat in participant.seats), None)
+
+
+def _seats(condition: ColumnElement[bool]) -> Select[str]:
+    return select(Seat.server).join_from(Seat, Participant).where(condition)
+
+
+def _active(seconds: float) -> ColumnElement[bool]:
+    return Participant.idle_since > time.time() - seconds

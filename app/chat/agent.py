@@ -1,0 +1,77 @@
+"""Gets the agent's next move from its model, as the event to record."""
+
+import logging
+import time
+from typing import Any
+
+from anyio.to_thread import run_sync
+
+from app.chat.live import LiveReply
+from app.chat.pace import paced
+from app.chat.records import Chat
+from app.processes import LocalServer
+from app.rehearsal.lines import scripted_move, stream_words
+from study.dialogue.client import Connections, OnText, Reply
+from study.dialogue.episode import AGENT, Event, Failed, Said
+from study.dialogue.loop import carry_out, tools_for
+from study.dialogue.model import ChatMessage, ModelError
+from study.dialogue.tools import ToolSpec
+
+logger = logging.getLogger(__name__)
+
+
+class Agent:
+    def __init__(self, connections: Connections, local: LocalServer) -> None:
+        self._connections, self._local = connections, local
+        # Tasks and scenarios whose data are in memory, so that a prompt needs no file.
+        self._loaded: set[tuple[str, str]] = set()
+
+    async def move(self, live: LiveReply) -> tuple[Event, dict[str, Any]]:
+        """Return the event, and what was measured of it."""
+        chat, plan = live.chat, live.chat.plan
+        signals: dict[str, Any] = {}
+
+        async def write(on_text: OnText) -> Reply:
+            reply = await self._ask(chat, on_text)
+            signals["model_seconds"] = round(time.time() - live.began_at, 3)
+            # A hosted alias can move to another model in mid-study. Only this would show it.
+            signals.update(model=reply.model, finish_reason=reply.finish_reason)
+            return reply
+
+        event: Event
+        try:
+            if plan.protocol.pace.is_set and not chat.script_seed:
+                reply = await paced(write, live.show, plan.protocol.pace, chat.asked_at)
+            else:
+                reply = await write(live.show)
+            event = Said(AGENT, reply.text)
+            if reply.calls:
+                scenario = plan.scenario(chat.scenario)
+                event = await run_sync(carry_out, plan.task, scenario, chat.events, reply.move)
+        except ModelError as error:
+            logger.warning("A reply failed after its retries.", extra={"cause": error.reason})
+            event = Failed(AGENT, error.reason, str(error))
+        signals["seconds"] = round(time.time() - chat.asked_at, 3)
+        if live.first_token_at:
+            signals["first_token_seconds"] = round(live.first_token_at - chat.asked_at, 3)
+        return event, signals
+
+    async def _ask(self, chat: Chat, on_text: OnText) -> Reply:
+        plan, arm = chat.plan, chat.plan.arm(chat.arm)
+        if chat.script_seed:
+            scenario = plan.scenario(chat.scenario)
+            move = await run_sync(scripted_move, plan.task, scenario, chat.events, chat.script_seed)
+            await stream_words(move.text, on_text)
+            return Reply(move.text, calls=move.calls)
+        data = plan.protocol.task, chat.scenario
+        messages, tools = _prompt(chat) if data in self._loaded else await run_sync(_prompt, chat)
+        self._loaded.add(data)
+        local_url = None if arm.endpoint else await run_sync(self._local.url)
+        model = self._connections.model(arm.address(chat.checkpoint, local_url))
+        return await model.reply(messages, arm.decoding, tools=tools, on_text=on_text)
+
+
+def _prompt(chat: Chat) -> tuple[list[ChatMessage], list[ToolSpec]]:
+    plan = chat.plan
+    messages = plan.agent_view(chat.arm, chat.scenario, chat.events)
+    return messages, tools_for(plan.task, plan.scenario(chat.scenario), AGENT)

@@ -1,0 +1,66 @@
+"""What every request passes: the limit on its rate, and the headers on its answer."""
+
+from fastapi import Request
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.guards.errors import error_page
+from app.guards.rates import Rates
+from app.pages import Refusal
+
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+_ALWAYS = [
+    (b"content-security-policy", _POLICY.encode()),
+    # A participant's address is their key, and must not follow them to another site.
+    (b"referrer-policy", b"no-referrer"),
+    (b"x-content-type-options", b"nosniff"),
+    (b"permissions-policy", b"camera=(), geolocation=(), microphone=()"),
+]
+_ONLY_HTTPS = b"strict-transport-security", b"max-age=31536000"
+_KEEP = b"cache-control", b"max-age=86400"
+# Going back must show the participant's present step. A proxy that compresses would hold tokens.
+_NEVER_KEEP = b"cache-control", b"no-store, no-transform"
+
+
+class Guarded:
+    def __init__(self, app: ASGIApp, public_url: str | None) -> None:
+        self._app, self._rates = app, Rates()
+        scheme, _, host = (public_url or "").lower().rstrip("/").partition("://")
+        self._secure_host = (b"host", host.encode()) if scheme == "https" else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        # Cookies are then secure even behind a proxy that does not say how it was reached.
+        if self._secure_host in scope["headers"]:
+            scope["scheme"] = "https"
+        began = False
+
+        async def send_with_headers(message: Message) -> None:
+            nonlocal began
+            if message["type"] == "http.response.start":
+                began = True
+                message["headers"] = [*message["headers"], *_headers(scope, message["status"])]
+            await send(message)
+
+        try:
+            if not self._rates.allows(scope):
+                raise Refusal(
+                    429,
+                    "That was too many requests at once",
+                    "Close any other tabs of this study, wait a few seconds, and try again.",
+                )
+            await self._app(scope, receive, send_with_headers)
+        except Exception as error:
+            if began:
+                raise
+            await error_page(Request(scope), error)(scope, receive, send_with_headers)
+        return None
+
+
+def _headers(scope: Scope, status: int) -> list[tuple[bytes, bytes]]:
+    static = scope["path"].startswith("/static/") and status < 400
+    secure = [_ONLY_HTTPS] if scope["scheme"] == "https" else []
+    return [*_ALWAYS, *secure, _KEEP if static else _NEVER_KEEP]

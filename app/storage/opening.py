@@ -1,0 +1,77 @@
+"""From the settings to a database with today's schema."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sqlalchemy import URL, make_url
+from sqlalchemy.exc import ArgumentError, DatabaseError
+
+from app.settings import Settings
+from app.storage import schema
+from app.storage.backups import write_backup
+from app.storage.database import UNAVAILABLE, Database, explain
+from study.errors import UserError
+
+_DRIVERS = {
+    "sqlite": "sqlite",
+    "postgresql": "postgresql+psycopg",
+    "postgres": "postgresql+psycopg",
+}
+
+
+@contextmanager
+def open_database(settings: Settings, *, migrate: bool = True) -> Iterator[Database]:
+    with closing(Database(_url(settings))) as database:
+        # The query can hold a password too.
+        named = database.url.set(query={}).render_as_string()
+        try:
+            with database.snapshot() as connection:
+                found = schema.revision_of(connection)
+            if migrate and found != schema.revisions()[0]:
+                _migrate(database, settings)
+        except DatabaseError as error:
+            raise UserError(
+                f"Can't open the database {named}: {explain(error)}. Check "
+                "SIM2HUMAN_DATABASE_URL and SIM2HUMAN_HOME."
+            ) from None
+        try:
+            yield database
+        except UNAVAILABLE as error:
+            raise UserError(
+                f"The database {named} failed: {explain(error)}. Put that right, and try again."
+            ) from None
+
+
+def _migrate(database: Database, settings: Settings) -> None:
+    kept: Path | None = None
+    try:
+        with database.changing_schema() as connection:
+            # Read again under the lock, since another process may have been first.
+            found = schema.revision_of(connection)
+            if database.is_sqlite and found not in (None, schema.revisions()[0]):
+                name = f"before-upgrading-{found}-{time.strftime('%Y%m%d-%H%M%S')}.zip"
+                write_backup(database, path := settings.make_home() / "backups" / name)
+                kept = path
+            schema.upgrade(connection)
+    except Exception:
+        # Nothing has changed, and a server that keeps restarting would fill the disk with these.
+        if kept:
+            kept.unlink()
+        raise
+
+
+def _url(settings: Settings) -> URL:
+    if settings.database_url is None:
+        return URL.create("sqlite", database=str(settings.make_home() / "sim2human.db"))
+    try:
+        url = make_url(settings.database_url)
+        if url.database in (None, "", ":memory:"):
+            raise KeyError(url.database)
+        return url.set(drivername=_DRIVERS[url.get_backend_name()])
+    except (ArgumentError, KeyError, ValueError):
+        raise UserError(
+            "SIM2HUMAN_DATABASE_URL is not a database that sim2human can use. Write it as "
+            "sqlite:///path/to/file.db or postgresql://user:password@host/name."
+        ) from None

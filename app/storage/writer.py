@@ -1,0 +1,89 @@
+"""Runs the chats' transactions off the event loop."""
+
+import asyncio
+import threading
+from collections.abc import Callable, Sequence
+from queue import Empty, SimpleQueue
+from typing import Any, Self, TypeVar
+
+from sqlalchemy import Connection
+
+from app.storage.database import UNAVAILABLE, Database
+
+T = TypeVar("T")
+_Order = tuple[Callable[[Connection], Any], asyncio.Future[Any]]
+
+MOST_IN_A_COMMIT = 64
+POSTGRESQL_THREADS = 4
+
+
+class Writer:
+    """On SQLite, all the work that is waiting shares one commit, and so one wait for the disk.
+
+    PostgreSQL shares that wait by itself, and holding several people's locks could deadlock there.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._loop = asyncio.get_running_loop()
+        self._orders: SimpleQueue[_Order | None] = SimpleQueue()
+        count = 1 if database.is_sqlite else POSTGRESQL_THREADS
+        self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(count)]
+
+    async def __aenter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._orders.put(None)
+        for thread in self._threads:
+            await asyncio.to_thread(thread.join)
+
+    def commit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
+        """Resolve once it is on disk. `work` may be run twice, so it must change nothing else."""
+        future = self._loop.create_future()
+        self._orders.put((work, future))
+        return future
+
+    def _work(self) -> None:
+        while first := self._orders.get():
+            self._carry_out([first, *self._others()] if self._database.is_sqlite else [first])
+        # For the next thread.
+        self._orders.put(None)
+
+    def _others(self) -> list[_Order]:
+        orders: list[_Order] = []
+        while len(orders) < MOST_IN_A_COMMIT - 1:
+            try:
+                order = self._orders.get_nowait()
+            except Empty:
+                break
+            if order is None:
+                self._orders.put(None)
+                break
+            orders.append(order)
+        return orders
+
+    def _carry_out(self, orders: Sequence[_Order]) -> None:
+        try:
+            with self._database.transaction() as connection:
+                results = [work(connection) for work, _ in orders]
+        except Exception as error:
+            if len(orders) > 1 and not isinstance(error, UNAVAILABLE):
+                # One person's fault must not fail the others.
+                for order in orders:
+                    self._carry_out([order])
+                return
+            results = [error] * len(orders)
+        self._loop.call_soon_threadsafe(_settle, orders, results)
+
+
+def _settle(orders: Sequence[_Order], results: Sequence[object]) -> None:
+    for (_, future), result in zip(orders, results, strict=True):
+        if future.cancelled():
+            continue
+        if isinstance(result, Exception):
+            future.set_exception(result)
+        else:
+            future.set_result(result)
