@@ -14,7 +14,6 @@ import uvloop
 
 from app.chat.replies import GRACE_SECONDS
 from app.guards.heads import BoundedHttp
-from app.operations.logs import start_logging
 from app.processes import LocalServer, origin
 from app.settings import Settings
 from app.storage.database import Database
@@ -35,9 +34,6 @@ def host_app(
     until: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """Serve until a signal arrives, or until `until` returns."""
-    settings = Settings()
-    settings.check_for_serving()
-    start_logging(settings.log_level)
     app = create_app(database, own_url=origin(listener), local=local)
 
     class Server(uvicorn.Server):
@@ -57,7 +53,7 @@ def host_app(
             # An access log would hold addresses and Prolific ids.
             access_log=False,
             server_header=False,
-            forwarded_allow_ips=settings.trusted_proxies,
+            forwarded_allow_ips=Settings().trusted_proxies,
             # Longer than proxies keep theirs, or one could send a message as we hang up.
             timeout_keep_alive=130,
             timeout_graceful_shutdown=GRACE_SECONDS + 2,

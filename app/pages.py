@@ -78,10 +78,11 @@ async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     except (TimeoutError, ClientDisconnect):
         raise Refusal(408, "Only part of that arrived", "Go back and send it again.") from None
     if max(promised, len(body)) > limit:
+        size = "1 MB" if limit == MAX_BODY_BYTES else f"{limit:,} bytes"
         raise Refusal(
             413,
             "That is too much text",
-            f"The limit is {limit // 1000:,} kB. Go back, shorten it and send it again.",
+            f"The limit is {size}. Go back, shorten it and send it again.",
         )
     return bytes(body)
 

@@ -15,22 +15,27 @@ T = TypeVar("T")
 
 class ReportProcess:
     def __init__(self) -> None:
-        self._pool = _new_pool()
+        self._pool: ProcessPoolExecutor | None = None
+        self._lock = threading.Lock()
 
     def run(self, function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         """Wait for a module-level function's result. Call it outside any transaction."""
+        pool = self._started()
         try:
-            return self._pool.submit(function, *args, **kwargs).result()
+            return pool.submit(function, *args, **kwargs).result()
         except BrokenProcessPool:
-            self._pool = _new_pool()
-            return self._pool.submit(function, *args, **kwargs).result()
+            return self._started(broken=pool).submit(function, *args, **kwargs).result()
 
     def stop(self) -> None:
-        self._pool.shutdown(cancel_futures=True)
+        if self._pool:
+            self._pool.shutdown(cancel_futures=True)
 
-
-def _new_pool() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _follow_parent)
+    def _started(self, broken: ProcessPoolExecutor | None = None) -> ProcessPoolExecutor:
+        with self._lock:
+            if self._pool is None or self._pool is broken:
+                context = multiprocessing.get_context("spawn")
+                self._pool = ProcessPoolExecutor(1, context, _follow_parent)
+            return self._pool
 
 
 def _follow_parent() -> None:

@@ -131,7 +131,7 @@ def add(
         "signals": json.dumps(signals),
         "at": now,
     }
-    if not _run(connection, _ADD_EVENT, person | row).rowcount:
+    if _run(connection, _ADD_EVENT, person | row).rowcount != 1:
         return None
     chat = replace(
         chat,

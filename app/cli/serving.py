@@ -1,5 +1,6 @@
 """The commands that run the web app. The heavy imports wait until a command runs."""
 
+import logging
 import secrets
 import socket
 from contextlib import closing
@@ -72,18 +73,24 @@ def worker(
 ) -> None:
     end_with_parent()
     from app.hosting import host_app
+    from app.operations.logs import start_logging
     from app.storage.opening import open_database
 
-    settings = Settings()
-    with open_database(settings) as database:
-        local = SupervisorsServer(settings, model_server, alarm)
-        host_app(database, local, socket.socket(fileno=descriptor))
+    start_logging((settings := Settings()).log_level)
+    try:
+        with open_database(settings) as database:
+            local = SupervisorsServer(settings, model_server, alarm)
+            host_app(database, local, socket.socket(fileno=descriptor))
+    except UserError as error:
+        logging.getLogger(__name__).error("A worker could not start.", extra={"cause": str(error)})
+        raise typer.Exit(1) from None
 
 
 def demo(port: Port = 8000) -> None:
     """Open a four-arm study of the shipped 135M-parameter policies."""
     require_train_extra("The demo")
     settings = Settings()
+    settings.check_for_serving()
     with listen("127.0.0.1", port) as listener, closing(LocalServer(settings)) as local:
         stderr.print("Loading the model. The first time, this downloads 270 MB.")
         # Torch takes longest to import, so it starts first.
@@ -91,9 +98,11 @@ def demo(port: Port = 8000) -> None:
         from app.admin import accounts
         from app.enrolment.entry import Link
         from app.hosting import host_app
+        from app.operations.logs import start_logging
         from app.storage.opening import open_database
         from app.studies.demo import open_demo
 
+        start_logging(settings.log_level)
         with open_database(settings) as database:
             name = open_demo(settings, database, local)
             with database.write() as db:

@@ -3,6 +3,7 @@
 from sqlalchemy import (
     JSON,
     Connection,
+    Integer,
     MetaData,
     Table,
     Text,
@@ -38,6 +39,10 @@ def copy_rows(source: Connection, target: Connection) -> None:
         query = select(*read).order_by(*one.primary_key).execution_options(yield_per=ROWS_AT_ONCE)
         for rows in source.execute(query).mappings().partitions():
             target.execute(insert(table(one.name, *written)), [dict(row) for row in rows])
-        if target.dialect.name == "postgresql" and "id" in one.c:
+        if (
+            target.dialect.name == "postgresql"
+            and "id" in one.c
+            and isinstance(one.c.id.type, Integer)
+        ):
             counter = func.pg_get_serial_sequence(one.name, "id")
             target.execute(select(func.setval(counter, func.max(one.c.id))))

@@ -282,12 +282,16 @@ class Person(Visitor):
         return self
 
     def reach_chat(self):
-        self.consent().submit(**UNDERSTOOD)
-        return self.read_reply()
+        return self.consent().understand().read_reply()
 
-    def stream(self, address):
+    def understand(self):
+        self.submit(**UNDERSTOOD)
+        return self
+
+    def stream(self, address, form=None):
         """Return the events of a reply's stream, as (name, text)."""
-        blocks = self.get(address).text.split("\n\n")
+        method, headers = "POST" if form else "GET", {"Accept": "text/event-stream"}
+        blocks = self.request(method, address, form, headers).text.split("\n\n")
         events = [block.splitlines() for block in blocks if block.startswith("event")]
         return [
             (name.removeprefix("event: "), json.loads(data.removeprefix("data: ")))
@@ -301,6 +305,11 @@ class Person(Visitor):
 
     def send(self, text, **fields):
         return self.submit("#composer", text=text, **fields)
+
+    def send_streamed(self, text, **fields):
+        """As the page's script does."""
+        form = {"text": text, "key": secrets.token_hex(8), "turn": len(self.reload().messages)}
+        return self.stream(f"{self.here}/messages", form | fields)
 
     def chat(self, *texts):
         for text in texts:

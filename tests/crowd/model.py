@@ -28,6 +28,7 @@ class CrowdModel:
         self.tokens, self.seconds_a_token, self.fault_share = tokens, seconds_a_token, fault_share
         # By the message that was answered.
         self.timings = {}
+        self.models = {}
         self.faults = Counter()
         self.finished_replies = set()
         self.numbers, self.rng = count(1), random.Random(0)
@@ -61,7 +62,9 @@ class _Connection(asyncio.Protocol):
     def on_message_complete(self):
         model, request, self.body = self.model, json.loads(self.body), b""
         self.timing = Timing(time.perf_counter())
-        model.timings[request["messages"][-1]["content"]] = self.timing
+        message = request["messages"][-1]["content"]
+        model.timings[message] = self.timing
+        model.models.setdefault(message, set()).add(request["model"])
         self.fault = model.rng.choice(FAULTS) if model.rng.random() < model.fault_share else None
         model.faults[self.fault] += 1
         if self.fault in ("429", "500"):

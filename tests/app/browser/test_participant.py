@@ -217,3 +217,20 @@ def test_the_chat_works_without_javascript(browser, site, stand_in, chat):
 
     expect(messages(page)).to_have_text(["Hello.", "Does it work?", "It does."])
     page.close()
+
+
+def test_a_message_that_the_server_cannot_take_stays_in_the_box_with_the_reason(chat, monkeypatch):
+    box = chat.get_by_label("Your message")
+    with monkeypatch.context() as patch:
+        patch.setattr("app.guards.rates.BURST", 0)
+        box.fill("Is this kept?")
+        box.press("Enter")
+        expect(chat.locator("#send-error")).to_contain_text("too many requests")
+    with chat.expect_response(lambda answer: answer.url.endswith("/reply") and answer.ok):
+        expect(box).to_have_value("Is this kept?")
+    expect(chat.locator("#send-error")).to_contain_text("still in the box")
+
+    box.press("Enter")
+
+    expect(chat.locator("[data-role]")).to_have_count(3)
+    expect(chat.locator("#send-error")).to_be_empty()

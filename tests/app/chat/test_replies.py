@@ -1,11 +1,14 @@
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from sqlalchemy import update
+from sqlalchemy import insert, select, update
+from sqlalchemy.exc import IntegrityError
 
-from app.storage.tables import ReplyJob
+from app.storage.tables import ProblemReport, ReplyJob
+from app.storage.writer import Writer
 from tests.app.site import RATINGS, Site, read_csv, wait_until
 from tests.model_stand_in import Cut, Empty, MidStreamError, Stall, Status, Text
 
@@ -161,3 +164,48 @@ def test_a_message_sent_many_times_at_once_is_stored_once(site, stand_in, person
     assert [post.result().status_code for post in posts] == [303] * 6
     assert person.reload().read_reply().messages == ["Hello.", "Why?", "Once."]
     assert len(stand_in.requests) == 2
+
+
+def test_a_message_is_acknowledged_and_answered_in_one_stream(stand_in, person):
+    stand_in.queue(reply := Text("One two three.", resume=threading.Event()))
+    threading.Thread(
+        target=lambda: reply.paused.wait(30) and threading.Timer(0.3, reply.resume.set).start()
+    ).start()
+
+    first, *middle, last, done = person.send_streamed("Why?")
+
+    assert (first[0], last[0], done[0]) == ("conversation", "conversation", "done")
+    assert "Why?" in first[1]
+    assert "One" not in first[1]
+    assert middle[0] == ("append", "One")
+    assert "One two three." in last[1]
+
+
+def test_one_persons_fault_does_not_fail_a_shared_commit(site, person):
+    def report(text):
+        row = insert(ProblemReport).values(participant_id=1, text=text, at=0)
+        return lambda connection: connection.scalar(row.returning(ProblemReport.text))
+
+    async def three_at_once():
+        busy = threading.Event()
+        async with Writer(site.database) as writer:
+            writer.commit(lambda _: busy.wait(30))
+            results = [writer.commit(report(text)) for text in ("a", None, "b")]
+            busy.set()
+            return await asyncio.gather(*results, return_exceptions=True)
+
+    first, second, third = asyncio.run(three_at_once())
+
+    assert (first, type(second), third) == ("a", IntegrityError, "b")
+    with site.database.read() as db:
+        assert sorted(db.scalars(select(ProblemReport.text))) == ["a", "b"]
+
+
+def test_a_reply_that_outlives_ten_workers_is_a_paid_exit(site, stand_in, person):
+    held_reply(stand_in, person)
+    with site.database.write() as db:
+        db.execute(update(ReplyJob).values(worker="", lease_until=0, takeovers=10))
+
+    wait_until(lambda: person.reload().code, every=0.2)
+
+    assert site.rows()[0]["status"] == "technical_failure"

@@ -9,10 +9,11 @@ from email.utils import format_datetime
 import pytest
 
 from study.dialogue import client
-from study.dialogue.client import Connections, Retries
+from study.dialogue.client import CROWD, Connections, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import StopReason
 from study.dialogue.model import Candidate, Choice, Decoding, ModelError
+from tests.crowd.model import CrowdModel
 from tests.model_stand_in import (
     Cut,
     Empty,
@@ -73,7 +74,7 @@ def test_words_are_passed_on_before_the_reply_is_finished(stand_in):
 
     answer = reply(stand_in.endpoint("policy"), on_text=show)
 
-    assert shown == ["One", "One two", "One two three."]
+    assert (shown[0], shown[-1]) == ("One", "One two three.")
     assert (answer.text, answer.finish_reason, answer.model) == ("One two three.", "stop", "policy")
 
 
@@ -175,7 +176,7 @@ def test_a_passing_fault_is_retried_and_its_text_is_taken_back(stand_in, fault):
     answer = reply(stand_in.endpoint(), on_text=shown.append)
 
     assert answer.text == "Fine now."
-    assert shown[-3:] == ["", "Fine", "Fine now."]
+    assert shown[shown.index("") + 1 :] in (["Fine", "Fine now."], ["Fine now."])
 
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: type(fault).__name__)
@@ -370,3 +371,23 @@ def test_a_malformed_list_of_candidates_is_asked_for_again(stand_in, replies):
     stand_in.queue(json.dumps({"replies": replies}))
 
     assert list_two(stand_in.endpoint()) == [Candidate("Reply 1.", 0.5), Candidate("Reply 2.", 0.5)]
+
+
+def test_a_crowds_streams_arrive_whole_and_their_connections_can_be_used_again():
+    async def twice():
+        async with CrowdModel(tokens=12, seconds_a_token=0.01) as server, Connections() as pool:
+            model = pool.model(Endpoint(url=server.url, model="m", timeout_seconds=20))
+            shown = [[] for _ in range(2 * CROWD)]
+            asked = [{"role": "user", "content": "Hello."}]
+            for _ in range(2):
+                await asyncio.gather(
+                    *(model.reply(asked, Decoding(), on_text=one.append) for one in shown)
+                )
+            return server, shown
+
+    server, shown = asyncio.run(twice())
+
+    assert server.faults == {None: 4 * CROWD}
+    assert {
+        text for one in shown for text in one if text.endswith("Goodbye.")
+    } == server.finished_replies

@@ -1,0 +1,235 @@
+"""Whatever people repeat, reorder or do in a second tab, the records match what they were told."""
+
+import secrets
+import threading
+from itertools import count
+
+import httpx
+import pytest
+from hypothesis import HealthCheck, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    rule,
+    run_state_machine_as_test,
+)
+from selectolax.lexbor import LexborHTMLParser
+from sqlalchemy import select
+
+from app.admission.limits import set_limit
+from app.storage.tables import Participant, Status
+from study.dialogue.episode import AGENT, USER, Decided
+from study.dialogue.loop import spoken
+from tests.app.site import RATINGS, UNDERSTOOD
+from tests.model_stand_in import Text, default_reply
+from tests.protocols import ARMS
+
+PEOPLE = st.integers(0, 4)
+TABS = st.integers(0, 1)
+numbers = count()
+
+
+class Someone:
+    """What one person has on their screens, and what the server has told them is stored."""
+
+    def __init__(self, link):
+        self.link, self.here = link, None
+        self.tabs = [None, None]
+        self.sent = []
+        self.messages, self.answers = [], {}
+        self.arm, self.code, self.withdrew = None, None, False
+
+
+class Visits(RuleBasedStateMachine):
+    def __init__(self, site, stand_in, http):
+        super().__init__()
+        self.site, self.stand_in, self.http = site, stand_in, http
+        self.name, self.paused, self.held = f"study-{next(numbers)}", False, []
+        self.study_id = site.open_study(name=self.name).id
+        self.people = [Someone(site.link(study=self.name)) for _ in range(5)]
+
+    def teardown(self):
+        self.let_replies_go()
+        self.limit_chats(None)
+        for person in self.people:
+            if person.here:
+                self.finish(person)
+        self.records_match_what_people_were_told()
+        self.site.move(Status.CLOSED, self.name)
+
+    def finish(self, person):
+        """Whoever stays gets a code, whatever went before."""
+        for _ in range(8):
+            step = self.load(person, 0).attributes["data-step"]
+            if step == "chat":
+                self.post(person, "stop", {})
+            elif step != "exit":
+                self.go_on(person, 0)
+        assert person.code
+
+    def load(self, person, tab):
+        response = self.http.get(person.here)
+        assert response.status_code == 200
+        assert not any(arm in response.text for arm in ARMS)
+        page = person.tabs[tab] = LexborHTMLParser(response.text).css_first("main")
+        if code := page.css_first("code"):
+            assert person.code in (None, code.text())
+            person.code = code.text()
+        return page
+
+    def post(self, person, path, form):
+        response = self.http.post(f"{person.here}/{path}", data=form)
+        assert response.status_code in (303, 409, 422)
+        person.sent.append((path, form))
+        return response.status_code == 303
+
+    def go_on(self, person, tab):
+        """Do what the page in this tab asks for, however old it is."""
+        if (page := person.tabs[tab]) is None:
+            return
+        step, now = page.attributes["data-step"], self.load(person, tab).attributes["data-step"]
+        if step == "chat":
+            form = {
+                one: page.css_first(f"[name={one}]").attributes["value"] for one in ("key", "turn")
+            }
+            form["text"] = secrets.token_hex(4)
+            if self.post(person, "messages", form) and now == "chat":
+                person.messages.append(form["text"])
+        elif step not in ("waiting", "exit"):
+            answers = {
+                "consent": {"consent": "I agree to take part"},
+                "instructions": UNDERSTOOD,
+                "decision": {"amount": next(numbers) % 200 / 100},
+                "survey": RATINGS | {"comments": secrets.token_hex(4)},
+            }[step]
+            path = page.css_first("form").attributes["action"].removeprefix(f"{person.here}/")
+            assert self.post(person, path, answers)
+            if now == step:
+                person.answers[step] = answers
+        if not self.held:
+            self.http.get(f"{person.here}/reply")
+        self.load(person, tab)
+
+    @initialize(head_starts=st.lists(st.integers(0, 3), min_size=4, max_size=4))
+    def begin(self, head_starts):
+        for who, steps in enumerate(head_starts):
+            self.open_link(who, 0)
+            for _ in range(steps):
+                self.go_on(self.people[who], 0)
+            self.open_link(who, 1)
+
+    @rule(who=PEOPLE, tab=TABS)
+    def open_link(self, who, tab):
+        person = self.people[who]
+        response = self.http.get(person.link)
+        if self.paused and not person.here:
+            assert response.status_code == 503
+            return
+        assert person.here in (None, response.headers["Location"])
+        person.here = response.headers["Location"]
+        self.load(person, tab)
+
+    @rule(who=PEOPLE, tab=TABS, times=st.integers(1, 3))
+    def continue_in_a_tab(self, who, tab, times):
+        for _ in range(times):
+            self.go_on(self.people[who], tab)
+
+    @rule(who=PEOPLE, which=st.integers(0, 20))
+    def send_an_old_request_again(self, who, which):
+        person = self.people[who]
+        if old := [one for one in person.sent if one[0] != "stop"]:
+            path, form = old[which % len(old)]
+            chatting = self.load(person, 0).attributes["data-step"] == "chat"
+            if self.post(person, path, form) and chatting and path == "messages":
+                # It was refused the first time for a reason that no longer holds.
+                person.messages += [form["text"]] * (form["text"] not in person.messages)
+
+    @rule(who=PEOPLE, form=st.sampled_from(["decision", "survey"]))
+    def try_to_skip_ahead(self, who, form):
+        person = self.people[who]
+        if person.here and self.load(person, 0).attributes["data-step"] not in (form, "exit"):
+            self.http.post(f"{person.here}/forms/{form}", data=RATINGS | {"amount": "2"})
+            self.load(person, 0)
+            assert person.code is None
+
+    @rule(who=PEOPLE)
+    def stop(self, who):
+        if (person := self.people[who]).here:
+            self.post(person, "stop", {})
+            self.load(person, 0)
+
+    @rule(who=PEOPLE)
+    def withdraw(self, who):
+        if (person := self.people[who]).here:
+            self.http.post(f"{person.here}/withdraw")
+            person.withdrew = "You have withdrawn" in self.load(person, 0).text()
+
+    @rule()
+    def pause_or_resume(self):
+        self.paused = not self.paused
+        self.site.move(Status.PAUSED if self.paused else Status.OPEN, self.name)
+
+    @rule(chats=st.sampled_from([None, 1, 2]))
+    def limit_chats(self, chats):
+        with self.site.database.write() as db:
+            set_limit(db, self.stand_in.url, chats, actor="test")
+
+    @rule()
+    def hold_the_next_reply(self):
+        self.held.append(Text("Held back for a while.", threading.Event()))
+        self.stand_in.queue(self.held[-1])
+
+    @rule()
+    def let_replies_go(self):
+        while self.held:
+            self.held.pop().resume.set()
+
+    @invariant()
+    def records_match_what_people_were_told(self):
+        with self.site.database.read() as db:
+            found = db.scalars(select(Participant).filter_by(study_id=self.study_id)).all()
+            by_address = {f"/p/{one.token}": one for one in found}
+            assert set(by_address) == {one.here for one in self.people if one.here}
+            for person in self.people:
+                if person.here:
+                    check(person, by_address[person.here])
+            places = sorted(
+                (one.assignment.slot, one.assignment.arm) for one in found if one.assignment
+            )
+        assert [slot for slot, _ in places] == list(range(len(places)))
+        assert len({arm for _, arm in places[:4]}) == len(places[:4])
+
+
+def check(person, record):
+    arm = record.assignment and record.assignment.arm
+    assert person.arm in (None, arm)
+    person.arm = arm
+    if person.withdrew:
+        assert (record.events, record.forms, record.reply_job) == ([], [], None)
+        return
+    said = spoken(record.events)
+    assert [one.text for one in said if one.role == USER] == person.messages
+    assert [one.role for one in said] == ([AGENT, USER] * len(said))[: len(said)]
+    for reply in said[::2]:
+        assert reply.text in ("Held back for a while.", default_reply(f"model-{arm}"))
+    decided = [{"amount": one.value} for one in record.events if isinstance(one, Decided)]
+    assert decided == ([person.answers["decision"]] if "decision" in person.answers else [])
+    given = person.answers.get("survey", {}).get("comments")
+    assert record.answers.get("survey", {}).get("comments") == given
+    assert len(record.forms) == len(person.answers) - len(decided)
+
+
+@pytest.mark.usefixtures("each_database")
+def test_no_order_of_steps_loses_or_doubles_anything(site, stand_in):
+    quick = settings(
+        max_examples=12,
+        stateful_step_count=25,
+        deadline=None,
+        derandomize=True,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    with httpx.Client(base_url=site.url, timeout=60) as http:
+        run_state_machine_as_test(lambda: Visits(site, stand_in, http), settings=quick)

@@ -1,0 +1,163 @@
+import json
+import sqlite3
+import zipfile
+from contextlib import closing
+
+import pytest
+from sqlalchemy import select
+
+from app.settings import Settings
+from app.storage import schema
+from app.storage.opening import open_database
+from app.storage.tables import Base, Rating, Status
+from tests.app.cli.running import sim2human
+from tests.app.ratings.rating import add_raters, open_rated_study
+from tests.app.site import Site
+
+CHANGED_BY_RESTORING = ("heartbeat", "passes", "studies", "study_log")
+
+
+def dump(database):
+    with database.read() as db:
+        return {
+            name: db.execute(select(table).order_by(*table.primary_key)).all()
+            for name, table in Base.metadata.tables.items()
+            if name not in CHANGED_BY_RESTORING
+        }
+
+
+def move_house(monkeypatch, tmp_path, url=""):
+    monkeypatch.setenv("SIM2HUMAN_HOME", str(tmp_path / "new home"))
+    monkeypatch.setenv("SIM2HUMAN_DATABASE_URL", url)
+
+
+def succeed(*arguments):
+    result = sim2human(*arguments)
+    assert result.status == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.usefixtures("each_database")
+@pytest.mark.parametrize("target", ["sqlite", "postgresql"])
+def test_a_study_carries_on_from_its_backup_on_either_database(
+    site, stand_in, postgres, target, tmp_path, monkeypatch
+):
+    open_rated_study(site, chats=1)
+    add_raters(site, 1)
+    with site.database.write() as db:
+        db.add(Rating(participant_id=1, rater_id=1))
+    person = site.person().reach_chat().chat('Ça "va"? 🙂 \\u0000')
+    researcher, file = site.researcher(), tmp_path / "a folder/backup.zip"
+    succeed("backup", "--out", file)
+    assert (file.stat().st_mode & 0o777, list(file.parent.iterdir())) == (0o600, [file])
+
+    move_house(monkeypatch, tmp_path, postgres.new_database() if target == "postgresql" else "")
+    assert "persuasion: paused" in succeed("restore", file)
+
+    with Site(tmp_path, stand_in.url) as restored:
+        assert dump(restored.database) == dump(site.database)
+        with restored.database.read() as db:
+            assert db.scalar(select(Rating.id).where(Rating.answers.is_(None)))
+        researcher.site = restored
+        assert researcher.get("/admin").url.path == "/admin/sign-in"
+        again = restored.person(person.link)
+        assert again.messages == person.messages
+        assert again.hurry().code == person.hurry().code
+        restored.move(Status.OPEN)
+        restored.person().reach_chat()
+        assert [slot for slot, _, _ in restored.assignments()] == [0, 1, 2]
+
+
+def test_a_backup_brings_the_weights_that_its_studies_serve(site, tmp_path, monkeypatch):
+    assert sim2human("study", "create", "persuasion").status == 0
+    names = site.settings.model_store.names()
+    succeed("backup", "--out", tmp_path / "backup.zip")
+
+    move_house(monkeypatch, tmp_path)
+    succeed("restore", tmp_path / "backup.zip")
+
+    store = Settings().model_store
+    assert len(names) >= 4
+    assert [store.get(name).name for name in store.names()] == names
+
+
+@pytest.mark.usefixtures("each_database")
+def test_nothing_is_overwritten(site, tmp_path):
+    site.open_study()
+    succeed("backup", "--out", file := tmp_path / "backup.zip")
+    site.person().reach_chat()
+    saved, rows = file.read_bytes(), dump(site.database)
+
+    assert "already exists" in sim2human("backup", "--out", file).stderr
+    assert "already has studies" in sim2human("restore", file).stderr
+    assert (file.read_bytes(), dump(site.database), site.status()) == (saved, rows, "open")
+
+
+def test_a_backup_of_the_wrong_home_is_refused(tmp_path):
+    assert "is empty" in sim2human("backup", "--out", tmp_path / "backup.zip").stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_file_that_is_not_a_whole_backup_restores_nothing(site, tmp_path, monkeypatch):
+    site.open_study()
+    succeed("backup", "--out", good := tmp_path / "backup.zip")
+    whole, middle = good.read_bytes(), good.stat().st_size // 2
+    with zipfile.ZipFile(good) as archive:
+        archive.extractall(tmp_path / "open")
+    with closing(sqlite3.connect(tmp_path / "open/sim2human.db")) as rows, rows:
+        rows.execute("UPDATE alembic_version SET version_num = '9999'")
+
+    def zipped(manifest, rows):
+        with zipfile.ZipFile(path := tmp_path / "other.zip", "w") as archive:
+            archive.writestr("backup.json", json.dumps(manifest))
+            archive.writestr("sim2human.db", rows)
+        return path.read_bytes()
+
+    usual = {"format": 1, "taken_at": 0}
+    cases = [
+        ("is damaged", b""),
+        ("is damaged", whole[:middle]),
+        ("is damaged", whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]),
+        ("is damaged", zipped([], b"")),
+        ("is damaged", zipped(usual, b"")),
+        ("not a database", zipped(usual, b"words" * 1000)),
+        ("newer sim2human", zipped({"format": 2}, b"")),
+        ("newer sim2human", zipped(usual, (tmp_path / "open/sim2human.db").read_bytes())),
+    ]
+    move_house(monkeypatch, tmp_path)
+    for message, content in cases:
+        (bad := tmp_path / "bad.zip").write_bytes(content)
+        assert message in sim2human("restore", bad).stderr
+    assert "No such file" in sim2human("restore", tmp_path / "missing.zip").stderr
+
+    succeed("restore", good)
+
+
+def test_an_upgrade_of_sqlite_comes_after_a_backup_that_restores(
+    home, stand_in, tmp_path, monkeypatch
+):
+    with Site(tmp_path, stand_in.url) as site:
+        site.open_study()
+        person = site.person().reach_chat().chat("Before the upgrade")
+        person.post(f"{person.here}/stop")
+        rows = dump(site.database)
+    with closing(sqlite3.connect(home / "sim2human.db")) as old:
+        old.executescript("""
+            DROP TABLE seats; DROP TABLE chat_limits;
+            ALTER TABLE assignments DROP COLUMN waiting_seconds;
+            UPDATE alembic_version SET version_num = '0004';
+        """)
+    succeed("backup", "--out", tmp_path / "by hand.zip")
+    with open_database(Settings(), migrate=False) as database, database.snapshot() as connection:
+        assert schema.revision_of(connection) == "0004"
+
+    for _ in range(2):
+        with open_database(Settings()) as database:
+            assert dump(database) == rows
+
+    [kept] = (home / "backups").iterdir()
+    assert kept.name.startswith("before-upgrading-0004-")
+    move_house(monkeypatch, tmp_path)
+    succeed("restore", kept)
+    with open_database(Settings()) as database:
+        assert dump(database) == rows
