@@ -60,6 +60,10 @@ class Settings(BaseSettings):
         return self.home / "runs"
 
     @property
+    def backups(self) -> Path:
+        return self.home / "backups"
+
+    @property
     def model_store(self) -> ModelStore:
         return ModelStore(self.home / "models")
 

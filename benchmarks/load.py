@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -31,6 +32,7 @@ from app.studies import lifecycle
 from benchmarks.crowds import otree
 from benchmarks.crowds.measuring import measure
 from benchmarks.crowds.stored import add_finished
+from study.dialogue.client import gather_seconds
 from tests.crowd.model import CrowdModel
 from tests.crowd.person import CrowdPerson
 from tests.crowd.served import Served
@@ -47,6 +49,7 @@ COLUMNS = {
     "added_last_token_p95_ms": "last p95",
     "memory_mb": "MB",
     "entry_seconds": "entry s",
+    "harness_cores": "harness CPU",
     "lost": "lost",
 }
 
@@ -92,9 +95,13 @@ def time_monitor(served: Served) -> float:
     return round(1000 * median(times), 1)
 
 
-async def theirs(options: argparse.Namespace, folder: Path, count: int) -> dict[str, Any]:
+async def theirs(
+    options: argparse.Namespace, folder: Path, count: int, batched: bool = False
+) -> dict[str, Any]:
+    """With `batched`, oTree's app passes tokens on a few at a time, as ours does in a crowd."""
+    gather = gather_seconds(count) if batched else 0
     async with CrowdModel() as model:
-        with otree.running(options.otree, folder, model.url, count) as (server, link):
+        with otree.running(options.otree, folder, model.url, count, gather) as (server, link):
             figures, people = await measure(
                 [server],
                 model,
@@ -108,10 +115,11 @@ async def theirs(options: argparse.Namespace, folder: Path, count: int) -> dict[
 
 def show(found: dict[str, list[dict[str, Any]]]) -> None:
     print("Delays are those added to the model's own, in ms.")
-    print(f"{'':10}" + "".join(f"{label:>12}" for label in COLUMNS.values()))
+    print(f"{'':15}" + "".join(f"{label:>12}" for label in COLUMNS.values()))
     for side, rows in found.items():
         for row in rows:
-            print(f"{side:10}" + "".join(f"{row[name]:>12g}" for name in COLUMNS))
+            print(f"{side:15}" + "".join(f"{row[name]:>12g}" for name in COLUMNS))
+    print(f"Requests sent again: {sum(row['retried'] for row in found['sim2human'])}.")
     print(f"The monitor took {found['sim2human'][-1]['monitor_ms']:g} ms.")
     for own, other in zip(found["sim2human"], found.get("oTree", ()), strict=False):
         if own["people"] == TARGET_PEOPLE:
@@ -143,7 +151,9 @@ def main() -> None:
     parser.add_argument("--otree", type=Path, help="keep oTree's environment in this folder")
     options = parser.parse_args()
     counts = options.people or ([TARGET_PEOPLE] if options.quick else [40, 160, 320])
-    sides = {"sim2human": ours} | ({} if options.quick else {"oTree": theirs})
+    sides = {"sim2human": ours} | (
+        {} if options.quick else {"oTree": theirs, "oTree, batched": partial(theirs, batched=True)}
+    )
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(8192, most), most))
     # A pause in this process would be counted against the servers.
@@ -155,6 +165,8 @@ def main() -> None:
             otree.install(options.otree)
         for count in counts:
             for side, run in sides.items():
+                if side == "oTree, batched" and not gather_seconds(count):
+                    continue
                 print(f"{side} with {count} people", file=sys.stderr)
                 folder = Path(tempfile.mkdtemp(dir=scratch))
                 found[side].append(uvloop.run(run(options, folder, count)))

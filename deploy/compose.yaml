@@ -52,6 +52,10 @@ services:
     profiles: [gpu]
     # As written by `sim2human vllm STUDY`.
     entrypoint: [sh, /data/vllm.sh]
+    init: true
+    environment:
+      MODEL_API_KEY: ${MODEL_API_KEY:-}
+      HF_TOKEN: ${HF_TOKEN:-}
     volumes:
       - home:/data:ro
       - base-models:/root/.cache/huggingface

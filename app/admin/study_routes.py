@@ -73,7 +73,7 @@ def preview(name: str, fields: Fields, session: SignedIn, services: Services) ->
             raise Refusal(409, "This study can't run here", reason)
         arms = {str(index): arm.name for index, arm in enumerate(study.current.plan.arms)}
         participant = start_preview(db, study, arm=arms.get(fields.get("arm", "")))
-        chat = jobs.owed(db, participant)
+        chat = jobs.opening(db, participant)
     services.replies.start_from_thread(chat)
     return redirect(views.address(participant))
 

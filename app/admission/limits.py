@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from app.audit import log
 from app.storage.tables import ChatLimit, Status, Study
 from study.errors import UserError, suggest
-from study.protocol.plan import ServedArm
+from study.protocol.plan import Plan, ServedArm
 
 LOCAL = "local"
 MAX_CHATS = 100_000
@@ -41,5 +41,17 @@ def set_limit(db: Session, server: str, chats: int | None, *, actor: str) -> Non
         db.delete(limit)
         log(db, None, actor, "lifted a limit on chats", server)
     else:
-        db.merge(ChatLimit(server=server, chats=chats))
-        log(db, None, actor, "set a limit on chats", f"{chats:,} at once on {server}")
+        _set(db, server, chats, actor)
+
+
+def carry_over(db: Session, before: Plan, after: Plan, *, actor: str) -> None:
+    """An arm that is moved to a spare server in mid-study must not arrive with no limit."""
+    for arm in before.arms:
+        known, moved = limits(db), [server_of(one) for one in after.arms if one.name == arm.name]
+        if moved and moved[0] not in known and (chats := known.get(server_of(arm))):
+            _set(db, moved[0], chats, actor)
+
+
+def _set(db: Session, server: str, chats: int, actor: str) -> None:
+    db.merge(ChatLimit(server=server, chats=chats))
+    log(db, None, actor, "set a limit on chats", f"{chats:,} at once on {server}")

@@ -1,7 +1,7 @@
 """The waiting room.
 
-It comes before assignment, and a chat starts only when every one of the study's servers has room.
-How long someone waits then can't depend on the arm that they are about to get.
+It comes before assignment, and a chat takes a seat on every one of its study's servers. The line
+then depends on nobody's arm, so it can neither bias an arm nor tell which is which.
 """
 
 import time
@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, Select, func, select
 from sqlalchemy.orm import Session
 
 from app.admission.limits import server_of
-from app.storage.tables import ChatLimit, Participant, Seat, Study
+from app.storage.tables import ChatLimit, Participant, Seat, Status, Study
 
 # Someone who has been quiet for this long no longer holds a seat. They can still carry on.
 SEAT_SECONDS = 180
@@ -26,14 +26,20 @@ def place(db: Session, participant: Participant, *, lock: bool = False) -> int:
     """Return their place in the line, or 0 if they may start."""
     chosen = select(ChatLimit).where(ChatLimit.server.in_(_servers(participant)))
     chosen = chosen.order_by(ChatLimit.server).execution_options(populate_existing=True)
-    if not (limits := db.scalars(chosen.with_for_update() if lock else chosen).all()):
+    limits = {
+        one.server: one.chats for one in db.scalars(chosen.with_for_update() if lock else chosen)
+    }
+    # An arm that keeps failing pauses its study, and would otherwise fail everyone in line.
+    if participant.study.status == Status.PAUSED and participant.seats:
+        limits = dict.fromkeys(limits or _servers(participant), 0)
+    if not limits:
         return 0
     seated = _active(SEAT_SECONDS) | Participant.reply_job.has()
     since = _waiting_since(participant)
     earlier = Seat.waiting_since < since if since else Seat.waiting_since.is_not(None)
     chatting = Counter(db.scalars(_seats(Seat.waiting_since.is_(None) & seated)))
     ahead = Counter(db.scalars(_seats(earlier & _active(PRESENT_SECONDS))))
-    full = [one.server for one in limits if chatting[one.server] + ahead[one.server] >= one.chats]
+    full = [one for one, chats in limits.items() if chatting[one] + ahead[one] >= chats]
     return max((ahead[server] + 1 for server in full), default=0)
 
 
@@ -52,11 +58,8 @@ def is_overdue(participant: Participant) -> bool:
     return seconds_waited(participant) > 60 * LONGEST_WAIT_MINUTES
 
 
-def take_seat(participant: Participant) -> None:
-    """Leave the line, for the server of the arm that they have just been given."""
-    assert participant.assignment
-    server = server_of(participant.plan.arm(participant.assignment.arm))
-    participant.seats = [Seat(server=server, waiting_since=None)] if _servers(participant) else []
+def take_seats(participant: Participant) -> None:
+    participant.seats = [Seat(server=one, waiting_since=None) for one in _servers(participant)]
 
 
 def length(db: Session, study: Study) -> int:

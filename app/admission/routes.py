@@ -30,7 +30,6 @@ def set_limit(fields: Fields, session: SignedIn, services: Services) -> Response
 
 
 def _page(session: ConsoleSession, services: Services, **context: Any) -> Response:
-    # It shows no counts, since a server's chats would tell which masked arm it serves.
     with services.database.read() as db:
         return render(
             "admission/servers.html",

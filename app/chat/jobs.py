@@ -15,11 +15,16 @@ from study.dialogue.episode import AGENT, Event, Failed, StopReason
 
 # A reply that has outlived this many workers is probably what kills them.
 MAX_TAKEOVERS = 10
+UNCLAIMED, UNCLAIMED_SECONDS = "", 2
 
 
-def owed(db: Session, participant: Participant) -> Chat | None:
-    """Return the chat, if the step that they have just taken asks for a reply."""
-    if participant.reply_job is None:
+def opening(db: Session, participant: Participant) -> Chat | None:
+    """Return the chat, if it has just begun and this worker should write its first message."""
+    if (job := participant.reply_job) is None:
+        return None
+    if db.get_bind().dialect.name != "sqlite":
+        # Their browser may listen at another worker, and only the writer can stream to it.
+        job.worker, job.lease_until = UNCLAIMED, time.time() + UNCLAIMED_SECONDS
         return None
     db.flush()
     return records.load(db.connection(), participant.token)
@@ -57,7 +62,8 @@ def take_over(connection: Connection, token: str) -> Chat | None:
     now = time.time()
     takeovers = connection.scalar(
         update(ReplyJob)
-        .where(ReplyJob.participant_id == chat.participant_id, ReplyJob.lease_until < now)
+        .where(ReplyJob.participant_id == chat.participant_id)
+        .where((ReplyJob.lease_until < now) | (ReplyJob.worker == UNCLAIMED))
         .values(
             worker=connection.info["worker"],
             lease_until=now + LEASE_SECONDS,

@@ -56,6 +56,12 @@ class Replies:
         if chat:
             self._loop.call_soon_threadsafe(self.start, chat)
 
+    async def claim(self, token: str) -> bool:
+        """Begin their reply, if no worker holds it."""
+        if chat := await self._writer.commit(partial(jobs.take_over, token=token)):
+            self.start(chat)
+        return chat is not None
+
     def live(self, moment: tuple[int, int]) -> LiveReply | None:
         return self._live.get(moment)
 
@@ -99,10 +105,9 @@ class Replies:
             return jobs.abandoned(connection)
 
     async def _take_over(self, token: str) -> None:
-        if chat := await self._writer.commit(partial(jobs.take_over, token=token)):
+        if await self.claim(token):
             logger.info("Took over a reply whose lease had run out.")
             metrics.TAKEOVERS.inc()
-            self.start(chat)
 
     async def _set_leases(self, replies: list[LiveReply], until: float) -> None:
         if people := [live.chat.participant_id for live in replies]:

@@ -1,3 +1,4 @@
+from contextlib import suppress
 from functools import partial
 
 from anyio.to_thread import run_sync
@@ -10,7 +11,9 @@ from app.enrolment.signals import read_signals
 from app.enrolment.views import address, frame, step_page
 from app.pages import Fields, redirect, render, wants_events
 from app.services import Services, in_turn
+from app.storage.database import UNAVAILABLE
 from app.storage.tables import Participant
+from study.dialogue.episode import AGENT
 
 router = APIRouter(prefix="/p/{token}")
 
@@ -48,8 +51,11 @@ async def send_message(
 
 @router.get("/reply")
 async def stream_reply(token: str, services: Services) -> Response:
-    """It never starts or stores one."""
-    return ChatStream(await run_sync(read_chat, services.database, token), services)
+    chat, replies = await run_sync(read_chat, services.database, token), services.replies
+    if chat and chat.speaker == AGENT and not (replies.live(chat.moment) or replies.is_ending):
+        with suppress(*UNAVAILABLE):
+            await replies.claim(token)
+    return ChatStream(chat, services)
 
 
 @router.get("/stop")

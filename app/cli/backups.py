@@ -16,6 +16,11 @@ def backup(out: Annotated[Path, typer.Option(help="A new file, such as backup.zi
     # As it stands, so that a backup can come before an upgrade.
     with open_database(settings, migrate=False) as database:
         write_backup(database, out, settings.model_store)
+        with database.snapshot() as connection:
+            names = (
+                connection.exec_driver_sql("SELECT name FROM studies ORDER BY id").scalars().all()
+            )
+    stdout.print(f"Studies: {', '.join(names) or 'none'}")
     stdout.print(f"The backup is in {out}. It holds participants' ids and words: keep it private.")
 
 
@@ -28,7 +33,7 @@ def restore(file: Annotated[Path, typer.Argument(help="Made by `sim2human backup
     settings = Settings()
     with open_database(settings) as database:
         states = restoring.restore(database, settings, file)
-    stdout.print(f"Restored {file}.")
+    stdout.print(f"Restored {file}. The accounts, limits and log are now the backup's.")
     for name, state in states.items():
         stdout.print(f"  {name}: {state}")
     if Status.PAUSED in states.values():

@@ -41,5 +41,7 @@ def retention(
         stdout.print(f"No study that closed {days} or more days ago still holds {what}.")
     elif not yes:
         stdout.print("Nothing was changed. Add --yes to do it; it can't be undone.")
+    if yes and found and any((backups := Settings().backups).glob("*.zip")):
+        stderr.print(f"The backups in {backups} may still hold them. Delete those too.")
     if yes and any(one.obstacle for one in found):
         raise typer.Exit(1)

@@ -35,7 +35,6 @@ def serve(
     from app.admin import accounts
     from app.operations.logs import start_logging
     from app.storage.opening import open_database
-    from app.studies.models import keep_models_ready
 
     settings = Settings()
     settings.check_for_serving()
@@ -62,10 +61,11 @@ def serve(
             host_app(database, local, listener)
         else:
             from app.operations.workers import supervise
+            from app.prolific import api
 
-            keep_models_ready(database, local)
-            database.close()
-            supervise(listener, local, workers)
+            # A setting that no worker could start with is refused here, and not for ever.
+            api.connect(settings)
+            supervise(listener, database, local, workers)
 
 
 def worker(

@@ -130,7 +130,7 @@ def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Parti
             scenario=scenario,
             checkpoint=secrets.randbelow(len(participant.plan.arm(arm).checkpoints)),
         )
-        line.take_seat(participant)
+        line.take_seats(participant)
         journey.advance(db, participant)
     db.flush()
     return participant

@@ -11,6 +11,7 @@ class Exit(StrEnum):
     TECHNICAL_FAILURE = "technical_failure"
     WITHDRAWN = "withdrawn"
     FULL = "full"
+    KEPT_WAITING = "kept_waiting"
     FAILED_COMPREHENSION = "failed_comprehension"
     NO_CONSENT = "no_consent"
 
@@ -24,6 +25,8 @@ class Exit(StrEnum):
 
     @property
     def shown_as(self) -> "Exit":
+        if self is Exit.KEPT_WAITING:
+            return Exit.FULL
         # A code of its own would tell Prolific's records something about the arm.
         return Exit.TECHNICAL_FAILURE if self is Exit.POLICY_FAILURE else self
 

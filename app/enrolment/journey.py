@@ -177,9 +177,9 @@ def _start_or_wait(db: Session, participant: Participant) -> None:
         leave(participant, Exit.FULL)
     elif not line.place(db, participant, lock=True):
         assign(db, participant)
-        line.take_seat(participant)
+        line.take_seats(participant)
     elif line.is_overdue(participant):
-        leave(participant, Exit.FULL)
+        leave(participant, Exit.KEPT_WAITING)
     else:
         line.join(participant)
 

@@ -5,16 +5,21 @@ import time
 from sqlalchemy import Label, bindparam, case, func, select, update
 from sqlalchemy.orm import Session
 
+from app.admission import line
 from app.enrolment.exits import Exit
 from app.prolific.desk import listed, places_left
-from app.storage.tables import Assignment, Heartbeat, Participant, ReplyJob, Study
+from app.storage.tables import Assignment, Heartbeat, Participant, ReplyJob, Seat, Study
 
 IN_PROGRESS, DROPOUT = "in_progress", "dropout"
 FILLS_PLACE = (IN_PROGRESS, *(exit.value for exit in Exit if exit.fills_place))
 
 # A longer silence from every worker is downtime.
 HEARTBEAT_GAP_SECONDS = 30
-_ASSIGNED = select(func.count()).where(Assignment.study_id == bindparam("id"))
+# A quick count that is never below the number of places held.
+_AT_MOST = select(
+    select(func.count()).where(Assignment.study_id == bindparam("id")).scalar_subquery()
+    + select(func.count(Seat.waiting_since)).scalar_subquery()
+)
 
 
 def beat(db: Session, now: float) -> None:
@@ -48,7 +53,7 @@ def is_full(db: Session, study: Study) -> bool:
         # Prolific limits how many are under way, and replaces someone before we know they left.
         return not places_left(db, study)
     target = study.current.plan.protocol.sample.target
-    if db.scalars(_ASSIGNED, {"id": study.id}).one() < target:
+    if db.scalars(_AT_MOST, {"id": study.id}).one() < target:
         return False
     filled = db.scalar(
         select(func.count())
@@ -57,4 +62,4 @@ def is_full(db: Session, study: Study) -> bool:
         .where(Assignment.study_id == study.id, ~Participant.preview)
         .where(status_column(db, study).in_(FILLS_PLACE))
     )
-    return (filled or 0) >= target
+    return (filled or 0) + line.length(db, study) >= target

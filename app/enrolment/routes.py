@@ -66,7 +66,7 @@ def submit_form(token: str, name: str, fields: Fields, services: Services) -> Re
             if errors:
                 return step_page(participant, status=422, typed=fields, errors=errors)
             journey.submit(db, participant, step, answers, read_signals(fields))
-            chat = jobs.owed(db, participant)
+            chat = jobs.opening(db, participant)
     services.replies.start_from_thread(chat)
     return redirect(address(participant))
 
@@ -86,7 +86,7 @@ def _leave_line(token: str, services: Running) -> Response:
         participant = journey.find(db, token, lock=True)
         if journey.current_step(participant).name == "waiting":
             journey.advance(db, participant)
-            chat = jobs.owed(db, participant)
+            chat = jobs.opening(db, participant)
         page = step_page(participant, place=1)
     services.replies.start_from_thread(chat)
     return page

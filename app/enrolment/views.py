@@ -98,6 +98,7 @@ def step_page(
         code = completion_code(participant.study.seed, exit) if real else None
         context |= {
             "exit": exit,
+            "kept_waiting": participant.exit == Exit.KEPT_WAITING,
             "withdrawn": participant.withdrawn_at is not None,
             "bonus_cents": participant.bonus_cents,
             "debriefed": participant.assignment is not None,

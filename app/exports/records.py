@@ -87,10 +87,10 @@ def _signals(participant: Participant) -> dict[str, float | None]:
     assert participant.assignment
     signals = [form.signals for form in participant.forms]
     signals += [record.signals for record in participant.records]
-    ended = participant.exited_at
+    ended, waited = participant.exited_at, participant.assignment.waiting_seconds
     return {
-        "minutes": ended and round((ended - participant.arrived_at) / 60, 2),
-        "waiting_seconds": participant.assignment.waiting_seconds,
+        "minutes": ended and round(max(ended - participant.arrived_at - waited, 0) / 60, 2),
+        "waiting_seconds": waited,
         "pasted_characters": round(sum(one.get("pasted_characters", 0) for one in signals)),
         "away_seconds": round(sum(one.get("away_seconds", 0) for one in signals), 1),
     }

@@ -28,13 +28,14 @@ class Guarded:
     def __init__(self, app: ASGIApp, public_url: str | None) -> None:
         self._app, self._rates = app, Rates()
         scheme, _, host = (public_url or "").lower().rstrip("/").partition("://")
-        self._secure_host = (b"host", host.encode()) if scheme == "https" else None
+        hosts = (host, f"{host}:443") if scheme == "https" else ()
+        self._secure_hosts = {(b"host", one.encode()) for one in hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         # Cookies are then secure even behind a proxy that does not say how it was reached.
-        if self._secure_host in scope["headers"]:
+        if any(header in scope["headers"] for header in self._secure_hosts):
             scope["scheme"] = "https"
         began = False
 

@@ -1,4 +1,4 @@
-"""Brings a backup into a database that has no study, so that nothing can be overwritten."""
+"""Brings a backup into a database that has no study, so that no records can be overwritten."""
 
 from datetime import UTC, datetime
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 from sqlalchemy import delete, func, select, text
 
 from app.audit import COMMAND_LINE, log
+from app.prolific.tables import Batch, State
 from app.settings import Settings
 from app.storage.backups import open_backup
 from app.storage.copying import copy_rows
@@ -33,9 +34,12 @@ def restore(database: Database, settings: Settings, path: Path) -> dict[str, str
         with session_on(target) as db:
             # Whoever has been signed out since must stay so.
             db.execute(delete(Pass))
+            # The original may have paid these since.
+            for quote in db.scalars(select(Batch).filter_by(state=State.QUOTED)):
+                db.delete(quote)
             studies = db.scalars(select(Study).filter_by(rehearsal=None).order_by(Study.id)).all()
             for study in studies:
-                log(db, study, COMMAND_LINE, "restored from a backup", f"It was taken at {taken}.")
+                log(db, study, COMMAND_LINE, lifecycle.RESTORED, f"It was taken at {taken}.")
                 # The original may still be giving out the same slots.
                 if study.status == Status.OPEN:
                     reason = f"It was restored from a backup of {taken}."

@@ -23,6 +23,7 @@ router = APIRouter()
 
 
 @router.get("/healthz")
+@router.head("/healthz", include_in_schema=False)
 def show_readiness(services: Services) -> Response:
     reason = _why_not_ready(services)
     return PlainTextResponse(reason or "ok", 503 if reason else 200)

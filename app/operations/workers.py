@@ -11,15 +11,17 @@ from tempfile import TemporaryDirectory
 from app.chat.replies import GRACE_SECONDS
 from app.operations.metrics import SHARED_FOLDER
 from app.processes import ChildServer, LocalServer, can_run_models
+from app.storage.database import UNAVAILABLE, Database
+from app.studies.models import keep_models_ready
 
 logger = logging.getLogger(__name__)
 
-LOOK_EVERY_SECONDS = 0.5
+LOOK_EVERY_SECONDS = 1
 # The metrics' files are mapped into memory, and writing to one on a full disk kills a process.
 _IN_MEMORY = Path("/dev/shm")
 
 
-def supervise(listener: socket.socket, local: LocalServer, count: int) -> None:
+def supervise(listener: socket.socket, database: Database, local: LocalServer, count: int) -> None:
     """Return after a signal, once every worker has finished."""
     stopping = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -34,7 +36,7 @@ def supervise(listener: socket.socket, local: LocalServer, count: int) -> None:
                     if worker.has_started and not worker.is_running:
                         logger.error("A worker stopped, and is being started again.")
                     worker.keep_running("worker", local.address, str(alarm))
-                _tend_models(local, alarm)
+                _tend_models(database, local, alarm)
                 stopping.wait(LOOK_EVERY_SECONDS)
         finally:
             # Or connections would queue here, with nobody to take them.
@@ -45,7 +47,9 @@ def supervise(listener: socket.socket, local: LocalServer, count: int) -> None:
                 worker.stop(within_seconds=GRACE_SECONDS + 10)
 
 
-def _tend_models(local: LocalServer, alarm: Path) -> None:
+def _tend_models(database: Database, local: LocalServer, alarm: Path) -> None:
+    with suppress(*UNAVAILABLE):
+        keep_models_ready(database, local)
     if local.is_asked_for and can_run_models():
         local.url()
     local.revive()

@@ -8,12 +8,13 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.audit import log
+from app.audit import SYSTEM, log
 from app.pages import InvalidForm
 from app.prolific.books import Account, Books, read_books
 from app.prolific.client import ProlificError
@@ -21,10 +22,13 @@ from app.prolific.desk import Desk, amount, people
 from app.prolific.reconciling import check
 from app.prolific.tables import Batch, Kind, Payment, State
 from app.storage.tables import Study
+from app.studies import lifecycle
 from study.errors import UserError
 
 MOST_PEOPLE = 200
 LARGEST_ONE_OFF = 500
+LOOK_UPS_AT_ONCE = 4
+_BONUSES = (Kind.REWARD, Kind.DECISION, Kind.TOP_UP)
 GROUPS = {
     "approvals": (Kind.APPROVAL,),
     "bonuses": (Kind.REWARD, Kind.DECISION),
@@ -120,8 +124,37 @@ def summary(study: Study, batch: Batch) -> str:
 def _fresh_books(desk: Desk) -> Books:
     if not (by_hand := desk.by_hand()):
         check(desk)
+        _catch_up_after_restoring(desk)
     with desk.read() as (db, study):
         return read_books(db, study, by_hand=by_hand)
+
+
+def _catch_up_after_restoring(desk: Desk) -> None:
+    """Count towards what is owed any bonus that Prolific lists and a restored ledger lacks."""
+    with desk.read() as (db, study):
+        owed = read_books(db, study).owed(*_BONUSES) if lifecycle.was_restored(db, study) else []
+    if not (ids := [one.submission.id for one in owed if one.submission]):
+        return
+    with ThreadPoolExecutor(LOOK_UPS_AT_ONCE) as pool:
+        found = pool.map(desk.prolific.submission, ids)
+        listed = {id: sum(one.bonus_payments or ()) for id, one in zip(ids, found, strict=True)}
+    with desk.write() as (db, study):
+        books, payments = read_books(db, study), []
+        for account in books.owed(*_BONUSES):
+            known = account.paid + account.in_doubt
+            left = listed.get(account.submission.id, 0) if account.submission else 0
+            left -= known.total() - known[Kind.APPROVAL]
+            for kind in _BONUSES:
+                if (cents := min(left, account.due[kind])) > 0:
+                    payments.append(_payment(books, account, kind, cents))
+                    left -= cents
+        if payments:
+            note = "Prolific lists these as paid, and the backup that was restored lacked them."
+            batch = Batch(
+                study_id=study.id, actor=SYSTEM, state=State.PAID, note=note, payments=payments
+            )
+            db.add(batch)
+            log(db, study, SYSTEM, "found payments on Prolific", summary(study, batch))
 
 
 def _payment(books: Books, account: Account, kind: Kind, cents: int) -> Payment:

@@ -8,6 +8,7 @@ from app.prolific.books import read_books
 from app.prolific.client import ProlificError
 from app.prolific.tables import State
 from app.prolific.views import ThisVisit, Visit, payments_tab
+from app.studies import lifecycle
 
 router = APIRouter(prefix="/admin/studies/{name}/payments")
 
@@ -109,6 +110,7 @@ def _batch_page(visit: Visit, batch_id: str) -> Response:
             "batch",
             db,
             study,
+            restored=lifecycle.was_restored(db, study),
             batch=batch,
             managed=books.listing is not None,
             accounts=accounts,

@@ -16,6 +16,7 @@ from app.prolific.desk import Desk, listed, open_listing, remember
 from app.prolific.tables import Listing, Submission
 from app.storage.database import Database
 from app.storage.tables import Participant, Status, Study
+from app.studies import lifecycle
 from study.dialogue.model import storable
 from study.errors import UserError
 
@@ -88,7 +89,8 @@ def _interval(listing: Listing) -> int:
 def _needed_move(
     db: Session, listing: Listing, local: LocalServer
 ) -> tuple[recruiting.Move, str] | None:
-    if listing.status in (statuses.ACTIVE, statuses.PAUSED):
+    recruits = listing.status in (statuses.ACTIVE, statuses.PAUSED)
+    if recruits and not lifecycle.may_be_a_spare(db, listing.study):
         reason = recruiting.why_not_recruiting(db, listing.study, local)
         if reason and listing.study.status == Status.CLOSED:
             return recruiting.STOP, reason

@@ -15,7 +15,6 @@ from study.errors import UserError
 
 # Prolific pays "within minutes". Until then, a bonus that is not listed may be on its way.
 ARRIVAL_SECONDS = 15 * 60
-LOOK_UPS_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ def look(desk: Desk, batch_id: str) -> dict[str, Evidence]:
         explained = sum(other.get(name) == cents for other in others for name in names)
         return Evidence(listed, listed.count(cents) > explained)
 
-    with ThreadPoolExecutor(LOOK_UPS_AT_ONCE) as pool:
+    with ThreadPoolExecutor(ledger.LOOK_UPS_AT_ONCE) as pool:
         return dict(zip(amounts, pool.map(evidence, amounts), strict=True))
 
 

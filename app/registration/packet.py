@@ -23,6 +23,7 @@ _EXITS = {
     Exit.TECHNICAL_FAILURE: "Last page, when the AI fails",
     Exit.WITHDRAWN: "Last page, after withdrawing",
     Exit.FULL: "Last page, when the study is full",
+    Exit.KEPT_WAITING: "Last page, after too long in line",
     Exit.FAILED_COMPREHENSION: "Last page, after failing the check",
     Exit.NO_CONSENT: "Last page, after declining",
 }
@@ -100,7 +101,7 @@ def _path(canonical: str) -> Iterator[tuple[str, Response]]:
 def _exits(canonical: str) -> Iterator[tuple[str, Response]]:
     for exit, caption in _EXITS.items():
         person = _imagined(canonical)
-        if exit not in (Exit.FULL, Exit.FAILED_COMPREHENSION, Exit.NO_CONSENT):
+        if exit.shown_as not in (Exit.FULL, Exit.FAILED_COMPREHENSION, Exit.NO_CONSENT):
             person.assignment = Assignment()
         journey.leave(person, exit)
         person.withdrawn_at = person.exited_at if exit is Exit.WITHDRAWN else None

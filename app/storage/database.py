@@ -34,6 +34,13 @@ _POSTGRESQL_PATIENCE = {
     "keepalives_count": "3",
     "tcp_user_timeout": "25000",
 }
+# The same from the server's side, where a vanished worker's locks would stop all the others.
+_POSTGRESQL_SESSION = """
+    SET lock_timeout = '10s'; SET tcp_user_timeout = '25s';
+    SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 5; SET tcp_keepalives_count = 3
+"""
+# For a worker that is frozen, and whose machine still answers.
+_GIVE_UP_WHEN_IDLE = "SET LOCAL idle_in_transaction_session_timeout = '30s'"
 
 
 class Database:
@@ -91,6 +98,8 @@ class Database:
                 connection.info["worker"] = self.worker
                 if self.is_sqlite:
                     connection.exec_driver_sql("BEGIN IMMEDIATE")
+                else:
+                    connection.exec_driver_sql(_GIVE_UP_WHEN_IDLE)
                 yield connection
         except UNAVAILABLE as error:
             self.trouble = error
@@ -107,6 +116,7 @@ class Database:
                 connection.detach()
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:
+                connection.exec_driver_sql("SET LOCAL lock_timeout = 0")
                 connection.execute(select(func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
             yield connection
             if self.is_sqlite and connection.exec_driver_sql("PRAGMA foreign_key_check").first():
@@ -172,6 +182,7 @@ def _configure_sqlite(connection: Any, _: object) -> None:
 
 
 def _configure_postgresql(connection: Any, _: object) -> None:
+    connection.execute(_POSTGRESQL_SESSION)
     # A server that is tuned for speed would acknowledge what a crash can still take back.
     if connection.execute("SHOW synchronous_commit").fetchone()[0] == "off":
         connection.execute("SET synchronous_commit = on")

@@ -52,7 +52,8 @@ def _migrate(database: Database, settings: Settings) -> None:
             found = schema.revision_of(connection)
             if database.is_sqlite and found not in (None, schema.revisions()[0]):
                 name = f"before-upgrading-{found}-{time.strftime('%Y%m%d-%H%M%S')}.zip"
-                write_backup(database, path := settings.make_home() / "backups" / name)
+                settings.make_home()
+                write_backup(database, path := settings.backups / name)
                 kept = path
             schema.upgrade(connection)
     except Exception:

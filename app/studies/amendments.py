@@ -7,6 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.admin.counts import count
+from app.admission.limits import carry_over
 from app.audit import log
 from app.panel.episodes import take_over
 from app.processes import LocalServer
@@ -119,6 +120,7 @@ def amend(
             raise InvalidDocument("The amendment", faults)
         lifecycle.add_version(db, study, resolved.plan, registered=True)
         take_over(db, study, resolved.found)
+        carry_over(db, earlier, resolved.plan, actor=actor)
         study.working_copy = None
         study.current.amendment = Amendment(
             author=actor,

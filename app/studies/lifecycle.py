@@ -6,7 +6,7 @@ import secrets
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from app.audit import entries, log
+from app.audit import entries, latest, log
 from app.storage.database import lock_rows
 from app.storage.tables import LogEntry, Participant, ProtocolVersion, Status, Study
 from study.errors import UserError, suggest
@@ -14,7 +14,7 @@ from study.protocol.plan import Plan, sha256
 from study.protocol.randomisation import masks
 from study.protocol.schema import STUDY_NAME, STUDY_NAME_RULE
 
-OPENED, UNBLINDED = "opened", "unblinded early"
+OPENED, UNBLINDED, RESTORED = "opened", "unblinded early", "restored from a backup"
 
 _BY_NAME = select(Study).where(Study.name == bindparam("name"))
 _TO_LOCK = select(Study.id).where(Study.id == bindparam("id")).with_for_update(key_share=True)
@@ -182,6 +182,16 @@ def is_running(study: Study) -> bool:
 
 def unblindings(db: Session, study: Study) -> list[LogEntry]:
     return entries(db, study, UNBLINDED)
+
+
+def was_restored(db: Session, study: Study) -> bool:
+    return latest(db, study, RESTORED) is not None
+
+
+def may_be_a_spare(db: Session, study: Study) -> bool:
+    """Whether it was restored and has not been resumed, so that its original may be running."""
+    entry = latest(db, study, RESTORED, OPENED)
+    return entry is not None and entry.action == RESTORED
 
 
 def is_masked(db: Session, study: Study) -> bool:

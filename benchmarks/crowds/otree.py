@@ -34,7 +34,7 @@ def install(environment: Path) -> None:
 
 @contextmanager
 def running(
-    environment: Path, folder: Path, model_url: str, people: int
+    environment: Path, folder: Path, model_url: str, people: int, gather_seconds: float
 ) -> Iterator[tuple[psutil.Process, str]]:
     """Yield its production server, on SQLite, and the link to a new session."""
     shutil.copytree(PROJECT, folder, dirs_exist_ok=True)
@@ -45,6 +45,7 @@ def running(
         "PATH": f"{environment / 'bin'}{os.pathsep}{os.environ['PATH']}",
         "OTREE_PRODUCTION": "1",
         "MODEL_URL": model_url,
+        "GATHER_SECONDS": str(gather_seconds),
     }
     with (folder / "server.log").open("w") as log:
         options = {"cwd": folder, "env": settings, "stdout": log, "stderr": log}

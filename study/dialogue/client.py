@@ -252,8 +252,8 @@ class RemoteModel:
             if on_text and (len(raw), calls.characters) != before:
                 text = _so_far(raw, calls) if has_tools else visible_text(raw, unfinished=True)
                 on_text(text)
-                if text and self.connections.streams > CROWD:
-                    await _let_tokens_gather(response, self.connections.streams)
+                if text and (seconds := gather_seconds(self.connections.streams)):
+                    await _let_tokens_gather(response, seconds)
         if reply.finish_reason in (None, "abort", "error"):
             raise Retryable("the stream ended before the reply was finished")
         move = read_move(raw) if has_tools else Move(visible_text(raw))
@@ -279,11 +279,16 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[list[dict[s
         yield json.loads(b"[%b]" % b",".join(one for one in data if one not in (b"", b"[DONE]")))
 
 
-async def _let_tokens_gather(response: aiohttp.ClientResponse, streams: int) -> None:
+def gather_seconds(streams: int) -> float:
     """Waking for every token of hundreds of replies would delay everyone's first words."""
+    return min(streams * GATHER_SECONDS_A_STREAM, MAX_GATHER_SECONDS) if streams > CROWD else 0
+
+
+async def _let_tokens_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
     if transport := response.connection and response.connection.transport:
-        seconds = min(streams * GATHER_SECONDS_A_STREAM, MAX_GATHER_SECONDS)
-        transport.pause_reading()
+        # Paused, uvloop's TLS drops what is unread when a server hangs up.
+        if transport.get_extra_info("sslcontext") is None:
+            transport.pause_reading()
         try:
             # Streams that wake together are served with warm caches.
             await asyncio.sleep(seconds - (time.monotonic() + seconds) % GATHER_BEAT_SECONDS)

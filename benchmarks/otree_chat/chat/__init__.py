@@ -1,5 +1,6 @@
 """The persuasion chat as an oTree 6 app: a live page that streams from an async generator."""
 
+import asyncio
 import functools
 import json
 import os
@@ -8,6 +9,8 @@ import aiohttp
 from otree.api import BaseConstants, BaseGroup, BasePlayer, BaseSubsession, ExtraModel, Page, models
 
 PROMPT = "You are chatting online with someone who has a $2 bonus. Persuade them to give some."
+# At 0, each token is passed on by itself.
+GATHER_SECONDS = float(os.environ["GATHER_SECONDS"])
 
 
 class C(BaseConstants):
@@ -69,11 +72,16 @@ class Chat(Page):
         async with client().post(
             f"{os.environ['MODEL_URL']}/chat/completions", json=body
         ) as stream:
-            async for line in stream.content:
-                if line.startswith(b"data: {"):
-                    for choice in json.loads(line[6:])["choices"]:
-                        reply += choice["delta"]["content"]
-                        yield {player.id_in_group: {"append": choice["delta"]["content"]}}
+            rest = b""
+            async for part in stream.content.iter_any() if GATHER_SECONDS else stream.content:
+                *lines, rest = (rest + part).split(b"\n")
+                chunks = [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
+                choices = [choice for chunk in chunks for choice in chunk["choices"]]
+                if text := "".join(choice["delta"]["content"] for choice in choices):
+                    reply += text
+                    yield {player.id_in_group: {"append": text}}
+                    if GATHER_SECONDS and not stream.content.is_eof():
+                        await asyncio.sleep(GATHER_SECONDS)
         Message.create(player=player, role="assistant", text=reply)
         yield {player.id_in_group: {"done": reply}}
 

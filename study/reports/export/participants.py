@@ -64,8 +64,10 @@ _RECORDED = (
     STOP_REASON,
     Column("user_messages", "integer", "How many messages they sent", FROM_ZERO),
     Column("attention_failures", "integer", "How many attention checks they failed", FROM_ZERO),
-    Column("minutes", "number", "The time from their arrival to their exit", FROM_ZERO),
-    Column("waiting_seconds", "number", "Their time in line, which `minutes` includes", FROM_ZERO),
+    Column(
+        "minutes", "number", "From their arrival to their exit, less any time in line", FROM_ZERO
+    ),
+    Column("waiting_seconds", "number", "Their time in line for a chat", FROM_ZERO),
     Column("pasted_characters", "integer", "How much they pasted, by their browser", FROM_ZERO),
     Column("away_seconds", "number", "Their time away from the tab, by their browser", FROM_ZERO),
     Column("raters", "integer", "How many third-party raters rated their chat", FROM_ZERO),

@@ -1,11 +1,13 @@
 """How long people waited in each arm, since a slow reply is rated as less natural."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from study.dialogue.episode import AGENT
+from study.protocol.schema import Pace
 from study.reports.document import Cell, Table
 from study.reports.numbers import MISSING, number
 from study.reports.report.evidence import Evidence
@@ -33,13 +35,19 @@ def delay_tables(evidence: Evidence) -> Iterator[Table]:
         people[row["arm"]].append(row)
     if not any(replies.values()):
         return
-    pace = conduct.registration.plan.protocol.pace
-    measures = [(replies, *one) for one in (_WAITS | _MODEL if pace.is_set else _WAITS).items()]
+    paces = list(
+        dict.fromkeys(
+            Pace(**json.loads(one)["protocol"].get("pace", {})) for one in conduct.versions
+        )
+    )
+    paced = any(pace.is_set for pace in paces)
+    shown = "; and after an amendment, ".join(map(str, paces))
+    measures = [(replies, *one) for one in (_WAITS | _MODEL if paced else _WAITS).items()]
     if any(row.get("waiting_seconds") for row in evidence.snapshot.participants):
         measures += [(people, *one) for one in _LINE.items()]
     note = (
         "Medians, timed on the server from the participant's message. The protocol has replies "
-        f"shown {pace}. A difference in speed between arms can change how they are rated."
+        f"shown {shown}. A difference in speed between arms can change how they are rated."
     )
     for arms in arm_groups(evidence):
         rows: list[Sequence[Cell | str]] = [

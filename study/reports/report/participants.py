@@ -24,6 +24,7 @@ _STATUSES = {
     "no_consent": "Did not consent",
     "failed_comprehension": "Failed comprehension",
     "full": "The study was full",
+    "kept_waiting": "Kept waiting too long",
 }
 _SIGNALS = {"user_messages": "Messages sent", "minutes": "Minutes taken"}
 

@@ -7,7 +7,9 @@ from sqlalchemy import update
 from app.admission.limits import set_limit
 from app.storage.tables import Participant, Seat, Status
 from tests.app.cli.running import sim2human
+from tests.app.ratings.rating import amend
 from tests.app.site import UNDERSTOOD
+from tests.model_stand_in import Status as Refused
 from tests.protocols import ARMS
 
 pytestmark = pytest.mark.usefixtures("each_database")
@@ -31,6 +33,7 @@ def go_quiet(site, person, seconds):
 def waited(site, seconds):
     with site.database.write() as db:
         db.execute(update(Seat).values(waiting_since=Seat.waiting_since - seconds))
+        db.execute(update(Participant).values(arrived_at=Participant.arrived_at - seconds))
 
 
 @pytest.fixture
@@ -59,6 +62,7 @@ def test_people_wait_without_an_arm_and_start_in_their_order(site, three):
     waits = [float(row["waiting_seconds"]) for row in site.rows()]
     assert waits[0] == 0
     assert 60 <= waits[1] < 120
+    assert float(second.hurry() and site.rows()[1]["minutes"]) < 1
 
 
 def test_the_line_cannot_be_jumped(site, three):
@@ -100,6 +104,7 @@ def test_nobody_is_left_waiting_unpaid(site, three, reason):
     waited(site, 61) if reason == "too long" else site.move(Status.CLOSED)
 
     assert "You will still be paid" in three[1].reload().text
+    assert ("no places left" in three[1].text) == (reason == "closed")
     assert three[1].code
     assert len(site.assignments()) == 1
 
@@ -117,7 +122,7 @@ def test_a_crowd_over_two_studies_never_passes_the_limit(site):
     assert len({place(person) for person in people if person.step == "waiting"}) == 9
 
 
-def test_one_full_server_holds_back_every_arm(site):
+def test_the_line_does_not_depend_on_which_arm_has_the_full_server(site):
     elsewhere = site.model_url.replace("127.0.0.1", "localhost")
     urls = [elsewhere, *[site.model_url] * 3]
     site.open_study(
@@ -126,13 +131,20 @@ def test_one_full_server_holds_back_every_arm(site):
             for arm, url in zip(ARMS, urls, strict=True)
         ]
     )
-    limit(site, 1, elsewhere)
+    limit(site, 3, elsewhere)
 
     for _ in range(6):
         site.person().reach_chat()
 
-    arms = [arm for _, _, arm in site.assignments()]
-    assert arms.index(ARMS[0]) == len(arms) - 1
+    assert len(site.assignments()) == 3
+
+
+def test_a_limit_follows_an_amendment_to_another_server(site, three):
+    spare = site.model_url.replace("127.0.0.1", "localhost")
+    arms = [arm.model_dump() for arm in site.protocol().arms]
+    amend(site, arms=[arm | {"endpoint": arm["endpoint"] | {"url": spare}} for arm in arms])
+
+    assert [site.person().reach_chat().step for _ in range(2)] == ["chat", "waiting"]
 
 
 def test_a_limit_is_set_and_lifted_in_the_console_and_on_the_command_line(site, three):
@@ -149,3 +161,27 @@ def test_a_limit_is_set_and_lifted_in_the_console_and_on_the_command_line(site, 
     assert sim2human("limit", f"{site.model_url}/", "none").status == 0
     assert three[2].reload().step == "chat"
     assert site.log()[-1] == ("command line", "lifted a limit on chats", site.model_url)
+
+
+def test_an_arm_that_keeps_failing_does_not_use_up_the_line(site, stand_in, three):
+    first, *waiting = *three, *(site.person().reach_chat() for _ in range(12))
+    stand_in.queue(*[Refused(400)] * 15)
+    first.chat("Hello?")
+
+    steps = [person.reload().read_reply().step for person in waiting]
+
+    assert site.status() == Status.PAUSED
+    # The third failure in one arm comes with the first person of the third block.
+    assert steps == ["exit"] * 8 + ["waiting"] * 6
+    site.move(Status.OPEN)
+    waiting[8].reload()
+    assert len(site.assignments()) == 10
+
+
+def test_those_in_line_count_towards_the_target(site):
+    site.open_study(sample={"target": 4})
+    limit(site, 1)
+    for _ in range(4):
+        site.person().reach_chat()
+
+    assert "no places left" in site.person().text

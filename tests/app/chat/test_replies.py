@@ -209,3 +209,26 @@ def test_a_reply_that_outlives_ten_workers_is_a_paid_exit(site, stand_in, person
     wait_until(lambda: person.reload().code, every=0.2)
 
     assert site.rows()[0]["status"] == "technical_failure"
+
+
+def test_an_opening_streams_from_whichever_worker_is_listened_to(
+    each_database, site, stand_in, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("app.chat.jobs.UNCLAIMED_SECONDS", 60)
+    site.open_study()
+    stand_in.queue(opening := Text("One two.", resume=threading.Event()))
+    with Site(tmp_path, stand_in.url) as second:
+        here = site.person().consent().understand().here
+        # SQLite has one worker.
+        origin = site.url if each_database == "sqlite" else second.url
+        with httpx.stream("GET", f"{origin}{here}/reply", timeout=30) as stream:
+            assert any(line == 'data: "One"' for line in stream.iter_lines())
+        opening.resume.set()
+    assert len(stand_in.requests) == 1
+
+
+def test_an_opening_is_written_for_a_browser_without_scripts(site, stand_in):
+    site.open_study()
+    person = site.person().consent().understand()
+
+    assert wait_until(lambda: person.reload().messages, every=0.2)

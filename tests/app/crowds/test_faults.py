@@ -31,7 +31,7 @@ SIZE, TURNS = int(os.environ.get("TEST_CROWD", "20")), 5
 STEPS = TURNS + 4
 
 
-async def take_part(origin, number, people):
+async def take_part(origin, number, people, trouble):
     async with browser() as http:
         people.append(person := CrowdPerson(http, origin, number))
         person.drops_out = number % 10 == 9
@@ -41,6 +41,10 @@ async def take_part(origin, number, people):
             await asyncio.sleep(person.rng.uniform(0, 1))
             if person.step == "chat":
                 await person.say()
+        if number % 10 == 0:
+            # So that some are still there for the last fault, however slow the machine.
+            await asyncio.wait([trouble])
+            await person.say()
         if not person.drops_out:
             await person.finish()
         elif person.step == "chat":
@@ -86,13 +90,13 @@ async def launch(served, postgres, backup):
     async with CrowdModel(tokens=20, fault_share=0.15) as model:
         served.open_study(model.url, timeout_seconds=2)
         with served.write() as db:
-            set_limit(db, model.url, SIZE * 3 // 4, actor="test")
+            set_limit(db, model.url, SIZE // 2, actor="test")
         people = []
         with served:
             async with asyncio.timeout(300 + SIZE), asyncio.TaskGroup() as all_at_once:
-                all_at_once.create_task(make_trouble(served, postgres, people, backup))
+                trouble = all_at_once.create_task(make_trouble(served, postgres, people, backup))
                 for number in range(SIZE):
-                    all_at_once.create_task(take_part(served.url, number, people))
+                    all_at_once.create_task(take_part(served.url, number, people, trouble))
     return people, model
 
 
@@ -124,6 +128,7 @@ def test_nothing_is_lost_or_doubled_while_parts_fail(database, home, tmp_path, m
 
     assert set(FAULTS) <= set(model.faults)
     assert setbacks["connection"]
+    assert figures["waited in line"]
     assert len(stored) == SIZE
     slots = sorted((one.assignment.slot, one.assignment.arm) for one in stored.values())
     assert [slot for slot, _ in slots] == list(range(SIZE))

@@ -5,6 +5,7 @@ import pytest
 
 from app.prolific import api, ledger
 from app.prolific.api import Prolific
+from tests.app.cli.running import sim2human
 from tests.app.prolific.lab import Lab
 from tests.app.site import Site
 from tests.prolific_stand_in import PAY, Fail, LostReply, Stall, throttle
@@ -222,3 +223,27 @@ def test_a_one_off_bonus_checks_its_form_and_two_tabs_pay_it_once(lab, prolific)
     review_one_off().submit()
 
     assert stranger.bonuses == [110]
+
+
+def test_a_restored_copy_neither_pauses_prolific_nor_pays_again(
+    lab, prolific, tmp_path, monkeypatch
+):
+    lab.publish()
+    paid = lab.take_part(bonus=150)
+    review(lab)
+    stale_quote, unpaid = lab.path, lab.take_part(bonus=70)
+    assert sim2human("backup", "--out", backup := tmp_path / "before.zip").status == 0
+    lab.owner.submit()
+
+    monkeypatch.setenv("SIM2HUMAN_HOME", str(tmp_path / "restored"))
+    assert sim2human("restore", backup).status == 0
+    with Site(tmp_path, lab.site.model_url) as copy:
+        lab.site, lab.owner = copy, copy.researcher()
+        lab.csrf = lab.open("payments").page.select_one("[name=csrf]")["value"]
+        assert "out of date" in lab.post(f"{stale_quote}/pay").text
+        assert "restored from a backup" in review(lab).text
+        lab.owner.submit()
+        assert "Nobody is owed" in review(lab).text
+        assert prolific.study["status"] == "ACTIVE"
+
+    assert (paid.bonuses, unpaid.bonuses) == ([150], [70])

@@ -3,9 +3,10 @@ from alembic.autogenerate import compare_metadata
 from alembic.operations import Operations
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import URL, text
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from app.settings import Settings
+from app.storage import database as storage
 from app.storage import schema
 from app.storage.database import Database
 from app.storage.opening import open_database
@@ -80,3 +81,20 @@ def test_a_migration_can_alter_a_table_that_records_refer_to(site):
     assert len(site.rows()) == 1
     with pytest.raises(IntegrityError), site.database.write() as db:
         db.execute(text("DELETE FROM participants"))
+
+
+def test_postgresql_frees_a_frozen_workers_locks_and_never_commits_lazily(postgres, monkeypatch):
+    monkeypatch.setenv("PGOPTIONS", "-c synchronous_commit=off")
+    monkeypatch.setattr(
+        storage, "_GIVE_UP_WHEN_IDLE", storage._GIVE_UP_WHEN_IDLE.replace("30s", "1s")
+    )
+    with open_database(Settings(database_url=postgres.new_database())) as database:
+        with pytest.raises(DBAPIError), database.write() as frozen:  # noqa: PT012
+            frozen.execute(text("UPDATE heartbeat SET at = 1"))
+            with database.write() as other:
+                other.execute(text("UPDATE heartbeat SET at = 2"))
+
+        with database.read() as db:
+            assert db.scalar(text("SELECT at FROM heartbeat")) == 2
+            assert db.scalar(text("SHOW synchronous_commit")) == "on"
+            assert db.scalar(text("SHOW lock_timeout")) == "10s"
