@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from urllib.parse import urlencode
 
-from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import bindparam, func, select
+from sqlalchemy.orm import Session, lazyload
 
 from app.admission import line
 from app.enrolment import journey
@@ -26,6 +26,13 @@ PROLIFIC_ID = re.compile(r"[0-9a-f]{24}")
 PREVIEW_ID_LENGTH = 12
 PREVIEWS_AN_HOUR = 60
 _BACK_TO_PROLIFIC = "Go back to Prolific and open the study from there."
+_SAME_PERSON = (
+    select(Participant)
+    .filter_by(
+        study_id=bindparam("study"), prolific_pid=bindparam("pid"), preview=bindparam("preview")
+    )
+    .options(lazyload("*"))
+)
 
 ENDED = ("This study has ended", "If you came from Prolific, please return your submission there.")
 NOT_OPEN = (
@@ -137,8 +144,7 @@ def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Parti
 
 
 def _known(db: Session, study: Study, link: Link) -> Participant | None:
-    same = {"study_id": study.id, "prolific_pid": link.pid, "preview": link.preview}
-    return db.scalar(select(Participant).filter_by(**same))
+    return db.scalar(_SAME_PERSON, {"study": study.id, "pid": link.pid, "preview": link.preview})
 
 
 def _check_previews(db: Session, study: Study) -> None:

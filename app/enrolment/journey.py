@@ -35,7 +35,7 @@ _TO_LOCK = select(Participant.id).where(_THEIRS).with_for_update(key_share=True)
 _BY_TOKEN = (
     select(Participant)
     .where(_THEIRS)
-    .options(joinedload(Participant.study), joinedload(Participant.version))
+    .options(*map(joinedload, (Participant.study, Participant.version, Participant.forms)))
 )
 
 StepName = Literal[
@@ -63,7 +63,7 @@ def find(db: Session, token: str, *, lock: bool = False) -> Participant:
             # Locked first and read afterwards, so that the joined rows are as fresh as this one.
             lock_rows(db, _TO_LOCK, token=token)
             db.expire_all()
-        participant = db.scalar(_BY_TOKEN, {"token": token})
+        participant = db.scalars(_BY_TOKEN, {"token": token}).unique().first()
     if participant is None:
         raise Refusal(
             404,
@@ -127,6 +127,12 @@ def submit(
 
 def advance(db: Session, participant: Participant) -> None:
     """Do what follows from the latest record: assign, ask for a reply, or end the visit."""
+    # All their changes then go in one flush, which costs more than its statements.
+    with db.no_autoflush:
+        _advance(db, participant)
+
+
+def _advance(db: Session, participant: Participant) -> None:
     participant.idle_since = time.time()
     step = current_step(participant)
     if step.name == "instructions":

@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import time
 from collections.abc import Callable, Sequence
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
@@ -14,6 +15,8 @@ T = TypeVar("T")
 _Order = tuple[Callable[[Connection], Any], asyncio.Future[Any]]
 
 MOST_IN_A_COMMIT = 64
+# In a crowd, fewer and larger commits take less CPU. On a quiet server, nothing waits for this.
+SECONDS_BETWEEN_COMMITS = 0.015
 POSTGRESQL_THREADS = 4
 
 
@@ -47,8 +50,14 @@ class Writer:
         return future
 
     def _work(self) -> None:
+        not_before = 0.0
         while first := self._orders.get():
-            self._carry_out([first, *self._others()] if self._database.is_sqlite else [first])
+            orders = [first]
+            if self._database.is_sqlite:
+                time.sleep(max(not_before - time.monotonic(), 0))
+                not_before = time.monotonic() + SECONDS_BETWEEN_COMMITS
+                orders += self._others()
+            self._carry_out(orders)
         # For the next thread.
         self._orders.put(None)
 
