@@ -1,12 +1,12 @@
 """The long-lived parts of a running app, as routes receive them."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial, wraps
 from typing import Annotated, Any
 
-from anyio import CapacityLimiter
-from anyio.to_thread import run_sync
 from fastapi import Depends, Request, Response
 
 from app.admin.reports import ReportProcess
@@ -27,7 +27,7 @@ class Running:
     reports: ReportProcess
     prolific: Prolific
     door: Door
-    page_threads: CapacityLimiter
+    page_threads: Executor
 
 
 async def _running(request: Request) -> Running:
@@ -44,6 +44,7 @@ def in_turn(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]
 
     @wraps(route)
     async def queued(**values: Any) -> Response:
-        return await run_sync(partial(route, **values), limiter=values["services"].page_threads)
+        threads = values["services"].page_threads
+        return await asyncio.get_running_loop().run_in_executor(threads, partial(route, **values))
 
     return queued

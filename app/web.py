@@ -4,9 +4,9 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
-from anyio import CapacityLimiter
 from anyio.to_thread import current_default_thread_limiter, run_sync
 from fastapi import FastAPI, Response
 from fastapi.exceptions import RequestValidationError
@@ -71,7 +71,7 @@ def create_app(
         current_default_thread_limiter().total_tokens = THREADS
         async with Connections(retries) as connections, Writer(database) as writer:
             replies = Replies(database, writer, Agent(connections, local), grace_seconds)
-            pages = CapacityLimiter(2 if database.is_sqlite else 4)
+            pages = ThreadPoolExecutor(1 if database.is_sqlite else 3)
             reports, door = ReportProcess(), Door(database, prolific, pages)
             rehearsals = Rehearsals(database, connections, local, own_url)
             panels = Panels(database, local, retries)
@@ -97,6 +97,7 @@ def create_app(
             await rehearsals.stop()
             await run_sync(panels.hand_over)
             await run_sync(reports.stop)
+            await run_sync(pages.shutdown)
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, telemetry=_NO_TELEMETRY)
     app.add_middleware(Guarded, public_url=settings.public_url)

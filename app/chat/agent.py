@@ -2,7 +2,8 @@
 
 import logging
 import time
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from anyio.to_thread import run_sync
 
@@ -18,13 +19,13 @@ from study.dialogue.model import ChatMessage, ModelError
 from study.dialogue.tools import ToolSpec
 
 logger = logging.getLogger(__name__)
+T = TypeVar("T")
 
 
 class Agent:
     def __init__(self, connections: Connections, local: LocalServer) -> None:
         self._connections, self._local = connections, local
-        # Tasks and scenarios whose data are in memory, so that a prompt needs no file.
-        self._loaded: set[tuple[str, str]] = set()
+        self._loaded: set[tuple[str, str, bool]] = set()
 
     async def move(self, live: LiveReply) -> tuple[Event, dict[str, Any]]:
         """Return the event, and what was measured of it."""
@@ -58,17 +59,24 @@ class Agent:
 
     async def _ask(self, chat: Chat, on_text: OnText) -> Reply:
         plan, arm = chat.plan, chat.plan.arm(chat.arm)
-        if chat.script_seed:
+        if seed := chat.script_seed:
             scenario = plan.scenario(chat.scenario)
-            move = await run_sync(scripted_move, plan.task, scenario, chat.events, chat.script_seed)
+            move = await self._with_data(
+                chat, lambda: scripted_move(plan.task, scenario, chat.events, seed)
+            )
             await stream_words(move.text, on_text)
             return Reply(move.text, calls=move.calls)
-        data = plan.protocol.task, chat.scenario
-        messages, tools = _prompt(chat) if data in self._loaded else await run_sync(_prompt, chat)
-        self._loaded.add(data)
+        messages, tools = await self._with_data(chat, lambda: _prompt(chat))
         local_url = None if arm.endpoint else await run_sync(self._local.url)
         model = self._connections.model(arm.address(chat.checkpoint, local_url))
         return await model.reply(messages, arm.decoding, tools=tools, on_text=on_text)
+
+    async def _with_data(self, chat: Chat, work: Callable[[], T]) -> T:
+        """The first time, it leaves the event loop, since a task may have to read its files."""
+        data = chat.plan.protocol.task, chat.scenario, bool(chat.script_seed)
+        result = work() if data in self._loaded else await run_sync(work)
+        self._loaded.add(data)
+        return result
 
 
 def _prompt(chat: Chat) -> tuple[list[ChatMessage], list[ToolSpec]]:

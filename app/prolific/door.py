@@ -1,7 +1,9 @@
 """Checks a new entry before it is admitted. Whoever is in already needs only their link."""
 
+import asyncio
 import logging
 from collections.abc import Mapping
+from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import replace
 
@@ -31,7 +33,7 @@ _OPEN_AGAIN = "Go back to Prolific and open the study from there."
 class Door:
     patience_seconds: float = 8
 
-    def __init__(self, database: Database, prolific: Prolific, pages: CapacityLimiter) -> None:
+    def __init__(self, database: Database, prolific: Prolific, pages: Executor) -> None:
         self._database, self._prolific, self._pages = database, prolific, pages
         self._signed_links = SignedLinks()
         self._threads = CapacityLimiter(THREADS)
@@ -42,7 +44,8 @@ class Door:
         When Prolific can't tell us, the entry is let in. A real participant who was turned away
         would lose their pay, while made-up ids can't be paid and show up on the Payments tab.
         """
-        link, listing = await run_sync(self._look_up, name, query, limiter=self._pages)
+        loop = asyncio.get_running_loop()
+        link, listing = await loop.run_in_executor(self._pages, self._look_up, name, query)
         if listing is None:
             return
         token, cause = query.get("prolific_token", ""), "Prolific took too long."

@@ -15,7 +15,7 @@ T = TypeVar("T")
 _Order = tuple[Callable[[Connection], Any], asyncio.Future[Any]]
 
 MOST_IN_A_COMMIT = 64
-# In a crowd, fewer and larger commits take less CPU. On a quiet server, nothing waits for this.
+# In a crowd, fewer and larger commits take less CPU. It applies after one that was shared.
 SECONDS_BETWEEN_COMMITS = 0.015
 POSTGRESQL_THREADS = 4
 
@@ -55,8 +55,8 @@ class Writer:
             orders = [first]
             if self._database.is_sqlite:
                 time.sleep(max(not_before - time.monotonic(), 0))
-                not_before = time.monotonic() + SECONDS_BETWEEN_COMMITS
                 orders += self._others()
+                not_before = time.monotonic() + SECONDS_BETWEEN_COMMITS * (len(orders) > 1)
             self._carry_out(orders)
         # For the next thread.
         self._orders.put(None)

@@ -42,8 +42,8 @@ MAX_LINE_BYTES = 2 << 20
 SILENCES_A_REPLY = 10
 JSON_TOKENS_A_CANDIDATE = 24
 # With more streams than this, each is read a few tokens at a time after its first words.
-CROWD = 50
-GATHER_SECONDS_A_STREAM, MAX_GATHER_SECONDS, GATHER_BEAT_SECONDS = 0.0007, 0.11, 0.02
+CROWD = 20
+GATHER_SECONDS, GATHER_BEAT_SECONDS = (0.06, 0.11), 0.02
 _WORTH_RETRYING = (408, 409, 425, 429)
 # What reading JSON of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
@@ -281,7 +281,8 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[list[dict[s
 
 def gather_seconds(streams: int) -> float:
     """Waking for every token of hundreds of replies would delay everyone's first words."""
-    return min(streams * GATHER_SECONDS_A_STREAM, MAX_GATHER_SECONDS) if streams > CROWD else 0
+    least, most = GATHER_SECONDS
+    return min(least + streams / 3000, most) if streams > CROWD else 0
 
 
 async def _let_tokens_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
