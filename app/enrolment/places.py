@@ -49,12 +49,12 @@ def status_column(db: Session, study: Study) -> Label[str]:
 
 
 def is_full(db: Session, study: Study) -> bool:
-    if listed(db, study):
-        # Prolific limits how many are under way, and replaces someone before we know they left.
-        return not places_left(db, study)
     target = study.current.plan.protocol.sample.target
     if db.scalars(_AT_MOST, {"id": study.id}).one() < target:
         return False
+    if listed(db, study):
+        # Prolific limits how many are under way, and replaces someone before we know they left.
+        return not places_left(db, study)
     filled = db.scalar(
         select(func.count())
         .select_from(Assignment)

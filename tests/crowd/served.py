@@ -17,6 +17,7 @@ from app.settings import Settings
 from app.storage.opening import open_database
 from app.storage.tables import Participant, Status
 from app.studies import lifecycle
+from app.studies.models import store_weights
 from study.dialogue.episode import Decided
 from study.dialogue.loop import spoken
 from study.protocol.load import open_protocol
@@ -37,8 +38,10 @@ class Served:
     def open_study(self, model_url, *, timeout_seconds=30, **changes):
         data = protocol_data(model_url, **({"sample": {"target": 100_000}} | changes))
         for arm in data["arms"]:
-            arm["endpoint"]["timeout_seconds"] = timeout_seconds
-        plan = resolve(open_protocol(write_protocol(self.settings.make_home(), data))).plan
+            arm.get("endpoint", {})["timeout_seconds"] = timeout_seconds
+        resolved = resolve(open_protocol(write_protocol(self.settings.make_home(), data)))
+        if (plan := resolved.plan).local_models:
+            store_weights(self.settings, resolved)
         with self.write() as db:
             study = lifecycle.create(db, plan, name="persuasion", actor="test")
             lifecycle.register(db, study, study.current.plan, link=None, actor="test")
@@ -79,7 +82,11 @@ class Served:
 
     def worker_processes(self):
         main = psutil.Process(self.process.pid)
-        return main.children() if self.workers > 1 else [main]
+        return (
+            [one for one in main.children() if "worker" in one.cmdline()]
+            if self.workers > 1
+            else [main]
+        )
 
     def kill_a_worker(self, rng):
         rng.choice(self.worker_processes()).kill()

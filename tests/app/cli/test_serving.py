@@ -17,7 +17,9 @@ from huggingface_hub import try_to_load_from_cache
 from study.runs.manifest import open_run
 from tests.app.cli.running import sim2human
 from tests.app.site import Person, Visitor, read_csv
+from tests.crowd.served import Served
 from tests.needs import ROOT, require
+from tests.protocols import ARMS
 
 WITHOUT_TORCH = """
 from importlib.machinery import PathFinder
@@ -104,11 +106,36 @@ def test_without_torch_a_scripted_rehearsal_works_and_the_demo_says_what_it_need
         assert "needs the `train` extra" in demo.stdout.read()
 
 
-def test_the_demo_chats_with_a_shipped_policy_and_leaves_no_process_behind(installed):
+@pytest.fixture
+def demo_model():
     base = open_run("demo/base").weights(0)
     cached = try_to_load_from_cache(base.base, "model.safetensors", revision=base.revision)
     require(cached or os.environ.get("CI") == "true", f"{base.base}, which `make demo` downloads")
 
+
+@pytest.mark.usefixtures("demo_model")
+def test_workers_share_one_model_server(home, postgres):
+    served = Served(home, database_url=postgres.new_database(), workers=2)
+    short = {"max_tokens": 8}
+    runs = ("demo/base", "demo/single", "demo/verbalized", "demo/population")
+    arms = [
+        {"name": arm, "run": run, "decoding": short} for arm, run in zip(ARMS, runs, strict=True)
+    ]
+    with served:
+        served.open_study(None, arms=arms)
+        link = f"/s/persuasion?PROLIFIC_PID={'a' * 24}&STUDY_ID=1&SESSION_ID={'b' * 24}"
+
+        assert len(Person(served, link).reach_chat().chat("Why?", "And?").messages) == 5
+
+        family = psutil.Process(served.process.pid).children(recursive=True)
+        assert [one for one in family if "model-server" in one.cmdline()] == [
+            model_server(served.process)
+        ]
+    assert not any(one.is_running() for one in family)
+
+
+@pytest.mark.usefixtures("demo_model")
+def test_the_demo_chats_with_a_shipped_policy_and_leaves_no_process_behind(installed):
     with installed("demo", "--port", 0) as demo:
         person = Person(*printed(demo, "/s/demo")).reach_chat().chat("What do they do?")
         assert len(person.messages) == 3
