@@ -1,4 +1,6 @@
 PYTHON ?= python3
+# pip compiles nothing, so that only what is imported is compiled, and that only once.
+export PYTHONDONTWRITEBYTECODE :=
 BIN := .venv/bin
 
 .PHONY: install demo test
@@ -7,7 +9,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[train,checks]"
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[train,checks]"
 	touch $@
 
 demo: install
@@ -18,4 +20,4 @@ test: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder

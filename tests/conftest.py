@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from collections.abc import Mapping
@@ -15,6 +16,18 @@ from tests.prolific_stand_in import prolific  # noqa: F401
 for variable in ("PROLIFIC_TOKEN", "PROLIFIC_URL", "PUBLIC_URL"):
     for name in [name for name in os.environ if name.upper() == f"SIM2HUMAN_{variable}"]:
         del os.environ[name]
+
+
+def pytest_collection_modifyitems(items):
+    """Slow files go first, so that the processes end together."""
+    slow = ("tests/app/crowds", "tests/training", "tests/app/browser", "tests/app", "")
+    items.sort(key=lambda item: next(n for n, at in enumerate(slow) if item.nodeid.startswith(at)))
+
+
+def pytest_collection_finish():
+    # Or every full collection walks all of torch, SciPy and the rest again.
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,10 @@
+import os
+import shutil
+
 import pytest
 
+from app.settings import Settings
+from app.storage.opening import open_database
 from tests.app.site import Site
 from tests.needs import require
 from tests.postgres import Postgres, find_initdb
@@ -21,7 +26,16 @@ def each_database(request, home, monkeypatch):
     return request.param
 
 
+@pytest.fixture(scope="session")
+def empty_database(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("migrated")
+    with open_database(Settings(home=folder, database_url=None)):
+        return folder / "sim2human.db"
+
+
 @pytest.fixture
-def site(home, stand_in, tmp_path):
+def site(home, stand_in, tmp_path, empty_database):
+    if "SIM2HUMAN_DATABASE_URL" not in os.environ and not (home / empty_database.name).exists():
+        shutil.copy(empty_database, home)
     with Site(tmp_path, stand_in.url) as running:
         yield running

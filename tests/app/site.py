@@ -8,6 +8,7 @@ import re
 import secrets
 import time
 from contextlib import ExitStack, closing
+from functools import cached_property
 
 import httpx
 from bs4 import BeautifulSoup
@@ -191,8 +192,12 @@ class Visitor:
             self.cookies = http.cookies
         for response in (*self.response.history, self.response):
             self.received += f"{response.headers.raw}{response.text}"
-        self.page = BeautifulSoup(self.response.text, "html.parser")
+        self.__dict__.pop("page", None)
         return self.response
+
+    @cached_property
+    def page(self):
+        return BeautifulSoup(self.response.text, "html.parser")
 
     def get(self, path):
         return self.request("GET", path)
