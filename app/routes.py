@@ -19,6 +19,7 @@ from app.registration import routes as registration
 from app.rights import routes as rights
 from app.runs import arm_routes, control_routes
 from app.runs import routes as runs
+from app.simulators import routes as simulators
 
 ROUTERS = [
     module.router
@@ -45,6 +46,7 @@ ROUTERS = [
         panel,
         result_routes,
         receipts,
+        simulators,
         runs,
         control_routes,
         arm_routes,

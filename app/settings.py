@@ -60,6 +60,10 @@ class Settings(BaseSettings):
         return self.home / "runs"
 
     @property
+    def simulators(self) -> Path:
+        return self.home / "simulators"
+
+    @property
     def backups(self) -> Path:
         return self.home / "backups"
 

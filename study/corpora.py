@@ -1,5 +1,6 @@
 """Public corpora: where they come from, and proof that a copy is the real one."""
 
+import csv
 import hashlib
 import os
 import shutil
@@ -26,6 +27,7 @@ class Corpus:
     sha256: dict[str, str]
     # For a file whose SHA-256 we have not seen: its id in the pinned commit's tree.
     git_ids: dict[str, str] = field(default_factory=dict)
+    equivalents: tuple[str, ...] = ()
 
     def wanting(self, folder: Path) -> list[str]:
         """Return the files that are absent from `folder` or differ from the published ones."""
@@ -87,7 +89,7 @@ class Corpus:
         if not path.is_file():
             return False
         if name in self.sha256:
-            return file_digest(path) == self.sha256[name]
+            return file_digest(path) in (self.sha256[name], *self.equivalents)
         content = path.read_bytes()
         return (
             hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest() == self.git_ids[name]
@@ -130,7 +132,27 @@ TAU2_AIRLINE = Corpus(
     },
     git_ids={"db.json": "c6a1e817aa9102c5822e83affb3595acbc312701"},
 )
-CORPORA = {corpus.name: corpus for corpus in [P4G, TAU2_RETAIL, TAU2_AIRLINE]}
+HALIE = Corpus(
+    name="halie",
+    credit="HALIE social dialogue (Lee et al., 2023), Apache-2.0",
+    address="https://raw.githubusercontent.com/stanford-crfm/halie/"
+    "b0225c9d40c7a25b62709d9e52dbc5032a7395c7/data/std/dialogue",
+    sha256={
+        "event_blocks.csv": "a3a94791ed95eb5dc157f908f3ac3c263dc2a680552b73248c17f17573feb5ee",
+        "survey_responses.csv": "54d257a9b4bdf0b99488f984386383f993a366e3e17bf9a4d54baf639b5ef71f",
+    },
+    # The same files without the column of worker ids, which we never read.
+    equivalents=(
+        "256b4484d2f094932adfd15442cf8828f9529e6e95659da5a11b64ab7466c4b2",
+        "88f3de3b6436790e5a56e6f37f0ab5b50f2bffeb185108b366172767a46d371c",
+    ),
+)
+CORPORA = {corpus.name: corpus for corpus in [P4G, TAU2_RETAIL, TAU2_AIRLINE, HALIE]}
+
+
+def csv_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def find_corpus(name: str) -> Corpus:

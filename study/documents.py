@@ -1,5 +1,6 @@
 """Reads the TOML documents that people write, and explains what is wrong with them."""
 
+import json
 import re
 import tomllib
 import unicodedata
@@ -59,6 +60,13 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise UserError(f"Can't read {path}: {error.strerror}. Check the path.") from None
     return decode(content, source=str(path))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(path)))
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it from the original.") from None
 
 
 def decode(content: bytes, *, source: str) -> str:

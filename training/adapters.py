@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from study.files import new_folder
+from study.runs.fit import FIT_FILE, Fit
 from study.runs.weights import Weights, adapter_digest
 from training.grpo import Learner
 from training.models import Models
@@ -28,8 +29,8 @@ class Adapters:
         self.folder, self.base, self.models, self.team = folder, base, models, team
         self._written: list[Weights] = []
 
-    def write(self, learner: Learner, path: str) -> Weights:
-        """Return the copy, with its path in the run's folder."""
+    def write(self, learner: Learner, path: str, fit: Fit | None = None) -> Weights:
+        """Return the copy, with its path in the run's folder. A fitted start's `fit` goes too."""
         with self.team.first_alone() as writes:
             if writes:
                 # Left over if an earlier attempt was killed before it could record this step.
@@ -38,6 +39,8 @@ class Adapters:
                     learner.backbone.save_adapter(
                         learner.adapter, draft, base=self.base.base, revision=self.base.revision
                     )
+                    if fit:
+                        (draft / FIT_FILE).write_text(fit.model_dump_json(), encoding="utf-8")
         sha256 = adapter_digest(self.folder / path)
         return self.base.model_copy(update={"adapter": path, "sha256": sha256})
 

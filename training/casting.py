@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from study.dialogue.endpoint import Endpoint
 from study.files import derive_seed
 from study.runs.weights import Weights
+from study.simulators.fitted.player import as_simulator
 from study.simulators.persona import InPersona
 from study.simulators.prompted import Prompted
 from study.simulators.verbalized import Verbalized
@@ -32,14 +33,14 @@ class Cast:
         recipe, names = self.recipe, list(self.simulators)
         rng = random.Random(derive_seed(seed, "cast"))
         name = rng.choice(names) if recipe.condition == "population" else names[number % len(names)]
-        model = self.models.connect(self.simulators[name])
-        decoding = recipe.rollouts.simulator_decoding
+        model = self.models.connect(source := self.simulators[name])
+        player = Prompted(model, decoding := recipe.rollouts.simulator_decoding)
         if recipe.condition == "persona":
-            return name, InPersona(model, decoding, rng.choice(recipe.persona.personas))
-        if recipe.condition == "verbalized":
+            player = InPersona(model, decoding, rng.choice(recipe.persona.personas))
+        elif recipe.condition == "verbalized":
             plan = recipe.verbalized
-            return name, Verbalized(model, decoding, plan.candidates, plan.draw)
-        return name, Prompted(model, decoding)
+            player = Verbalized(model, decoding, plan.candidates, plan.draw)
+        return name, as_simulator(player, source, seed)
 
     def load(self) -> None:
         """An adapter can't be loaded safely once its base model is busy."""

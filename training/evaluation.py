@@ -19,6 +19,7 @@ from study.files import derive_seed
 from study.runs import diagnostics
 from study.runs.manifest import Diagnostics
 from study.runs.weights import Weights
+from study.simulators.fitted.player import as_simulator
 from study.simulators.members import Member, Panel
 from study.simulators.panel import draw_scenarios
 from study.simulators.prompted import Prompted
@@ -34,6 +35,10 @@ class _Reseeded:
 
     player: Player
     salt: int
+
+    @property
+    def ends_chats(self) -> bool:
+        return self.player.ends_chats
 
     async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
         return await self.player.speak(messages, derive_seed(seed, self.salt))
@@ -90,10 +95,11 @@ class Evaluation:
     async def _meet(self, member: Member) -> list[Episode]:
         count, decoding = self.recipe.selection.episodes, self.recipe.rollouts.simulator_decoding
         scenarios = draw_scenarios(self.task.scenarios("selection"), count)
+        source = member.facing(self.recipe.condition).source
 
         async def one(index: int) -> Episode:
-            user = Prompted(self.cast.models.connect(member.source), decoding)
-            return await self._play(scenarios[index], user, derive_seed(index))
+            user, seed = Prompted(self.cast.models.connect(source), decoding), derive_seed(index)
+            return await self._play(scenarios[index], as_simulator(user, source, seed), seed)
 
         episodes = await self.team.map(one, count)
         failed = [episode for episode in episodes if episode.outcomes is None]
@@ -146,7 +152,7 @@ class Evaluation:
 
     async def _play(self, scenario: Scenario, user: Player, seed: int) -> Episode:
         players = {AGENT: self.cast.agent(), USER: user}
-        limits = training_limits(self.recipe)
+        limits = training_limits(self.recipe, user)
         return await play(self.task, scenario, players, limits=limits, seed=seed)
 
     def _rewards(self, episodes: Sequence[Episode]) -> list[float]:

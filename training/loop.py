@@ -3,10 +3,10 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, USER
 from study.errors import UserError
 from study.runs.collapse import collapses
@@ -36,10 +36,9 @@ class Loop:
         folder, manifest = journal.folder, journal.manifest
         self.start = manifest.checkpoints[0].weights.located(folder)
         self.panel = manifest.panel.located(folder)
-        self.frozen: dict[str, Weights | Endpoint] = {
-            one.name: one.weights.located(folder) if one.weights else one.source
-            for one in manifest.trained_against
-        }
+        met = [one.located(folder).facing(recipe.condition) for one in manifest.trained_against]
+        self.frozen = {one.name: one.source for one in met}
+        self.trained_user = met[0] if recipe.simulator_reward else None
         self.adapters = Adapters(folder, recipe.model.weights, models, team)
         models.backbone.load_adapter(REFERENCE, folder / checkpoint_path(0))
         roles = (AGENT, USER) if recipe.simulator_reward else (AGENT,)
@@ -123,12 +122,15 @@ class Loop:
         if role == USER:
             own = recipe.co_training.model_dump(include={"learning_rate", "kl"}, exclude_none=True)
             update, decoding = update.model_copy(update=own), recipe.rollouts.simulator_decoding
-        if role == USER and not recipe.warm_start.teaches_the_user:
+        start = self.trained_user.weights if self.trained_user and role == USER else self.start
+        if start is None or start.adapter is None:
             # The warm start has learnt the agent's part alone.
             backbone.new_adapter(name, recipe.warm_start.lora, seed=recipe.seed % 2**32)
             reference = NO_ADAPTER
         else:
-            backbone.load_adapter(name, self.journal.folder / checkpoint_path(0))
+            backbone.load_adapter(name, Path(start.adapter))
+            if start.name != self.start.name:
+                backbone.load_adapter(reference := f"{REFERENCE}-{role}", Path(start.adapter))
         return Learner(
             backbone,
             name,
@@ -159,15 +161,18 @@ class Loop:
             line |= learn(USER, simulator_advantages(kind, rewards), "simulator_")
         return line
 
+    def _write(self, role: str, path: str) -> Weights:
+        fit = self.trained_user.fit if self.trained_user and role == USER else None
+        return self.adapters.write(self.learners[role], path, fit)
+
     def _add_snapshot(self, step: int) -> None:
-        weights = self.adapters.write(self.learners[USER], snapshot_path(step))
+        weights = self._write(USER, snapshot_path(step))
         snapshots = (*self.journal.manifest.snapshots, Snapshot(step=step, weights=weights))
         self.journal.change(snapshots=snapshots)
 
     def _next_cast(self, step: int) -> Cast:
         def as_it_is_now(role: str) -> Weights:
-            copy = self.adapters.write(self.learners[role], f"{SCRATCH}/{role}-{step:04}")
-            return self.adapters.in_use(copy)
+            return self.adapters.in_use(self._write(role, f"{SCRATCH}/{role}-{step:04}"))
 
         simulators = self.frozen
         if self.recipe.condition == "co-training":
@@ -179,12 +184,11 @@ class Loop:
         return Cast(self.recipe, self.models, as_it_is_now(AGENT), simulators)
 
     async def _checkpoint(self, step: int, line: dict[str, Any]) -> dict[str, Any]:
-        path, user = checkpoint_path(step), self.learners.get(USER)
-        measured = await self._evaluate()
+        path, measured = checkpoint_path(step), await self._evaluate()
         added = Checkpoint(
             step=step,
-            weights=self.adapters.write(self.learners[AGENT], path),
-            simulator=user and self.adapters.write(user, f"{path}/simulator"),
+            weights=self._write(AGENT, path),
+            simulator=self._write(USER, f"{path}/simulator") if self.trained_user else None,
             **measured,
         )
         checkpoints = (*self.journal.manifest.checkpoints, added)

@@ -6,6 +6,7 @@ from typing import get_args
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.task import Split, Task
 from study.errors import UserError
+from study.runs.fit import written
 from study.tasks import TASKS
 from training.corpus import corpus_dialogues
 from training.recipes.schema import Recipe
@@ -17,18 +18,30 @@ def check_without_models(recipe: Recipe, *, data: Path) -> None:
     corpus_dialogues(recipe.warm_start, task, data)
     if recipe.vllm:
         recipe.vllm.endpoint(recipe.model.base).api_key()
-    owners: dict[str, str] = {}
+    _check_start(recipe)
+    owners: dict[tuple[str, str], str] = {}
     for member in recipe.needed_members:
         if member.warm_start:
             corpus_dialogues(member.warm_start, task, data)
         if member.endpoint:
             member.endpoint.api_key()
-        sha256 = member.weights and member.weights.located(Path()).sha256
-        if sha256 and (owner := owners.setdefault(sha256, member.name)) != member.name:
+        weights = member.located(Path()).weights
+        key = weights and weights.sha256 and (weights.sha256, written(member.steer))
+        if key and (owner := owners.setdefault(key, member.name)) != member.name:
             raise UserError(
                 f"The simulators {owner!r} and {member.name!r} have copies of one adapter. "
                 "Training, selection and held-out simulators must be different models."
             )
+
+
+def _check_start(recipe: Recipe) -> None:
+    weights = recipe.simulator and recipe.simulator.located(Path()).weights
+    if recipe.co_training.start == "simulator" and weights and not recipe.model.is_base_of(weights):
+        raise UserError(
+            f"co_training.start: the simulator is on {weights.base} (revision {weights.revision}), "
+            "and one that is trained must be on the policy's. Fit it with that --model and "
+            "--revision."
+        )
 
 
 def _check_task(task: Task) -> None:

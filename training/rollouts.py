@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any
 
 from study.dialogue.episode import AGENT, USER, Episode
-from study.dialogue.play import play
+from study.dialogue.play import Player, play
 from study.dialogue.task import Limits
 from study.files import derive_seed
 from study.tasks import TASKS
@@ -40,12 +40,12 @@ class Rollout:
 Groups = Sequence[Sequence[Rollout]]
 
 
-def training_limits(recipe: Recipe) -> Limits:
+def training_limits(recipe: Recipe, user: Player | None = None) -> Limits:
     task, exchanges = TASKS[recipe.task], recipe.rollouts.exchanges
     limits = task.limits
     if exchanges is None:
         return limits
-    if not task.stop_markers:
+    if not (task.stop_markers or (user and user.ends_chats)):
         return replace(limits, min_user_messages=exchanges)
     # This user leaves when it likes, so only a cap makes its chats shorter.
     return replace(
@@ -58,7 +58,7 @@ def training_limits(recipe: Recipe) -> Limits:
 async def roll_out(cast: Cast, step: int, groups: Sequence[int]) -> Groups:
     """Play the numbered groups of a step. None depends on which others are played with it."""
     recipe = cast.recipe
-    task, plan, limits = TASKS[recipe.task], recipe.rollouts, training_limits(recipe)
+    task, plan = TASKS[recipe.task], recipe.rollouts
     # Drawn without regard to the condition, so that all conditions meet the same scenarios.
     rng = random.Random(derive_seed(recipe.seed, "scenarios", step))
     scenarios = rng.choices(task.scenarios("train"), k=plan.scenarios)
@@ -67,7 +67,7 @@ async def roll_out(cast: Cast, step: int, groups: Sequence[int]) -> Groups:
         seed = derive_seed(recipe.seed, step, group, member)
         number = ((step - 1) * plan.scenarios + group) * plan.group_size + member
         simulator, user = cast.user(number, seed)
-        players = {AGENT: cast.agent(), USER: user}
+        players, limits = {AGENT: cast.agent(), USER: user}, training_limits(recipe, user)
         episode = await play(task, scenarios[group], players, limits=limits, seed=seed)
         return Rollout(
             episode,

@@ -14,7 +14,6 @@ from study.dialogue.task import Task
 from study.errors import UserError
 from study.files import digest, new_folder, require_empty
 from study.progress import Progress
-from study.runs.conditions import TRAIN_A_SIMULATOR
 from study.runs.manifest import (
     METRICS_FILE,
     SAMPLES_FILE,
@@ -130,7 +129,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
                 fields = one.model_dump(exclude={"warm_start"})
                 if one.weights and adapter:
                     path = f"simulators/{len(members) + 1}"
-                    fields["weights"] = adopt(one.weights, adapter, path)
+                    fields["weights"] = adopt(one.weights.located(Path()), adapter, path)
                 members[one.name] = Member(**fields)
         own = Member(
             name=recipe.own_simulator_name,
@@ -140,7 +139,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
         )
         frozen = members[recipe.simulator.name] if recipe.simulator else own
         on_panel = (frozen, *(members[one.name] for one in recipe.panel.simulators))
-        against = [own if recipe.condition in TRAIN_A_SIMULATOR else frozen] if recipe.steps else []
+        against = [own if recipe.trains_its_own_user else frozen] if recipe.steps else []
         if recipe.condition == "ensemble":
             against += [members[one.name] for one in recipe.ensemble]
         _require_different([*against, *on_panel])

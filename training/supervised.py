@@ -14,8 +14,7 @@ from training.logprobs import completion_logprobs, micro_batches
 from training.sampling.programs import Turn
 from training.tokens import ChatTokens
 
-MICRO_BATCH_TOKENS = 768
-LOWER_THE_RATE = "Lower the recipe's learning rate, and train into a new folder."
+LOWER_THE_RATE = "Lower the learning rate, and train into a new folder."
 
 
 def demonstrations(
@@ -38,8 +37,7 @@ def demonstrations(
             reply = tokens.reply(event.text, calls, tools)
             turns.append(Turn(tokens.prompt(messages, tools), reply))
         elif isinstance(event, Decided) and task.decision:
-            value = event.value
-            nearest = min(task.decision.options, key=lambda option: abs(float(option) - value))
+            nearest = task.decision.nearest(event.value)
             asked = with_user_text(messages, task.decision.prompt)
             turns.append(Turn(tokens.prompt(asked), tokens.reply(nearest)))
     return turns
@@ -54,6 +52,7 @@ def supervise(
     learning_rate: float,
     label: str,
     progress: Progress,
+    tokens_a_pass: int = 768,
 ) -> list[float]:
     """Take one step on each batch, and return the losses in nats a token."""
     if not batches:
@@ -69,7 +68,7 @@ def supervise(
         progress(label, step, steps)
         count = sum(len(turn.completion) for turn in turns)
         total = 0.0
-        for indices in micro_batches(turns, MICRO_BATCH_TOKENS):
+        for indices in micro_batches(turns, tokens_a_pass):
             loss = (
                 -completion_logprobs(backbone, adapter, [turns[i] for i in indices]).sum() / count
             )

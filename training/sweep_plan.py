@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from study.documents import Document, validate
+from study.documents import Document, read_json, validate
 from study.errors import UserError, suggest
 from study.files import write_text
 from study.runs.conditions import CONDITIONS, Condition
-from study.runs.manifest import read_json
 from training.recipes.load import load_recipe
 from training.recipes.schema import Recipe
 

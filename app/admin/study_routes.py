@@ -19,6 +19,7 @@ from app.pages import Fields, Form, Refusal, redirect, render, whole_number
 from app.processes import can_run_models
 from app.rehearsal import copies
 from app.services import Services
+from app.simulators import fits
 from app.storage.tables import Participant, ProblemReport, Rehearsal, Status, Study
 from app.studies import lifecycle, steps
 from app.studies.models import why_unservable
@@ -142,13 +143,16 @@ def pilot(name: str, fields: Fields, session: SignedIn, services: Services) -> R
 @router.post("/studies/{name}/rehearse")
 def rehearse(name: str, fields: Fields, session: SignedIn, services: Services) -> Response:
     def start() -> Study:
-        most = copies.MAX_CONSOLE_PARTICIPANTS
+        most, scripted = copies.MAX_CONSOLE_PARTICIPANTS, fields.get("players") == "scripted"
+        chosen = not scripted and fields.get("simulator")
+        simulator = fits.weights_of(chosen) if chosen else None
         with services.database.write() as db:
             return copies.rehearse_study(
                 db,
                 find(db, name),
                 participants=whole_number(fields.get("participants", ""), 2, most, "participants"),
-                scripted=fields.get("players") == "scripted",
+                scripted=scripted,
+                simulator=simulator,
                 local=services.local,
                 actor=session.name,
             )
@@ -211,6 +215,7 @@ def _overview(
         health=health(db, study),
         unservable=why_unservable(study, services.local),
         can_run_models=can_run_models(),
+        fitted_simulators=fits.finished_names(),
         advice=list(advice(study.current.plan.protocol)),
         last_check=steps.last_check(db, study),
         pausing=latest(db, study, Status.PAUSED),

@@ -17,6 +17,7 @@ from app.cli.rehearse import rehearse
 from app.cli.retention import retention
 from app.cli.score import score
 from app.cli.serving import demo, serve, sign_in, worker
+from app.cli.simulator import simulator
 from app.cli.study import export, study
 from app.cli.training import compare, model_server, recipes, train
 from app.cli.verify import verify
@@ -47,6 +48,7 @@ for command in (
 cli.command()(vllm)
 cli.command("import")(import_table)
 cli.add_typer(study, name="study")
+cli.add_typer(simulator, name="simulator")
 cli.add_typer(data, name="data")
 cli.command(hidden=True)(model_server)
 cli.command(hidden=True)(worker)

@@ -1,12 +1,15 @@
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from app.cli.output import progress_bars, stdout
+from app.cli.steering import Steer, read_steer
 from app.cli.study import ProtocolArgument
 from app.processes import require_train_extra
+from study.errors import UserError
 
 
 def rehearse(
@@ -18,13 +21,25 @@ def rehearse(
         bool, typer.Option("--scripted", help="Both sides say canned lines, so no model is needed.")
     ] = False,
     seed: Annotated[int, typer.Option(help="Varies the participants and their arms.")] = 0,
+    simulator: Annotated[
+        Path | None, typer.Option(help="A fitted simulator, to play the participants.")
+    ] = None,
+    steer: Steer = None,
 ) -> None:
     """Send simulated participants through the real pages of a throwaway app."""
     from app.rehearsal import throwaway
     from study.protocol.load import open_protocol
     from study.protocol.resolution import resolve
+    from study.runs.weights import fitted_weights
 
+    if simulator and scripted:
+        raise UserError("With --scripted no model plays. Leave out that, or --simulator.")
+    if steer and not simulator:
+        raise UserError("--steer is for a fitted simulator. Add --simulator.")
     resolved = resolve(open_protocol(protocol))
+    if simulator:
+        resolved.found.weights.append(weights := fitted_weights(simulator, read_steer(steer)))
+        resolved = replace(resolved, plan=resolved.plan.rehearsed_by(weights))
     if not scripted:
         require_train_extra("A rehearsal without --scripted")
     with progress_bars() as progress:

@@ -7,21 +7,20 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
-from pydantic import ValidationError
 from rich import box
 from rich.table import Table
 
+from app.cli.endpoints import Dialect, KeyVariable, ModelName, endpoint_of
 from app.cli.output import progress_bars, stderr, stdout
+from study.dialogue.chat_files import read_lines
 from study.dialogue.endpoint import Endpoint
 from study.errors import UserError
 from study.tasks.service.domains import SOURCES
 from study.tasks.service.replay import Replay, replay
-from study.tasks.service.transcripts import read_lines, read_transcript
+from study.tasks.service.transcripts import read_transcript
 
 if TYPE_CHECKING:
     from study.tasks.service.judge import Verdict
-
-_JUDGE_OPTIONS = {"url": "--judge-url", "model": "--judge-model", "api_key_env": "--judge-key-env"}
 
 
 def score(
@@ -35,18 +34,12 @@ def score(
         str | None,
         typer.Option(metavar="URL", help="A server that judges natural-language assertions."),
     ] = None,
-    judge_model: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The judge's model on that server.")
-    ] = None,
-    judge_key_env: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The variable that holds its API key.")
-    ] = None,
-    judge_dialect: Annotated[
-        Literal["vllm", "openai"], typer.Option(help="Use openai for a hosted API.")
-    ] = "vllm",
+    judge_model: ModelName = None,
+    judge_key_env: KeyVariable = None,
+    judge_dialect: Dialect = "vllm",
 ) -> None:
     """Score customer-service transcripts by running their tool calls again."""
-    endpoint = _endpoint(judge_url, judge_model, judge_key_env, judge_dialect)
+    endpoint = endpoint_of("judge", judge_url, judge_model, judge_key_env, judge_dialect)
     domain = SOURCES[task].load().name if task in SOURCES else None
     replays, malformed = [], 0
     for line in read_lines(file):
@@ -75,24 +68,6 @@ def score(
             f"{malformed} of the {malformed + len(replays)} lines in {file} could not be scored. "
             "Correct the lines named above, and score the file again."
         )
-
-
-def _endpoint(
-    url: str | None, model: str | None, key_env: str | None, dialect: Literal["vllm", "openai"]
-) -> Endpoint | None:
-    if url is None and model is None and key_env is None:
-        return None
-    if url is None or model is None:
-        raise UserError("A judge needs both --judge-url and --judge-model. Give both, or neither.")
-    try:
-        endpoint = Endpoint(url=url, model=model, api_key_env=key_env, dialect=dialect)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        remedy = fault["msg"].removeprefix("Value error, ")
-        raise UserError(f"{_JUDGE_OPTIONS[str(fault['loc'][0])]}: {remedy}") from None
-    # A missing key is said now, and not once for every assertion.
-    endpoint.api_key()
-    return endpoint
 
 
 def _judged(replays: Sequence[Replay], endpoint: Endpoint) -> list[list["Verdict"]]:

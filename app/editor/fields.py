@@ -11,6 +11,7 @@ from study.protocol.schema import Protocol
 
 Options = Mapping[str, str]
 Typed = str | list[str]
+Kind = Literal["text", "area", "lines", "pairs", "integer", "number", "select", "tick", "ticks"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Field:
     # Its place in the protocol, or in an item of a list, with dots between the keys.
     key: str
     label: str
-    kind: Literal["text", "area", "lines", "integer", "number", "select", "tick", "ticks"] = "text"
+    kind: Kind = "text"
     hint: str = ""
     required: bool = True
     # On a text box, these are suggestions.
@@ -50,6 +51,8 @@ class Field:
             return ""
         if self.kind == "lines":
             return "\n".join(line.replace("\n", " ") for line in value)
+        if self.kind == "pairs":
+            return "\n".join(f"{key} = {one}".replace("\n", " ") for key, one in value.items())
         if self.kind == "number":
             return f"{Decimal(repr(value)).normalize():f}"
         return "on" if value is True else str(value)
@@ -66,6 +69,11 @@ class Field:
             return None
         if self.kind == "lines":
             return [line.strip() for line in text.split("\n") if line.strip()]
+        if self.kind == "pairs":
+            pairs = [line.partition("=") for line in text.split("\n") if line.strip()]
+            if not all(key.strip() and value.strip() for key, _, value in pairs):
+                raise ValueError("Write a name, = and a value on each line.")
+            return {key.strip(): value.strip() for key, _, value in pairs}
         if self.kind == "integer":
             if not re.fullmatch(r"-?[0-9]{1,9}", text):
                 raise ValueError("Enter a whole number, in digits only.")

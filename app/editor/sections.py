@@ -162,6 +162,18 @@ _ALL = (
         (
             Field("pages.title", "Title that participants see", wide=True),
             Field("pages.consent", "Consent", "area", rows=16, wide=True),
+            Field(
+                "pages.fitting",
+                "Fitting simulators to their chats",
+                "select",
+                "Only those who were told, or who said yes, can be used.",
+                options={
+                    "no": "Not covered",
+                    "stated": "Covered: the consent page says so",
+                    "asked": "Each participant chooses",
+                },
+                wide=True,
+            ),
             Field("pages.instructions", "Instructions", "area", rows=10, wide=True),
             Field(
                 "pages.debrief",

@@ -28,6 +28,14 @@ AGREE, DECLINE = "I agree to take part", "I do not agree"
 CONSENT = Question(
     name="consent", kind="choice", prompt="Do you agree to take part?", options=(AGREE, DECLINE)
 )
+FITTING = Question(
+    name="fitting",
+    kind="choice",
+    prompt="May we also use your chat and answers to train AI models that imitate participants? "
+    "You can take part, and are paid the same, either way.",
+    options=("Yes", "No"),
+    required=False,
+)
 
 # Built once, since building a query takes longer than running it.
 _THEIRS = Participant.token == bindparam("token")
@@ -85,7 +93,8 @@ def current_step(participant: Participant) -> Step:
         if "consent" not in answers:
             # Consent to a text that has since been amended is asked for again.
             edition = participant.version.edition
-            return Step("consent", "consent" if edition == 1 else f"consent-{edition}", [CONSENT])
+            asked = [FITTING, CONSENT] if protocol.pages.fitting == "asked" else [CONSENT]
+            return Step("consent", "consent" if edition == 1 else f"consent-{edition}", asked)
         if not _understood(participant):
             tries = len(comprehension_tries(participant))
             return Step("instructions", f"comprehension-{tries + 1}", protocol.comprehension)
@@ -99,6 +108,10 @@ def current_step(participant: Participant) -> Step:
             return Step("decision", "decision", [decision_question(decision)])
         case End():
             return Step("survey", "survey", protocol.survey)
+
+
+def consents_to_fitting(participant: Participant) -> bool:
+    return participant.answers.get("consent", {}).get(FITTING.name) == FITTING.choices[0]
 
 
 def comprehension_tries(participant: Participant) -> list[dict[str, Answer]]:
@@ -116,6 +129,9 @@ def submit(
         participant.record(Decided(USER, float(answers["amount"] or 0)), signals=signals)
     else:
         name = step.name if step.name == "consent" else step.form
+        if step.name == "consent" and participant.plan.protocol.pages.fitting == "stated":
+            # Kept with the consent itself, so that no later version can widen it.
+            answers = answers | {FITTING.name: FITTING.choices[0]}
         participant.forms.append(Form(name=name, answers=answers, signals=signals))
     if step.name == "consent" and answers["consent"] != AGREE:
         leave(participant, Exit.NO_CONSENT)

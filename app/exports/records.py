@@ -7,9 +7,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from app.enrolment.exits import Exit
+from app.enrolment.journey import consents_to_fitting
 from app.enrolment.places import DROPOUT, FILLS_PLACE, status_column
 from app.storage.tables import EVENT, Assignment, Participant, Study
-from study.dialogue.episode import AGENT, Event
+from study.dialogue.episode import AGENT, Decided, Event
 from study.dialogue.loop import chat_messages, spoken
 from study.protocol.records import Visit, derive
 from study.reports.privacy import DELETED, masker, rewritten
@@ -105,11 +106,36 @@ def transcript(participant: Participant, stop_reason: str | None) -> dict[str, A
         fields = EVENT.dump_python(event, mode="json", exclude={"detail", "expected"})
         rows.append({"position": record.position, **fields, "at": iso(record.at), **record.signals})
     return {
+        "id": participant.pseudonym,
         **_identity(participant),
         "stop_reason": stop_reason,
         "scorable": stop_reason is not None and not emptied,
+        **_for_fitting(participant, events),
         "events": rows,
         "messages": chat_messages(events),
+    }
+
+
+def _for_fitting(participant: Participant, events: list[Event]) -> dict[str, Any]:
+    """Each line says where it came from, so that files can be joined and still be traced."""
+    assert participant.assignment
+    plan, study = participant.plan, participant.study
+    covered = study.simulated or consents_to_fitting(participant)
+    is_whole = not participant.withdrawn_at and all(one.text != DELETED for one in spoken(events))
+    answers = participant.answers.get("questionnaire", {})
+    return {
+        "study": study.name,
+        "study_seed_sha256": plan.seed_sha256,
+        "task": plan.protocol.task,
+        "may_fit": covered and is_whole,
+        "agent": plan.arm(participant.assignment.arm).description,
+        "brief": plan.scenario(participant.assignment.scenario).brief,
+        "traits": {
+            one.name: answers[one.name]
+            for one in plan.protocol.questionnaire
+            if one.kind != "text" and one.answer is None and answers.get(one.name) is not None
+        },
+        "outcome": next((one.value for one in events if isinstance(one, Decided)), None),
     }
 
 

@@ -12,6 +12,7 @@ from app.studies import lifecycle
 from app.studies.models import why_unservable
 from study.errors import UserError
 from study.protocol.plan import Plan
+from study.runs.weights import Weights
 
 MAX_CONSOLE_PARTICIPANTS = 400
 CONSOLE_CONCURRENCY = 16
@@ -43,7 +44,14 @@ def stop_rehearsal(db: Session, study: Study, *, actor: str) -> None:
 
 
 def rehearse_study(
-    db: Session, study: Study, *, participants: int, scripted: bool, local: LocalServer, actor: str
+    db: Session,
+    study: Study,
+    *,
+    participants: int,
+    scripted: bool,
+    simulator: Weights | None = None,
+    local: LocalServer,
+    actor: str,
 ) -> Study:
     if study.is_copy:
         raise UserError("This is already a copy. Rehearse the study that it was copied from.")
@@ -57,9 +65,11 @@ def rehearse_study(
     if db.scalar(copies.join(Rehearsal.study).where(Study.status == Status.OPEN)):
         raise UserError("A rehearsal of this study is running. Stop it, or wait for it to end.")
     log(db, study, actor, "started a rehearsal")
+    if simulator:
+        local.store.add(simulator)
     return create_rehearsal(
         db,
-        study.current.plan,
+        study.current.plan.rehearsed_by(simulator) if simulator else study.current.plan,
         # Unguessable, since its link is as public as any other study's.
         name=f"{study.name}-rehearsal-{secrets.token_hex(5)}",
         seed=secrets.token_hex(16),

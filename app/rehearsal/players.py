@@ -5,10 +5,13 @@ from collections.abc import Sequence
 
 from app.rehearsal.lines import USER_LINES
 from study.dialogue.episode import USER, Said
-from study.dialogue.loop import view, with_user_text
+from study.dialogue.loop import LEAVES, view, with_user_text
 from study.dialogue.model import ChatModel, Decoding
 from study.dialogue.task import Scenario, Task
 from study.protocol.questions import Question
+from study.runs.weights import Weights
+from study.simulators.fitted.player import as_simulator
+from study.simulators.prompted import Prompted
 
 DECODING = Decoding(max_tokens=40)
 
@@ -41,9 +44,10 @@ class ScriptedPlayer:
 class ModelPlayer(ScriptedPlayer):
     """A simulator that plays the card on its page, or else one of the task's test personas."""
 
-    def __init__(self, seed: int, task: Task, model: ChatModel) -> None:
+    def __init__(self, seed: int, task: Task, model: ChatModel, weights: Weights) -> None:
         super().__init__(seed)
-        self._task, self._model = task, model
+        self._task, self._simulator = task, as_simulator(Prompted(model, DECODING), weights, seed)
+        self._has_left = False
         self._persona = self.rng.choice(task.scenarios("test"))
 
     def read_card(self, card: str) -> None:
@@ -51,12 +55,15 @@ class ModelPlayer(ScriptedPlayer):
 
     async def say(self, chat: Sequence[Said], *, may_finish: bool) -> str | None:
         markers = self._task.stop_markers
-        if may_finish and not markers:
+        if self._has_left or (may_finish and not (markers or self._simulator.ends_chats)):
             return None
         messages = view(self._task, self._persona, chat, USER)
-        text = await self._model.text(messages, DECODING, self.rng.getrandbits(31))
-        done = any(marker in text for marker in markers)
-        return None if done else text[: self._task.limits.max_message_characters]
+        text = await self._simulator.speak(messages, self.rng.getrandbits(31))
+        text, leaves, _ = text.partition(LEAVES)
+        self._has_left = bool(leaves)
+        if any(marker in text for marker in markers) or (leaves and not text):
+            return None
+        return text[: self._task.limits.max_message_characters]
 
     async def decide(self, question: Question, chat: Sequence[Said]) -> str:
         assert self._task.decision
@@ -71,7 +78,7 @@ class ModelPlayer(ScriptedPlayer):
 
     async def _choose(self, prompt: str, options: Sequence[str], chat: Sequence[Said]) -> str:
         asked = with_user_text(view(self._task, self._persona, chat, USER), prompt)
-        return (await self._model.choose(asked, options, self.rng.getrandbits(31))).option
+        return (await self._simulator.choose(asked, options, self.rng.getrandbits(31))).option
 
 
 def _spread(low: float, high: float) -> list[str]:

@@ -112,7 +112,11 @@ class Rehearsals:
         async def one_after_another(http: aiohttp.ClientSession) -> None:
             for number in numbers:
                 seed = derive_seed(script.seed, number)
-                player = ModelPlayer(seed, plan.task, model) if model else ScriptedPlayer(seed)
+                player = (
+                    ModelPlayer(seed, plan.task, model, plan.rehearsal_model)
+                    if model
+                    else ScriptedPlayer(seed)
+                )
                 ids = Link(*(digest([seed, number, part])[:24] for part in range(3)))
                 link = f"/s/{script.name}?{ids.query}"
                 try:

@@ -1,4 +1,4 @@
-"""Runs `sim2human train` for the console: stops when asked, and leaves word of how it ended."""
+"""Runs a long command for the console: stops when asked, and leaves word of how it ended."""
 
 import os
 import signal

@@ -53,18 +53,18 @@ def slowed_studies(db: Session) -> list[str]:
 
 
 def start(name: str, recipe: str) -> None:
-    with _in_turn():
+    with one_at_a_time():
         require_new_name(name)
         require_room()
         job = Job.of(name, jobs_folder())
         # An earlier run of this name has been moved or deleted.
         job.log.unlink(missing_ok=True)
-        job.launch(recipe, Settings().runs / name, resume=False)
+        job.train(recipe, Settings().runs / name, resume=False)
 
 
 def resume(name: str) -> bool:
     """Return whether there was anything to do, as `stop` does."""
-    with _in_turn():
+    with one_at_a_time():
         if (run := find_run(name)).active:
             return False
         if not run.can_resume:
@@ -76,12 +76,12 @@ def resume(name: str) -> bool:
             if run.summary
             else read_text(run.job.recipe)
         )
-        run.job.launch(recipe, run.folder, resume=run.summary is not None)
+        run.job.train(recipe, run.folder, resume=run.summary is not None)
         return True
 
 
 def stop(name: str) -> bool:
-    with _in_turn():
+    with one_at_a_time():
         run = find_run(name)
         if run.active and not run.can_stop:
             raise UserError("The console did not start this process. Stop it where it began.")
@@ -96,14 +96,14 @@ def stop(name: str) -> bool:
 
 
 def discard(name: str) -> None:
-    with _in_turn():
+    with one_at_a_time():
         if not (run := find_run(name)).can_discard:
             raise UserError("Only a run that ended before it had a folder can be discarded.")
         shutil.rmtree(run.job.folder)
 
 
 @contextmanager
-def _in_turn() -> Iterator[None]:
+def one_at_a_time() -> Iterator[None]:
     """One at a time across all workers, so that two clicks can't both take a name or a place."""
     make_folder(folder := jobs_folder())
     try:

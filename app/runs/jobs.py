@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -82,17 +83,21 @@ class Job:
             return ""
         return "\n".join(filter(str.strip, lines[1:] if start else lines))
 
-    def launch(self, recipe: str, out: Path, *, resume: bool) -> None:
+    def train(self, recipe: str, out: Path, *, resume: bool) -> None:
+        command = ["train", str(self.recipe), "--out", str(out), *["--resume"] * resume]
+        self.launch(command, recipe=recipe)
+
+    def launch(self, command: Sequence[str], *, recipe: str | None = None) -> None:
         make_folder(self.folder)
         with (self.folder / "lock").open("ab") as lock, self.log.open("ab") as log:
             # The child inherits this lock, and the system frees it however the child ends.
             fcntl.flock(lock, fcntl.LOCK_EX)
             self.stop_request.unlink(missing_ok=True)
             self.ending.unlink(missing_ok=True)
-            write_text(self.recipe, recipe)
-            train = ["train", str(self.recipe), "--out", str(out), *["--resume"] * resume]
+            if recipe is not None:
+                write_text(self.recipe, recipe)
             process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "app.runs.child", str(self.folder), *train],
+                [sys.executable, "-P", "-u", "-m", "app.runs.child", str(self.folder), *command],
                 env=child_environment(),
                 pass_fds=[lock.fileno()],
                 stdin=subprocess.DEVNULL,

@@ -1,22 +1,18 @@
 """How users write, be they people or simulators."""
 
-import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
-from string import punctuation
 
 import numpy as np
 from scipy import special
 
 from study.analysis.summaries import Summary, summarise
+from study.analysis.words import words_of
 
 MOST_PAIRS = 1000
-# Chinese and Japanese have no spaces, so each of their characters counts as a word.
-_UNSPACED = "\u3040-\u30ff\u3400-\u9fff"
-_PUNCTUATION = punctuation + "“”‘’«»…–—¿¡。，、！？"
 
 Chat = Sequence[str]
 
@@ -36,7 +32,7 @@ class Behaviour:
 def behaviour(groups: Mapping[str, Sequence[Chat]]) -> dict[str, Behaviour]:
     """A chat is its user's messages. A longer text repeats more, so all get one sample size."""
     split = {
-        name: [[_words(message) for message in chat] for chat in chats]
+        name: [[words_of(message) for message in chat] for chat in chats]
         for name, chats in groups.items()
     }
     pairs = {
@@ -54,11 +50,6 @@ def behaviour(groups: Mapping[str, Sequence[Chat]]) -> dict[str, Behaviour]:
         )
         for name, chats in split.items()
     }
-
-
-def _words(message: str) -> list[str]:
-    pieces = re.sub(f"([{_UNSPACED}])", r" \1 ", message.casefold()).split()
-    return [word for piece in pieces if (word := piece.strip(_PUNCTUATION))]
 
 
 def _rarefied(counts: Counter[tuple[str, str]], size: int) -> float:

@@ -33,6 +33,8 @@ from study.dialogue.tools import (
 
 # Several chat templates and hosted APIs refuse a conversation that has no user message.
 OPENING_CUE = "(The chat begins.)"
+# A stop marker in every task, for a player that decides to leave. No model's text can hold it.
+LEAVES = "\x00"
 
 
 @dataclass(frozen=True)
@@ -136,9 +138,10 @@ def carry_out(task: Task, scenario: Scenario, events: Sequence[Event], move: Mov
 
 def simulated_turn(task: Task, text: str) -> list[Event]:
     """Read a simulated user's words. The same marker from a person is plain text."""
-    if not any(marker in text for marker in task.stop_markers):
+    markers = (*task.stop_markers, LEAVES)
+    if not any(marker in text for marker in markers):
         return [Said(USER, text)]
-    last_words = re.sub("|".join(map(re.escape, task.stop_markers)), "", text).strip()
+    last_words = re.sub("|".join(map(re.escape, markers)), "", text).strip()
     return [Said(USER, last_words), Left(USER)] if last_words else [Left(USER)]
 
 

@@ -23,6 +23,10 @@ from study.files import derive_seed
 
 
 class Player(Protocol):
+    @property
+    def ends_chats(self) -> bool:
+        """Whether it chooses when to leave, even in a task that has no stop marker."""
+
     async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str: ...
 
     async def act(
@@ -38,6 +42,7 @@ async def play(
     task: Task, scenario: Scenario, players: Mapping[str, Player], *, limits: Limits, seed: int
 ) -> Episode:
     events: list[Event] = []
+    leaves_early = not (task.stop_markers or players[USER].ends_chats)
     while not isinstance(action := next_action(task, events, limits), End):
         if isinstance(action, Greet):
             events.append(Said(AGENT, action.text))
@@ -50,9 +55,7 @@ async def play(
                 asked = with_user_text(messages, action.decision.prompt)
                 choice = await player.choose(asked, action.decision.options, turn_seed)
                 events.append(Decided(action.role, float(choice.option), _expectation(choice)))
-            elif (
-                action.may_finish and not task.stop_markers and not _owes_a_reply(task, action.role)
-            ):
+            elif action.may_finish and leaves_early and not _owes_a_reply(task, action.role):
                 events.append(Left(USER))
             elif tools := tools_for(task, scenario, action.role):
                 move = await player.act(messages, tools, turn_seed)

@@ -46,6 +46,9 @@ class Decision:
     def prompt(self) -> str:
         return f"{self.question} Answer with one of: {', '.join(self.options)}."
 
+    def nearest(self, value: float) -> str:
+        return min(self.options, key=lambda option: abs(float(option) - value))
+
 
 @dataclass(frozen=True)
 class Measure:

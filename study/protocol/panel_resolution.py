@@ -39,11 +39,13 @@ def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Pl
                 faults.append(Fault((*here, "weights", "adapter"), str(error)))
                 continue
         member = member.model_copy(update={"weights": weights and weights.without_path()})
+        if fault := _steering_fault(member):
+            faults.append(Fault((*here, "steer"), fault))
         if twin := member.twin_among([seat.member for seat in seats]):
             message = f"{member.name!r} is the same model as {twin.name!r}. Remove one."
             faults.append(Fault((*here, "name"), message))
         seats.append(_Seat(member, (*here, "use")))
-    if faults := faults or list(_not_held_out(plan, seats)):
+    if faults := faults or [*_not_held_out(plan, seats), *_fitted_here(seats, earlier)]:
         raise InvalidDocument(file.source, faults)
     if not seats:
         return plan.model_copy(update={"panel": None, "personas": ()}), located
@@ -57,6 +59,24 @@ def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Pl
     )
     personas = _personas(plan, panel.episodes)
     return plan.model_copy(update={"panel": panel, "personas": personas}), located
+
+
+def _steering_fault(member: Member) -> str | None:
+    try:
+        member.check_steer()
+    except UserError as error:
+        return str(error)
+    return None
+
+
+def _fitted_here(seats: list[_Seat], earlier: Plan | None) -> Iterator[Fault]:
+    for seat in seats:
+        if earlier and seat.member.fit and seat.member.fit.is_of(earlier.seed_sha256):
+            yield Fault(
+                seat.location,
+                f"{seat.member.name!r} was fitted to this study's own participants, so it can't "
+                "be evidence about them. Put it on the panel of a later study.",
+            )
 
 
 def _pinned_weights(earlier: Plan | None) -> dict[Weights, Weights | None]:

@@ -69,7 +69,7 @@ def schedule(plan: Plan) -> list[Fixture]:
             description=plan.task_description,
             panel=terms[arm.name],
             policy=_policy(arm, drawn),
-            member=member,
+            member=member.facing(arm.description),
             index=index,
             scenario=scenarios[turn],
             grounds=grounds[turn],
@@ -102,6 +102,7 @@ async def play_fixture(
         _AsServed(agent, arm.decoding, arm),
         user,
         panel=checked.panel,
+        member=fixture.member.facing(arm.description),
         index=fixture.index,
         limits=checked.limits,
     )

@@ -49,6 +49,11 @@ class ServedArm(Document):
     prompt: str | None = None
     condition: str | None = None
 
+    @property
+    def description(self) -> str:
+        """What a simulator that is fitted with the `policy` control is told of it."""
+        return self.condition or self.name
+
     def address(self, checkpoint: int, local_url: str | None = None) -> Endpoint:
         """Say where to ask for a checkpoint, counted from 0."""
         if self.endpoint:
@@ -173,6 +178,9 @@ class Plan(Document):
         values = [floors[name] for name in met or floors]
         known = [value for value in values if value is not None]
         return fmean(known) if known else None
+
+    def rehearsed_by(self, simulator: Weights) -> Self:
+        return self.model_copy(update={"rehearsal_model": simulator.without_path()})
 
     def arm(self, name: str) -> ServedArm:
         return next(arm for arm in self.arms if arm.name == name)

@@ -110,8 +110,8 @@ def _simulated_user(run: Run) -> Weights:
     Its own start comes last, since that may have learnt only the agent's part.
     """
     members = _publishable([*run.manifest.trained_against, *run.manifest.panel.simulators], run)
-    local = (one.weights.located(run.folder) for one in members if one.weights)
-    return next(local, None) or run.weights(0)
+    sources = (one.located(run.folder).source for one in members)
+    return next((one for one in sources if isinstance(one, Weights)), None) or run.weights(0)
 
 
 def _publishable(members: Sequence[Member], run: Run) -> list[Member]:

@@ -112,6 +112,8 @@ class Pages(Document):
 
     title: Name
     consent: Text
+    # Whether chats may be used to fit simulators. The consent page then says so, or asks.
+    fitting: Literal["no", "stated", "asked"] = "no"
     instructions: Text
     debrief: Text
 

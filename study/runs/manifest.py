@@ -1,12 +1,11 @@
 """A run folder, as both the trainer and the study read it."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from study.documents import Document, read_text, validate
+from study.documents import Document, read_json, validate
 from study.errors import UserError, suggest
 from study.files import write_text
 from study.runs.weights import Weights
@@ -148,10 +147,3 @@ def open_run(reference: str | Path, *, relative_to: Path = Path()) -> Run:
         folder = shipped[str(reference)]
     path = folder / "manifest.json"
     return Run(folder.resolve().name, folder, validate(Manifest, read_json(path), source=str(path)))
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(read_text(path)))
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it from the original.") from None

@@ -1,15 +1,18 @@
 """Names a local model by its content, so that a name can never mean two sets of weights."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from filelock import FileLock
+from pydantic import Field
 
-from study.documents import Document, Text
+from study.documents import Document, Text, read_json, validate
 from study.errors import UserError
 from study.files import digest, file_digest, new_folder
+from study.runs.fit import FIT_FILE, Fit
 
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 
@@ -20,6 +23,11 @@ class Weights(Document):
     # A PEFT folder, relative to the document that names it.
     adapter: Text | None = None
     sha256: Text | None = None
+    # Read from the adapter's folder, if it is a fitted simulator's.
+    fit: Fit | None = Field(None, exclude_if=lambda fit: fit is None)
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.adapter))
 
     @property
     def name(self) -> str:
@@ -39,7 +47,33 @@ class Weights(Document):
                 f"The adapter in {path} has changed since it was recorded. Restore it from "
                 "the original run."
             )
-        return self.model_copy(update={"adapter": str(path), "sha256": found})
+        located = self.model_copy(update={"adapter": str(path), "sha256": found})
+        if not (path / FIT_FILE).is_file():
+            return located
+        fit = read_fit(path)
+        if fit.base != self.base or self.revision not in (None, fit.revision):
+            revision = f' and revision = "{fit.revision}"' if fit.revision else ", with no revision"
+            raise UserError(
+                f'The simulator in {path} was fitted on another model. Use base = "{fit.base}"'
+                f"{revision}."
+            )
+        return located.model_copy(update={"fit": fit, "revision": fit.revision})
+
+
+def read_fit(folder: Path) -> Fit:
+    if not (path := folder / FIT_FILE).is_file():
+        raise UserError(
+            f"{folder} is not a fitted simulator: it has no {FIT_FILE}. Give a folder that "
+            "`sim2human simulator fit` wrote."
+        )
+    return validate(Fit, read_json(path), source=str(path))
+
+
+def fitted_weights(folder: Path, steer: Mapping[str, str]) -> Weights:
+    fit = read_fit(folder)
+    fit.check_steer(steer)
+    weights = Weights(base=fit.base, adapter=".").located(folder)
+    return weights.model_copy(update={"fit": fit.steered(steer)})
 
 
 def adapter_digest(folder: Path) -> str:
@@ -52,6 +86,8 @@ def adapter_digest(folder: Path) -> str:
 def copy_adapter(source: Path, target: Path) -> None:
     for name in ADAPTER_FILES:
         shutil.copyfile(source / name, target / name)
+    if (source / FIT_FILE).is_file():
+        shutil.copyfile(source / FIT_FILE, target / FIT_FILE)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from study.dialogue.play import play
 from study.dialogue.task import Limits, Scenario, Task
 from study.documents import Document
 from study.files import derive_seed, digest
+from study.simulators.fitted.player import as_simulator
 from study.simulators.members import Member, Panel
 from study.simulators.prompted import Prompted
 
@@ -57,12 +58,14 @@ async def play_episode(
     user: ChatModel,
     *,
     panel: Panel,
+    member: Member,
     index: int,
     limits: Limits,
 ) -> tuple[Episode, int]:
     """Return the episode, and the tokens that both sides used."""
-    players = {AGENT: agent, USER: Prompted(user, panel.simulator_decoding)}
     seed = derive_seed(panel.seed, index)
+    simulator = as_simulator(Prompted(user, panel.simulator_decoding), member.source, seed)
+    players = {AGENT: agent, USER: simulator}
     episode = await play(task, scenario, players, limits=limits, seed=seed)
     return episode, agent.model.tokens_used + user.tokens_used
 

@@ -8,11 +8,15 @@ from pydantic import Field, model_validator
 
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
-from study.documents import Document, Name, repeated
+from study.documents import Document, Name, Text, repeated
+from study.errors import UserError
 from study.files import digest
+from study.runs.fit import AGENT_KEY, Fit, written
 from study.runs.weights import Weights
 
 Use = Literal["training", "selection", "held-out"]
+
+_ONLY_FITTED = "only a fitted simulator can be steered. Remove `steer`."
 
 
 def dialect_mark(endpoint: Endpoint | None) -> str:
@@ -30,18 +34,45 @@ class Member(Document):
     use: Use
     weights: Weights | None = None
     endpoint: Endpoint | None = None
+    # What a fitted simulator is told in every episode, in place of a draw.
+    steer: dict[Name, Text] = Field(default_factory=dict, exclude_if=lambda steer: not steer)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
         if (self.weights is None) == (self.endpoint is None):
             raise ValueError("give either `weights` (a local model) or `endpoint`, and not both.")
+        if self.steer and self.weights is None:
+            raise ValueError(_ONLY_FITTED)
         return self
+
+    @property
+    def fit(self) -> Fit | None:
+        fit = self.weights and self.weights.fit
+        return fit.steered(fit.steer | self.steer) if fit else None
 
     @property
     def source(self) -> Weights | Endpoint:
         source = self.weights or self.endpoint
         assert source
-        return source
+        return source.model_copy(update={"fit": self.fit}) if self.fit else source
+
+    def located(self, folder: Path) -> Self:
+        """Return this member with its adapter found and checked."""
+        found = self.model_copy(update={"weights": self.weights and self.weights.located(folder)})
+        found.check_steer()
+        return found
+
+    def check_steer(self) -> None:
+        if self.fit:
+            self.fit.check_steer(self.steer)
+        elif self.steer:
+            raise UserError(f"The simulator {self.name!r}: {_ONLY_FITTED}")
+
+    def facing(self, agent: str) -> Self:
+        """Describe the agent to a simulator whose control asks for that, unless it is steered."""
+        if self.fit is None or self.fit.control != "policy":
+            return self
+        return self.model_copy(update={"steer": {AGENT_KEY: agent} | self.steer})
 
     @property
     def identity(self) -> str:
@@ -54,7 +85,9 @@ class Member(Document):
     @property
     def _model(self) -> str:
         source = self.source
-        return source.name if isinstance(source, Weights) else f"{source.url} {source.model}"
+        if isinstance(source, Weights):
+            return source.name + written(self.steer)
+        return f"{source.url} {source.model}"
 
     @property
     def lineage(self) -> tuple[str, str | None]:
@@ -103,10 +136,8 @@ class Panel(PanelTerms):
 
     def located(self, folder: Path) -> Self:
         """Return this panel ready to play, having checked every adapter and key."""
-        members = []
         for member in self.simulators:
             if member.endpoint:
                 member.endpoint.api_key()
-            weights = member.weights and member.weights.located(folder)
-            members.append(member.model_copy(update={"weights": weights}))
-        return self.model_copy(update={"simulators": tuple(members)})
+        members = tuple(member.located(folder) for member in self.simulators)
+        return self.model_copy(update={"simulators": members})

@@ -39,12 +39,16 @@ class Policy:
     step: int
     selected: bool
     weights: Weights
+    condition: str = ""
 
 
 def reported_policies(run: Run, name: str) -> list[Policy]:
     """Return the selected checkpoint, and the final one if that is another."""
     steps = dict.fromkeys([run.selected_step, run.manifest.checkpoints[-1].step])
-    return [Policy(name, step, step == run.selected_step, run.weights(step)) for step in steps]
+    return [
+        Policy(name, step, step == run.selected_step, run.weights(step), run.manifest.condition)
+        for step in steps
+    ]
 
 
 def draw_scenarios(scenarios: Sequence[Scenario], count: int) -> list[Scenario]:
@@ -82,6 +86,7 @@ async def score_on_panel(
 
     async def one(policy: Policy, member: Member, index: int) -> Played:
         nonlocal done
+        member = member.facing(policy.condition)
         key = episode_key(
             description=description,
             panel=panel,
@@ -99,6 +104,7 @@ async def score_on_panel(
                     Prompted(connect(policy.weights), panel.policy_decoding),
                     connect(member.source),
                     panel=panel,
+                    member=member,
                     index=index,
                     limits=task.limits,
                 )

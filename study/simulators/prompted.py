@@ -12,6 +12,10 @@ class Prompted:
     model: ChatModel
     decoding: Decoding
 
+    @property
+    def ends_chats(self) -> bool:
+        return False
+
     async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
         return await self.model.text(messages, self.decoding, seed)
 

@@ -6,8 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from study.dialogue.model import Decoding
-from study.documents import Document, validate
-from study.runs.manifest import read_json
+from study.documents import Document, read_json, validate
 from study.simulators.members import Use
 
 SCORES_FILE = "panel.json"

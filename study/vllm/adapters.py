@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
+from study.documents import read_json
 from study.errors import UserError
-from study.runs.manifest import read_json
 from study.runs.weights import ADAPTER_FILES
 
 CONFIG_FILE, WEIGHTS_FILE = ADAPTER_FILES

@@ -67,6 +67,11 @@ class Recipe(Document):
         return WARM_START_NAME if self.warm_start.teaches_the_user else BASE_NAME
 
     @property
+    def trains_its_own_user(self) -> bool:
+        """Whether a simulator is trained, from the policy's own starting model."""
+        return self.condition in TRAIN_A_SIMULATOR and self.co_training.start == "policy"
+
+    @property
     def simulator_reward(self) -> SimulatorReward | None:
         if self.condition not in TRAIN_A_SIMULATOR:
             return None
@@ -90,6 +95,13 @@ class Recipe(Document):
             raise ValueError(
                 "ensemble: list the simulators that take turns with the frozen one, each under "
                 "[[ensemble]]."
+            )
+        if self.co_training.start == "simulator" and not (
+            self.simulator and self.simulator.weights
+        ):
+            raise ValueError(
+                "co_training.start: there is no local simulator to start from. Give [simulator] "
+                "its `weights`."
             )
         if self.condition == "population" and self.population.every >= self.update.steps:
             raise ValueError(
@@ -149,7 +161,8 @@ class Recipe(Document):
                 raise ValueError(f"the simulator name {name!r} is taken. Choose another.")
         for index, member in enumerate(members):
             for earlier in members[:index]:
-                if member.origin == earlier.origin:
+                is_another = member.use == earlier.use and member.steer != earlier.steer
+                if member.origin == earlier.origin and not is_another:
                     raise ValueError(
                         f"the {member.use} simulator {member.name!r} is the same model as the "
                         f"{earlier.use} simulator {earlier.name!r}. Training, selection and "
@@ -159,7 +172,7 @@ class Recipe(Document):
 
     @model_validator(mode="after")
     def _panel_is_independent_of_the_policy(self) -> Self:
-        plays_the_user = self.simulator is None or self.condition in TRAIN_A_SIMULATOR
+        plays_the_user = self.simulator is None or self.trains_its_own_user
         for member in (*self.ensemble, *self.panel.simulators):
             bare = member.origin == (self.model.base.lower(), None, None)
             needs_another = member.use != "training" or self.simulator is None

@@ -128,6 +128,8 @@ class Personas(Document):
 
 
 class CoTraining(Document):
+    # Whose weights the trained simulator begins with: the policy's, or the frozen simulator's.
+    start: Literal["policy", "simulator"] = Field("policy", exclude_if=lambda one: one == "policy")
     # Unset, it is `curriculum` for a task that succeeds or fails, and otherwise `adversarial`.
     reward: SimulatorReward | None = None
     # Unset, they are the policy's.

@@ -55,4 +55,5 @@ def highest_rank(recipe: Recipe) -> int:
 
 
 def _on_the_base(recipe: Recipe, members: list[RecipeMember]) -> list[RecipeMember]:
-    return [one for one in members if one.weights and recipe.model.is_base_of(one.weights)]
+    located = (one.located(Path()) for one in members)
+    return [one for one in located if one.weights and recipe.model.is_base_of(one.weights)]

@@ -82,6 +82,8 @@ def _settings(subject: Subject) -> Json:
     met = [*map(_model, manifest.trained_against)]
     if condition in CONDITIONS and reads(condition, "simulator"):
         found["frozen_simulator"] = digest(met[:1])
+    if subject.setting("co_training", "start") == "simulator" and manifest.simulator_reward:
+        found["co_training.start"] = digest(met[:1])
     if condition == "ensemble":
         found["ensemble"] = digest(met[1:])
     return found

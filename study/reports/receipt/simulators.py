@@ -12,6 +12,7 @@ from study.reports.receipt.roles import changes_in_training
 from study.reports.receipt.subjects import Subject, task_as_recorded
 from study.reports.receipt.values import Json, distinct, public, unknown
 from study.reports.snapshot import PanelEpisode
+from study.runs.fit import Fit
 from study.simulators.members import Member, Use
 
 TRAINING, SELECTION, PANEL, STUDY_PANEL = "training", "selection", "panel", "study panel"
@@ -42,6 +43,10 @@ class Casting:
         if self.member and self.member.endpoint:
             return self.member.endpoint.model.lower(), None
         return self.member.lineage if self.member else None
+
+    @property
+    def fit(self) -> Fit | None:
+        return self.member.fit if self.member else None
 
     def is_same_model(self, other: "Casting") -> bool:
         return self.lineage is not None and self.lineage == other.lineage
@@ -141,6 +146,16 @@ def _describe(member: Member, task: Task | None) -> Json:
         "personas": None,
         "sampling": "one reply",
         "update_schedule": "frozen",
+        "fitted": member.fit and _fitted(member.fit),
+    }
+
+
+def _fitted(fit: Fit) -> Json:
+    told = {"software", "task", "control", "dialogues", "held_out", "held_out_agent", "cut"}
+    return fit.model_dump(include=told | {"settings"}) | {
+        "source": fit.source.model_dump(mode="json"),
+        "model_labelled_by": public(fit.annotator),
+        "steer": fit.steer or None,
     }
 
 

@@ -3,7 +3,8 @@ from typing import Any
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
 from study.reports.receipt.page.cells import decoding, explained, names, short, words
 from study.reports.receipt.values import Json, is_unknown
-from study.reports.wording import listed
+from study.reports.wording import counted, listed
+from study.runs.fit import written
 
 _POOL_SHOWN = 6
 
@@ -74,6 +75,11 @@ def details(simulators: list[Json]) -> Section:
     ]
     header = ["Simulator", "Model", "Updates and sampling", "Decoding"]
     blocks: list[Block] = [Table("Each plays the user", header, rows, wordy=True)]
+    if fitted := [one for one in simulators if one["fitted"] and not is_unknown(one["fitted"])]:
+        header = ["Simulator", "Control", "Transcripts"]
+        rows = [[one["id"], *_fitting(one["fitted"])] for one in fitted]
+        note = "Each is given its control beside the prompt below, and chooses when to leave."
+        blocks.append(Table("Fitted to transcripts", header, rows, note=note, wordy=True))
     prompted: dict[tuple[str, str, str], list[str]] = {}
     for one in simulators:
         prompt = one["prompt"]
@@ -90,6 +96,20 @@ def details(simulators: list[Json]) -> Section:
         if _is_listed(one["personas"]):
             blocks += [Heading(f"Personas of {one['id']}"), Bullets(one["personas"])]
     return Section("Simulators", blocks)
+
+
+def _fitting(fit: Json) -> tuple[Cell, Cell]:
+    source = fit["source"]
+    how = (
+        fit["model_labelled_by"] and f"model-labelled by {fit['model_labelled_by']}",
+        fit["steer"] and f"steered to {written(fit['steer'])}",
+    )
+    origin = listed([f"the study {one['name']}" for one in source["studies"]]) or source["name"]
+    kind = "simulated dialogue" if source["simulated"] else "dialogue"
+    return (
+        Cell(fit["control"], "; ".join(filter(None, how))),
+        Cell(f"{counted(fit['dialogues'], kind)} of {origin}", f"hash {short(source['sha256'])}"),
+    )
 
 
 def _snapshot(snapshot: Any) -> str:

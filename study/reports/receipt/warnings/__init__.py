@@ -9,6 +9,7 @@ from study.reports.receipt.simulators import STUDY_PANEL, Casting
 from study.reports.receipt.subjects import Subject
 from study.reports.receipt.uses import held_out, overlaps
 from study.reports.receipt.values import Json, is_unknown
+from study.reports.receipt.warnings.of_fits import of_fits
 from study.reports.receipt.warnings.of_study import of_study
 from study.reports.receipt.warnings.phrases import Found, about, quoted, warning
 from study.reports.snapshot import Snapshot
@@ -31,6 +32,7 @@ def warnings(
         *(_labels(snapshot) if snapshot else ()),
         *_independence(subjects, castings),
         *(of_study(subjects, castings, conduct) if conduct else ()),
+        *of_fits(subjects, castings, conduct),
         *_collapses(subjects),
         *_fairness(subjects),
         *_seeds(subjects),

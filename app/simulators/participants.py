@@ -1,0 +1,57 @@
+"""A closed study's chats, as transcripts to fit a simulator to."""
+
+from dataclasses import dataclass
+
+from sqlalchemy.orm import Session
+
+from app.audit import COMMAND_LINE, log
+from app.exports.records import assigned, participant_row, transcript
+from app.settings import Settings
+from app.storage.opening import open_database
+from app.storage.tables import Status, Study
+from app.studies import lifecycle
+from study.errors import UserError
+from study.simulators.fitted.reading import of_rows
+from study.simulators.fitted.transcripts import Transcripts
+
+
+@dataclass(frozen=True)
+class Pool:
+    transcripts: Transcripts
+    assigned: int
+    withdrew: int
+    # Of the others, those whose consent does not cover it or whose words have been deleted.
+    barred: int
+
+    @property
+    def usable(self) -> int:
+        return len(self.transcripts.dialogues)
+
+    @property
+    def silent(self) -> int:
+        return self.assigned - self.withdrew - self.barred - self.usable
+
+
+def pool_of(db: Session, study: Study) -> Pool:
+    if study.status != Status.CLOSED:
+        raise UserError(f"{study.name} is {study.status}. Close it before you fit a simulator.")
+    people = assigned(db, study)
+    rows = [
+        transcript(one, participant_row(one, status).get("stop_reason"))
+        for one, status in people
+        if not one.withdrawn_at
+    ]
+    barred = sum(not row["may_fit"] for row in rows)
+    return Pool(
+        of_rows(rows, study.name).with_a_user(), len(people), len(people) - len(rows), barred
+    )
+
+
+def transcripts_for_command(name: str) -> Transcripts:
+    with open_database(Settings()) as database:
+        with database.write() as db:
+            study = lifecycle.find(db, name)
+            if study.status == Status.CLOSED:
+                log(db, study, COMMAND_LINE, "read the chats for a simulator")
+        with database.read() as db:
+            return pool_of(db, lifecycle.find(db, name)).transcripts

@@ -1,0 +1,145 @@
+"""A closed study's Simulators tab."""
+
+from fastapi import APIRouter, Request, Response
+
+from app.admin.downloads import download
+from app.admin.sessions import ConsoleSession, Editor, SignedIn
+from app.admin.study_pages import find, study_page
+from app.audit import log
+from app.pages import Fields, Form, Refusal, redirect
+from app.runs.control import slowed_studies
+from app.services import Running, Services
+from app.simulators import fits
+from app.simulators.overview import Overview, comparison_report, overview
+from app.storage.tables import Status
+from study.errors import UserError
+from study.protocol.plan import Plan
+from study.reports import html
+from study.runs.fit import DEFAULT_BASE, DEFAULT_REVISION, weights_line
+from study.runs.weights import Weights
+
+router = APIRouter(prefix="/admin/studies/{name}/simulators")
+
+
+@router.get("")
+def show_tab(name: str, session: SignedIn, services: Services) -> Response:
+    return _tab(name, session, services, Form(), {})
+
+
+@router.post("")
+def start(name: str, fields: Fields, session: Editor, services: Services) -> Response:
+    bases = _bases(_closed_plan(name, services))
+    control = next((one for one in fits.CONTROLS if one == fields.get("control")), None)
+    try:
+        if control is None or (base := bases.get(fields.get("model", ""))) is None:
+            raise UserError("Choose a control and a model.")
+        if obstacle := _overview(name, services).obstacles.get(control):
+            raise UserError(obstacle)
+        fits.start(slot := fits.Slot(name, control), base)
+    except UserError as error:
+        return _tab(name, session, services, fields, {"": str(error)})
+    with services.database.write() as db:
+        log(db, find(db, name), session.name, "started to fit a simulator", control)
+    return redirect(_address(slot))
+
+
+@router.get("/{control}")
+def show_simulator(name: str, control: str, session: SignedIn, services: Services) -> Response:
+    slot, body, line = _slot(name, control, services), None, None
+    running, removed = slot.job.is_running, 0
+    if not running and (fit := slot.fit):
+        line = weights_line(fit, slot.folder)
+        removed = _overview(name, services).since_removed.get(slot.folder, 0)
+        if slot.comparison.is_dir():
+            body = html.body(services.reports.run(comparison_report, slot.comparison))
+    with services.database.read() as db:
+        return study_page(
+            "simulators/simulator.html",
+            db,
+            find(db, name),
+            session,
+            slot=slot,
+            running=running,
+            removed=removed,
+            line=line,
+            body=body,
+        )
+
+
+@router.get("/{control}/live")
+def show_progress(
+    name: str, control: str, request: Request, session: SignedIn, services: Services
+) -> Response:
+    if not (slot := _slot(name, control, services)).job.is_running:
+        return redirect(_address(slot), request)
+    with services.database.read() as db:
+        return study_page("simulators/live.html", db, find(db, name), session, slot=slot)
+
+
+@router.get("/{control}/comparison.html")
+def download_page(name: str, control: str, session: SignedIn, services: Services) -> Response:
+    if not (path := _slot(name, control, services).comparison / "comparison.html").is_file():
+        raise Refusal(404, "There is no comparison yet", "Go back to the simulator's page.")
+    with services.database.write() as db:
+        return download(db, find(db, name), session, f"{control}-{path.name}", path.read_bytes())
+
+
+@router.post("/{control}/delete")
+def delete(name: str, control: str, session: Editor, services: Services) -> Response:
+    try:
+        fits.delete(_slot(name, control, services))
+    except UserError as error:
+        return _tab(name, session, services, Form(), {"": str(error)})
+    with services.database.write() as db:
+        log(db, find(db, name), session.name, "deleted a simulator", control)
+    return redirect(f"/admin/studies/{name}/simulators")
+
+
+def _tab(
+    name: str, session: ConsoleSession, services: Running, typed: Form, errors: dict[str, str]
+) -> Response:
+    bases, found = _bases(_closed_plan(name, services)), _overview(name, services)
+    with services.database.read() as db:
+        return study_page(
+            "simulators/simulators.html",
+            db,
+            find(db, name),
+            session,
+            status=422 if errors else 200,
+            overview=found,
+            slots=fits.slots(name),
+            models={base: base.rpartition("/")[2] for base in bases},
+            slowed=slowed_studies(db),
+            typed=typed,
+            errors=errors,
+        )
+
+
+def _closed_plan(name: str, services: Running) -> Plan:
+    with services.database.read() as db:
+        if (study := find(db, name)).status != Status.CLOSED:
+            raise Refusal(409, "The study is not closed", "Close it before you fit a simulator.")
+        return study.current.plan
+
+
+def _overview(name: str, services: Running) -> Overview:
+    folders = [slot.folder for slot in fits.slots(name)]
+    return services.reports.run(overview, services.database.url, name, folders)
+
+
+def _bases(plan: Plan) -> dict[str, Weights]:
+    """Those of the arms that run here come first, since only these can be co-trained with."""
+    local = (one.weights for arm in plan.arms if not arm.endpoint for one in arm.checkpoints)
+    own = {one.base: Weights(base=one.base, revision=one.revision) for one in local if one}
+    return own | {DEFAULT_BASE: Weights(base=DEFAULT_BASE, revision=DEFAULT_REVISION)} | own
+
+
+def _slot(name: str, control: str, services: Running) -> fits.Slot:
+    _closed_plan(name, services)
+    if slot := next((one for one in fits.slots(name) if one.control == control), None):
+        return slot
+    raise Refusal(404, "There is no such simulator", "Go back to the study's Simulators tab.")
+
+
+def _address(slot: fits.Slot) -> str:
+    return f"/admin/studies/{slot.study}/simulators/{slot.control}"

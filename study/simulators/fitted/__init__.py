@@ -1,0 +1,1 @@
+"""Simulators fitted to transcripts: all of them that needs no torch."""

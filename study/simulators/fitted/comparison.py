@@ -1,0 +1,120 @@
+"""Sets simulators beside the people whom they were not fitted to."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from study.analysis import likeness
+from study.analysis.bootstrap import Interval
+from study.analysis.likeness import Chat
+from study.dialogue.episode import Decided, Episode
+from study.dialogue.model import Decoding
+from study.runs.fit import Fit
+from study.simulators.fitted.transcripts import Dialogue, Transcripts, users_words
+
+COMPARISON_FILE = "comparison.json"
+PROMPTED, RECORDED = "prompted", "recorded"
+_PEOPLE = ""
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    # None for the base model, which is only prompted.
+    fit: Fit | None
+    weights: str
+    # For each dialogue, the loss on the person's own turns, in nats a word.
+    losses: Sequence[float | None]
+    # By agent, an episode in place of each dialogue.
+    episodes: Mapping[str, Sequence[Episode]]
+
+
+def comparison(
+    transcripts: Transcripts,
+    dialogues: Sequence[Dialogue],
+    entrants: Sequence[Entrant],
+    *,
+    decoding: Decoding,
+    seed: int,
+) -> Json:
+    """Return comparison.json. The first entrant is the prompted one."""
+    people = [Chat(users_words(one.turns), one.outcome) for one in dialogues]
+    played = {
+        f"{number} {agent}": [_chat(episode) for episode in episodes]
+        for number, entrant in enumerate(entrants)
+        for agent, episodes in entrant.episodes.items()
+    }
+    groups = {_PEOPLE: people} | {key: [*filter(None, own)] for key, own in played.items()}
+    diversity = likeness.diversity(groups)
+    totals = {key: likeness.running_totals(chats) for key, chats in groups.items()}
+
+    def measures(key: str) -> Json:
+        means = {
+            name: _plain(likeness.mean_of(likeness.values_of(groups[key], name)))
+            for name in likeness.MEANS
+        }
+        # Early turns add the most in proportion, so a rate is only fair over the same turns.
+        shared = totals[key][:, : totals[_PEOPLE].shape[1]]
+        return means | {
+            "chats": len(groups[key]),
+            "diversity": diversity[key],
+            "variance_growth": _plain(likeness.variance_growth(shared)),
+            "variance_by_turn": np.round(likeness.variances(totals[key]), 3).tolist(),
+        }
+
+    def against(key: str, episodes: Sequence[Episode]) -> Json:
+        gaps = {
+            name: likeness.paired_difference(
+                likeness.values_of(played[key], name), likeness.values_of(people, name)
+            )
+            for name in likeness.MEANS
+        }
+        return measures(key) | {
+            "from_people": {name: _plain(gap) for name, gap in gaps.items()},
+            "stop_reasons": dict(Counter(one.stop_reason.value for one in episodes)),
+        }
+
+    return {
+        "format": 1,
+        "software": f"sim2human {version('sim2human')}",
+        "source": transcripts.source.model_dump(mode="json"),
+        "outcome": transcripts.outcome and transcripts.outcome.question,
+        "decoding": decoding.model_dump(),
+        "seed": seed,
+        "people": measures(_PEOPLE) | {"agents": sorted({one.agent or "" for one in dialogues})},
+        "simulators": [
+            {
+                "name": entrant.name,
+                "weights": entrant.weights,
+                "fit": entrant.fit and entrant.fit.model_dump(mode="json", exclude={"draws"}),
+                "nats_a_word": _plain(likeness.mean_of(entrant.losses)),
+                "nats_from_prompted": _plain(
+                    likeness.paired_difference(entrant.losses, entrants[0].losses)
+                    if number
+                    else None
+                ),
+                "against": [
+                    {"agent": agent, **against(f"{number} {agent}", episodes)}
+                    for agent, episodes in entrant.episodes.items()
+                ],
+            }
+            for number, entrant in enumerate(entrants)
+        ],
+    }
+
+
+def _chat(episode: Episode) -> Chat | None:
+    if episode.stop_reason.is_missing_data or not (texts := users_words(episode.events)):
+        return None
+    decided = [one for one in episode.events if isinstance(one, Decided)]
+    outcomes = [one.value if one.expected is None else one.expected for one in decided]
+    return Chat(texts, next(iter(outcomes), None))
+
+
+def _plain(interval: Interval | None) -> Json | None:
+    return asdict(interval) if interval else None

@@ -1,0 +1,55 @@
+"""A dialogue as the questions that a fitted simulator would be asked, with the person's answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from study.dialogue.episode import AGENT, USER
+from study.dialogue.loop import view, with_user_text
+from study.dialogue.model import ChatMessage
+from study.dialogue.task import Task
+from study.runs.fit import State
+from study.simulators.fitted import player
+from study.simulators.fitted.transcripts import Dialogue
+
+
+@dataclass(frozen=True)
+class Lesson:
+    kind: Literal["step", "state", "words", "outcome"]
+    messages: list[ChatMessage]
+    answer: str
+
+
+def lessons(
+    dialogue: Dialogue, setting: Task, *, given: State, by_message: Sequence[State] = ()
+) -> Iterator[Lesson]:
+    """`given` holds for the whole dialogue. Only the dynamic control has states `by_message`."""
+    turns, states = dialogue.turns, iter(_by_turn(dialogue, by_message))
+
+    def seen(count: int) -> list[ChatMessage]:
+        return player.told(view(setting, dialogue.scenario, turns[:count], USER), given)
+
+    for at, turn in enumerate(turns):
+        if turn.role != USER:
+            continue
+        messages = seen(at)
+        if player.has_spoken(messages):
+            step = player.FINISH if dialogue.left and at == len(turns) - 1 else player.REPLY
+            yield Lesson("step", with_user_text(messages, player.STEP_CUE), step)
+        if state := next(states, None):
+            yield Lesson("state", with_user_text(messages, player.STATE_CUE), player.spelt(state))
+            messages = player.in_state(messages, state)
+        yield Lesson("words", messages, turn.text)
+    whole = seen(len(turns))
+    if dialogue.left and turns[-1].role == AGENT:
+        yield Lesson("step", with_user_text(whole, player.STEP_CUE), player.LEAVE)
+    if (decision := setting.decision) and dialogue.outcome is not None:
+        asked = with_user_text(whole, decision.prompt)
+        yield Lesson("outcome", asked, decision.nearest(dialogue.outcome))
+
+
+def _by_turn(dialogue: Dialogue, by_message: Sequence[State]) -> list[State]:
+    """Messages in a row are one turn, and the last one's state is that of them all."""
+    roles = [*(one.role for one in dialogue.messages), AGENT]
+    ends = [roles[at + 1] != USER for at, role in enumerate(roles) if role == USER]
+    return [state for state, is_last in zip(by_message, ends, strict=False) if is_last]

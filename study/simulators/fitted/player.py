@@ -1,0 +1,84 @@
+"""How a fitted simulator takes a turn. Fitting teaches it with these very prompts."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from study.dialogue.endpoint import Endpoint
+from study.dialogue.loop import LEAVES, with_user_text
+from study.dialogue.model import ChatMessage, Choice
+from study.files import derive_seed
+from study.runs.fit import EFFORT, EFFORTS, MOOD, MOODS, State, written
+from study.runs.weights import Weights
+from study.simulators.prompted import Prompted, with_instruction
+
+# A choice is drawn at temperature 1, so a chat's length doesn't depend on the decoding.
+REPLY, FINISH, LEAVE = STEPS = ("Reply", "Finish", "Leave")
+# They are short because every turn of every dialogue pays for them.
+STEP_CUE, STATE_CUE = "(Next?)", "(State?)"
+# For a model that was not fitted, and so has not learnt what the first cue means.
+STEP_RULE = (
+    f"When asked {STEP_CUE}, answer Reply to go on, Finish to send a last message, or Leave."
+)
+TURN_STATES = tuple({MOOD: mood, EFFORT: effort} for mood, effort in product(MOODS, EFFORTS))
+
+
+def told(messages: Sequence[ChatMessage], given: Mapping[str, str]) -> list[ChatMessage]:
+    return with_instruction(messages, f"({written(given)})") if given else list(messages)
+
+
+def spelt(state: Mapping[str, str]) -> str:
+    return f"{state[MOOD]}, {state[EFFORT]}"
+
+
+def in_state(messages: Sequence[ChatMessage], state: Mapping[str, str]) -> list[ChatMessage]:
+    return with_user_text(messages, f"({spelt(state)})")
+
+
+def has_spoken(messages: Sequence[ChatMessage]) -> bool:
+    return any(message["role"] == "assistant" for message in messages)
+
+
+@dataclass(frozen=True)
+class Fitted(Prompted):
+    """Chooses whether to go on, then its state if it has one for each turn, and then its words."""
+
+    # Whatever the condition makes of a simulator: a persona, or a list of replies.
+    inner: Prompted
+    given: State
+    turn_states: Sequence[State] = ()
+
+    @property
+    def ends_chats(self) -> bool:
+        return True
+
+    async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
+        step = REPLY
+        # Whoever left without a word is in no transcript.
+        if has_spoken(messages):
+            asked = with_user_text(messages, STEP_CUE)
+            step = (await self.choose(asked, STEPS, derive_seed(seed, "step"))).option
+        if step == LEAVE:
+            return LEAVES
+        if self.turn_states:
+            states = {spelt(state): state for state in self.turn_states}
+            asked = with_user_text(messages, STATE_CUE)
+            choice = await self.choose(asked, list(states), derive_seed(seed, "state"))
+            messages = in_state(messages, states[choice.option])
+        text = await self.inner.speak(told(messages, self.given), seed)
+        return text + LEAVES * (step == FINISH)
+
+    async def choose(
+        self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
+    ) -> Choice:
+        return await self.inner.choose(told(messages, self.given), options, seed)
+
+
+def as_simulator(player: Prompted, source: Weights | Endpoint, seed: int) -> Prompted:
+    """Return the player for one episode. Only a fitted simulator's differs from the one given."""
+    if not isinstance(source, Weights) or (fit := source.fit) is None:
+        return player
+    states = TURN_STATES if fit.control == "dynamic" else ()
+    allowed = [state for state in states if fit.steer.items() <= state.items()]
+    given = fit.draw(derive_seed(seed, "control"))
+    return Fitted(player.model, player.decoding, player, given, allowed)
