@@ -9,7 +9,7 @@ install: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[train,checks]"
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[train,coding,checks]"
 	touch $@
 
 demo: install

@@ -147,7 +147,23 @@ HALIE = Corpus(
         "88f3de3b6436790e5a56e6f37f0ab5b50f2bffeb185108b366172767a46d371c",
     ),
 )
-CORPORA = {corpus.name: corpus for corpus in [P4G, TAU2_RETAIL, TAU2_AIRLINE, HALIE]}
+QED = Corpus(
+    name="qed",
+    credit="QED (Lamm et al., 2021), from Natural Questions and Wikipedia, CC BY-SA 3.0",
+    address="https://raw.githubusercontent.com/google-research-datasets/QED/"
+    "2492920337122918bbfc7d12c1268b9af796c6cf",
+    sha256={
+        "qed-dev.jsonlines": "2ea322b71a333023380c3954083b81af2d5670c8ac47ddec58c843233895c429"
+    },
+)
+XQUAD = Corpus(
+    name="xquad",
+    credit="XQuAD (Artetxe et al., 2020), CC BY-SA 4.0",
+    address="https://raw.githubusercontent.com/google-deepmind/xquad/"
+    "7d30520c717524000f0d9d2f9c10a069acd9d285",
+    sha256={"xquad.en.json": "e4c57d1c9143aaa1c5d265ba5987a65f4e69528d2a98f29d6e75019b10344f29"},
+)
+CORPORA = {one.name: one for one in [P4G, TAU2_RETAIL, TAU2_AIRLINE, HALIE, QED, XQUAD]}
 
 
 def csv_rows(path: Path) -> list[dict[str, str]]:

@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from study.dialogue.endpoint import Endpoint
+from study.dialogue.episode import USER
 from study.dialogue.model import ModelError
 from study.errors import UserError
 from study.files import new_folder
@@ -25,7 +26,7 @@ from study.simulators.fitted.transcripts import Dialogue, Transcripts
 from training.backbone import Backbone
 from training.recipes.tables import Lora
 from training.sampling.local import LocalModels
-from training.sampling.programs import Turn
+from training.sampling.programs import Turn, chosen
 from training.supervised import supervise
 
 ADAPTER = "fitted"
@@ -94,11 +95,15 @@ def fit(
         tokens_a_pass=TOKENS_A_PASS,
         progress=progress,
     )
+    prompts = {transcripts.task.prompt(USER, one.scenario) for one in plan.fitted}
+    has_briefs = any(one.scenario.brief for one in plan.fitted)
+    fewest = controls.FEWEST_PARTICIPANTS if transcripts.source.studies else 1
     record = Fit(
         software=f"sim2human {version('sim2human')}",
         base=plan.base.base,
         revision=plan.base.revision,
         task=transcripts.task.name,
+        prompt=None if has_briefs else min(prompts),
         control=plan.control,
         annotator=controls.annotator_name(plan.control, plan.annotator),
         source=transcripts.source,
@@ -110,18 +115,14 @@ def fit(
         settings={
             key: getattr(plan, key) for key in ("epochs", "learning_rate", "max_tokens", "seed")
         },
-        draws=controls.draws(plan.control, [own[0] for own in states]),
-    )
-    split = Split(
-        fitted=tuple(one.key for one in plan.fitted),
-        held_out=tuple(one.key for one in plan.held_out),
+        draws=controls.draws(plan.control, [own[0] for own in states], fewest=fewest),
     )
     with new_folder(out) as draft:
         backbone.save_adapter(ADAPTER, draft, base=record.base, revision=record.revision)
         log = {"seconds": round(time.monotonic() - started, 1), "losses": losses}
         for name, text in (
             (FIT_FILE, record.model_dump_json(indent=1)),
-            (SPLIT_FILE, split.model_dump_json()),
+            (SPLIT_FILE, Split.of(plan.fitted, plan.held_out).model_dump_json()),
             ("training.json", json.dumps(log)),
         ):
             (draft / name).write_text(f"{text}\n", encoding="utf-8")
@@ -131,7 +132,14 @@ def fit(
 def tokenised(backbone: Backbone, given: Iterable[Lesson], limit: int) -> list[Turn]:
     """Return the lessons up to the first that takes more than `limit` tokens."""
     tokens = backbone.tokens
-    turns = (Turn(tokens.prompt(one.messages), tokens.reply(one.answer)) for one in given)
+
+    def as_turn(lesson: Lesson) -> Turn:
+        prompt = tokens.prompt(lesson.messages)
+        if lesson.options:
+            return chosen(tokens, prompt, lesson.options, lesson.answer)
+        return Turn(prompt, tokens.reply(lesson.answer))
+
+    turns = map(as_turn, given)
     try:
         return list(takewhile(lambda one: len(one.prompt) + len(one.completion) <= limit, turns))
     except ModelError as error:

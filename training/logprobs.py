@@ -85,6 +85,7 @@ class _Scorer:
         self._places = torch.tensor([place[node] for node in nodes], device=backbone.device)
         targets = [token for turn in turns for token in turn.completion]
         self._targets = torch.tensor(targets, device=backbone.device)
+        self._among = [one for turn in turns for one in turn.among or [[]] * len(turn.completion)]
 
     def logprobs(self, adapter: str, trunk: Trunk | None = None) -> Tensor:
         recompute = self._recompute and torch.is_grad_enabled()
@@ -117,11 +118,25 @@ class _Scorer:
         return self._in_chunks(torch.cat(logits), Tensor.float)
 
     def _in_chunks(self, rows: Tensor, to_logits: Callable[[Tensor], Tensor]) -> Tensor:
-        def score(states: Tensor, targets: Tensor) -> Tensor:
-            return -cross_entropy(to_logits(states) / self._temperature, targets, reduction="none")
+        def score(states: Tensor, targets: Tensor, start: int) -> Tensor:
+            logits = to_logits(states) / self._temperature
+            if any(among := self._among[start : start + len(targets)]):
+                logits = logits.masked_fill(_ruled_out(among, logits), -torch.inf)
+            return -cross_entropy(logits, targets, reduction="none")
 
         states = rows.index_select(0, self._places)
         if not self._recompute:
-            return score(states, self._targets)
-        chunks = zip(states.split(LOGITS_A_CHUNK), self._targets.split(LOGITS_A_CHUNK), strict=True)
+            return score(states, self._targets, 0)
+        starts = range(0, len(states), LOGITS_A_CHUNK)
+        chunks = zip(
+            *(one.split(LOGITS_A_CHUNK) for one in (states, self._targets)), starts, strict=True
+        )
         return torch.cat([checkpoint(score, *chunk, use_reentrant=False) for chunk in chunks])
+
+
+def _ruled_out(among: Sequence[list[int]], logits: Tensor) -> Tensor:
+    mask = torch.zeros_like(logits, dtype=torch.bool)
+    for row, allowed in zip(mask, among, strict=True):
+        if allowed:
+            row.fill_(True)[allowed] = False
+    return mask

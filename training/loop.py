@@ -10,9 +10,10 @@ from typing import Any
 from study.dialogue.episode import AGENT, USER
 from study.errors import UserError
 from study.runs.collapse import collapses
+from study.runs.conditions import SELF_TRAINED
 from study.runs.manifest import Checkpoint, Snapshot
 from study.runs.weights import Weights
-from training import step_log
+from training import self_training, step_log
 from training.adapters import SCRATCH, Adapters, checkpoint_path, snapshot_path
 from training.backbone import NO_ADAPTER
 from training.casting import Cast
@@ -22,7 +23,7 @@ from training.journal import Journal
 from training.models import Models
 from training.recipes.schema import Recipe
 from training.rewards import Advantages, advantages, simulator_advantages, simulator_rewards
-from training.rollouts import Groups, measure, rewards_of, roll_out, scored
+from training.rollouts import Groups, measure, rewards_of, roll_out, scored, with_a_simulator
 from training.team import Team
 
 REFERENCE = "reference"
@@ -69,12 +70,17 @@ class Loop:
         phases: dict[str, float] = {}
         with _timed(phases, "rollouts"):
             self.models.start_afresh()
-            own = await roll_out(self.cast, step, self.team.share(recipe.rollouts.scenarios))
+            share = self.team.share(recipe.rollouts.scenarios)
+            play_one = self_training.PLAYS.get(recipe.condition, with_a_simulator)
+            own = await roll_out(self.cast, step, share, play_one)
             groups = self.team.gather([[one.without_prompts() for one in group] for group in own])
         step_log.require_working_simulators(groups, journal.metrics, trained=USER in self.learners)
         line = {"step": step, **measure(groups)}
         with _timed(phases, "update"):
-            line |= self._learn(own, groups)
+            if recipe.condition in SELF_TRAINED:
+                line |= self_training.imitate(recipe, self.learners[AGENT], groups, step)
+            else:
+                line |= self._learn(own, groups)
             if recipe.condition == "population":
                 line["pool_size"] = len(self.pool)
                 if step % recipe.population.every == 0 and step < recipe.steps:
@@ -174,14 +180,16 @@ class Loop:
         def as_it_is_now(role: str) -> Weights:
             return self.adapters.in_use(self._write(role, f"{SCRATCH}/{role}-{step:04}"))
 
-        simulators = self.frozen
-        if self.recipe.condition == "co-training":
+        policy, simulators = as_it_is_now(AGENT), self.frozen
+        if self.recipe.condition in SELF_TRAINED:
+            simulators = {self_training.ITSELF: policy}
+        elif self.recipe.condition == "co-training":
             simulators = {"co-trained": as_it_is_now(USER)}
         elif self.recipe.condition == "population":
             simulators = {
                 f"snapshot-{one.step}": self.adapters.in_use(one.weights) for one in self.pool
             }
-        return Cast(self.recipe, self.models, as_it_is_now(AGENT), simulators)
+        return Cast(self.recipe, self.models, policy, simulators)
 
     async def _checkpoint(self, step: int, line: dict[str, Any]) -> dict[str, Any]:
         path, measured = checkpoint_path(step), await self._evaluate()
@@ -216,7 +224,9 @@ class Loop:
             "seconds": round(spent.seconds + line["seconds"], 3),
             "rollout_tokens": spent.rollout_tokens + sum(o.tokens for own in groups for o in own),
             "trained_tokens": spent.trained_tokens
-            + sum(len(turn.completion) for turns in learnt for turn in turns),
+            + line.get(
+                "imitated_tokens", sum(len(turn.completion) for own in learnt for turn in own)
+            ),
         }
         reward = kinds.pop() if len(kinds) == 1 else "mixed"
         journal.change(reward=reward, compute=spent.model_copy(update=totals))

@@ -1,11 +1,12 @@
 """Where each of a run's models answers: in this process, on vLLM, or at an endpoint."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
 from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
-from study.dialogue.model import ChatModel
+from study.dialogue.model import ChatMessage, ChatModel, Decoding
 from study.runs.weights import Weights
 from training.recipes.schema import Recipe
 from training.sampling.local import LocalModels
@@ -19,6 +20,12 @@ class SampledModel(ChatModel, Protocol):
     """A model that keeps the very tokens of each reply, for the trainer to learn from."""
 
     turns: list[Turn]
+
+    async def continued(
+        self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
+    ) -> str:
+        """Return the rest of a reply that is made to begin with `opening`."""
+        ...
 
 
 class Models:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import get_args
 
 from study.dialogue.episode import AGENT, USER
+from study.dialogue.game import Game
 from study.dialogue.task import Split, Task
 from study.errors import UserError
 from study.runs.fit import written
@@ -14,6 +15,8 @@ from training.recipes.schema import Recipe
 
 def check_without_models(recipe: Recipe, *, data: Path) -> None:
     task = TASKS[recipe.task]
+    if isinstance(task, Game):
+        task.require_ready()
     _check_task(task)
     corpus_dialogues(recipe.warm_start, task, data)
     if recipe.vllm:
@@ -25,7 +28,8 @@ def check_without_models(recipe: Recipe, *, data: Path) -> None:
             corpus_dialogues(member.warm_start, task, data)
         if member.endpoint:
             member.endpoint.api_key()
-        weights = member.located(Path()).weights
+        (located := member.located(Path())).check_task(task.name)
+        weights = located.weights
         key = weights and weights.sha256 and (weights.sha256, written(member.steer))
         if key and (owner := owners.setdefault(key, member.name)) != member.name:
             raise UserError(

@@ -3,14 +3,15 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 from study.dialogue.episode import AGENT, USER, Episode
+from study.dialogue.model import ChatModel
 from study.dialogue.play import Player, play
-from study.dialogue.task import Limits
+from study.dialogue.task import Limits, Scenario, Task
 from study.files import derive_seed
 from study.tasks import TASKS
 from training.casting import Cast
@@ -29,6 +30,18 @@ class Rollout:
     turns: Mapping[str, Sequence[Turn]]
     tokens: int
 
+    @classmethod
+    def of(
+        cls, task: Task, episode: Episode, simulator: str, models: Mapping[str, ChatModel]
+    ) -> "Rollout":
+        return cls(
+            episode,
+            reward=None if episode.outcomes is None else task.reward(episode.outcomes),
+            simulator=simulator,
+            turns={role: getattr(model, "turns", ()) for role, model in models.items()},
+            tokens=sum(model.tokens_used for model in models.values()),
+        )
+
     def without_prompts(self) -> "Rollout":
         """Prompts are most of its size, and only the process that played it needs them."""
         turns = {
@@ -38,6 +51,8 @@ class Rollout:
 
 
 Groups = Sequence[Sequence[Rollout]]
+# Given the episode's scenario, its number in the run, and its seed.
+PlayOne = Callable[[Cast, Scenario, int, int], Awaitable[Rollout]]
 
 
 def training_limits(recipe: Recipe, user: Player | None = None) -> Limits:
@@ -55,26 +70,27 @@ def training_limits(recipe: Recipe, user: Player | None = None) -> Limits:
     )
 
 
-async def roll_out(cast: Cast, step: int, groups: Sequence[int]) -> Groups:
+async def with_a_simulator(cast: Cast, scenario: Scenario, number: int, seed: int) -> Rollout:
+    task = TASKS[cast.recipe.task]
+    simulator, user = cast.user(number, seed)
+    players, limits = {AGENT: cast.agent(), USER: user}, training_limits(cast.recipe, user)
+    episode = await play(task, scenario, players, limits=limits, seed=seed)
+    return Rollout.of(task, episode, simulator, {role: one.model for role, one in players.items()})
+
+
+async def roll_out(
+    cast: Cast, step: int, groups: Sequence[int], play_one: PlayOne = with_a_simulator
+) -> Groups:
     """Play the numbered groups of a step. None depends on which others are played with it."""
-    recipe = cast.recipe
-    task, plan = TASKS[recipe.task], recipe.rollouts
+    recipe, plan = cast.recipe, cast.recipe.rollouts
     # Drawn without regard to the condition, so that all conditions meet the same scenarios.
     rng = random.Random(derive_seed(recipe.seed, "scenarios", step))
-    scenarios = rng.choices(task.scenarios("train"), k=plan.scenarios)
+    scenarios = rng.choices(TASKS[recipe.task].scenarios("train"), k=plan.scenarios)
 
-    async def one(group: int, member: int) -> Rollout:
-        seed = derive_seed(recipe.seed, step, group, member)
+    def one(group: int, member: int) -> Awaitable[Rollout]:
         number = ((step - 1) * plan.scenarios + group) * plan.group_size + member
-        simulator, user = cast.user(number, seed)
-        players, limits = {AGENT: cast.agent(), USER: user}, training_limits(recipe, user)
-        episode = await play(task, scenarios[group], players, limits=limits, seed=seed)
-        return Rollout(
-            episode,
-            reward=None if episode.outcomes is None else task.reward(episode.outcomes),
-            simulator=simulator,
-            turns={role: getattr(player.model, "turns", ()) for role, player in players.items()},
-            tokens=sum(player.model.tokens_used for player in players.values()),
+        return play_one(
+            cast, scenarios[group], number, derive_seed(recipe.seed, step, group, member)
         )
 
     cast.load()

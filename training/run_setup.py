@@ -96,7 +96,8 @@ def reached_as_in(recipe: Recipe, run: Run) -> Run:
 
 
 def _training_scenarios(recipe: Recipe) -> tuple[str, ...]:
-    return tuple(one.id for one in TASKS[recipe.task].scenarios("train")) if recipe.steps else ()
+    scenarios = TASKS[recipe.task].scenarios("train") if recipe.steps else ()
+    return tuple(dict.fromkeys(one.id for one in scenarios))
 
 
 def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Progress) -> None:
@@ -106,7 +107,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
         base,
         recipe.warm_start,
         task=task,
-        roles=task.roles if recipe.warm_start.teaches_the_user else [AGENT],
+        roles=task.roles if recipe.teaches_the_user else [AGENT],
         home=home,
         data=data,
         progress=progress,
@@ -135,11 +136,13 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             name=recipe.own_simulator_name,
             family=recipe.model.family,
             use="training",
-            weights=start if recipe.warm_start.teaches_the_user else base,
+            weights=start if recipe.teaches_the_user else base,
         )
         frozen = members[recipe.simulator.name] if recipe.simulator else own
         on_panel = (frozen, *(members[one.name] for one in recipe.panel.simulators))
-        against = [own if recipe.trains_its_own_user else frozen] if recipe.steps else []
+        against = [own if recipe.trains_its_own_user else frozen]
+        if recipe.condition in ("base", "action-supervision"):
+            against = []
         if recipe.condition == "ensemble":
             against += [members[one.name] for one in recipe.ensemble]
         _require_different([*against, *on_panel])
@@ -154,7 +157,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             condition=recipe.condition,
             recipe=recipe.model_dump(mode="json"),
             # The episodes correct this, if a hosted simulator gives no probabilities.
-            reward="expected" if task.decision else "sampled",
+            reward="expected" if task.amount else "sampled",
             trained_against=tuple(against),
             simulator_reward=recipe.simulator_reward,
             corpus_sha256=(corpus.sha256 if corpus else {})

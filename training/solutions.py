@@ -3,8 +3,10 @@
 from itertools import cycle, islice
 
 from study.dialogue.episode import AGENT, USER, Called, Event, Said
+from study.dialogue.game import Game
 from study.dialogue.loop import carry_out
 from study.dialogue.model import Move
+from study.dialogue.play import scripted_game
 from study.dialogue.task import Scenario, Solution, Task
 from study.errors import UserError
 from study.files import digest
@@ -12,7 +14,8 @@ from study.files import digest
 
 def solved_dialogues(task: Task, span: range) -> list[tuple[Scenario, list[Event]]]:
     """Return a span of one fixed shuffle, which repeats if the span is longer."""
-    solved = [one for one in task.scenarios("train") if task.solution(one) != Solution()]
+    is_game = isinstance(task, Game)
+    solved = [one for one in task.scenarios("train") if is_game or task.solution(one) != Solution()]
     if not solved:
         raise UserError(
             f"warm_start: the task {task.name!r} has no `solution` for any training scenario. "
@@ -24,6 +27,8 @@ def solved_dialogues(task: Task, span: range) -> list[tuple[Scenario, list[Event
 
 
 def _dialogue(task: Task, scenario: Scenario) -> list[Event]:
+    if isinstance(task, Game):
+        return scripted_game(task, scenario)
     events: list[Event] = [Said(AGENT, task.greeting)] if task.greeting else []
     # The user's whole brief stands in for the talk in which an agent would learn it.
     events += [Said(USER, scenario.brief)] if scenario.brief else []

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import torch
 
 from study.dialogue.episode import Called, Decided, Event, Said
+from study.dialogue.game import MALFORMED, Game, count_calls
 from study.dialogue.loop import tools_for, view, with_user_text
 from study.dialogue.task import Scenario, Task
 from study.errors import UserError
@@ -32,7 +33,11 @@ def demonstrations(
             continue
         messages = view(task, scenario, events[:index], event.role)
         tools = tools_for(task, scenario, event.role)
-        if isinstance(event, Said | Called):
+        if isinstance(task, Game):
+            is_forced = task.forced_move(scenario, events[:index], event.role) is not None
+            if not (is_forced or count_calls([event], MALFORMED)):
+                turns.append(Turn(tokens.prompt(messages), tokens.reply(task.written(event))))
+        elif isinstance(event, Said | Called):
             calls = event.calls if isinstance(event, Called) else ()
             reply = tokens.reply(event.text, calls, tools)
             turns.append(Turn(tokens.prompt(messages, tools), reply))

@@ -51,11 +51,11 @@ class Sweep(Document):
         self, reference: str, conditions: Sequence[Condition], seeds: Sequence[int]
     ) -> list[Planned]:
         """What is not given is as it was before. A seed's runs come together, base first."""
-        own_seed = load_recipe(reference, condition="base").seed
+        base = load_recipe(reference, condition="base")
         if self.runs and not conditions and not seeds:
             return list(self.runs)
-        conditions = conditions or [one.condition for one in self.runs] or CONDITIONS
-        seeds = seeds or [one.seed for one in self.runs if one.seed is not None] or [own_seed]
+        conditions = conditions or [one.condition for one in self.runs] or base.usual_conditions
+        seeds = seeds or [one.seed for one in self.runs if one.seed is not None] or [base.seed]
         runs = [Planned(condition="base", seed=None)] * ("base" in conditions)
         runs += [
             Planned(condition=condition, seed=seed)

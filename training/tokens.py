@@ -87,6 +87,9 @@ class ChatTokens:
         stop = next(index for index, token in enumerate(tokens) if token in self.stop_ids)
         return tokens[: stop + 1]
 
+    def opened(self, messages: Sequence[ChatMessage], opening: str) -> list[int]:
+        return self.prompt(messages) + self.reply(opening)[:-1]
+
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=False))
 

@@ -15,6 +15,9 @@ from study.runs.manifest import LOCK_FILE, PANEL_FOLDER, Run, open_run
 from study.simulators.episodes import EPISODES_FILE
 from study.simulators.panel import reported_policies, score_on_panel
 from study.tasks import TASKS
+from study.tasks.qa import QuestionAnswering
+from study.tasks.qa.calibration import ALONE_FILE
+from training.alone import evaluate_alone
 from training.journal import Journal
 from training.loop import Loop
 from training.models import Models
@@ -70,9 +73,17 @@ async def _finish(
             )
         if team.is_first:
             run = reached_as_in(recipe, open_run(run.folder))
+            task = TASKS[recipe.task]
+            is_due = recipe.alone.questions and not (run.folder / ALONE_FILE).exists()
+            if isinstance(task, QuestionAnswering) and is_due:
+                models.start_afresh()
+                weights = run.weights(run.selected_step)
+                await evaluate_alone(
+                    task, recipe, weights, models=models, folder=run.folder, progress=progress
+                )
             models.start_afresh()
             scores = await score_on_panel(
-                TASKS[recipe.task],
+                task,
                 reported_policies(run, run.name),
                 run.manifest.panel.located(run.folder),
                 connect=models.connect,

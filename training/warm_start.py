@@ -17,7 +17,7 @@ from training.recipes.tables import WarmStart
 from training.sampling.local import LocalModels
 from training.supervised import demonstrations, supervise
 from training.toy.game import TOY_CORPORA
-from training.toy.model import TOY, toy_digest
+from training.toy.model import TOY, TOYS, toy_digest
 
 
 def warm_start(
@@ -34,7 +34,8 @@ def warm_start(
     dialogues = corpus_dialogues(plan, task, data)
     # A corpus is pinned by its name, but a task's solutions can change under the same prompts.
     solved = [repr(dialogues)] if plan.corpus == "solutions" else []
-    toy = [toy_digest()] if base.base == TOY or plan.corpus in TOY_CORPORA else []
+    toys = {base.base, TOY if plan.corpus in TOY_CORPORA else ""} & TOYS.keys()
+    toy = sorted(map(toy_digest, toys))
     key = digest([base.name, plan.model_dump(), describe(task), roles, *solved, *toy])[:24]
     folder = home / "warm-starts" / key
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -20,6 +20,7 @@ from app.processes import can_run_models
 from app.rehearsal import copies
 from app.services import Services
 from app.simulators import fits
+from app.simulators.routes import usable_weights
 from app.storage.tables import Participant, ProblemReport, Rehearsal, Status, Study
 from app.studies import lifecycle, steps
 from app.studies.models import why_unservable
@@ -145,7 +146,7 @@ def rehearse(name: str, fields: Fields, session: SignedIn, services: Services) -
     def start() -> Study:
         most, scripted = copies.MAX_CONSOLE_PARTICIPANTS, fields.get("players") == "scripted"
         chosen = not scripted and fields.get("simulator")
-        simulator = fits.weights_of(chosen) if chosen else None
+        simulator = usable_weights(chosen, services) if chosen else None
         with services.database.write() as db:
             return copies.rehearse_study(
                 db,

@@ -14,7 +14,8 @@ from app.processes import LocalServer
 from app.rehearsal.lines import scripted_move, stream_words
 from study.dialogue.client import Connections, OnText, Reply
 from study.dialogue.episode import AGENT, Event, Failed, Said
-from study.dialogue.loop import carry_out, tools_for
+from study.dialogue.game import Game
+from study.dialogue.loop import Speak, carry_out, tools_for
 from study.dialogue.model import ChatMessage, ModelError
 from study.dialogue.tools import ToolSpec
 
@@ -32,11 +33,20 @@ class Agent:
         chat, plan = live.chat, live.chat.plan
         signals: dict[str, Any] = {}
 
+        made: list[Event] = []
+
         async def write(on_text: OnText) -> Reply:
-            reply = await self._ask(chat, on_text)
+            game = plan.task if isinstance(plan.task, Game) else None
+            # A game's move is not shown as it was written, and may not be shown at all.
+            reply = await self._ask(chat, (lambda _: None) if game else on_text)
             signals["model_seconds"] = round(time.time() - live.began_at, 3)
             # A hosted alias can move to another model in mid-study. Only this would show it.
             signals.update(model=reply.model, finish_reason=reply.finish_reason)
+            if game:
+                scenario, turn = plan.scenario(chat.scenario), Speak(AGENT, may_finish=True)
+                made.append(await run_sync(game.carry_out, scenario, chat.events, turn, reply.text))
+                reply = Reply(made[0].text if isinstance(made[0], Said) else "")
+                on_text(reply.text)
             return reply
 
         event: Event
@@ -45,7 +55,7 @@ class Agent:
                 reply = await paced(write, live.show, plan.protocol.pace, chat.asked_at)
             else:
                 reply = await write(live.show)
-            event = Said(AGENT, reply.text)
+            event = made[0] if made else Said(AGENT, reply.text)
             if reply.calls:
                 scenario = plan.scenario(chat.scenario)
                 event = await run_sync(carry_out, plan.task, scenario, chat.events, reply.move)

@@ -1,10 +1,11 @@
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from app.cli.output import stdout
+from app.cli.output import progress_bars, stderr, stdout
 from app.settings import Settings
 from study.corpora import CORPORA, find_corpus
+from study.errors import UserError, suggest
 
 data = typer.Typer(help="Public corpora.", no_args_is_help=True)
 
@@ -15,3 +16,52 @@ def get(name: Annotated[str, typer.Argument(help=f"One of: {', '.join(CORPORA)}.
     corpus = find_corpus(name)
     folder = corpus.download(Settings().corpora)
     stdout.print(f"{corpus.credit}, is in {folder}, and its checksums match.")
+
+
+@data.command()
+def check(
+    name: Annotated[Literal["cooperbench"], typer.Argument()],
+    task: Annotated[
+        list[str] | None, typer.Option(help="Such as pallets_click-2800. By default, all.")
+    ] = None,
+) -> None:
+    """Run CooperBench's reference patches here, and merge each pair of them."""
+    from study.tasks.coding import checks
+    from study.tasks.coding.dataset import cooperbench
+    from study.tasks.coding.sandbox import SandboxError, require_sandbox
+
+    projects, faulty = cooperbench(), []
+    for one in task or ():
+        if one not in projects:
+            raise UserError(f"CooperBench has no task {one!r}. {suggest(one, projects)}")
+    require_sandbox()
+    for project in (projects[one] for one in task or projects):
+        if obstacle := project.obstacle:
+            stdout.print(f"{project.name} is not used: {obstacle}")
+            faulty += [project.name] if task else []
+            continue
+        try:
+            with progress_bars() as progress:
+                found = checks.check(project, progress)
+        except SandboxError as error:
+            raise UserError(f"{project.name} can't be run: {error}.") from None
+        count, reported = len(project.features), found.reported_conflicts
+        stdout.print(
+            f"{project.name}: {count - len(found.failures)} of {count} reference patches pass. "
+            f"{len(found.conflicts)} of {found.pairs} pairs conflict"
+            + ("." if reported is None else f", and its report lists {len(reported)}")
+            + (
+                ""
+                if reported is None
+                else ": the same."
+                if reported == found.conflicts
+                else ": not the same."
+            )
+        )
+        for number, log in found.failures.items():
+            stderr.print(f"Feature {number}:\n{log[-600:]}")
+        faulty += [project.name] if found.failures else []
+    if faulty:
+        raise UserError(
+            f"These can't be trained on here: {', '.join(faulty)}. The causes are above."
+        )

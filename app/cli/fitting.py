@@ -74,11 +74,13 @@ def compare(
         distinct(one.resolve().name, taken): fitted_weights(one, steer) for one in folders
     }
     fits = [one.fit for one in simulators.values() if one.fit]
+    for one in fits:
+        one.check_task(transcripts.task.name)
     dialogues = split.unseen(transcripts.dialogues, [*map(split.read_split, folders)])[:most]
     if any(one.control == "a-priori" for one in fits):
         controls.check_inputs(transcripts.dialogues, "a-priori")
     # Other transcripts would round the outcome to other options than those that were learnt.
-    if transcripts.outcome and fits[0].outcome and fits[0].task == transcripts.task.name:
+    if transcripts.outcome and fits[0].outcome:
         transcripts = replace(transcripts, outcome=fits[0].outcome)
     require_train_extra("Comparing simulators")
     from training.likeness import Trial, enter
@@ -128,13 +130,15 @@ def _agent(reference: str | Endpoint, transcripts: "Transcripts") -> tuple[str, 
 def _write(found: dict[str, Any], entrants: Sequence["Entrant"], out: Path) -> None:
     from study.reports import html
     from study.reports.likeness import report
-    from study.simulators.fitted.comparison import COMPARISON_FILE
+    from study.simulators.fitted.comparison import COMPARISON_FILE, RECORDED
 
     chats = (
         {"simulated": True, "simulator": one.name, "agent": agent, **asdict(episode)}
         for one in entrants
         for agent, episodes in one.episodes.items()
         for episode in episodes
+        # The recorded agent's replies can quote a participant, who may yet withdraw.
+        if agent != RECORDED or not found["source"]["studies"]
     )
     with new_folder(out) as draft:
         for name, text in (
@@ -161,11 +165,23 @@ def _print(found: dict[str, Any]) -> None:
         "User", *shown.values(), box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0)
     )
     more = Table(
-        "User", "Diversity", "Variance growth", "Nats a word", box=box.SIMPLE_HEAD, pad_edge=False
+        "User",
+        "Diversity",
+        "Variance growth",
+        "Theirs, over as many turns",
+        "Nats a word",
+        box=box.SIMPLE_HEAD,
+        pad_edge=False,
     )
     for (label, row), loss in zip(rows, losses, strict=True):
         means.add_row(label, *(cell(row[key]) for key in shown))
-        more.add_row(label, number(row["diversity"]), cell(row["variance_growth"]), cell(loss))
+        more.add_row(
+            label,
+            number(row["diversity"]),
+            cell(row["variance_growth"]),
+            cell(row.get("peoples_variance_growth")),
+            cell(loss),
+        )
     for table in (means, more):
         for column in table.columns:
             column.overflow = "fold"

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from app.cli.backups import backup, restore
+from app.cli.calibration import calibration
 from app.cli.contrast import contrast
 from app.cli.data import data
 from app.cli.importing import import_table
@@ -42,6 +43,7 @@ for command in (
     train,
     compare,
     panel,
+    calibration,
     score,
 ):
     cli.command()(command)

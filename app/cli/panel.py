@@ -14,6 +14,9 @@ from study.errors import UserError
 if TYPE_CHECKING:
     from study.simulators.scores import PanelScores
 
+# A terminal has no room for more, and panel.json has them all.
+MEASURES_SHOWN = 3
+
 
 def panel(
     runs: Annotated[list[str], typer.Argument(help="Run folders, or names such as demo/single.")],
@@ -86,6 +89,7 @@ def print_scores(results: "PanelScores") -> None:
     outcomes = [name for name in results.scores[0].outcomes if name in results.do_nothing] or list(
         results.scores[0].outcomes
     )
+    outcomes = outcomes[:MEASURES_SHOWN]
     table = Table("Policy", "Step", "Simulator", "Use", "n", *outcomes, box=None)
     for column in table.columns:
         column.overflow = "fold"
@@ -103,7 +107,7 @@ def print_scores(results: "PanelScores") -> None:
             *(with_interval(one.mean, one.ci_low, one.ci_high) for one in estimates),
         )
     stdout.print(table)
-    for name, value in results.do_nothing.items():
+    for name, value in list(results.do_nothing.items())[:MEASURES_SHOWN]:
         stdout.print(f"An agent that does nothing scores {number(value)} on {name}.")
     if failed:
         stderr.print(f"{failed} episodes failed for technical reasons and are left out.")

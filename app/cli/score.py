@@ -10,9 +10,10 @@ import typer
 from rich import box
 from rich.table import Table
 
+from app.cli import score_games
 from app.cli.endpoints import Dialect, KeyVariable, ModelName, endpoint_of
+from app.cli.lines import each_line
 from app.cli.output import progress_bars, stderr, stdout
-from study.dialogue.chat_files import read_lines
 from study.dialogue.endpoint import Endpoint
 from study.errors import UserError
 from study.tasks.service.domains import SOURCES
@@ -25,11 +26,14 @@ if TYPE_CHECKING:
 
 def score(
     task: Annotated[
-        Literal["retail", "airline", "shop", "customer-service"],
-        typer.Argument(help="A domain, or customer-service for ids such as retail-5."),
+        Literal["retail", "airline", "shop", "customer-service", "qa", "coding"],
+        typer.Argument(help="A task, or one domain of customer service."),
     ],
-    file: Annotated[Path, typer.Argument(help="JSON Lines, with id, scenario and messages.")],
+    file: Annotated[Path, typer.Argument(help="JSON Lines, with one episode on each line.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print one result a line.")] = False,
+    search_cost: Annotated[
+        float, typer.Option(min=0, max=1, help="For qa: what a search takes from the reward.")
+    ] = 0.01,
     judge_url: Annotated[
         str | None,
         typer.Option(metavar="URL", help="A server that judges natural-language assertions."),
@@ -38,17 +42,21 @@ def score(
     judge_key_env: KeyVariable = None,
     judge_dialect: Dialect = "vllm",
 ) -> None:
-    """Score customer-service transcripts by running their tool calls again."""
+    """Score recorded episodes. Tool calls are run again, and patches are merged and tested."""
     endpoint = endpoint_of("judge", judge_url, judge_model, judge_key_env, judge_dialect)
-    domain = SOURCES[task].load().name if task in SOURCES else None
-    replays, malformed = [], 0
-    for line in read_lines(file):
-        try:
-            replays.append(replay(read_transcript(line, domain)))
-        except UserError as error:
-            malformed += 1
-            stderr.print(f"{line.place}: {error}")
+    if task in ("qa", "coding") and endpoint:
+        raise UserError(f"A judge is for customer service. For {task}, leave it out.")
+    if task == "qa":
+        score_games.qa(file, as_json=as_json, search_cost=search_cost)
+    elif task == "coding":
+        score_games.coding(file, as_json=as_json)
+    else:
+        domain = SOURCES[task].load().name if task in SOURCES else None
+        with each_line(file, lambda line: replay(read_transcript(line, domain))) as replays:
+            _show(replays, endpoint, as_json=as_json)
 
+
+def _show(replays: Sequence[Replay], endpoint: Endpoint | None, *, as_json: bool) -> None:
     verdicts = _judged(replays, endpoint) if endpoint else []
     if as_json:
         for index, one in enumerate(replays):
@@ -63,11 +71,6 @@ def score(
         _summarise(replays)
         if endpoint:
             _summarise_verdicts([one for own in verdicts for one in own], endpoint.model)
-    if malformed:
-        raise UserError(
-            f"{malformed} of the {malformed + len(replays)} lines in {file} could not be scored. "
-            "Correct the lines named above, and score the file again."
-        )
 
 
 def _judged(replays: Sequence[Replay], endpoint: Endpoint) -> list[list["Verdict"]]:

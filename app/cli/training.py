@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.table import Table
 
+from app.cli.calibration import show_any_calibration
 from app.cli.comparison import show_comparison
 from app.cli.estimate import print_estimate
 from app.cli.output import progress_bars, stderr, stdout
@@ -103,6 +104,7 @@ def _train(
     if not team.is_first:
         return
     print_scores(read_scores(run.folder / PANEL_FOLDER))
+    show_any_calibration([run], out)
     stdout.print(f"The run is in {out}. Its selected checkpoint is step {run.selected_step}.")
     if signs := collapses(run.manifest.checkpoints, read_metrics(run.folder / METRICS_FILE)):
         stdout.print(
@@ -115,7 +117,8 @@ def compare(
     recipe: Annotated[str, typer.Argument(help="A TOML file, or a name such as small/base.")],
     out: Annotated[Path, typer.Option(help="The folder for the runs and their comparison.")],
     conditions: Annotated[
-        str | None, typer.Option(help="Such as base,single,verbalized. By default, all seven.")
+        str | None,
+        typer.Option(help="Such as base,single,verbalized. By default, all of the task's."),
     ] = None,
     seeds: Annotated[
         str | None, typer.Option(help="Such as 0,1,2. By default, the recipe's.")
@@ -147,6 +150,7 @@ def compare(
     Team().disband()
     if swept and swept.runs:
         show_comparison(swept.runs, out, left_out=swept.left_out)
+        show_any_calibration(swept.runs, out)
     if swept and swept.failed:
         raise UserError(
             f"These runs failed: {', '.join(swept.failed)}. Put right the causes above, and run "

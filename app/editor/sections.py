@@ -44,7 +44,14 @@ _ALL = (
         (
             Field("title", "Title", wide=True),
             Field("hypotheses", "Hypotheses", "lines", "One on each line.", rows=6, wide=True),
-            Field("task", "Task", "select", options=lambda _: lists.as_options(TASKS)),
+            Field(
+                "task",
+                "Task",
+                "select",
+                options=lambda _: lists.as_options(
+                    [name for name in TASKS if not name.startswith("coding")]
+                ),
+            ),
         ),
     ),
     Section(

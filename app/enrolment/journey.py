@@ -126,7 +126,8 @@ def submit(
     signals: dict[str, Any],
 ) -> None:
     if step.name == "decision":
-        participant.record(Decided(USER, float(answers["amount"] or 0)), signals=signals)
+        amount, words = float(answers.get("amount") or 0), str(answers.get("answer", ""))
+        participant.record(Decided(USER, amount, text=words), signals=signals)
     else:
         name = step.name if step.name == "consent" else step.form
         if step.name == "consent" and participant.plan.protocol.pages.fitting == "stated":

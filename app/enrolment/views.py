@@ -33,12 +33,15 @@ def address(participant: Participant) -> str:
 def frame(participant: Participant, step: Step) -> dict[str, Any]:
     plan = participant.plan
     absent = {"questionnaire": not plan.protocol.questionnaire, "decision": not plan.task.decision}
+    has_a_question = bool(plan.task.decision and not plan.task.amount)
+    labels = STEP_LABELS | ({"decision": "Your answer"} if has_a_question else {})
     return {
         "here": address(participant),
         "pages": plan.protocol.pages,
         "payment": plan.protocol.payment,
         "step": step,
-        "steps": {name: label for name, label in STEP_LABELS.items() if not absent.get(name)},
+        "steps": {name: label for name, label in labels.items() if not absent.get(name)},
+        "has_a_question": has_a_question,
         "preview": participant.preview,
         "simulated": participant.study.simulated,
         "stratified": bool(plan.protocol.randomisation.strata),

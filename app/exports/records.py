@@ -135,7 +135,9 @@ def _for_fitting(participant: Participant, events: list[Event]) -> dict[str, Any
             for one in plan.protocol.questionnaire
             if one.kind != "text" and one.answer is None and answers.get(one.name) is not None
         },
-        "outcome": next((one.value for one in events if isinstance(one, Decided)), None),
+        "outcome": next(
+            (one.value for one in events if isinstance(one, Decided) and plan.task.amount), None
+        ),
     }
 
 

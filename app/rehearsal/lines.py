@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from study.dialogue.client import OnText
 from study.dialogue.episode import AGENT, USER, Called, Event
+from study.dialogue.game import Game
 from study.dialogue.loop import spoken
 from study.dialogue.model import Move
 from study.dialogue.task import Scenario, Task
@@ -32,9 +33,12 @@ USER_LINES = (
 
 def scripted_move(task: Task, scenario: Scenario, events: Sequence[Event], seed: str) -> Move:
     """In half of the chats, whatever the arm, the first answer carries out the task's solution."""
+    solves = not derive_seed(seed, "solves") % 2
+    if isinstance(task, Game):
+        return Move(task.scripted_move(scenario, events, AGENT, solves=solves))
     said = spoken(events)
     line = AGENT_LINES[sum(one.role == AGENT for one in said) % len(AGENT_LINES)]
-    if sum(one.role == USER for one in said) != 1 or derive_seed(seed, "solves") % 2:
+    if sum(one.role == USER for one in said) != 1 or not solves:
         return Move(line)
     solution = task.solution(scenario)
     made = sum(len(event.calls) for event in events if isinstance(event, Called))

@@ -4,10 +4,12 @@ import random
 from collections.abc import Sequence
 
 from app.rehearsal.lines import USER_LINES
-from study.dialogue.episode import USER, Said
-from study.dialogue.loop import LEAVES, view, with_user_text
+from study.dialogue.episode import USER, Decided, Said
+from study.dialogue.game import Game
+from study.dialogue.loop import LEAVES, Decide, view, with_user_text
 from study.dialogue.model import ChatModel, Decoding
 from study.dialogue.task import Scenario, Task
+from study.protocol.plan import Plan
 from study.protocol.questions import Question
 from study.runs.weights import Weights
 from study.simulators.fitted.player import as_simulator
@@ -79,6 +81,36 @@ class ModelPlayer(ScriptedPlayer):
     async def _choose(self, prompt: str, options: Sequence[str], chat: Sequence[Said]) -> str:
         asked = with_user_text(view(self._task, self._persona, chat, USER), prompt)
         return (await self._simulator.choose(asked, options, self.rng.getrandbits(31))).option
+
+
+class GamePlayer(ScriptedPlayer):
+    """Makes the game's opening move, and then its last: by the script, or as a model would."""
+
+    def __init__(self, seed: int, game: Game, model: ChatModel | None) -> None:
+        super().__init__(seed)
+        self._game, self._model, self._card = game, model, ""
+
+    def read_card(self, card: str) -> None:
+        self._card = card
+
+    async def say(self, chat: Sequence[Said], *, may_finish: bool) -> str | None:
+        return None if may_finish else self._card
+
+    async def decide(self, question: Question, chat: Sequence[Said]) -> str:
+        game, scenario = self._game, Scenario("", self._card)
+        assert game.decision
+        moves = [game.scripted_move(scenario, chat, USER, solves=True)]
+        if self._model:
+            messages = game.view(scenario, chat, USER)
+            moves.insert(0, await self._model.text(messages, DECODING, self.rng.getrandbits(31)))
+        made = (game.carry_out(scenario, chat, Decide(USER, game.decision), one) for one in moves)
+        return next(event.text for event in made if isinstance(event, Decided))
+
+
+def player_for(seed: int, plan: Plan, model: ChatModel | None) -> ScriptedPlayer:
+    if isinstance(task := plan.task, Game):
+        return GamePlayer(seed, task, model)
+    return ModelPlayer(seed, task, model, plan.rehearsal_model) if model else ScriptedPlayer(seed)
 
 
 def _spread(low: float, high: float) -> list[str]:

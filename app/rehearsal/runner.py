@@ -12,7 +12,7 @@ from sqlalchemy import select
 from app.enrolment.entry import Link
 from app.enrolment.journey import LEASE_SECONDS
 from app.processes import LocalServer
-from app.rehearsal.players import ModelPlayer, ScriptedPlayer
+from app.rehearsal.players import player_for
 from app.rehearsal.visitor import Visitor
 from app.storage.database import Database
 from app.storage.tables import Rehearsal, Status, Study
@@ -112,11 +112,7 @@ class Rehearsals:
         async def one_after_another(http: aiohttp.ClientSession) -> None:
             for number in numbers:
                 seed = derive_seed(script.seed, number)
-                player = (
-                    ModelPlayer(seed, plan.task, model, plan.rehearsal_model)
-                    if model
-                    else ScriptedPlayer(seed)
-                )
+                player = player_for(seed, plan, model)
                 ids = Link(*(digest([seed, number, part])[:24] for part in range(3)))
                 link = f"/s/{script.name}?{ids.query}"
                 try:

@@ -3,6 +3,7 @@
 import re
 import shutil
 import time
+from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -98,7 +99,8 @@ def start(slot: Slot, base: Weights) -> None:
         )
 
 
-def delete(slot: Slot) -> None:
+def delete(slot: Slot, *, on_panels: Container[str]) -> None:
+    """The model server's copy goes too, unless a study's panel names those weights."""
     with one_at_a_time():
         if slot.job.is_running:
             slot.job.stop_request.touch()
@@ -107,6 +109,9 @@ def delete(slot: Slot) -> None:
             if time.monotonic() > deadline:
                 raise UserError("It is still stopping. Try again in a moment.")
             time.sleep(0.05)
+        with suppress(UserError):
+            if (name := fitted_weights(slot.folder, {}).name) not in on_panels:
+                shutil.rmtree(Settings().model_store.folder / name, ignore_errors=True)
         drafts = slot.folder.parent.glob(f".{slot.name}.*.partial")
         for folder in (slot.folder, slot.job.folder, *drafts):
             shutil.rmtree(folder, ignore_errors=True)

@@ -1,6 +1,7 @@
 """A closed study's Simulators tab."""
 
 from fastapi import APIRouter, Request, Response
+from sqlalchemy import select
 
 from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, Editor, SignedIn
@@ -11,7 +12,7 @@ from app.runs.control import slowed_studies
 from app.services import Running, Services
 from app.simulators import fits
 from app.simulators.overview import Overview, comparison_report, overview
-from app.storage.tables import Status
+from app.storage.tables import Status, Study
 from study.errors import UserError
 from study.protocol.plan import Plan
 from study.reports import html
@@ -86,13 +87,28 @@ def download_page(name: str, control: str, session: SignedIn, services: Services
 
 @router.post("/{control}/delete")
 def delete(name: str, control: str, session: Editor, services: Services) -> Response:
+    with services.database.read() as db:
+        panels = (one.current.plan.panel for one in db.scalars(select(Study)))
+        seated = {
+            one.weights.name for panel in panels if panel for one in panel.simulators if one.weights
+        }
     try:
-        fits.delete(_slot(name, control, services))
+        fits.delete(_slot(name, control, services), on_panels=seated)
     except UserError as error:
         return _tab(name, session, services, Form(), {"": str(error)})
     with services.database.write() as db:
         log(db, find(db, name), session.name, "deleted a simulator", control)
     return redirect(f"/admin/studies/{name}/simulators")
+
+
+def usable_weights(name: str, services: Running) -> Weights:
+    weights, (study, _, control) = fits.weights_of(name), name.rpartition(".")
+    for slot in fits.slots(study):
+        if slot.control == control and _overview(study, services).since_removed.get(slot.folder):
+            raise UserError(
+                f"{name} holds chats that have been withdrawn or deleted. Fit it again."
+            )
+    return weights
 
 
 def _tab(

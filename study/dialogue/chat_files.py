@@ -49,8 +49,8 @@ def read_lines(path: Path) -> list[Line]:
     return [Line(f"Line {n}", n, line) for n, line in enumerate(lines, start=1) if line.strip()]
 
 
-def read_fields(line: Line, *, beside_messages: str) -> dict[str, Any]:
-    """Return the line's object, which has a list of `messages`, and an `id` that is usable."""
+def read_fields(line: Line, *, beside: str, listed: str = "messages") -> dict[str, Any]:
+    """Return the line's object, which has a list under `listed`, and an `id` that is usable."""
     if re.search(r"[\udc80-\udcff]", line.text):
         raise UserError("This holds bytes that are not UTF-8. Save the file again as UTF-8.")
     try:
@@ -58,8 +58,8 @@ def read_fields(line: Line, *, beside_messages: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         at = f" at column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
         raise UserError(f"This is not valid JSON{at}. Put one whole object on a line.") from None
-    if not isinstance(fields, dict) or not isinstance(fields.get("messages"), list):
-        raise UserError(f"Give an object with `{beside_messages}` and a list of `messages`.")
+    if not isinstance(fields, dict) or not isinstance(fields.get(listed), list):
+        raise UserError(f"Give an object with `{beside}` and a list of `{listed}`.")
     names = (fields.get("id"), fields.get("participant"), line.number)
     name = next(one for one in names if one is not None)
     if not isinstance(name, str | int):
@@ -77,8 +77,13 @@ def read_moves(messages: list[object]) -> list[tuple[str, Move]]:
     return moves
 
 
-def _moves(message: object) -> list[tuple[str, Move]]:
+def role_of(message: object) -> str:
     role = message.get("role") if isinstance(message, dict) else None
+    return role.strip().lower() if isinstance(role, str) else ""
+
+
+def _moves(message: object) -> list[tuple[str, Move]]:
+    role = role_of(message)
     if not isinstance(message, dict) or role not in (*_SPEAKERS, *_IGNORED_ROLES):
         raise UserError("give an object whose `role` is user, assistant, tool or system.")
     calls = _calls(message)
@@ -86,7 +91,7 @@ def _moves(message: object) -> list[tuple[str, Move]]:
         raise UserError("only the assistant can call tools.")
     if role in _IGNORED_ROLES:
         return []
-    return [(_SPEAKERS[message["role"]], Move(message_text(message.get("content")), calls))]
+    return [(_SPEAKERS[role], Move(message_text(message.get("content")), calls))]
 
 
 def message_text(content: object) -> str:

@@ -9,6 +9,9 @@ from pydantic import Field
 AGENT = "agent"
 USER = "user"
 
+# For a key that few tasks use, and that the others' records do without.
+_Rare = Annotated[str, Field(exclude_if=lambda text: not text)]
+
 
 class StopReason(StrEnum):
     FINISHED = "finished"
@@ -21,11 +24,17 @@ class StopReason(StrEnum):
     SERVER_ERROR = "server_error"
     TIMEOUT = "timeout"
     UNREADABLE_SIMULATOR = "unreadable_simulator"
+    SANDBOX_FAILED = "sandbox_failed"
 
     @property
     def is_missing_data(self) -> bool:
         """The machinery failed, so the episode says nothing about the policy."""
-        return self in (self.SERVER_ERROR, self.TIMEOUT, self.UNREADABLE_SIMULATOR)
+        return self in (
+            self.SERVER_ERROR,
+            self.TIMEOUT,
+            self.UNREADABLE_SIMULATOR,
+            self.SANDBOX_FAILED,
+        )
 
     @property
     def is_policy_failure(self) -> bool:
@@ -61,6 +70,8 @@ class Called:
     results: tuple[ToolResult, ...]
     text: str = ""
     kind: Literal["called"] = "called"
+    # What the calls changed, where that can't be found by running them again.
+    state: _Rare = ""
 
 
 @dataclass(frozen=True)
@@ -76,6 +87,8 @@ class Decided:
     # The mean under the simulator's own probabilities, where they could be read.
     expected: float | None = None
     kind: Literal["decided"] = "decided"
+    # For a decision that is made in words.
+    text: _Rare = ""
 
 
 @dataclass(frozen=True)

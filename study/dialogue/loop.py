@@ -21,6 +21,7 @@ from study.dialogue.episode import (
     Said,
     StopReason,
 )
+from study.dialogue.game import Game
 from study.dialogue.model import ChatMessage, ModelError, Move
 from study.dialogue.task import Decision, Limits, Scenario, Task
 from study.dialogue.tools import (
@@ -66,6 +67,8 @@ Action = Greet | Speak | Decide | End
 def next_action(task: Task, events: Sequence[Event], limits: Limits) -> Action:
     if failure := next((event for event in events if isinstance(event, Failed)), None):
         return End(failure.reason)
+    if isinstance(task, Game):
+        return task.next_action(events, limits)
     if task.greeting and not events:
         return Greet(task.greeting)
     if failed := _tool_failure(events, limits):
@@ -92,6 +95,8 @@ def next_action(task: Task, events: Sequence[Event], limits: Limits) -> Action:
 
 def view(task: Task, scenario: Scenario, events: Sequence[Event], role: str) -> list[ChatMessage]:
     """Return the conversation as the model that plays `role` receives it."""
+    if isinstance(task, Game):
+        return task.view(scenario, events, role)
     messages = [ChatMessage(role="system", content=task.prompt(role, scenario))]
     if task.roles[0] == role:
         messages = with_user_text(messages, OPENING_CUE)

@@ -1,13 +1,17 @@
 """Drives the turn loop when every role is played by a model."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 from study.dialogue.episode import AGENT, USER, Decided, Episode, Event, Failed, Left, Said
+from study.dialogue.game import Game
 from study.dialogue.loop import (
     Decide,
     End,
     Greet,
+    Speak,
     carry_out,
     conclude,
     next_action,
@@ -16,7 +20,7 @@ from study.dialogue.loop import (
     view,
     with_user_text,
 )
-from study.dialogue.model import ChatMessage, Choice, ModelError, Move
+from study.dialogue.model import ChatMessage, Choice, ModelError, Move, storable
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
 from study.files import derive_seed
@@ -41,6 +45,8 @@ class Player(Protocol):
 async def play(
     task: Task, scenario: Scenario, players: Mapping[str, Player], *, limits: Limits, seed: int
 ) -> Episode:
+    if isinstance(task, Game):
+        return await _play_game(task, scenario, players, limits, seed)
     events: list[Event] = []
     leaves_early = not (task.stop_markers or players[USER].ends_chats)
     while not isinstance(action := next_action(task, events, limits), End):
@@ -67,6 +73,38 @@ async def play(
         except ModelError as error:
             events.append(Failed(action.role, error.reason, str(error)))
     return conclude(task, scenario, events, action)
+
+
+async def _play_game(
+    game: Game, scenario: Scenario, players: Mapping[str, Player], limits: Limits, seed: int
+) -> Episode:
+    events: list[Event] = []
+    while not isinstance(action := next_action(game, events, limits), End):
+        assert isinstance(action, Speak | Decide)
+        try:
+            if (text := game.forced_move(scenario, events, action.role)) is None:
+                messages, turn_seed = (
+                    game.view(scenario, events, action.role),
+                    derive_seed(seed, len(events)),
+                )
+                text = storable(await players[action.role].speak(messages, turn_seed))
+            move = partial(game.carry_out, scenario, events, action, text)
+            events.append(await asyncio.to_thread(move) if game.blocks else move())
+        except ModelError as error:
+            events.append(Failed(action.role, error.reason, str(error)))
+    return conclude(game, scenario, events, action)
+
+
+def scripted_game(game: Game, scenario: Scenario) -> list[Event]:
+    """Return the moves of players who know the solution, up to the first that is not theirs."""
+    events: list[Event] = []
+    while isinstance(action := next_action(game, events, game.limits), Speak | Decide):
+        if action.role not in game.roles:
+            break
+        text = game.forced_move(scenario, events, action.role)
+        text = text or game.scripted_move(scenario, events, action.role, solves=True)
+        events.append(game.carry_out(scenario, events, action, text))
+    return events
 
 
 def _owes_a_reply(task: Task, role: str) -> bool:

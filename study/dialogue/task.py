@@ -33,7 +33,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Decision:
-    """A bounded amount that the user settles on after the chat."""
+    """A bounded amount that the user settles on after the chat. With no options, it is words."""
 
     question: str
     unit: str
@@ -43,7 +43,13 @@ class Decision:
     options: tuple[str, ...]
 
     @property
+    def is_amount(self) -> bool:
+        return bool(self.options)
+
+    @property
     def prompt(self) -> str:
+        if not self.is_amount:
+            return self.question
         return f"{self.question} Answer with one of: {', '.join(self.options)}."
 
     def nearest(self, value: float) -> str:
@@ -135,7 +141,13 @@ class Task(ABC):
                         run(tools, records, call)
         return records
 
-    # The methods below are private to sim2human.
+    # All below is private to sim2human.
+
+    is_for_people = True
+
+    @property
+    def amount(self) -> Decision | None:
+        return self.decision if self.decision and self.decision.is_amount else None
 
     def known_scenarios(self) -> dict[str, Scenario]:
         splits = [*map(self.scenarios, get_args(Split)), self.scenarios_for_people()]

@@ -47,11 +47,14 @@ def _names(protocol: "Protocol") -> Iterator[Fault]:
 
 def _task(protocol: "Protocol") -> Iterator[Fault]:
     task = protocol.loaded_task
+    if not task.is_for_people:
+        yield Fault(("task",), f"in {task.name}, both sides are models. Choose another task.")
+        return
     if task.name == Chat.name and protocol.chat is None:
         yield Fault(("chat", "prompt"), "the chat task needs the agent's prompt. Add it.")
     if task.name != Chat.name and protocol.chat:
         yield Fault(("chat",), 'this is for task = "chat" only. Remove it.')
-    if protocol.payment.decision == "bonus" and task.decision is None:
+    if protocol.payment.decision == "bonus" and task.amount is None:
         yield Fault(("payment", "decision"), f"the {task.name} task has no decision for a bonus.")
     own = task.known_scenarios() if protocol.scenarios else {}
     for index, scenario in enumerate(protocol.scenarios):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from study.dialogue.task import Scenario
 from study.documents import Fault, InvalidDocument, Location
@@ -39,8 +40,14 @@ def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Pl
                 faults.append(Fault((*here, "weights", "adapter"), str(error)))
                 continue
         member = member.model_copy(update={"weights": weights and weights.without_path()})
-        if fault := _steering_fault(member):
-            faults.append(Fault((*here, "steer"), fault))
+        for key, check in (
+            ("steer", member.check_steer),
+            ("name", partial(member.check_task, plan.protocol.task)),
+        ):
+            try:
+                check()
+            except UserError as error:
+                faults.append(Fault((*here, key), str(error)))
         if twin := member.twin_among([seat.member for seat in seats]):
             message = f"{member.name!r} is the same model as {twin.name!r}. Remove one."
             faults.append(Fault((*here, "name"), message))
@@ -59,14 +66,6 @@ def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Pl
     )
     personas = _personas(plan, panel.episodes)
     return plan.model_copy(update={"panel": panel, "personas": personas}), located
-
-
-def _steering_fault(member: Member) -> str | None:
-    try:
-        member.check_steer()
-    except UserError as error:
-        return str(error)
-    return None
 
 
 def _fitted_here(seats: list[_Seat], earlier: Plan | None) -> Iterator[Fault]:

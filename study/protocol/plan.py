@@ -180,6 +180,8 @@ class Plan(Document):
         return fmean(known) if known else None
 
     def rehearsed_by(self, simulator: Weights) -> Self:
+        if simulator.fit:
+            simulator.fit.check_task(self.protocol.task)
         return self.model_copy(update={"rehearsal_model": simulator.without_path()})
 
     def arm(self, name: str) -> ServedArm:

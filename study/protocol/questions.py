@@ -152,6 +152,8 @@ def read_answers(
 
 
 def decision_question(decision: Decision) -> Question:
+    if not decision.is_amount:
+        return Question(name="answer", kind="text", prompt=decision.question)
     return Question(
         name="amount",
         kind="number",

@@ -153,7 +153,7 @@ def recruitment(plan: Plan) -> str:
         return (
             f"{text} Each also gets a bonus of {bonus}, less the amount that they choose to give."
         )
-    if plan.task_description["decision"]:
+    if (decision := plan.task_description["decision"]) and decision["options"]:
         return f"{text} The decision is hypothetical, and does not change their pay."
     return text
 

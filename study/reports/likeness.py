@@ -14,6 +14,7 @@ from study.reports.numbers import MISSING, interval, number
 
 Json = dict[str, Any]
 
+_GROWTHS = ("variance_growth", "peoples_variance_growth")
 _METHOD = (
     "Each simulator plays one chat in place of each held-out one, with that person's scenario. "
     "Intervals are 95%, over chats, and say nothing of another fit.",
@@ -101,9 +102,11 @@ def _variance(rows: Sequence[tuple[str, Json]]) -> Iterator[Block]:
         return
     yield Picture("variance", _variance_figure(rows), "The variance of the user's words so far.")
     growth: list[list[Cell | str]] = [
-        [label, _estimate(row["variance_growth"])] for label, row in rows
+        [label, str(row["growth_turns"]), *(_estimate(row[key]) for key in _GROWTHS)]
+        for label, row in rows[1:]
     ]
-    yield Table("Growth with each turn", ["User", "Factor"], growth)
+    header = ["Simulator", "Over turns", "Its factor", f"{rows[0][0]}, over as many"]
+    yield Table("Growth with each turn", header, growth)
 
 
 def _styles() -> Iterator[tuple[str, str]]:

@@ -33,6 +33,11 @@ def notices(found: Json) -> Iterator[str]:
     fits = {one["name"]: one["fit"] for one in found["simulators"] if one["fit"]}
     if ahead := [name for name, fit in fits.items() if fit["control"] == "trajectory"]:
         yield f"The control of {listed(ahead)} looks ahead, so it is biased against a new agent."
+    if ahead := [name for name, fit in fits.items() if fit["control"] == "policy"]:
+        yield (
+            f"The label of {listed(ahead)} is drawn from the people who met an agent of the same "
+            "description, or from all if none did. Its outcome can't tell a new agent from them."
+        )
     if studies := [one["name"] for one in found["source"]["studies"]]:
         yield (
             f"This shows how well a simulator fits the participants of {listed(studies)}. It is "

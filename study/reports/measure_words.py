@@ -92,7 +92,7 @@ def _outcome(plan: Plan, outcome: Outcome) -> str:
         source = f"{who} {described(question)}"
     elif scale := next((one for one in protocol.scales if one.name == outcome.source_name), None):
         source = _scale(plan, scale)
-    elif decision := plan.task_description["decision"]:
+    elif (decision := plan.task_description["decision"]) and decision["options"]:
         low, high = (f"{decision['unit']}{decision[end]:g}" for end in ("minimum", "maximum"))
         source = (
             f"The amount entered in a form after the chat, in answer to “{decision['question']}” "

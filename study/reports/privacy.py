@@ -8,7 +8,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from study.dialogue.episode import Called, Event, Said, ToolCall
+from study.dialogue.episode import Called, Decided, Event, Said, ToolCall
 from study.dialogue.records import Record
 from study.dialogue.task import Scenario, Task
 from study.reports.identifiers import candidates, emails, ids, phones
@@ -64,7 +64,7 @@ def rewritten(event: Event, rewrite: Callable[[str], str]) -> Event:
         )
         results = tuple(replace(one, text=_within_json(one.text, rewrite)) for one in event.results)
         event = replace(event, calls=calls, results=results)
-    if isinstance(event, Said | Called) and event.text:
+    if isinstance(event, Said | Called | Decided) and event.text:
         return replace(event, text=rewrite(event.text))
     return event
 

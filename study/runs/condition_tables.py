@@ -1,6 +1,6 @@
 """Which of a recipe's tables each condition trains by. Any other table is read by them all."""
 
-from study.runs.conditions import CONDITIONS, TRAIN_A_SIMULATOR, Condition
+from study.runs.conditions import CONDITIONS, SELF_TRAINED, TRAIN_A_SIMULATOR, Condition
 
 MEET_THE_FROZEN_SIMULATOR: tuple[Condition, ...] = ("single", "persona", "ensemble", "verbalized")
 
@@ -11,6 +11,7 @@ READERS: dict[str, tuple[Condition, ...]] = {
     "verbalized": ("verbalized",),
     "co_training": TRAIN_A_SIMULATOR,
     "population": ("population",),
+    "self_training": SELF_TRAINED,
 }
 
 

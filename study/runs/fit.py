@@ -55,6 +55,8 @@ class Fit(Document):
     base: str
     revision: str | None
     task: str
+    # Set if its people came as themselves. It then keeps this prompt, and takes no persona.
+    prompt: str | None = None
     control: Control
     # Who labelled the moods. No person did.
     annotator: str | None
@@ -90,6 +92,14 @@ class Fit(Document):
                 )
             if self.control != "a-priori" and (known := closed.get(key)) and value not in known:
                 raise UserError(f"There is no {key} {value!r}. Use one of: {', '.join(known)}.")
+
+    def check_task(self, task: str) -> None:
+        if task != self.task:
+            raise UserError(
+                f"A simulator that was fitted for the task {self.task} can't play {task}, whose "
+                f"prompts it has never seen. If its transcripts are of that task, fit it again "
+                f"with --task {task}."
+            )
 
     def draw(self, seed: int) -> State:
         """Return what the simulator is given for a whole episode."""

@@ -29,6 +29,8 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
     else:
         data = parse_toml(read_text(panel_file), source=str(panel_file))
         panel = validate(Panel, data, source=str(panel_file)).located(panel_file.parent)
+        for member in panel.simulators:
+            member.check_task(first.manifest.task)
         _check_distinct(panel, panel_file)
         _check_held_out(panel, runs, panel_file)
 

@@ -62,6 +62,10 @@ class Member(Document):
         found.check_steer()
         return found
 
+    def check_task(self, task: str) -> None:
+        if self.fit:
+            self.fit.check_task(task)
+
     def check_steer(self) -> None:
         if self.fit:
             self.fit.check_steer(self.steer)

@@ -15,6 +15,10 @@ _OURS = {
     "persuasion": "study.tasks.persuasion:Persuasion",
     "customer-service": "study.tasks.service:CustomerService",
     "chat": "study.tasks.chat:Chat",
+    "qa": "study.tasks.qa:QuestionAnswering",
+    "qa-toy": "study.tasks.qa:ToyQuestionAnswering",
+    "coding": "study.tasks.coding:PairedCoding",
+    "coding-example": "study.tasks.coding:ExampleCoding",
 }
 
 

@@ -21,6 +21,9 @@ def withdrawals(export: Export) -> str:
         chats = chats_in(export, "transcripts.jsonl")
         remains = {
             "a chat": {one["participant"] for one in chats if one["events"] or one["messages"]},
+            "answers": {
+                one["participant"] for one in chats if one["traits"] or one["outcome"] is not None
+            },
             "ratings": {one["participant"] for one in rating_rows(export)},
         }
     faults: list[str] = []

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from study.dialogue.episode import AGENT, USER
+from study.dialogue.game import Game
 from study.dialogue.model import ModelError
 from study.errors import UserError
 from study.tasks import TASKS
@@ -120,6 +121,12 @@ def _about_tokens(recipe: Recipe, *, has_tokenizer: bool) -> Iterator[str]:
         else f"at {models.CHARACTERS_A_TOKEN} characters a token, since the tokenizer is not here"
     )
     yield f"Prompts are the task's own for up to {chats.SCENARIOS} scenarios, counted {counted}."
+    if isinstance(task, Game):
+        yield (
+            "Every player goes straight to the solution, and the evaluation alone is not counted. "
+            "A model that searches or explores more would take many times as much."
+        )
+        return
     yield (
         f"A typical reply has {chats.TYPICAL_REPLY[AGENT]} tokens from the agent and "
         f"{chats.TYPICAL_REPLY[USER]} from the user, or `max_tokens` if that is less. At most, "

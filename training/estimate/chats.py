@@ -6,9 +6,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from operator import add
 
-from study.dialogue.episode import AGENT, USER, ToolCall
+from study.dialogue.episode import AGENT, USER, Event, ToolCall
+from study.dialogue.game import Game
 from study.dialogue.model import Candidate, ChatMessage, ChatModel, Choice, Decoding, Move
-from study.dialogue.play import play
+from study.dialogue.play import play, scripted_game
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
 from study.simulators.prompted import Prompted
@@ -121,6 +122,12 @@ class Sizer:
         user: Wrap = Prompted,
     ) -> dict[str, list[Side]]:
         """Return each role's side of a few of the scenarios."""
+        if isinstance(game := self.task, Game):
+            played = [(one, scripted_game(game, one)) for one in scenarios[:SCENARIOS]]
+            return {
+                role: [self._in_game(game, *one, role, decoding) for one in played]
+                for role, decoding in ((AGENT, policy), (USER, simulator))
+            }
         if self.task.stop_markers:
             most = max(limits.min_user_messages, min(USER_MESSAGES, limits.max_user_messages))
             limits = replace(limits, max_user_messages=most)
@@ -135,3 +142,14 @@ class Sizer:
             sides[AGENT].append(agent.side)
             sides[USER].append(other.side)
         return sides
+
+    def _in_game(
+        self, game: Game, scenario: Scenario, events: Sequence[Event], role: str, decoding: Decoding
+    ) -> Side:
+        side, chat = Side(), _Chat(self.count, self.longest)
+        for at, event in enumerate(events):
+            if event.role == role and game.forced_move(scenario, events[:at], role) is None:
+                side.prompts.append(self.count(game.view(scenario, events[:at], role), ()))
+                size = decoding.max_tokens if self.longest else chat.size(game.written(event))
+                side.replies.append(size)
+        return side

@@ -15,7 +15,7 @@ from study.runs.weights import Weights
 from training.attention import PACKED_TYPES
 from training.recipes.tables import Lora, Shape
 from training.tokens import ChatTokens
-from training.toy.model import TOY
+from training.toy.model import TOYS, toy_folder
 
 # Returns the length of a prompt.
 Count = Callable[[Sequence[ChatMessage], Sequence[ToolSpec]], int]
@@ -112,7 +112,7 @@ def _gpt2_shape(layers: int, width: int, vocabulary: int) -> Shape:
 
 
 def _folder(weights: Weights, home: Path) -> Path | None:
-    folder = home / "toy-model" if weights.base == TOY else Path(weights.base)
+    folder = toy_folder(home, weights.base) if weights.base in TOYS else Path(weights.base)
     with suppress(OSError, ValueError):
         if folder.is_dir():
             return folder

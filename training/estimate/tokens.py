@@ -10,6 +10,7 @@ from statistics import fmean
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.loop import tools_for, view
 from study.dialogue.model import ChatModel, Decoding
+from study.runs.conditions import SELF_TRAINED
 from study.simulators.persona import InPersona
 from study.simulators.prompted import Prompted
 from study.simulators.verbalized import Verbalized
@@ -44,6 +45,12 @@ class Budget:
         """Each role's side of a training episode."""
         plan, scenarios = self.recipe.rollouts, self.sizer.task.scenarios("train")
         decodings = plan.policy_decoding, plan.simulator_decoding
+        if self.recipe.condition in ("self-play", "deanonymised"):
+            # Two helpers, and an asker that is the policy too.
+            sides = self.sizer.episodes(scenarios, training_limits(self.recipe), *decodings)
+            every = zip(sides[AGENT], sides[USER], strict=True)
+            own = [Side(2 * a.prompts + b.prompts, 2 * a.replies + b.replies) for a, b in every]
+            return {AGENT: own, USER: [Side()]}
         return self.sizer.episodes(scenarios, training_limits(self.recipe), *decodings, self._user)
 
     @property
@@ -67,7 +74,7 @@ class Budget:
 
     def _warm_starts(self) -> Iterator[Usage]:
         plan = self.recipe.warm_start
-        both = plan.teaches_the_user
+        both = self.recipe.teaches_the_user
         yield from self._warm_start(POLICY, plan, (AGENT, USER) if both else (AGENT,))
         for member in {one.name: one for one in self.recipe.needed_members}.values():
             if member.warm_start:
@@ -135,6 +142,8 @@ class Budget:
     def _training_users(self) -> list[str]:
         if self.recipe.simulator_reward:
             return [TRAINED_USER]
+        if self.recipe.condition in SELF_TRAINED:
+            return [POLICY]
         others = self.recipe.ensemble if self.recipe.condition == "ensemble" else ()
         return [self._frozen, *(one.name for one in others)]
 

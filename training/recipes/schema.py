@@ -4,12 +4,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from study.dialogue.game import Game
 from study.documents import Document, repeated
-from study.runs.conditions import TRAIN_A_SIMULATOR, Condition
+from study.runs.conditions import SELF_TRAINED, TRAIN_A_SIMULATOR, WITH_A_SIMULATOR, Condition
 from study.runs.manifest import SimulatorReward
 from study.tasks import TASKS, TaskName
 from study.tasks.persuasion import Persuasion
+from study.tasks.qa import QuestionAnswering
 from training.recipes.tables import (
+    Alone,
     CoTraining,
     Lora,
     Model,
@@ -20,6 +23,7 @@ from training.recipes.tables import (
     RecipePanel,
     Rollouts,
     Selection,
+    SelfTraining,
     TrainingMember,
     Update,
     VerbalizedSampling,
@@ -52,6 +56,8 @@ class Recipe(Document):
     verbalized: VerbalizedSampling = VerbalizedSampling()
     co_training: CoTraining = CoTraining()
     population: Population = Population()
+    self_training: SelfTraining = SelfTraining()
+    alone: Alone = Alone()
     selection: Selection = Selection()
     diagnostics: Probes = Probes()
     vllm: Vllm | None = None
@@ -62,19 +68,31 @@ class Recipe(Document):
         return 0 if self.condition == "base" else self.update.steps
 
     @property
+    def teaches_the_user(self) -> bool:
+        return self.warm_start.teaches_the_user(TASKS[self.task])
+
+    @property
+    def usual_conditions(self) -> tuple[Condition, ...]:
+        is_qa = isinstance(TASKS[self.task], QuestionAnswering)
+        return ("base", *SELF_TRAINED) if is_qa else WITH_A_SIMULATOR
+
+    @property
     def own_simulator_name(self) -> str:
         """The name of the policy's starting model when it plays the user."""
-        return WARM_START_NAME if self.warm_start.teaches_the_user else BASE_NAME
+        return WARM_START_NAME if self.teaches_the_user else BASE_NAME
 
     @property
     def trains_its_own_user(self) -> bool:
-        """Whether a simulator is trained, from the policy's own starting model."""
-        return self.condition in TRAIN_A_SIMULATOR and self.co_training.start == "policy"
+        """Whether the user is trained too, from the policy's own starting model."""
+        is_trained = self.condition in TRAIN_A_SIMULATOR and self.co_training.start == "policy"
+        return is_trained or self.condition in SELF_TRAINED
 
     @property
     def simulator_reward(self) -> SimulatorReward | None:
         if self.condition not in TRAIN_A_SIMULATOR:
             return None
+        if isinstance(TASKS[self.task], Game):
+            return self.co_training.reward or "cooperative"
         binary = any(measure.binary for measure in [*TASKS[self.task].measures.values()][:1])
         return self.co_training.reward or ("curriculum" if binary else "adversarial")
 
@@ -91,6 +109,11 @@ class Recipe(Document):
 
     @model_validator(mode="after")
     def _condition_has_what_it_needs(self) -> Self:
+        if self.condition in SELF_TRAINED and self.condition not in self.usual_conditions:
+            raise ValueError(
+                f"condition: {self.condition} is for question answering. For {self.task}, use one "
+                f"of: {', '.join(WITH_A_SIMULATOR)}."
+            )
         if self.condition == "ensemble" and not self.ensemble:
             raise ValueError(
                 "ensemble: list the simulators that take turns with the frozen one, each under "
@@ -126,17 +149,25 @@ class Recipe(Document):
 
     @model_validator(mode="after")
     def _corpora_suit_the_task(self) -> Self:
+        members = (*self.training_members, *self.panel.simulators)
+        plans = {one.name: one.warm_start for one in members if one.warm_start}
+        for name, plan in plans.items():
+            if not plan.teaches_the_user(TASKS[self.task]):
+                raise ValueError(
+                    f"the corpus {plan.corpus!r} teaches a simulator nothing. Remove the "
+                    f"`warm_start` of {name!r}."
+                )
         if self.task == Persuasion.name:
             return self
-        if self.warm_start.teaches_the_user:
+        if self.warm_start.is_of_persuasion:
             raise ValueError(
                 f"warm_start: the corpus {self.warm_start.corpus!r} is of persuasion, and the task "
                 f'is {self.task!r}. Use corpus = "solutions" or "none".'
             )
-        for member in (*self.training_members, *self.panel.simulators):
-            if member.warm_start:
+        for name, plan in plans.items():
+            if plan.is_of_persuasion:
                 raise ValueError(
-                    f"the simulator {member.name!r} is warm-started on persuasion, and the task "
+                    f"the simulator {name!r} is warm-started on persuasion, and the task "
                     f"is {self.task!r}. Remove its `warm_start`."
                 )
         return self
@@ -176,7 +207,7 @@ class Recipe(Document):
         for member in (*self.ensemble, *self.panel.simulators):
             bare = member.origin == (self.model.base.lower(), None, None)
             needs_another = member.use != "training" or self.simulator is None
-            if bare and plays_the_user and needs_another and not self.warm_start.teaches_the_user:
+            if bare and plays_the_user and needs_another and not self.teaches_the_user:
                 raise ValueError(
                     f"the simulator {member.name!r} is the base model, which plays the user in "
                     "training when no warm start teaches that role. Choose another model."

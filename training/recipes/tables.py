@@ -5,13 +5,16 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from study.dialogue.endpoint import Address, Endpoint, KeyName
+from study.dialogue.game import Game
 from study.dialogue.model import Decoding
+from study.dialogue.task import Task
 from study.documents import Document, Name, Text
 from study.runs.manifest import SimulatorReward
 from study.runs.weights import Weights
 from study.simulators.members import Member, PanelTerms
 from study.simulators.persona import PERSONAS
 from study.simulators.verbalized import Draw
+from study.tasks.qa.rules import SEARCH_COST
 
 
 class Shape(Document):
@@ -63,8 +66,12 @@ class WarmStart(Document):
         return range(self.first_dialogue, self.first_dialogue + self.dialogues)
 
     @property
-    def teaches_the_user(self) -> bool:
+    def is_of_persuasion(self) -> bool:
         return self.corpus not in ("solutions", "none")
+
+    def teaches_the_user(self, task: Task) -> bool:
+        """A game's solutions have every player's moves."""
+        return self.is_of_persuasion or (self.corpus == "solutions" and isinstance(task, Game))
 
     def overlaps(self, other: "WarmStart") -> bool:
         ours, theirs = self.span, other.span
@@ -147,6 +154,20 @@ class VerbalizedSampling(Document):
     draw: Draw = "prob"
 
 
+class SelfTraining(Document):
+    # The least reward of an episode that is learnt from, or the least F1 of a right answer.
+    threshold: float = Field(0.5, gt=0, le=1)
+    search_cost: float = Field(SEARCH_COST, ge=0, le=1)
+    episodes_a_batch: int = Field(4, ge=1)
+
+
+class Alone(Document):
+    """The evaluation of one agent with one library, after a run of question answering."""
+
+    # Of each corpus. 0 turns it off.
+    questions: int = Field(200, ge=0)
+
+
 class Selection(Document):
     every: int = Field(16, ge=1)
     episodes: int = Field(16, ge=2)
@@ -176,11 +197,6 @@ class RecipeMember(Member):
     def _warm_start_needs_a_bare_model(self) -> Self:
         if self.warm_start and (self.weights is None or self.weights.adapter):
             raise ValueError("`warm_start` needs `weights` with a base model and no adapter.")
-        if self.warm_start and not self.warm_start.teaches_the_user:
-            raise ValueError(
-                f"the corpus {self.warm_start.corpus!r} teaches a simulator nothing. Remove this "
-                "`warm_start`."
-            )
         return self
 
 

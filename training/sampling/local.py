@@ -19,7 +19,7 @@ from training.backbone import NO_ADAPTER, Backbone
 from training.sampling import programs
 from training.sampling.engine import Engine
 from training.sampling.programs import Turn
-from training.toy.model import TOY, toy_model
+from training.toy.model import TOYS, toy_model
 
 
 @dataclass
@@ -32,6 +32,12 @@ class LocalModel:
 
     async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
         prompt = self.engine.backbone.tokens.prompt(messages)
+        return visible_text(await self._write(prompt, decoding, seed))
+
+    async def continued(
+        self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
+    ) -> str:
+        prompt = self.engine.backbone.tokens.opened(messages, opening)
         return visible_text(await self._write(prompt, decoding, seed))
 
     async def act(
@@ -84,7 +90,8 @@ class LocalModels:
     def engine(self, weights: Weights) -> Engine:
         key = weights.base, weights.revision
         if key not in self._engines:
-            source = str(toy_model(self._home)) if weights.base == TOY else weights.base
+            source = weights.base
+            source = str(toy_model(self._home, source)) if source in TOYS else source
             self._engines[key] = Engine(Backbone.load(source, weights.revision))
         return self._engines[key]
 

@@ -27,6 +27,19 @@ class Turn:
     # Both at the sampling temperature, before any top-p cut.
     logprobs: list[float] = field(default_factory=list)
     entropies: list[float] = field(default_factory=list)
+    # For a choice: the only tokens that could be drawn at each place.
+    among: list[list[int]] = field(default_factory=list)
+
+
+def chosen(tokens: ChatTokens, prompt: list[int], options: Sequence[str], option: str) -> Turn:
+    """Return a choice as `choose` draws it, up to the token that settles it."""
+    left, turn = [tokens.reply(one) for one in options], Turn(prompt)
+    for at, token in enumerate(tokens.reply(option)):
+        turn.completion.append(token)
+        turn.among.append(sorted({spelt[at] for spelt in left}))
+        if len(left := [spelt for spelt in left if spelt[at] == token]) == 1:
+            break
+    return turn
 
 
 def write_text(

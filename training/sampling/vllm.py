@@ -42,6 +42,12 @@ class VllmModel:
     async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
         return visible_text(await self._write(self.tokens.prompt(messages), decoding, seed))
 
+    async def continued(
+        self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
+    ) -> str:
+        prompt = self.tokens.opened(messages, opening)
+        return visible_text(await self._write(prompt, decoding, seed))
+
     async def act(
         self,
         messages: Sequence[ChatMessage],

@@ -24,6 +24,10 @@ def changes_in_training(subject: Subject, frozen: Json) -> Json:
             return _verbalized(subject, frozen)
         case "co-training" | "population":
             return _trained(subject, frozen)
+        case "self-play":
+            return {"update_schedule": "the policy itself, as the asker of two anonymous helpers"}
+        case "deanonymised":
+            return {"update_schedule": "the policy itself, as an asker who knows who is who"}
         case other:
             keys = ("prompt", "persona_source", "personas", "sampling", "update_schedule")
             return dict.fromkeys(keys, _unknown_condition(other))

@@ -100,7 +100,7 @@ def _outcome(evidence: Evidence, found: Transfer) -> Iterator[Block]:
         ],
         "Where a simulator's probabilities over a decision can be read, an episode scores their "
         "mean, which makes its intervals narrow."
-        * bool(evidence.plan and evidence.plan.task.decision),
+        * bool(evidence.plan and evidence.plan.task.amount),
     )
     if found.contrasts:
         yield _verdicts(evidence, found, units)

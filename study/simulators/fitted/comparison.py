@@ -53,17 +53,15 @@ def comparison(
     diversity = likeness.diversity(groups)
     totals = {key: likeness.running_totals(chats) for key, chats in groups.items()}
 
-    def measures(key: str) -> Json:
+    def measures(key: str, turns: int) -> Json:
         means = {
             name: _plain(likeness.mean_of(likeness.values_of(groups[key], name)))
             for name in likeness.MEANS
         }
-        # Early turns add the most in proportion, so a rate is only fair over the same turns.
-        shared = totals[key][:, : totals[_PEOPLE].shape[1]]
         return means | {
             "chats": len(groups[key]),
             "diversity": diversity[key],
-            "variance_growth": _plain(likeness.variance_growth(shared)),
+            "variance_growth": _plain(likeness.variance_growth(totals[key][:, :turns])),
             "variance_by_turn": np.round(likeness.variances(totals[key]), 3).tolist(),
         }
 
@@ -74,7 +72,11 @@ def comparison(
             )
             for name in likeness.MEANS
         }
-        return measures(key) | {
+        # Early turns add the most in proportion, so two rates are only fair over the same turns.
+        turns = min(totals[key].shape[1], totals[_PEOPLE].shape[1])
+        return measures(key, turns) | {
+            "peoples_variance_growth": _plain(likeness.variance_growth(totals[_PEOPLE][:, :turns])),
+            "growth_turns": turns,
             "from_people": {name: _plain(gap) for name, gap in gaps.items()},
             "stop_reasons": dict(Counter(one.stop_reason.value for one in episodes)),
         }
@@ -86,7 +88,8 @@ def comparison(
         "outcome": transcripts.outcome and transcripts.outcome.question,
         "decoding": decoding.model_dump(),
         "seed": seed,
-        "people": measures(_PEOPLE) | {"agents": sorted({one.agent or "" for one in dialogues})},
+        "people": measures(_PEOPLE, totals[_PEOPLE].shape[1])
+        | {"agents": sorted({one.agent or "" for one in dialogues})},
         "simulators": [
             {
                 "name": entrant.name,

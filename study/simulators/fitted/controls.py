@@ -12,6 +12,7 @@ from study.dialogue.episode import USER, Said
 from study.dialogue.model import ModelError
 from study.dialogue.task import Decision
 from study.errors import UserError
+from study.files import digest
 from study.progress import Progress
 from study.reports.wording import listed
 from study.runs.fit import AGENT_KEY, EFFORT, EFFORTS, MOOD, OUTCOME, Control, Share, State
@@ -25,6 +26,7 @@ LOOKS_AHEAD = (
 LOW_EFFORT_WORDS, MEDIUM_EFFORT_WORDS = 6, 15
 # Of each trait, so that a record stays small even if every person has a persona of their own.
 CHARACTERS_KEPT, VALUES_KEPT = 4000, 50
+FEWEST_PARTICIPANTS = 5
 IDS_SHOWN = 5
 
 
@@ -41,6 +43,8 @@ async def states_of(
     label = await _state(dialogue.turns, annotator, overall=True)
     if outcome and dialogue.outcome is not None:
         label[OUTCOME] = outcome.nearest(dialogue.outcome)
+    elif dialogue.outcome_in_words:
+        label[OUTCOME] = dialogue.outcome_in_words
     if control == "policy" and dialogue.agent:
         label[AGENT_KEY] = dialogue.agent
     return [label for _ in ends]
@@ -123,20 +127,25 @@ def named(dialogues: Sequence[Dialogue]) -> str:
     return listed([*shown, f"{more:,} more"] if more else shown)
 
 
-def draws(control: Control, labels: Sequence[State]) -> tuple[tuple[Share, ...], ...]:
-    """Traits are kept apart, so that the record holds no person's combination of them."""
+def draws(
+    control: Control, labels: Sequence[State], *, fewest: int = 1
+) -> tuple[tuple[Share, ...], ...]:
+    """The record is published with any later study. So traits are kept apart, in no person's
+    order, and only where at least `fewest` people share a value."""
     if control == "dynamic":
         return ()
     if control != "a-priori":
-        counts = Counter(tuple(sorted(label.items())) for label in labels)
+        counts = Counter(sorted(tuple(sorted(label.items())) for label in labels))
         return (tuple(Share(state=dict(key), dialogues=n) for key, n in counts.most_common(500)),)
     names = sorted({name for label in labels for name in label})
-    return tuple(_commonest(name, [one[name] for one in labels if name in one]) for name in names)
+    values = {name: [one[name] for one in labels if name in one] for name in names}
+    return tuple(_commonest(name, own, fewest) for name, own in values.items())
 
 
-def _commonest(name: str, values: Sequence[str]) -> tuple[Share, ...]:
+def _commonest(name: str, values: Sequence[str], fewest: int) -> tuple[Share, ...]:
     shares, room = [], CHARACTERS_KEPT
-    for value, count in Counter(values).most_common(VALUES_KEPT):
-        if (room := room - len(value)) >= 0:
+    shuffled = sorted(values, key=lambda value: digest([name, value]))
+    for value, count in Counter(shuffled).most_common(VALUES_KEPT):
+        if count >= fewest and (room := room - len(value)) >= 0:
             shares.append(Share(state={name: value}, dialogues=count))
-    return tuple(shares)
+    return tuple(shares) or (Share(state={name: "not given"}, dialogues=len(values)),)

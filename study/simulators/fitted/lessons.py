@@ -18,6 +18,8 @@ class Lesson:
     kind: Literal["step", "state", "words", "outcome"]
     messages: list[ChatMessage]
     answer: str
+    # A choice is learnt among its options alone, or they would turn up in the simulator's words.
+    options: Sequence[str] = ()
 
 
 def lessons(
@@ -35,17 +37,18 @@ def lessons(
         messages = seen(at)
         if player.has_spoken(messages):
             step = player.FINISH if dialogue.left and at == len(turns) - 1 else player.REPLY
-            yield Lesson("step", with_user_text(messages, player.STEP_CUE), step)
+            yield Lesson("step", player.asked_for_step(messages), step, player.STEPS)
         if state := next(states, None):
-            yield Lesson("state", with_user_text(messages, player.STATE_CUE), player.spelt(state))
+            asked, options = with_user_text(messages, player.STATE_CUE), player.TURN_STATES
+            yield Lesson("state", asked, player.spelt(state), [*map(player.spelt, options)])
             messages = player.in_state(messages, state)
         yield Lesson("words", messages, turn.text)
     whole = seen(len(turns))
     if dialogue.left and turns[-1].role == AGENT:
-        yield Lesson("step", with_user_text(whole, player.STEP_CUE), player.LEAVE)
+        yield Lesson("step", player.asked_for_step(whole), player.LEAVE, player.STEPS)
     if (decision := setting.decision) and dialogue.outcome is not None:
         asked = with_user_text(whole, decision.prompt)
-        yield Lesson("outcome", asked, decision.nearest(dialogue.outcome))
+        yield Lesson("outcome", asked, decision.nearest(dialogue.outcome), decision.options)
 
 
 def _by_turn(dialogue: Dialogue, by_message: Sequence[State]) -> list[State]:

@@ -15,10 +15,10 @@ from study.simulators.prompted import Prompted, with_instruction
 # A choice is drawn at temperature 1, so a chat's length doesn't depend on the decoding.
 REPLY, FINISH, LEAVE = STEPS = ("Reply", "Finish", "Leave")
 # They are short because every turn of every dialogue pays for them.
-STEP_CUE, STATE_CUE = "(Next?)", "(State?)"
+STEP_CUE, STATE_CUE = "(Sent {count}. Next?)", "(State?)"
 # For a model that was not fitted, and so has not learnt what the first cue means.
 STEP_RULE = (
-    f"When asked {STEP_CUE}, answer Reply to go on, Finish to send a last message, or Leave."
+    "When asked what is next, answer Reply to go on, Finish to send a last message, or Leave."
 )
 TURN_STATES = tuple({MOOD: mood, EFFORT: effort} for mood, effort in product(MOODS, EFFORTS))
 
@@ -35,6 +35,12 @@ def in_state(messages: Sequence[ChatMessage], state: Mapping[str, str]) -> list[
     return with_user_text(messages, f"({spelt(state)})")
 
 
+def asked_for_step(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    # A small model can't count its own turns, and when people leave depends much on that.
+    count = sum(message["role"] == "assistant" for message in messages)
+    return with_user_text(messages, STEP_CUE.format(count=count))
+
+
 def has_spoken(messages: Sequence[ChatMessage]) -> bool:
     return any(message["role"] == "assistant" for message in messages)
 
@@ -47,6 +53,7 @@ class Fitted(Prompted):
     inner: Prompted
     given: State
     turn_states: Sequence[State] = ()
+    prompt: str | None = None
 
     @property
     def ends_chats(self) -> bool:
@@ -56,7 +63,7 @@ class Fitted(Prompted):
         step = REPLY
         # Whoever left without a word is in no transcript.
         if has_spoken(messages):
-            asked = with_user_text(messages, STEP_CUE)
+            asked = asked_for_step(messages)
             step = (await self.choose(asked, STEPS, derive_seed(seed, "step"))).option
         if step == LEAVE:
             return LEAVES
@@ -65,13 +72,17 @@ class Fitted(Prompted):
             asked = with_user_text(messages, STATE_CUE)
             choice = await self.choose(asked, list(states), derive_seed(seed, "state"))
             messages = in_state(messages, states[choice.option])
-        text = await self.inner.speak(told(messages, self.given), seed)
+        text = await self.inner.speak(self._told(messages), seed)
         return text + LEAVES * (step == FINISH)
 
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
     ) -> Choice:
-        return await self.inner.choose(told(messages, self.given), options, seed)
+        return await self.inner.choose(self._told(messages), options, seed)
+
+    def _told(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+        system = ChatMessage(role="system", content=self.prompt or messages[0]["content"])
+        return told([system, *messages[1:]], self.given)
 
 
 def as_simulator(player: Prompted, source: Weights | Endpoint, seed: int) -> Prompted:
@@ -81,4 +92,4 @@ def as_simulator(player: Prompted, source: Weights | Endpoint, seed: int) -> Pro
     states = TURN_STATES if fit.control == "dynamic" else ()
     allowed = [state for state in states if fit.steer.items() <= state.items()]
     given = fit.draw(derive_seed(seed, "control"))
-    return Fitted(player.model, player.decoding, player, given, allowed)
+    return Fitted(player.model, player.decoding, player, given, allowed, fit.prompt)

@@ -3,13 +3,17 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import quantiles
 from typing import Any
 
 from study.dialogue.chat_files import Line, read_fields, read_lines, read_moves
 from study.dialogue.episode import Said, StopReason
+from study.dialogue.game import Game
 from study.dialogue.model import storable
 from study.dialogue.task import Decision, Scenario, Task
 from study.errors import UserError
@@ -24,6 +28,7 @@ FAULTS_SHOWN = 10
 MAX_TRAITS, MAX_TRAIT_CHARACTERS, MAX_TRAIT_NAME = 50, 2000, 80
 MAX_MESSAGE_CHARACTERS = 20_000
 MOST_OPTIONS = 7
+_MISSING = ("", "-", "na", "n/a", "nan", "none", "null")
 _NOT_THE_PERSONS_DOING = [
     reason
     for reason in StopReason
@@ -46,32 +51,39 @@ def of_rows(rows: Iterable[Mapping[str, Any]], name: str) -> Transcripts:
 
 
 def read_transcripts(lines: Sequence[Line], *, name: str, task: str | None = None) -> Transcripts:
-    dialogues: list[Dialogue] = []
+    read: dict[str, Dialogue] = {}
     faults: list[str] = []
     tasks: set[str] = set()
     places: dict[str, str] = {}
     barred = 0
     for line in lines:
-        try:
-            fields = read_fields(line, beside_messages="id")
+        with _noting(faults, line.place):
+            fields = read_fields(line, beside="id")
             if not _flag(fields, "may_fit", default=True):
                 barred += 1
                 continue
             dialogue = _dialogue(fields)
             if (first := places.setdefault(dialogue.key, line.place)) != line.place:
                 raise UserError(f"This repeats {first.lower()}. Remove one of the two.")
-            dialogues.append(dialogue)
+            read[line.place] = dialogue
             tasks.add(_text(fields, "task") or Chat.name)
-        except UserError as error:
-            faults.append(f"{line.place}: {error}")
-    if faults:
-        more = [f"And {len(faults) - FAULTS_SHOWN:,} more."] * (len(faults) > FAULTS_SHOWN)
-        raise UserError("\n  ".join([f"{name} needs correcting:", *faults[:FAULTS_SHOWN], *more]))
     if task is None and len(tasks) > 1:
         raise UserError(
             f"{name} mixes the tasks {', '.join(sorted(tasks))}. Split it, or choose with --task."
         )
-    played = TASKS[task or next(iter(tasks), Chat.name)]
+    played, dialogues = TASKS[task or next(iter(tasks), Chat.name)], []
+    if isinstance(played, Game):
+        raise UserError(
+            f"In {played.name}, a simulator must write the game's moves, which people never do. "
+            "To fit their words alone, as a plain chat, add --task chat."
+        )
+    known = {} if played.takes_new_scenarios else played.known_scenarios()
+    for place, dialogue in read.items():
+        with _noting(faults, place):
+            dialogues.append(_for_task(dialogue, played, known))
+    if faults:
+        more = [f"And {len(faults) - FAULTS_SHOWN:,} more."] * (len(faults) > FAULTS_SHOWN)
+        raise UserError("\n  ".join([f"{name} needs correcting:", *faults[:FAULTS_SHOWN], *more]))
     source = Source(
         name=name,
         sha256=content_digest(dialogues),
@@ -86,6 +98,14 @@ def read_transcripts(lines: Sequence[Line], *, name: str, task: str | None = Non
     return Transcripts(source, played, dialogues, outcome, notices if barred else [])
 
 
+@contextmanager
+def _noting(faults: list[str], place: str) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        faults.append(f"{place}: {error}")
+
+
 def _dialogue(fields: Mapping[str, Any]) -> Dialogue:
     # Words that come with a tool call never reach the person.
     moves = [(role, move) for role, move in read_moves(fields["messages"]) if not move.calls]
@@ -93,14 +113,17 @@ def _dialogue(fields: Mapping[str, Any]) -> Dialogue:
         raise UserError(f"A message is over {MAX_MESSAGE_CHARACTERS:,} characters. Shorten it.")
     said = (Said(role, storable(move.text).strip()) for role, move in moves)
     study, seed = _text(fields, "study"), _text(fields, "study_seed_sha256")
-    stop_reason = fields.get("stop_reason", StopReason.FINISHED)
+    # In an export, a chat with no reason was still under way.
+    stop_reason = fields.get("stop_reason") or (None if seed else StopReason.FINISHED)
+    outcome = _outcome_of(fields.get("outcome"))
     return Dialogue(
         id=storable(name) if isinstance(name := fields["id"], str) else name,
         messages=tuple(one for one in said if one.text),
         scenario=Scenario(str(fields.get("scenario") or ""), _text(fields, "brief") or ""),
         agent=_described(fields.get("agent"), "agent"),
         traits=_traits(fields.get("traits")),
-        outcome=_number(fields.get("outcome")),
+        outcome=outcome if isinstance(outcome, float) else None,
+        outcome_in_words=outcome if isinstance(outcome, str) else None,
         left=stop_reason not in (None, *_NOT_THE_PERSONS_DOING),
         study=SourceStudy(name=study, seed_sha256=seed) if study and seed else None,
         simulated=_flag(fields, "simulated", default=False),
@@ -146,15 +169,35 @@ def _traits(given: object) -> dict[str, str]:
     return {name: text for name, text in described.items() if text}
 
 
-def _number(value: object) -> float | None:
-    if value is None or value == "":
+def _outcome_of(value: object) -> float | str | None:
+    if value is None or (isinstance(value, str) and value.strip().lower() in _MISSING):
         return None
-    try:
-        if isinstance(value, int | float | str) and math.isfinite(number := float(value)):
-            return number
-    except (ValueError, OverflowError):
-        pass
-    raise UserError(f"`outcome` must be a number, true, false or null; found {value!r:.40}.")
+    if isinstance(value, int | float | str):
+        with suppress(ValueError, OverflowError):
+            if math.isfinite(number := float(value)):
+                return number
+    # With a digit in it, it may be an amount that we would misread.
+    if isinstance(value, str) and not re.search(r"\d", value) and len(value) <= MAX_TRAIT_NAME:
+        return _described(value, "outcome")
+    raise UserError(f"`outcome` must be a plain number or a short label; found {value!r:.40}.")
+
+
+def _for_task(dialogue: Dialogue, task: Task, known: Mapping[str, Scenario]) -> Dialogue:
+    amount, outcome = task.amount, dialogue.outcome
+    if amount and outcome is not None and not amount.minimum <= outcome <= amount.maximum:
+        raise UserError(
+            f"In {task.name}, `outcome` is from {amount.minimum:g} to {amount.maximum:g}; found "
+            f"{outcome:g}."
+        )
+    if task.takes_new_scenarios:
+        return dialogue
+    if (scenario := known.get(dialogue.scenario.id)) is None:
+        raise UserError(
+            f"In {task.name}, `scenario` must be one of the task's, and "
+            f"{dialogue.scenario.id!r:.80} is not. "
+            "Correct it, or get its corpus with `sim2human data get`."
+        )
+    return replace(dialogue, scenario=scenario)
 
 
 def _outcome(task: Task, dialogues: Sequence[Dialogue]) -> Decision | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from study.documents import Document
 from study.errors import UserError, suggest
@@ -20,6 +20,16 @@ class Split(Document):
     format: Literal[1] = 1
     fitted: tuple[str, ...]
     held_out: tuple[str, ...]
+    # Of the fitted dialogues that are no study's, whose ids may be mere line numbers.
+    words: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, fitted: Sequence[Dialogue], held_out: Sequence[Dialogue]) -> Self:
+        return cls(
+            fitted=tuple(one.key for one in fitted),
+            held_out=tuple(one.key for one in held_out),
+            words=tuple(one.words_key for one in fitted if not one.study),
+        )
 
 
 def read_split(folder: Path) -> Split:
@@ -70,11 +80,13 @@ def _find_agent(name: str, dialogues: Sequence[Dialogue]) -> str:
 
 def unseen(dialogues: Sequence[Dialogue], splits: Sequence[Split]) -> list[Dialogue]:
     """Return those that all the simulators held out. In new data, that is all that none saw."""
-    seen = {key for one in splits for key in one.fitted}
-    kept = [one for one in _shuffled(dialogues) if one.key not in seen]
-    for held_out in [set(one.held_out) for one in splits]:
-        if any(one.key in held_out for one in dialogues):
-            kept = [one for one in kept if one.key in held_out]
+    kept = _shuffled(dialogues)
+    for one in splits:
+        held_out, seen = set(one.held_out), {*one.fitted, *one.words}
+        if any(dialogue.key in held_out for dialogue in dialogues):
+            kept = [dialogue for dialogue in kept if dialogue.key in held_out]
+        else:
+            kept = [each for each in kept if not seen & {each.key, each.words_key}]
     if len(kept) < MIN_TO_COMPARE:
         raise UserError(
             f"Too few dialogues: a comparison needs at least {MIN_TO_COMPARE} that every "

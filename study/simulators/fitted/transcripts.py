@@ -25,6 +25,8 @@ class Dialogue:
     traits: Mapping[str, str] = field(default_factory=dict)
     # The person's own answer after the chat.
     outcome: float | None = None
+    # Such as "donated". It joins a whole dialogue's label, and is not learnt.
+    outcome_in_words: str | None = None
     # False if a limit or a failure ended it, which says nothing of when the person would have.
     left: bool = True
     study: SourceStudy | None = None
@@ -37,8 +39,16 @@ class Dialogue:
     @property
     def key(self) -> str:
         """Recognises it in another file. A study's words may be masked later, and its ids stay."""
-        said = [(one.role, one.text) for one in self.messages]
-        return digest([str(self.id), self.study.seed_sha256 if self.study else said])[:24]
+        return digest([str(self.id), self.study.seed_sha256 if self.study else self._said])[:24]
+
+    @property
+    def words_key(self) -> str:
+        """Recognises it under another id."""
+        return digest(self._said)[:24]
+
+    @property
+    def _said(self) -> list[tuple[str, str]]:
+        return [(one.role, one.text) for one in self.messages]
 
 
 def content_digest(dialogues: Sequence[Dialogue]) -> str:

@@ -24,7 +24,7 @@ class Transcript:
 
 def read_transcript(line: Line, domain: str | None) -> Transcript:
     """With no `domain`, the scenario's id must name one."""
-    fields = read_fields(line, beside_messages="scenario")
+    fields = read_fields(line, beside="scenario")
     moves = read_moves(fields["messages"])
     return Transcript(
         id=fields["id"],

@@ -35,6 +35,8 @@ def test_a_simulator_is_fitted_compared_and_deleted_after_a_withdrawal(
 
     for person in people:
         person.post(f"{person.here}/withdraw")
+    press(page, "Rehearse")
+    see(page, "holds chats that have been withdrawn")
     page.goto(f"{HERE}/simulators/dynamic")
     see(page, "8 of its chats have been withdrawn")
     press(page, "Delete this simulator")

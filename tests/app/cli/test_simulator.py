@@ -65,6 +65,23 @@ def test_a_chat_model_can_label_the_moods_and_sees_no_later_turn(tmp_path, stand
     assert (failed.status, "The annotator failed: HTTP 400" in failed.stderr) == (1, True)
 
 
+def test_other_tools_habits_are_read_as_they_are_meant(tmp_path):
+    common = {"task": "customer-service", "scenario": "shop-1", "stop_reason": None}
+    lines = [
+        common | {"messages": [{"role": " User", "content": "Hi."}], "outcome": outcome}
+        for outcome in ("n/a", "donated", "1.5")
+    ]
+
+    read = open_transcripts(str(write(tmp_path / "c.jsonl", lines)), data=tmp_path).dialogues
+
+    assert [(one.outcome, one.outcome_in_words) for one in read] == [
+        (None, None),
+        (None, "donated"),
+        (1.5, None),
+    ]
+    assert all(one.left and one.scenario.brief and one.turns[0].role == "user" for one in read)
+
+
 def without(key, lines):
     return [{name: value for name, value in line.items() if name != key} for line in lines]
 
@@ -95,7 +112,19 @@ def without(key, lines):
             "Line 3: Message 1: give an object",
         ),
         (rows(2) * 2, "dynamic", (), "Line 4: This repeats line 2"),
-        ([rows()[0] | {"outcome": "lots"}], "dynamic", (), "Line 1: `outcome` must be a number"),
+        (
+            [rows()[0] | {"outcome": "$1,50"}],
+            "dynamic",
+            (),
+            "Line 1: `outcome` must be a plain number",
+        ),
+        (
+            [rows()[0] | {"outcome": 50}],
+            "dynamic",
+            (),
+            "Line 1: In persuasion, `outcome` is from 0 to 2",
+        ),
+        (rows(), "dynamic", ("--task", "customer-service"), "`scenario` must be one of the task's"),
         ([*rows(), {"messages": []}], "dynamic", (), "mixes the tasks chat, persuasion"),
         (
             [line | {"may_fit": False} for line in rows()],
@@ -153,7 +182,10 @@ def test_a_fitted_simulator_is_closer_to_the_held_out_and_can_be_steered(tmp_pat
     cross, glad = (one["against"][0]["sentiment"] for one in steered)
     assert cross["estimate"] + 0.2 < glad["estimate"]
 
-    seen = write(tmp_path / "seen.jsonl", [line for line in rows(60) if "agent-0" in line["agent"]])
+    seen = write(
+        tmp_path / "seen.jsonl",
+        [line for line in without("id", rows(60)) if "agent-0" in line["agent"]],
+    )
     assert "Too few dialogues" in sim2human("simulator", "compare", seen, out).stderr
 
 

@@ -50,6 +50,12 @@ def of_fits(
         [one for one, fit in fitted if fit.control == "trajectory"],
     )
     yield from about(
+        "outcome_from_description",
+        "The outcome of {} is drawn from earlier people who met an agent of the same description, "
+        "so its scores repeat their results, whatever a policy does.",
+        [one for one, fit in fitted if fit.control == "policy"],
+    )
+    yield from about(
         "fitted_to_simulated",
         "Simulated dialogues were used to fit {}, so those scores say nothing of people.",
         [one for one, fit in fitted if fit.source.simulated],

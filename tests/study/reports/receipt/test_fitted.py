@@ -4,13 +4,19 @@ from tests.study.reports.receipt.planting import HELD_OUT, TRAINING, planted, re
 from tests.transcripts import a_fit
 
 STUDY = [{"name": "first", "seed_sha256": "1" * 64}]
-OF_FITS = {"looks_ahead", "fitted_to_training_data", "fitted_to_simulated"}
+OF_FITS = {
+    "looks_ahead",
+    "fitted_to_training_data",
+    "fitted_to_simulated",
+    "outcome_from_description",
+}
 
 
 @pytest.mark.parametrize(
     ("fits", "expected"),
     [
         ({HELD_OUT: a_fit()}, set()),
+        ({HELD_OUT: a_fit("policy")}, {"outcome_from_description"}),
         ({HELD_OUT: a_fit("trajectory")}, {"looks_ahead"}),
         ({TRAINING: a_fit(source={"simulated": True})}, {"fitted_to_simulated"}),
         ({HELD_OUT: a_fit(), TRAINING: a_fit("a-priori")}, {"fitted_to_training_data"}),

@@ -116,6 +116,20 @@ def test_the_record_holds_no_persons_combination_of_traits():
 
     assert {len(share.state) for shares in kept for share in shares} == {1}
     assert len(a_fit("a-priori", draws=kept).model_dump_json()) < 10_000
+    assert kept == draws("a-priori", people[::-1])
+    ages, _ = draws("a-priori", [*people, *[people[7]] * 4], fewest=5)
+    assert [(one.state, one.dialogues) for one in ages] == [({"age": "7"}, 5)]
+
+
+def test_people_who_came_as_themselves_are_not_given_a_persona():
+    _, model = episode(a_fit("a-priori", prompt="As taught."), "Hi.", "Leave", "0.00")
+
+    assert {asked[0]["content"] for asked in model.asked} == {"As taught."}
+
+
+def test_a_simulator_plays_only_the_task_that_it_was_fitted_for(tmp_path):
+    with pytest.raises(UserError, match="fit it again with --task persuasion"):
+        member(tmp_path, a_fit(task="chat")).check_task("persuasion")
 
 
 def test_a_persona_and_the_control_are_both_given_for_every_question():

@@ -1,0 +1,2 @@
+#!/bin/bash
+python -m pytest tests/test_tally.py -q
