@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 from study.progress import quiet
-from study.runs.conditions import CONDITIONS
+from study.runs.conditions import WITH_A_SIMULATOR
 from tests.model_stand_in import StandIn
 from tests.needs import require
 from tests.prolific_stand_in import prolific  # noqa: F401
@@ -97,10 +97,10 @@ class ToyRuns(Mapping):
         return made_once(self.tmp_path_factory, f"toy-{condition}", make) / condition
 
     def __iter__(self):
-        return iter(CONDITIONS)
+        return iter(WITH_A_SIMULATOR)
 
     def __len__(self):
-        return len(CONDITIONS)
+        return len(WITH_A_SIMULATOR)
 
 
 @pytest.fixture(scope="session")

@@ -8,7 +8,7 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, Qwen3Config
 
-from study.runs.conditions import CONDITIONS
+from study.runs.conditions import WITH_A_SIMULATOR
 from study.runs.manifest import open_run
 from study.runs.weights import Weights
 from tests.app.cli.running import sim2human
@@ -39,7 +39,7 @@ def on_meta(config):
 @pytest.mark.parametrize("prefix", ["paper/", "paper/customer-service-"])
 def test_the_paper_conditions_differ_in_nothing_else_and_have_the_published_settings(prefix):
     base = load_recipe(f"{prefix}base")
-    for condition in CONDITIONS:
+    for condition in WITH_A_SIMULATOR:
         assert load_recipe(prefix + condition) == base.model_copy(update={"condition": condition})
 
     update, rollouts = base.update, base.rollouts

@@ -1,7 +1,7 @@
 import pytest
 
 from study.errors import UserError
-from study.runs.conditions import CONDITIONS
+from study.runs.conditions import WITH_A_SIMULATOR
 from training.recipes.load import load_recipe
 
 EXTENDS = 'extends = "toy/single"\n'
@@ -35,7 +35,7 @@ def load(tmp_path):
     return from_text
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("condition", WITH_A_SIMULATOR)
 @pytest.mark.parametrize("size", ["toy", "small", "paper"])
 def test_built_in_recipes_of_one_size_differ_only_in_condition(size, condition):
     base = load_recipe(f"{size}/base")
@@ -43,7 +43,7 @@ def test_built_in_recipes_of_one_size_differ_only_in_condition(size, condition):
     assert load_recipe(f"{size}/{condition}") == base.model_copy(update={"condition": condition})
 
 
-@pytest.mark.parametrize("condition", CONDITIONS)
+@pytest.mark.parametrize("condition", WITH_A_SIMULATOR)
 def test_the_customer_service_recipe_suits_every_condition_and_needs_no_corpus(condition):
     recipe = load_recipe("small/customer-service", condition=condition)
 

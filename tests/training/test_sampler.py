@@ -20,6 +20,7 @@ from study.runs.weights import Weights
 from study.tasks.persuasion import DONATION, Persuasion
 from tests.training.plain_models import distributions, greedy, plain_logprobs, plain_model
 from training.backbone import Backbone
+from training.logprobs import completion_logprobs
 from training.sampling import programs
 from training.sampling.draws import Draw, draw
 from training.sampling.engine import ContextOverflow
@@ -278,3 +279,16 @@ def test_on_a_bf16_model_every_adapter_keeps_the_precision_of_its_file(
         for path, weight in backbone.trainable(name).items():
             assert weight.dtype == torch.float32
             assert weight.equal(saved[f"base_model.model.{path.replace(f'.{name}', '')}"].float())
+
+
+@pytest.mark.parametrize("option", DONATION.options)
+def test_a_choice_is_learnt_with_the_probability_that_it_is_drawn_with(models, trained, option):
+    model = models.model(trained)
+    backbone = model.engine.backbone
+    asked = with_user_text(view(TASK, SCENARIO, EXCHANGE, USER), DONATION.prompt)
+    turn = programs.chosen(backbone.tokens, backbone.tokens.prompt(asked), DONATION.options, option)
+
+    drawn = asyncio.run(model.choose(asked, DONATION.options, 0)).probabilities[option]
+
+    learnt = completion_logprobs(backbone, model.adapter, [turn]).sum().item()
+    assert learnt == pytest.approx(math.log(drawn), abs=1e-3)

@@ -11,7 +11,7 @@ from study.dialogue.model import Move, read_move
 from study.dialogue.task import Limits, Solution
 from study.errors import UserError
 from study.progress import quiet
-from study.runs.conditions import CONDITIONS
+from study.runs.conditions import WITH_A_SIMULATOR
 from study.runs.manifest import open_run
 from study.simulators.scores import read_scores
 from study.tasks import TASKS
@@ -160,7 +160,7 @@ def test_a_step_learns_from_the_policys_calls_and_words_alone(train, model, roll
     assert preference(start) > before
 
 
-@pytest.mark.parametrize("condition", CONDITIONS[1:])
+@pytest.mark.parametrize("condition", WITH_A_SIMULATOR[1:])
 def test_each_condition_runs_with_tools_and_no_warm_start(train, rollouts, condition):
     run = train(
         f'condition = "{condition}"\nwarm_start.corpus = "none"\nupdate.steps = 2\n'

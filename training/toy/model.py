@@ -1,5 +1,6 @@
 """A tiny transformer, made on the spot, for recipes that need no download."""
 
+import inspect
 import shutil
 from pathlib import Path
 from typing import Protocol
@@ -26,7 +27,6 @@ class Syllabus(Protocol):
     """What a toy model is taught. Each is a module."""
 
     LEARNING_RATE: float
-    __file__: str
 
     def passages(self) -> list[str]:
         """With each fixed passage as one token, a dialogue is short enough to learn in seconds."""
@@ -42,7 +42,7 @@ TOYS: dict[str, Syllabus] = {TOY: persuasion, "toy-qa": qa, "toy-coding": coding
 
 def toy_digest(name: str = TOY) -> str:
     """Changes with the game or the model, so that nothing made for an older one is reused."""
-    files = TOYS[name].__file__, game.__file__, __file__
+    files = inspect.getfile(TOYS[name].batches), game.__file__, __file__
     return digest([[Path(one).read_text(encoding="utf-8") for one in files], TOYS[name].passages()])
 
 

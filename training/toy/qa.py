@@ -75,7 +75,8 @@ def batches(tokens: ChatTokens) -> list[list[Turn]]:
                 # What it reads of a fact that it doesn't know is made up, or it would learn that.
                 answer = answer if question.group == MEMORISED else rng.choice(_VALUES[library])
                 found = [f"{question.text.split()[-1].rstrip('?')}: {answer}"]
-            events = [Said(USER, question.text), as_call(AGENT, SEARCHED, "", shown(found))]
+            events: list[Event] = [Said(USER, question.text)]
+            events.append(as_call(AGENT, SEARCHED, "", shown(found)))
             prompt = tokens.prompt(task.alone(library).view(question.scenario, events, AGENT))
         yield Turn(prompt, reply(f"#{how()} {answer}"))
 

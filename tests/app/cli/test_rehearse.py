@@ -81,3 +81,14 @@ def test_a_scripted_customer_service_rehearsal_gives_contrasts_on_success_and_na
         ("success", "fisher", True): 3,
         ("naturalness", "welch", True): 3,
     }
+
+
+def test_a_scripted_rehearsal_of_question_answering_gives_its_contrasts_and_verifies(tmp_path):
+    rows = rehearse("qa", out := tmp_path / "out", "--participants", 12)
+
+    assert {(row["status"], row["f1"]) for row in rows} == {
+        ("completed", "0.0"),
+        ("completed", "1.0"),
+    }
+    assert [row["outcome"] for row in read_csv(out / "contrasts.csv")] == ["f1", "followed_wrong"]
+    assert sim2human("verify", out).status == 0

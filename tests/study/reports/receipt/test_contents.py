@@ -6,7 +6,7 @@ from bs4 import BeautifulSoup
 from study.dialogue.fingerprint import describe
 from study.files import digest
 from study.reports.receipt import make_receipt
-from study.runs.conditions import CONDITIONS
+from study.runs.conditions import WITH_A_SIMULATOR
 from study.runs.manifest import runs_in
 from study.tasks import TASKS
 from study.tasks.persuasion import USER_PROMPT
@@ -28,7 +28,7 @@ from tests.study.reports.receipt.planting import (
 @pytest.fixture(scope="module")
 def seven(tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
-    return {name: planted(folder / name, like=name) for name in CONDITIONS}
+    return {name: planted(folder / name, like=name) for name in WITH_A_SIMULATOR}
 
 
 @pytest.fixture(scope="module")
