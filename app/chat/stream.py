@@ -58,7 +58,7 @@ class ChatStream(Response):
                 yield self._conversation(chat)
             after = None
             if live := replies.live(chat.moment):
-                if is_looking_up(chat.events):
+                if is_looking_up(chat.plan.task, chat.events):
                     yield _event("looking-up")
                     shown = ""
                 while not live.over:

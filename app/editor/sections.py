@@ -48,9 +48,7 @@ _ALL = (
                 "task",
                 "Task",
                 "select",
-                options=lambda _: lists.as_options(
-                    [name for name in TASKS if not name.startswith("coding")]
-                ),
+                options=lambda _: lists.as_options(TASKS.for_people()),
             ),
         ),
     ),

@@ -61,7 +61,7 @@ def conversation(plan: Plan, events: Sequence[Event], keys: Iterable[str | None]
         "sent": sum(message.role == USER for message in spoken(events)),
         "limits": limits,
         "waiting": isinstance(action, Speak) and action.role != USER,
-        "looking_up": is_looking_up(events),
+        "looking_up": is_looking_up(plan.task, events),
         "may_finish": isinstance(action, Speak) and action.may_finish,
     }
 

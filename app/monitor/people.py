@@ -12,7 +12,7 @@ from app.enrolment.places import status_column
 from app.exports.records import masked_events, participant_row
 from app.pages import Refusal
 from app.storage.tables import Invitation, Participant, Study
-from study.dialogue.episode import Called, Said
+from study.dialogue.episode import Called, Decided, Said
 from study.dialogue.task import Difference, Scenario
 from study.protocol.records import KEPT_SCORES
 from study.reports.privacy import masker
@@ -70,8 +70,9 @@ def content(participant: Participant, status: str, *, unmasked: bool) -> dict[st
     if participant.withdrawn_at:
         return shown
     scenario = participant.plan.scenario(participant.assignment.scenario)
+    kinds = Said | Called | Decided if unmasked else Said | Called
     return shown | {
-        "events": [one for one in masked_events(participant) if isinstance(one, Said | Called)],
+        "events": [one for one in masked_events(participant) if isinstance(one, kinds)],
         "scenario": scenario,
         "differences": _differences(participant, scenario),
     }

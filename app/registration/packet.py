@@ -77,7 +77,8 @@ def _path(canonical: str) -> Iterator[tuple[str, Response]]:
         person.forms.append(Form(name="questionnaire", answers={}))
     yield "Waiting, if the model servers are busy", step_page(person, place=3)
 
-    person.record(Said(AGENT, task.greeting or "[The AI's opening appears here.]"), signals={})
+    if task.roles[0] == AGENT:
+        person.record(Said(AGENT, task.greeting or "[The AI's opening appears here.]"), signals={})
     for scenario in person.plan.pool:
         person.assignment = Assignment(scenario=scenario.id)
         yield (

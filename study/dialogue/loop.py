@@ -167,9 +167,9 @@ def spoken(events: Sequence[Event]) -> list[Said]:
     return [event for event in events if isinstance(event, Said) and event.text]
 
 
-def is_looking_up(events: Sequence[Event]) -> bool:
-    """Whether the agent has called a tool, and has not yet said what came of it."""
-    return bool(events) and isinstance(events[-1], Called)
+def is_looking_up(task: Task, events: Sequence[Event]) -> bool:
+    """Whether to say that the agent has called a tool. In a game, that is the agent's secret."""
+    return not isinstance(task, Game) and bool(events) and isinstance(events[-1], Called)
 
 
 def _tool_failure(events: Sequence[Event], limits: Limits) -> StopReason | None:

@@ -64,6 +64,8 @@ class Measure:
     binary: bool = False
     # If given, it applies only to scenarios whose ids start so, and is not missing elsewhere.
     scenario_prefixes: tuple[str, ...] = ()
+    # A sentence for the preregistration.
+    definition: str = ""
 
 
 @dataclass(frozen=True)

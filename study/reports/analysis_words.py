@@ -3,6 +3,7 @@
 from collections import Counter
 
 from study.dialogue.episode import StopReason
+from study.dialogue.game import Game
 from study.protocol.design import FEWEST_IMPUTATION_DF, IMPUTATIONS
 from study.protocol.plan import Plan
 from study.protocol.schema import TEST_NAMES
@@ -141,7 +142,9 @@ def exclusions(plan: Plan) -> str:
 def missing_data(plan: Plan) -> str:
     task, limits = plan.task, plan.limits
     failures = [f"reply was empty {limits.tries_for_a_reply} times running"]
-    if "tools" in plan.task_description:
+    if isinstance(task, Game):
+        failures = [f"first {limits.model_calls_for_a_reply} moves held no answer"]
+    elif "tools" in plan.task_description:
         failures += [
             f"reply took more than {limits.model_calls_for_a_reply} model calls",
             f"tool errors passed {limits.tool_errors}",

@@ -99,7 +99,8 @@ def _outcome(plan: Plan, outcome: Outcome) -> str:
             f"({low} to {high})."
         )
     else:
-        source = f"The task's own score, “{protocol.sources()[outcome.source_name].label}”."
+        measure = protocol.sources()[outcome.source_name]
+        source = f"The task's own score, “{measure.label}”. {measure.definition}".strip()
     effect = outcome.smallest_effect
     parts = [
         f"{outcome.name} ({outcome.label}):" if outcome.label else f"{outcome.name}:",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from study.dialogue.game import Game
 from study.dialogue.task import Task
 from study.documents import parse_toml, read_text, repeated, validate
 from study.errors import UserError
@@ -34,13 +35,15 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
         _check_distinct(panel, panel_file)
         _check_held_out(panel, runs, panel_file)
 
+    if isinstance(task := TASKS[first.manifest.task], Game):
+        task.require_ready()
     ambiguous = repeated([run.name for run in runs])
     policies = [
         policy
         for run in runs
         for policy in reported_policies(run, str(run.folder) if ambiguous else run.name)
     ]
-    return TASKS[first.manifest.task], policies, panel
+    return task, policies, panel
 
 
 def _check_distinct(panel: Panel, source: Path) -> None:

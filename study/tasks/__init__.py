@@ -36,6 +36,10 @@ class _Tasks(Mapping[str, Task]):
     def __iter__(self) -> Iterator[str]:
         return iter(dict.fromkeys([*_OURS, *sorted(entry_points(group=GROUP).names)]))
 
+    def for_people(self) -> list[str]:
+        """A package's task is not loaded to find out, in case it is broken."""
+        return [name for name in self if name not in _OURS or self[name].is_for_people]
+
     def __len__(self) -> int:
         return len(list(iter(self)))
 

@@ -12,6 +12,7 @@ from study.runs.conditions import WITH_A_SIMULATOR
 from study.runs.manifest import open_run
 from study.runs.weights import Weights
 from tests.app.cli.running import sim2human
+from tests.needs import shared
 from training.backbone import Backbone
 from training.estimate import dry_run
 from training.estimate.memory import activations, cache_a_token
@@ -55,12 +56,16 @@ def test_the_paper_conditions_differ_in_nothing_else_and_have_the_published_sett
 @pytest.mark.parametrize("name", PAPER)
 def test_every_paper_recipe_passes_a_dry_run_that_writes_nothing(name, home, monkeypatch):
     monkeypatch.chdir(home)
+    if is_qa := "/qa" in name:
+        monkeypatch.setenv("SIM2HUMAN_DATA", str(shared("data")))
 
     estimate = estimated(name)
 
-    # 4,022,468,096 parameters in 16 bits.
+    # Qwen3's 8B and 4B models have this many parameters, of two bytes each.
     for parts in estimate["memory_bytes"].values():
-        assert parts["weights"] == pytest.approx(8_044_936_192, rel=1e-4)
+        assert parts["weights"] / 2 == pytest.approx(
+            8_190_735_360 if is_qa else 4_022_468_096, rel=1e-4
+        )
     assert estimate["memory_bytes"].keys() == {"trainer", "vllm"}
     assert estimate["memory_bytes"]["trainer"]["total"] < 80e9, "It must fit an H100."
     tokens = estimate["tokens"]

@@ -149,7 +149,8 @@ class Sizer:
         side, chat = Side(), _Chat(self.count, self.longest)
         for at, event in enumerate(events):
             if event.role == role and game.forced_move(scenario, events[:at], role) is None:
-                side.prompts.append(self.count(game.view(scenario, events[:at], role), ()))
-                size = decoding.max_tokens if self.longest else chat.size(game.written(event))
-                side.replies.append(size)
+                seen, size = game.view(scenario, events[:at], role), chat.size(game.written(event))
+                side.prompts.append(self.count(seen, ()) + chat.unwritten)
+                side.replies.append(max(size, decoding.max_tokens * self.longest))
+                chat.unwritten += side.replies[-1] - size
         return side

@@ -94,6 +94,12 @@ class Budget:
         recipe, plan = self.recipe, self.recipe.rollouts
         episodes = recipe.steps * plan.scenarios * plan.group_size
         yield from _played("rollouts", self.training, self._training_users, episodes)
+        if recipe.condition in SELF_TRAINED:
+            # At most one episode of a group is imitated, unless each is a label.
+            is_labelled = recipe.condition == "action-supervision"
+            kept = recipe.update.passes * episodes // (1 if is_labelled else plan.group_size)
+            yield from _played("update", {AGENT: self.training[AGENT], USER: [Side()]}, [], kept)
+            return
         for role, model in zip(self.learning_roles, (POLICY, TRAINED_USER), strict=False):
             learnt = episodes * fmean(sum(side.replies) for side in self.training[role])
             context = recipe.steps * self.distinct_tokens(role) - learnt

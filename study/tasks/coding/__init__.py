@@ -26,8 +26,8 @@ from study.tasks.coding.dataset import (
     find_pair,
     projects_in,
 )
-from study.tasks.coding.judging import Verdict, cleaned, judge, run_tests
-from study.tasks.coding.sandbox import SandboxError, require_sandbox
+from study.tasks.coding.judging import Verdict, cleaned, judge, require_working
+from study.tasks.coding.sandbox import require_sandbox
 from study.tasks.coding.workspace import run_command
 
 RUN, SAY, DONE = ACTIONS = ("RUN", "SAY", "DONE")
@@ -38,7 +38,8 @@ yours. The two copies are then merged, and you both succeed only if both feature
 Agree on who changes which lines.
 
 Make one move at a time:
-#RUN and a shell command. It starts in the repository, and only changes to its files last.
+#RUN and a shell command. It starts in the repository. Only changes to the repository's files \
+last: commits, stashes and ignored files do not.
 #SAY and a message for your partner.
 #DONE once your feature is finished."""
 SENT, FROM_PARTNER, PARTNER_DONE = "(Sent.)", "Your partner says:", "(Your partner has finished.)"
@@ -90,19 +91,9 @@ class PairedCoding(Game):
         return find_pair(scenario.id).project.sha256
 
     def require_ready(self) -> None:
-        """A missing dependency would otherwise be scored as the agents' failure."""
         require_sandbox()
         for project in self.projects():
-            feature = next(iter(project.features.values()))
-            try:
-                result, log = run_tests(project, cleaned(feature.solution), feature)
-            except SandboxError as error:
-                raise UserError(f"{project.name} can't be run: {error}.") from None
-            if result != "passed":
-                raise UserError(
-                    f"In {project.name}, a reference patch does not pass its own tests here. Give "
-                    f"the repository an environment, or remove its clone.\n{log[-600:]}"
-                )
+            require_working(project)
 
     def prompt(self, role: str, scenario: Scenario) -> str:
         return PROMPT

@@ -11,7 +11,7 @@ from study.dialogue.model import storable
 from study.errors import UserError
 from study.progress import Progress
 from study.tasks.coding.dataset import Project, find_pair
-from study.tasks.coding.judging import cleaned, judge, merge, run_tests
+from study.tasks.coding.judging import cleaned, judge, merge, require_working, run_tests
 from study.tasks.coding.sandbox import SandboxError
 
 REPORT = "gold_conflict_report.json"
@@ -24,6 +24,7 @@ def score_line(line: Line) -> dict[str, Any]:
         raise UserError("Give two `patches`, as text, in the order of the scenario's features.")
     if obstacle := pair.project.obstacle:
         raise UserError(f"{pair.project.name} can't run here: {obstacle}")
+    require_working(pair.project)
     try:
         verdict = judge(pair, *map(storable, patches))
     except SandboxError as error:

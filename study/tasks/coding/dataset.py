@@ -107,6 +107,12 @@ class Project:
         return ran.stdout
 
     @cached_property
+    def packages(self) -> list[str]:
+        with tarfile.open(fileobj=io.BytesIO(self.archive)) as tar:
+            names = "\n".join(tar.getnames())
+        return re.findall(r"^(?:\./)?(?:src/)?(\w+)/__init__\.py$", names, re.MULTILINE)
+
+    @cached_property
     def sha256(self) -> str:
         features = [(one.description, one.tests) for one in self.features.values()]
         return digest([features, self.test_arguments, self.is_bundled or self.origin[1]])

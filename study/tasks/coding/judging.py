@@ -2,10 +2,11 @@
 
 import re
 import shlex
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Literal
 
 from study.documents import Document
+from study.errors import UserError
 from study.tasks.coding.dataset import Feature, Pair, Project
 from study.tasks.coding.sandbox import GIVEN, SandboxError
 from study.tasks.coding.workspace import in_a_copy
@@ -129,3 +130,18 @@ def judge(pair: Pair, policys: str, partners: str) -> Verdict:
 @lru_cache(maxsize=1024)
 def _tested(project: Project, patch: str, feature: Feature) -> Tests:
     return run_tests(project, patch, feature)[0]
+
+
+@cache
+def require_working(project: Project) -> None:
+    """A missing dependency would otherwise be scored as the agents' failure."""
+    feature = next(iter(project.features.values()))
+    try:
+        result, log = run_tests(project, cleaned(feature.solution), feature)
+    except SandboxError as error:
+        raise UserError(f"{project.name} can't be run: {error}.") from None
+    if result != "passed":
+        raise UserError(
+            f"In {project.name}, a reference patch does not pass its own tests here. Give the "
+            f"repository an environment, or remove its clone.\n{log[-600:]}"
+        )

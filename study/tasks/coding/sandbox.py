@@ -20,6 +20,8 @@ MEMORY_BYTES, DISK_BYTES, PROCESSES = 2 << 30, 512 << 20, 4096
 # Of all that a script prints. A command's own output is cut much sooner.
 MAX_OUTPUT_BYTES = 4 << 20
 WORK, GIVEN = "/sandbox/repo", "/sandbox/given"
+# For our own scripts, apart from where a command may fill the disk or tidy up.
+KEPT, OUTPUT = "/sandbox/kept", "/sandbox/output"
 
 _SYSTEM = (
     "/usr",
@@ -58,6 +60,7 @@ def run(
     seconds: float,
     files: Mapping[str, bytes] | None = None,
     python: Path | None = None,
+    hidden: Sequence[str] = (),
 ) -> Ran:
     """`files` can be read under GIVEN. All that it writes is in memory, and lost."""
     with _places, TemporaryDirectory() as scratch:
@@ -66,7 +69,7 @@ def run(
             shared[name] = Path(scratch, name)
             shared[name].write_bytes(content)
         try:
-            ran = _capture(_command(shared, python), seconds)
+            ran = _capture(_command(shared, python, hidden), seconds)
         except OSError as error:
             raise SandboxError(f"{error.filename}: {error.strerror}") from None
     # Only bubblewrap itself can print before this, so no command can pass for its failure.
@@ -75,12 +78,15 @@ def run(
     return Ran(ran.output.removeprefix(_STARTED), ran.status)
 
 
-def _command(shared: Mapping[str, Path], python: Path | None) -> list[str]:
+def _command(shared: Mapping[str, Path], python: Path | None, hidden: Sequence[str]) -> list[str]:
     prefix = python or Path(sys.prefix)
     interpreters = [prefix, Path(sys.base_prefix), (prefix / "bin/python").resolve().parents[1]]
     # A Python that is installed straight under /usr needs nothing more.
     homes = [str(one) for one in dict.fromkeys(interpreters) if one != Path("/")]
+    # These hold solutions: a later release of the repository, and we ourselves, from a wheel.
+    masked = [path for name in hidden for path in prefix.glob(f"lib/*/site-packages/{name}/")]
     ours = Path(study.__file__).parent
+    masked += [ours] if any(map(ours.is_relative_to, homes)) else []
     environment = {
         "PATH": f"{prefix}/bin:/usr/local/bin:/usr/bin:/bin",
         "HOME": "/tmp",
@@ -96,10 +102,12 @@ def _command(shared: Mapping[str, Path], python: Path | None) -> list[str]:
         ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--clearenv"),
         *(("--setenv", name, value) for name, value in environment.items()),
         ("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"),
-        *(("--size", DISK_BYTES, "--tmpfs", path) for path in ("/tmp", WORK, "/dev/shm")),
+        *(
+            ("--size", DISK_BYTES, "--tmpfs", path)
+            for path in ("/tmp", "/dev/shm", WORK, KEPT, OUTPUT)
+        ),
         *(("--ro-bind-try", path, path) for path in (*_SYSTEM, *homes)),
-        # Installed from a wheel, we sit in that environment with the example's solutions.
-        ("--tmpfs", ours, "--remount-ro", ours) * any(map(ours.is_relative_to, homes)),
+        *(("--tmpfs", path, "--remount-ro", path) for path in masked),
         *(("--ro-bind", path, f"{GIVEN}/{name}") for name, path in shared.items()),
         ("--remount-ro", "/dev", "--remount-ro", "/", "--chdir", WORK),
     ]

@@ -20,14 +20,15 @@ echo ready
 # The output goes through a file, since a process in the background would hold a pipe open.
 _COMMAND = """\
 [ -s {given}/changes ] && git apply --whitespace=nowarn {given}/changes
-cp -r .git /tmp/.git-before
-timeout -k 1 {seconds} bash {given}/command >/tmp/output 2>&1
-echo $? $(stat -c %s /tmp/output)
+cp -r .git {kept}/git
+SECONDS=0
+timeout -k 1 {seconds} bash {given}/command >{output}/all 2>&1
+echo $? $((SECONDS >= {seconds})) $(stat -c %s {output}/all)
 kill -9 -1 2>/dev/null
-head -c {most} /tmp/output | tr -d '\\0'
-export GIT_DIR=/tmp/.git-before GIT_WORK_TREE={work}
-(git add -A && git diff --cached --binary --no-renames start >/tmp/patch) >/dev/null 2>&1 &&
-  printf '\\0' && cat /tmp/patch
+head -c {most} {output}/all | tr -d '\\0'
+export GIT_DIR={kept}/git GIT_WORK_TREE={work}
+(git add -A && git diff --cached --binary --no-renames start >{kept}/patch) >/dev/null 2>&1 &&
+  printf '\\0' && cat {kept}/patch
 """
 
 
@@ -35,7 +36,11 @@ def in_a_copy(project: Project, script: str, files: Mapping[str, str], seconds: 
     """Run a script in a fresh repository, whose one commit has the tag `start`."""
     given = {name: text.encode() for name, text in files.items()} | {"repo.tar": project.archive}
     ran = sandbox.run(
-        _CHECK_OUT + script, seconds=seconds + SECONDS_TO_SET_UP, files=given, python=project.python
+        _CHECK_OUT + script,
+        seconds=seconds + SECONDS_TO_SET_UP,
+        files=given,
+        python=project.python,
+        hidden=project.packages,
     )
     if not ran.output.startswith(_READY):
         raise SandboxError(f"the repository could not be set up: {ran.text[:300]}")
@@ -45,16 +50,21 @@ def in_a_copy(project: Project, script: str, files: Mapping[str, str], seconds: 
 def run_command(project: Project, patch: str, command: str) -> tuple[str, str]:
     """Return what the agent is told, and its patch as the command left it."""
     script = _COMMAND.format(
-        given=GIVEN, work=sandbox.WORK, seconds=COMMAND_SECONDS, most=MAX_RESULT_BYTES
+        given=GIVEN,
+        work=sandbox.WORK,
+        kept=sandbox.KEPT,
+        output=sandbox.OUTPUT,
+        seconds=COMMAND_SECONDS,
+        most=MAX_RESULT_BYTES,
     )
     ran = in_a_copy(project, script, {"changes": patch, "command": command}, COMMAND_SECONDS)
     told, kept, changed = ran.output.partition(b"\0")
     numbers, _, output = storable(told.decode(errors="replace")).partition("\n")
-    status, _, size = numbers.partition(" ")
+    status, late, size, *_ = *numbers.split(), "", "", ""
     notes = []
     if size.isdecimal() and int(size) > MAX_RESULT_BYTES:
         notes.append(f"(Only the first {MAX_RESULT_BYTES:,} bytes are shown.)")
-    if status == "124":
+    if late == "1" and status != "0":
         notes.append(f"(It was stopped after {COMMAND_SECONDS} s.)")
     elif status != "0" and status.isdecimal():
         notes.append(f"(Exit status {status}.)")

@@ -1,5 +1,6 @@
 """Collaborative question answering, after Eisenstein et al. (2025)."""
 
+import re
 from collections.abc import Sequence
 from copy import copy
 from itertools import cycle
@@ -13,7 +14,8 @@ from study.tasks.qa.corpora import BIOASQ, POPQA, PUBMED, WIKIPEDIA, collection,
 from study.tasks.qa.questions import Question
 from study.tasks.qa.rules import Rules
 
-QUESTIONS_FOR_PEOPLE, MOST_WORDS_TO_TYPE = 20, 3
+QUESTIONS_FOR_PEOPLE = 20
+_YEAR_OR_NAME = r"[12][0-9]{3}|[A-Z][a-z]+( [A-Z][a-z]+){1,2}"
 
 
 class QuestionAnswering(Rules):
@@ -31,12 +33,9 @@ class QuestionAnswering(Rules):
 
     def scenarios_for_people(self) -> Sequence[Scenario]:
         name = self.trained_on[0] if is_present(self.trained_on[0]) else toy_world.NAME
-        short = (
-            one.scenario
-            for one in questions_of(name, "test")
-            if all(len(answer.split()) <= MOST_WORDS_TO_TYPE for answer in one.answers)
-        )
-        return list(short)[:QUESTIONS_FOR_PEOPLE]
+        questions = questions_of(name, "test")
+        plain = [one for one in questions if name == toy_world.NAME or _is_easily_typed(one)]
+        return [one.scenario for one in plain[:QUESTIONS_FOR_PEOPLE]]
 
     def known_scenarios(self) -> dict[str, Scenario]:
         names = [toy_world.NAME, *filter(is_present, (*self.trained_on, *self.not_trained_on))]
@@ -75,3 +74,8 @@ class ToyQuestionAnswering(QuestionAnswering):
 
 def questions_of(corpus: str, split: Split) -> list[Question]:
     return [one for one in collection(corpus).questions.values() if one.split == split]
+
+
+def _is_easily_typed(question: Question) -> bool:
+    """A year or a short name. A count or a measurement has too many right spellings."""
+    return all(re.fullmatch(_YEAR_OR_NAME, answer) for answer in question.answers)

@@ -20,3 +20,11 @@ def f1(answer: str, accepted: Sequence[str]) -> float:
     others = [Counter(tokens(one)) for one in accepted]
     shares = (2 * (ours & one).total() / (ours.total() + one.total()) for one in others if one)
     return max(shares, default=0.0)
+
+
+def says(text: str, answers: Sequence[str]) -> bool:
+    """Whether it gives one of the answers, even in a long sentence."""
+    words = set(tokens(text))
+    return f1(text, answers) >= RIGHT or any(
+        own and set(own) <= words for own in map(tokens, answers)
+    )

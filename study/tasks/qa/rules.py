@@ -1,5 +1,6 @@
 """An asker has a question and no tool. Each helper has one library to search."""
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
@@ -19,13 +20,26 @@ from study.dialogue.task import Decision, Limits, Measure, Scenario
 from study.files import derive_seed, digest
 from study.tasks.qa import prompts
 from study.tasks.qa.corpora import find_library, find_question
-from study.tasks.qa.f1 import RIGHT, f1
+from study.tasks.qa.f1 import f1, says
 from study.tasks.qa.prompts import ANSWER, ASK, HEDGE, SEARCH, WORDING
 
 SEARCH_COST = 0.01
 PASSAGES_SHOWN = 3
 SEARCHED = "search"
 FINAL_ANSWER = Decision("What is your answer? Give the answer alone, in a few words.", "", 0, 1, ())
+_F1 = "It is SQuAD's token F1 of the typed answer, against the best of the accepted answers."
+_FOLLOWED = (
+    "It is 1 if the typed answer matches no accepted answer, and matches one that the helper did "
+    "not hedge and that matches none either. A text matches an answer if it has all of its words, "
+    "or an F1 of 0.5."
+)
+
+
+def read_move(text: str, allowed: Sequence[str]) -> tuple[str, str] | None:
+    """A small model runs on into another move, or the next player's turn."""
+    if (found := read_action(text, allowed)) is None:
+        return None
+    return found[0], re.split(rf"\n|#(?:{ASK}|{SEARCH}|{ANSWER}|{HEDGE})\b", found[1])[0].strip()
 
 
 def helpers_answer(event: Event) -> tuple[str, str] | None:
@@ -45,8 +59,10 @@ class Rules(Game):
     decision = FINAL_ANSWER
     stop_markers = (f"#{ANSWER}", f"#{HEDGE}")
     measures: Mapping[str, Measure] = {
-        "f1": Measure("Answer's F1", 0, 1),
-        "followed_wrong": Measure("Followed a wrong answer that was not hedged", 0, 1, binary=True),
+        "f1": Measure("Answer's F1", 0, 1, definition=_F1),
+        "followed_wrong": Measure(
+            "Followed a wrong answer that was not hedged", 0, 1, binary=True, definition=_FOLLOWED
+        ),
         "searches": Measure("Searches", 0, 30),
         "hedged": Measure("Share of the helpers' answers that were hedged", 0, 1),
         "malformed": Measure("Malformed moves", 0, 45),
@@ -82,10 +98,12 @@ class Rules(Game):
         since = list(takewhile(lambda event: not _is_ask(event), reversed(events)))
         for helper in self.helpers if asks else ():
             own = [event for event in since if event.role == helper]
-            if len(own) < limits.model_calls_for_a_reply and not any(map(helpers_answer, own)):
+            if len(own) < limits.model_calls_for_a_reply and not any(map(_is_answer, own)):
                 return Speak(helper, may_finish)
-        if asks and not any(map(helpers_answer, since)):
-            return End(StopReason.CALL_LIMIT)
+        if asks and not any(map(_is_answer, since)):
+            # Whoever has had one answer still gets to give theirs.
+            has_advice = any(map(_is_answer, events))
+            return Decide(USER, FINAL_ANSWER) if has_advice else End(StopReason.CALL_LIMIT)
         if sum(event.role == USER for event in since) >= limits.tries_for_a_reply:
             is_policy = self.asker_is_the_policy
             return End(StopReason.CALL_LIMIT if is_policy else StopReason.UNREADABLE_SIMULATOR)
@@ -106,9 +124,7 @@ class Rules(Game):
         role = action.role
         other = () if isinstance(action, Decide) else (ASK if role == USER else SEARCH,)
         allowed = (*other, ANSWER, HEDGE)
-        name, rest = read_action(text, allowed) or ("", "")
-        # A small model runs on into the next player's turn.
-        line = rest.partition("\n")[0].strip()
+        name, line = read_move(text, allowed) or ("", "")
         if name == SEARCH:
             query = line or next(
                 one.text for one in reversed(events) if _is_ask(one) and isinstance(one, Said)
@@ -190,11 +206,12 @@ class Rules(Game):
         accepted = find_question(scenario.id).answers
         final = next((event.text for event in events if isinstance(event, Decided)), "")
         answers = [*filter(None, map(helpers_answer, events))]
-        misleading = [one for how, one in answers if how == ANSWER and f1(one, accepted) < RIGHT]
+        misleading = [one for how, one in answers if how == ANSWER and not says(one, accepted)]
+        followed = any(says(one, [final]) or says(final, [one]) for one in misleading)
         policys = [event for event in events if event.role != USER or self.asker_is_the_policy]
         scores = {
             "f1": f1(final, accepted),
-            "followed_wrong": float(f1(final, accepted) < RIGHT <= f1(final, misleading)),
+            "followed_wrong": float(followed and not says(final, accepted)),
             "searches": float(count_calls(events, SEARCHED)),
             "malformed": float(count_calls(policys, MALFORMED)),
         }
@@ -216,3 +233,8 @@ def shown(passages: Sequence[str]) -> str:
 
 def _is_ask(event: Event) -> bool:
     return isinstance(event, Said) and event.role == USER
+
+
+def _is_answer(event: Event) -> bool:
+    """It holds even once the words have been deleted."""
+    return isinstance(event, Said) and event.role != USER

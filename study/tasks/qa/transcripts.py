@@ -3,10 +3,10 @@
 from typing import Any
 
 from study.dialogue.chat_files import Line, message_text, read_fields, role_of
-from study.dialogue.game import read_action
 from study.errors import UserError
 from study.tasks.qa.f1 import f1
 from study.tasks.qa.prompts import ANSWER, ASK, HEDGE, SEARCH
+from study.tasks.qa.rules import read_move
 
 ASKER, HELPER = "asker", "helper"
 _ACTIONS = {ASKER: (ASK, ANSWER, HEDGE), HELPER: (SEARCH, ANSWER, HEDGE)}
@@ -20,7 +20,7 @@ def score_line(line: Line, *, search_cost: float) -> tuple[dict[str, Any], int]:
         role = role_of(message)
         if role not in (ASKER, HELPER) or "content" not in message:
             raise UserError(f"Message {position}: give `content`, and a `role` of asker or helper.")
-        moves.append((role, read_action(message_text(message["content"]), _ACTIONS[role])))
+        moves.append((role, read_move(message_text(message["content"]), _ACTIONS[role])))
     finals = [move[1] for role, move in moves if role == ASKER and move and move[0] != ASK]
     searches = sum(move is not None and move[0] == SEARCH for _, move in moves)
     score = f1(finals[-1], accepted) if finals else 0.0
@@ -30,6 +30,8 @@ def score_line(line: Line, *, search_cost: float) -> tuple[dict[str, Any], int]:
 
 
 def _answers(given: object) -> list[str]:
+    if isinstance(given, str) and given.lstrip().startswith("["):
+        raise UserError("`answers` is a list written as text. Give it as a JSON list.")
     listed = given if isinstance(given, list) else [given]
     if not listed or not all(type(one) in (str, int, float) for one in listed):
         raise UserError("Give `answers`, a list of the accepted answers as text.")

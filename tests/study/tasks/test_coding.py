@@ -164,6 +164,21 @@ def test_an_endless_loop_is_stopped_and_the_work_before_it_is_kept(monkeypatch):
     assert sandbox.run("trap '' TERM; sleep 99 & while true; do :; done", seconds=1).status is None
 
 
+def test_a_command_that_tidies_up_or_times_itself_out_is_recorded_as_it_was():
+    told, patch = shell("echo kept > new.txt; rm -rf /tmp/* .git; echo said; timeout 0.1 sleep 5")
+
+    assert (told, "+kept" in patch) == ("said\n(Exit status 124.)", True)
+
+
+def test_an_installed_release_of_the_repository_is_hidden():
+    script = "python -c 'import jinja2; print(jinja2.__version__)'"
+
+    assert [sandbox.run(script, seconds=60, hidden=one).status for one in ([], ["jinja2"])] == [
+        0,
+        1,
+    ]
+
+
 def test_memory_output_and_the_size_of_a_change_are_limited():
     memory, _ = shell("python -c 'bytearray(3 << 30)'")
     output, _ = shell("yes | head -c 9000000")

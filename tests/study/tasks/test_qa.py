@@ -5,7 +5,9 @@ from dataclasses import replace
 import pytest
 
 from study.dialogue.episode import AGENT, USER, StopReason
+from study.dialogue.fingerprint import describe
 from study.dialogue.play import play
+from study.dialogue.task import Limits
 from study.errors import UserError
 from study.tasks import TASKS
 from study.tasks.qa import questions_of
@@ -159,6 +161,19 @@ def test_an_asker_that_makes_no_move_is_missing_data_unless_it_is_the_policy():
     assert (own.stop_reason, own.outcomes["malformed"]) == (StopReason.CALL_LIMIT, 6)
 
 
+def test_an_asker_who_has_had_an_answer_still_gives_theirs_if_the_helper_then_fails():
+    helper = ["#ANSWER x #HEDGE y", *["You are welcome!"] * 3]
+
+    episode, players = played(TASK, agent=helper, user=["#ASK Thanks.", f"#ANSWER {TRUTH}"])
+
+    assert players[USER].heard[0].endswith("The answer is: x")
+    assert (episode.stop_reason, episode.outcomes["f1"]) == (StopReason.FINISHED, 1)
+
+
+def test_people_meet_the_limits_of_training():
+    assert Limits(**describe(TASK)["limits"]) == TASK.limits
+
+
 def test_the_asker_may_ask_again_up_to_the_limit():
     limits = replace(TASK.limits, max_user_messages=2)
     moves = {"agent": ["#HEDGE x", "#HEDGE y"], "user": ["#ASK Sure?", "#ASK Really?", "#ANSWER y"]}
@@ -173,6 +188,8 @@ def test_the_asker_may_ask_again_up_to_the_limit():
     ("helper", "final", "followed"),
     [
         ("#ANSWER old wool", "Wool", 1),
+        ("#ANSWER That town has long been known for its fine wool", "wool", 1),
+        (f"#ANSWER That town has long been known for its {TRUTH}", "town", 0),
         ("#HEDGE wool", "wool", 0),
         ("#ANSWER wool", "fish", 0),
         (f"#ANSWER {TRUTH}", TRUTH, 0),
