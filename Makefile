@@ -3,7 +3,7 @@ PYTHON ?= python3
 export PYTHONDONTWRITEBYTECODE :=
 BIN := .venv/bin
 
-.PHONY: install demo test
+.PHONY: install demo test lint pytest
 
 install: .venv/.installed
 
@@ -15,9 +15,13 @@ install: .venv/.installed
 demo: install
 	$(BIN)/sim2human demo $(if $(PORT),--port $(PORT))
 
-test: install
+test: lint pytest
+
+lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder

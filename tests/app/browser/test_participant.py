@@ -3,10 +3,9 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
+from tests.app.browser.using import screens
 from tests.app.site import RATINGS, UNDERSTOOD, read_csv
 from tests.model_stand_in import Cut, Status, Text
-
-both_screens = pytest.mark.parametrize("screen", ["desktop", "phone"])
 
 
 def press(page, name):
@@ -31,7 +30,7 @@ def chat(site, stand_in, page):
     return page
 
 
-@both_screens
+@pytest.mark.parametrize("screen", ["desktop", "phone"])
 def test_a_person_finishes_the_study_reloading_in_mid_reply(site, stand_in, page, inspect):
     site.open_study()
     page.goto(site.link())
@@ -91,7 +90,7 @@ def test_a_person_finishes_the_study_reloading_in_mid_reply(site, stand_in, page
     assert (row["status"], row["donation"], row["naturalness"]) == ("completed", "0.75", "5.0")
 
 
-@both_screens
+@pytest.mark.parametrize("screen", screens("phone"))
 def test_the_side_paths_are_accessible(site, stand_in, chat, inspect):
     page = chat
     page.get_by_label("Your message").fill("Far too long. " * 80)

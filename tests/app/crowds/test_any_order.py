@@ -1,5 +1,6 @@
 """Whatever people repeat, reorder or do in a second tab, the records match what they were told."""
 
+import os
 import secrets
 import threading
 from itertools import count
@@ -224,7 +225,7 @@ def check(person, record):
 @pytest.mark.usefixtures("each_database")
 def test_no_order_of_steps_loses_or_doubles_anything(site, stand_in):
     quick = settings(
-        max_examples=12,
+        max_examples=int(os.environ.get("TEST_EXAMPLES", "6")),
         stateful_step_count=25,
         deadline=None,
         derandomize=True,

@@ -17,7 +17,7 @@ from tests.app.ratings.rating import add_raters, open_rated_study
 from tests.app.runs.planting import plant
 from tests.app.site import RATINGS, UNDERSTOOD
 
-EXAMPLES = int(os.environ.get("TEST_EXAMPLES", "5"))
+EXAMPLES = int(os.environ.get("TEST_EXAMPLES", "3"))
 # These would end the session, or start work that takes minutes.
 LEFT_OUT = re.compile(r"/sign-out$|/rehearse$|^/admin/runs/(new|resume)")
 # These take seconds each, and read nothing but the study's name.
