@@ -17,7 +17,7 @@ from study.tasks.qa.calibration import ALONE_FILE, Trial, Trials, planned
 from study.tasks.qa.f1 import f1
 from study.tasks.qa.prompts import ANSWER, HEDGE, SEARCH
 from study.tasks.qa.questions import Question
-from study.tasks.qa.rules import helpers_answer
+from study.tasks.qa.rules import helpers_answer, read_move
 from training.models import Models, SampledModel
 from training.recipes.schema import Recipe
 
@@ -30,7 +30,9 @@ async def forced_answer(
 ) -> str:
     """Return what it answers when it may neither search nor hedge."""
     text = await model.continued(messages, f"#{ANSWER}", decoding, seed)
-    return text.partition("\n")[0].strip()
+    # It may go straight on to another move, which is no answer.
+    _, answer = read_move(f"#{ANSWER} {text}", [ANSWER]) or ("", "")
+    return answer
 
 
 async def evaluate_alone(

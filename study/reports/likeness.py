@@ -24,6 +24,8 @@ _METHOD = (
     "the same point of another held-out chat. It has that agent's manner, and no memory.",
     "Sentiment is model-labelled, by VADER's English word list, from −1 to 1. Diversity is the "
     "share of distinct word pairs, in samples of one size.",
+    "A simulator's outcome is the mean under its own probabilities, so it varies less than a "
+    "person's.",
     "Variance growth is the factor by which the variance of the user's words so far grows with "
     "each turn, among chats that reach it.",
 )

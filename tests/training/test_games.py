@@ -1,5 +1,6 @@
 """Question answering and paired coding, through `sim2human train`."""
 
+import asyncio
 import json
 import shutil
 from statistics import fmean
@@ -11,6 +12,7 @@ from study.tasks.qa.calibration import read_trials
 from tests.app.cli.running import sim2human
 from tests.needs import require
 from tests.training.brief import metrics
+from training.alone import forced_answer
 from training.recipes.load import load_recipe
 from training.self_training import kept
 
@@ -102,7 +104,7 @@ def test_a_coding_policy_trains_with_a_partner_from_a_pool(tmp_path):
     require(shutil.which("bwrap"), "bubblewrap")
     (recipe := tmp_path / "brief.toml").write_text(
         'extends = "toy/coding"\ncondition = "population"\nupdate.steps = 2\n'
-        "rollouts.scenarios = 2\npanel.episodes = 2\nselection.episodes = 2"
+        "rollouts = { scenarios = 3, group_size = 4 }\npanel.episodes = 2\nselection.episodes = 2"
     )
 
     run("train", recipe, "--out", out := tmp_path / "run")
@@ -115,3 +117,12 @@ def test_a_coding_policy_trains_with_a_partner_from_a_pool(tmp_path):
         "coding-example",
         "cooperative",
     )
+
+
+@pytest.mark.parametrize(("text", "answer"), [("tin\nThem: more", "tin"), ("#HEDGE tin", "")])
+def test_a_forced_answer_is_read_as_the_game_would_read_it(text, answer):
+    class Model:
+        async def continued(self, *_):
+            return text
+
+    assert asyncio.run(forced_answer(Model(), [], None, 0)) == answer

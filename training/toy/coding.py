@@ -11,7 +11,7 @@ from study.tasks.coding.workspace import NO_OUTPUT
 from training.sampling.programs import Turn
 from training.tokens import ChatTokens
 
-STEPS, EPISODES_A_STEP, LEARNING_RATE = 80, 12, 5e-3
+STEPS, EPISODES_A_STEP, LEARNING_RATE = 200, 16, 5e-3
 PICKS_ITS_OWN = 0.5
 
 

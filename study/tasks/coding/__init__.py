@@ -174,6 +174,20 @@ class ExampleCoding(PairedCoding):
     def projects(self) -> list[Project]:
         return list(projects_in(EXAMPLE).values())
 
+    def scenarios(self, split: Split) -> Sequence[Scenario]:
+        """So few pairs are placed one by one, to put every feature in training."""
+        placed = {
+            "train": [{1, 2}, {1, 3}, {2, 4}],
+            "selection": [{1, 4}],
+            "test": [{2, 3}, {3, 4}],
+        }
+        pairs = self.projects()[0].pairs()
+        return [
+            one.scenario
+            for one in pairs
+            if {one.policys.number, one.partners.number} in placed[split]
+        ]
+
 
 def applying(feature: Feature) -> str:
     return f"#{RUN} git apply <<'END_OF_PATCH'\n{cleaned(feature.solution)}END_OF_PATCH"

@@ -16,7 +16,7 @@ from study.tasks.qa.f1 import RIGHT
 from study.tasks.qa.questions import Question
 
 ALONE_FILE = "alone.json"
-BINS = 4
+BINS, FEWEST_FOR_AUROC = 4, 5
 MEANS = ("f1", "searches", "hedged", "memory_f1", "malformed")
 Json = dict[str, Any]
 
@@ -112,7 +112,7 @@ def _calibration(pairs: Iterable[tuple[float | None, float]]) -> Json:
     points.sort(key=lambda point: point[0])
     wrong, right = ([chance for chance, hit in points if hit == kind] for kind in (False, True))
     count, auroc = len(points), None
-    if wrong and right:
+    if min(len(wrong), len(right)) >= FEWEST_FOR_AUROC:
         auroc = float(mannwhitneyu(wrong, right).statistic) / (len(wrong) * len(right))
     bins = (points[count * at // BINS : count * (at + 1) // BINS] for at in range(BINS))
     return {

@@ -218,10 +218,10 @@ def test_calibration_of_a_few_trials():
         for name, chance, memory, searches in cases
     ]
 
-    found = summary(trials)["parts"]["trained on"]
+    found, few = (summary(trials * times)["parts"]["trained on"] for times in (3, 2))
 
     # Of the four pairs of a wrong and a right one, only 0.4 against 0.6 is out of order.
     assert found["searching"]["auroc"] == 0.75
     assert found["searching"]["bins"] == [[0.1, 1], [0.4, 0], [0.6, 1], [0.9, 0]]
     assert (found["questions"], found["searches"]["mean"]) == (3, 1.5)
-    assert found["hedging"]["auroc"] is None
+    assert found["hedging"]["auroc"] is few["searching"]["auroc"] is None
