@@ -137,7 +137,11 @@ def _variables(protocol: Protocol) -> list[Variable]:
             primary=outcome.primary,
             smallest_effect=outcome.smallest_effect,
             objective=outcome.source_name in protocol.loaded_task.measures,
-            **asdict(protocol.measure(outcome)),
+            **{
+                key: one
+                for key, one in asdict(protocol.measure(outcome)).items()
+                if key != "definition"
+            },
         )
         for outcome in protocol.outcomes
     ]
