@@ -77,9 +77,9 @@ def _figure(runs: Mapping[str, Json]) -> str:
             for (run, found), (colour, marker) in zip(runs.items(), cycle(STYLES), strict=False):
                 chances, accuracies = ([one[at] for one in found[key]["bins"]] for at in (0, 1))
                 handles += axes.plot(chances, accuracies, color=colour, marker=marker, ms=4)
-                names.append(f"{run[:40]} (AUROC {number(found[key]['auroc'])})")
-            axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(-0.02, 1.02))
-            axes.set_ylim(bottom=-0.01)
+                right, wrong, auroc = (found[key][one] for one in ("right", "wrong", "auroc"))
+                names.append(f"{run[:30]}: {right} of {right + wrong} right, AUROC {number(auroc)}")
+            axes.set(xlabel=labels[0], ylabel=labels[1], xlim=(-0.02, 1.02), ylim=(-0.03, 1.03))
             axes.spines[["top", "right"]].set_visible(False)
             axes.grid(color=RULE, lw=0.6)
             axes.legend(handles, names, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
