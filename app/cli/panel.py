@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from study.simulators.scores import PanelScores
 
 # A terminal has no room for more, and panel.json has them all.
-MEASURES_SHOWN = 3
+MEASURES_SHOWN = 4
 
 
 def panel(

@@ -123,13 +123,15 @@ def _for_fitting(participant: Participant, events: list[Event]) -> dict[str, Any
     covered = study.simulated or consents_to_fitting(participant)
     is_whole = not participant.withdrawn_at and all(one.text != DELETED for one in spoken(events))
     answers = participant.answers.get("questionnaire", {})
+    # The others' briefs are found by their ids.
+    brief = plan.task.takes_new_scenarios and plan.scenario(participant.assignment.scenario).brief
     return {
         "study": study.name,
         "study_seed_sha256": plan.seed_sha256,
         "task": plan.protocol.task,
         "may_fit": covered and is_whole,
         "agent": plan.arm(participant.assignment.arm).description,
-        "brief": plan.scenario(participant.assignment.scenario).brief,
+        "brief": brief or None,
         "traits": {
             one.name: answers[one.name]
             for one in plan.protocol.questionnaire

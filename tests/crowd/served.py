@@ -22,6 +22,7 @@ from study.dialogue.episode import Decided
 from study.dialogue.loop import spoken
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
+from tests.app.site import wait_until
 from tests.protocols import protocol_data, write_protocol
 
 
@@ -82,14 +83,10 @@ class Served:
 
     def worker_processes(self):
         main = psutil.Process(self.process.pid)
-        return (
-            [one for one in main.children() if "worker" in one.cmdline()]
-            if self.workers > 1
-            else [main]
-        )
+        return list(filter(_is_a_worker, main.children())) if self.workers > 1 else [main]
 
     def kill_a_worker(self, rng):
-        rng.choice(self.worker_processes()).kill()
+        rng.choice(wait_until(self.worker_processes)).kill()
         if self.workers == 1:
             # As the system's service manager would.
             self.process.communicate()
@@ -129,3 +126,11 @@ def discrepancies(db, people):
             if not given.items() <= answers.get(form, {}).items()
         ]
     return found
+
+
+def _is_a_worker(process):
+    try:
+        return "worker" in process.cmdline()
+    except psutil.NoSuchProcess:
+        # It has been killed, and its supervisor has yet to notice.
+        return False

@@ -114,7 +114,7 @@ def test_a_changed_game_gets_a_new_model_and_warm_start(home_with_toy, tmp_path,
         )
         return folder, (toy_model(home) / "model.safetensors").read_bytes()
 
-    monkeypatch.setattr("training.toy.model.STEPS", 1)
+    monkeypatch.setattr("training.toy.persuasion.STEPS", 1)
     before = made()
     assert made() == before
 

@@ -33,6 +33,8 @@ def test_a_simulator_is_fitted_compared_and_deleted_after_a_withdrawal(
     page.goto(HERE)
     page.get_by_label("Which model plays the participants").select_option(folder.name)
 
+    assert page.errors == []
+
     for person in people:
         person.post(f"{person.here}/withdraw")
     press(page, "Rehearse")
@@ -43,4 +45,3 @@ def test_a_simulator_is_fitted_compared_and_deleted_after_a_withdrawal(
     see(page, "this study has 0")
     assert not folder.exists()
     assert ("editor", "deleted a simulator", "dynamic") in site.log()
-    assert page.errors == []

@@ -66,7 +66,7 @@ def test_a_chat_model_can_label_the_moods_and_sees_no_later_turn(tmp_path, stand
 
 
 def test_other_tools_habits_are_read_as_they_are_meant(tmp_path):
-    common = {"task": "customer-service", "scenario": "shop-1", "stop_reason": None}
+    common = {"task": "customer-service", "scenario": "shop-brothers-order", "stop_reason": None}
     lines = [
         common | {"messages": [{"role": " User", "content": "Hi."}], "outcome": outcome}
         for outcome in ("n/a", "donated", "1.5")

@@ -100,7 +100,8 @@ def test_the_editor_has_a_box_for_every_key_that_has_a_choice():
         if items := section.items:
             boxes |= {f"{items.key}.{one.key}" for one in items.fields}
 
-    assert set(keys_of(Protocol)) - boxes == {
+    # A fitted simulator's record is read from its folder.
+    assert {key for key in keys_of(Protocol) if ".fit." not in key} - boxes == {
         "format",
         "name",
         "ratings.answer",

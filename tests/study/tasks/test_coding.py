@@ -165,7 +165,9 @@ def test_an_endless_loop_is_stopped_and_the_work_before_it_is_kept(monkeypatch):
 
 
 def test_a_command_that_tidies_up_or_times_itself_out_is_recorded_as_it_was():
-    told, patch = shell("echo kept > new.txt; rm -rf /tmp/* .git; echo said; timeout 0.1 sleep 5")
+    told, patch = shell(
+        "echo kept > new.txt; rm -rf /tmp/.[!.]* /tmp/o* .git; echo said; timeout 0.1 sleep 5"
+    )
 
     assert (told, "+kept" in patch) == ("said\n(Exit status 124.)", True)
 

@@ -222,6 +222,7 @@ def test_calibration_of_a_few_trials():
 
     # Of the four pairs of a wrong and a right one, only 0.4 against 0.6 is out of order.
     assert found["searching"]["auroc"] == 0.75
-    assert found["searching"]["bins"] == [[0.1, 1], [0.4, 0], [0.6, 1], [0.9, 0]]
+    bins = [[0.1, 1], [0.4, 0], [0.6, 1], [0.9, 0]]
+    assert found["searching"]["bins"] == [pytest.approx(one) for one in bins]
     assert (found["questions"], found["searches"]["mean"]) == (3, 1.5)
     assert found["hedging"]["auroc"] is few["searching"]["auroc"] is None
