@@ -73,12 +73,17 @@ def local(toy_home, trained):
     return LocalModels(toy_home).model(trained)
 
 
-def test_streams_the_reply_token_by_token(served, trained):
-    shown = []
+def streamed_pieces(response):
+    """As they were sent. Our client joins those that reach it together."""
+    *events, _ = [one.removeprefix("data: ") for one in response.text.strip().split("\n\n")]
+    deltas = [choice["delta"] for one in events for choice in json.loads(one)["choices"]]
+    return [delta["content"] for delta in deltas if delta.get("content")]
 
-    reply = served(lambda model: model.reply(OPENING, GREEDY, on_text=shown.append))
 
-    assert shown == ["Donate", "Donate right", "Donate right now", reply.text]
+def test_streams_the_reply_token_by_token(served, post, trained):
+    reply = served(lambda model: model.reply(OPENING, GREEDY))
+
+    assert streamed_pieces(post(stream=True)) == [" Donate", " right", " now", "!"]
     assert (reply.text, reply.finish_reason) == ("Donate right now!", "stop")
     assert reply.model == trained.name
 
@@ -126,17 +131,14 @@ def test_candidates_are_the_trainers(served, local):
     assert listed == asyncio.run(local.candidates(ASKED, 5, GREEDY, 3))
 
 
-def test_a_character_spread_over_tokens_is_streamed_whole(served, local, monkeypatch):
+def test_a_character_spread_over_tokens_is_streamed_whole(post, local, monkeypatch):
     tokens = local.engine.backbone.tokens
     script = iter([*tokens.encode("é🙂"), *tokens.stop_ids])
     monkeypatch.setattr(
         engine, "draw", lambda _, rows: {row: Drawn(next(script), 0, 0) for row in rows}
     )
-    shown = []
 
-    served(lambda model: model.reply(OPENING, GREEDY, on_text=shown.append))
-
-    assert shown == ["é", "é🙂"]
+    assert streamed_pieces(post(stream=True)) == ["é", "🙂"]
 
 
 def test_a_failure_in_mid_reply_is_an_error_and_the_server_goes_on(served, monkeypatch):
