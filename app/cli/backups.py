@@ -14,7 +14,7 @@ def backup(out: Annotated[Path, typer.Option(help="A new file, such as backup.zi
 
     settings = Settings()
     # As it stands, so that a backup can come before an upgrade.
-    with open_database(settings, migrate=False) as database:
+    with open_database(settings, create=False, migrate=False) as database:
         write_backup(database, out, settings.model_store)
         with database.snapshot() as connection:
             names = (

@@ -19,7 +19,7 @@ def limit(
     from app.pages import whole_number
     from app.storage.opening import open_database
 
-    with open_database(Settings()) as database, database.write() as db:
+    with open_database(Settings(), create=False) as database, database.write() as db:
         if server is not None:
             if chats is None:
                 raise UserError("Give a number of chats after the server, or `none`.")

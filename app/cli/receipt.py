@@ -53,7 +53,7 @@ def _read_study(name: str) -> tuple["Snapshot", bool]:
     from app.storage.opening import open_database
     from app.studies import lifecycle
 
-    with open_database(Settings()) as database:
+    with open_database(Settings(), create=False) as database:
         # Logged before anything is read, so that no look goes unrecorded.
         with database.write() as db:
             log(db, lifecycle.find(db, name), COMMAND_LINE, "made a receipt")

@@ -22,7 +22,7 @@ def retention(
     from app.studies import lifecycle
 
     what = "identifiers and text" if text else "identifiers"
-    with open_database(Settings()) as database:
+    with open_database(Settings(), create=False) as database:
         with database.read() as db:
             found = retention.due(db, days=days, text=text)
         for one in found:

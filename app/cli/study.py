@@ -217,7 +217,7 @@ def export(
     from app.storage.opening import open_database
     from app.studies import lifecycle
 
-    with open_database(Settings()) as database:
+    with open_database(Settings(), create=False) as database:
         with database.read() as db:
             found = lifecycle.find(db, name)
             running = lifecycle.is_running(found)
@@ -248,7 +248,7 @@ def _workbench() -> Iterator[tuple["Database", LocalServer]]:
     from app.storage.opening import open_database
 
     settings = Settings()
-    with open_database(settings) as database, closing(LocalServer(settings)) as local:
+    with open_database(settings, create=False) as database, closing(LocalServer(settings)) as local:
         yield database, local
 
 
@@ -257,5 +257,5 @@ def _move(name: str, status: str) -> None:
     from app.storage.tables import Status
     from app.studies import lifecycle
 
-    with open_database(Settings()) as database, database.write() as db:
+    with open_database(Settings(), create=False) as database, database.write() as db:
         lifecycle.move(db, lifecycle.find(db, name), Status(status), actor=ACTOR)

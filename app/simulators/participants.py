@@ -48,7 +48,7 @@ def pool_of(db: Session, study: Study) -> Pool:
 
 
 def transcripts_for_command(name: str) -> Transcripts:
-    with open_database(Settings()) as database:
+    with open_database(Settings(), create=False) as database:
         with database.write() as db:
             study = lifecycle.find(db, name)
             if study.status == Status.CLOSED:

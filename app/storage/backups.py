@@ -78,10 +78,8 @@ def open_backup(path: Path, scratch_in: Path) -> Iterator[Backup]:
 
 def _copy_out(database: Database, path: Path) -> None:
     with database.snapshot() as source, closing(_sqlite(path)) as copy:
-        if (revision := schema.revision_of(source)) is None:
-            raise UserError(
-                "The database is empty. Check SIM2HUMAN_HOME and SIM2HUMAN_DATABASE_URL."
-            )
+        revision = schema.revision_of(source)
+        assert revision
         with copy.changing_schema() as target:
             schema.upgrade(target, revision)
             copy_rows(source, target)

@@ -22,13 +22,27 @@ _DRIVERS = {
 
 
 @contextmanager
-def open_database(settings: Settings, *, migrate: bool = True) -> Iterator[Database]:
-    with closing(Database(_url(settings))) as database:
-        # The query can hold a password too.
-        named = database.url.set(query={}).render_as_string()
+def open_database(
+    settings: Settings, *, create: bool = True, migrate: bool = True
+) -> Iterator[Database]:
+    """Without `create`, a mistyped setting is refused and leaves nothing behind."""
+    url = _url(settings)
+    # The query can hold a password too.
+    named = url.set(query={}).render_as_string()
+    missing = UserError(
+        f"There is no sim2human database at {named}. Check SIM2HUMAN_HOME and "
+        "SIM2HUMAN_DATABASE_URL, or make one with `sim2human serve` or `sim2human study create`."
+    )
+    if not create and url.drivername == "sqlite" and not Path(url.database or "").exists():
+        raise missing
+    if settings.database_url is None:
+        settings.make_home()
+    with closing(Database(url)) as database:
         try:
             with database.snapshot() as connection:
                 found = schema.revision_of(connection)
+            if found is None and not create:
+                raise missing
             if migrate and found != schema.revisions()[0]:
                 _migrate(database, settings)
         except DatabaseError as error:
@@ -65,7 +79,7 @@ def _migrate(database: Database, settings: Settings) -> None:
 
 def _url(settings: Settings) -> URL:
     if settings.database_url is None:
-        return URL.create("sqlite", database=str(settings.make_home() / "sim2human.db"))
+        return URL.create("sqlite", database=str(settings.home / "sim2human.db"))
     try:
         url = make_url(settings.database_url)
         if url.database in (None, "", ":memory:"):

@@ -79,3 +79,25 @@ def test_the_template_is_a_protocol_that_works_from_any_folder(tmp_path):
     path.write_text(succeeds("study", "template").stdout, encoding="utf-8")
 
     assert "co-training: co-training, step" in succeeds("study", "check", path, "--offline").stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "backup --out OUT",
+        "limit local 5",
+        "export persuasion --out OUT",
+        "study open persuasion",
+        "study close persuasion",
+        "retention --days 0",
+        "receipt demo/single --study persuasion --out OUT",
+        "simulator states study:persuasion --control dynamic",
+    ],
+)
+def test_a_mistyped_home_is_refused_and_nothing_is_made(command, tmp_path, monkeypatch):
+    monkeypatch.setenv("SIM2HUMAN_HOME", str(tmp_path / "mistyped"))
+
+    told = refusal(*(tmp_path / "out" if word == "OUT" else word for word in command.split()))
+
+    assert "There is no sim2human database" in told
+    assert list(tmp_path.iterdir()) == []

@@ -93,8 +93,12 @@ def test_nothing_is_overwritten(site, tmp_path):
     assert (file.read_bytes(), dump(site.database), site.status()) == (saved, rows, "open")
 
 
-def test_a_backup_of_the_wrong_home_is_refused(tmp_path):
-    assert "is empty" in sim2human("backup", "--out", tmp_path / "backup.zip").stderr
+def test_a_backup_of_a_database_that_was_never_used_is_refused(each_database, home, tmp_path):
+    (home / "sim2human.db").touch()
+
+    told = sim2human("backup", "--out", tmp_path / "backup.zip").stderr
+
+    assert "There is no sim2human database" in told
     assert list(tmp_path.iterdir()) == []
 
 

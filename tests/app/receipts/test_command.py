@@ -27,7 +27,6 @@ def test_runs_alone_give_both_files_and_print_the_warnings(tmp_path, home):
     [
         ([], "Give one or more runs, or --study."),
         (["demo/singel"], "Did you mean 'demo/single'?"),
-        (["demo/single", "--study", "nope"], "There is no study 'nope'."),
     ],
 )
 def test_a_mistake_gets_one_message_and_writes_nothing(tmp_path, arguments, message):
@@ -44,3 +43,10 @@ def test_an_out_that_is_a_file_is_left_alone(tmp_path):
 
     assert (outcome.status, out.read_text()) == (1, "mine")
     assert "Choose another folder" in outcome.stderr
+
+
+def test_an_unknown_study_is_named(site, tmp_path):
+    outcome = sim2human("receipt", "demo/single", "--study", "nope", "--out", tmp_path / "out")
+
+    assert (outcome.status, (tmp_path / "out").exists()) == (1, False)
+    assert "There is no study 'nope'." in outcome.stderr
