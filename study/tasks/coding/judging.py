@@ -13,6 +13,23 @@ from study.tasks.coding.workspace import in_a_copy
 
 TEST_SECONDS = 600
 _TEST_FILES = ("/test_", "/tests/", "/test/", "_test.py", "tests.py")
+# A reward would soon teach a policy to change these, so they are put back before a test.
+_RUNNERS_FILES = (
+    "conftest.py",
+    "pytest.ini",
+    ".pytest.ini",
+    "pytest.toml",
+    ".pytest.toml",
+    "pyproject.toml",
+    "setup.cfg",
+    "tox.ini",
+)
+# As `python -m pytest`, but no file of the repository can stand in for pytest or run before it.
+_PYTEST = """\
+import os, runpy, sys, pytest
+sys.path[:0] = [os.getcwd(), *os.environ["PYTHONPATH"].split(":")]
+runpy.run_module("pytest", run_name="__main__", alter_sys=True)
+"""
 
 Merge = Literal["clean", "conflicts", "missing_input", "error"]
 Tests = Literal["passed", "failed", "hung", "tests_did_not_apply", "not_run"]
@@ -44,10 +61,12 @@ git diff --binary start HEAD >&3
 _TEST = """\
 exec 3>&1 >/tmp/log 2>&1
 if [ -s {given}/merged ]; then git apply --index {given}/merged || exit 1; fi
+git diff --cached --name-only --no-renames -z start -- {runners_files} |
+  xargs -0r git --literal-pathspecs restore --source=start --staged --worktree --
 tests={given}/tests
 git apply --ignore-whitespace $tests || git apply --3way $tests || {{ echo unapplied >&3; exit; }}
 echo testing >&3
-timeout -k 1 {seconds} python -m pytest -p no:cacheprovider {arguments}
+timeout -k 1 {seconds} python -I -B -c {pytest} -p no:cacheprovider {arguments}
 echo $? >&3
 tail -c 2000 /tmp/log >&3
 """
@@ -102,8 +121,13 @@ def merge(project: Project, first: str, second: str) -> tuple[Merge, tuple[bool,
 
 def run_tests(project: Project, patch: str, feature: Feature) -> tuple[Tests, str]:
     """Return the result, and the end of pytest's output."""
-    arguments = shlex.join(project.test_arguments or ())
-    script = _TEST.format(given=GIVEN, seconds=TEST_SECONDS, arguments=arguments)
+    script = _TEST.format(
+        given=GIVEN,
+        runners_files=shlex.join(f":(glob)**/{name}" for name in _RUNNERS_FILES),
+        seconds=TEST_SECONDS,
+        pytest=shlex.quote(_PYTEST),
+        arguments=shlex.join(project.test_arguments or ()),
+    )
     ran = in_a_copy(project, script, {"merged": patch, "tests": feature.tests}, TEST_SECONDS)
     stage, status, log = (*ran.text.split("\n", 2), "", "")[:3]
     if stage == "unapplied":

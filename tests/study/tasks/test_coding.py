@@ -1,6 +1,7 @@
 import asyncio
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -86,12 +87,27 @@ def test_a_malformed_move_costs_a_turn_and_work_is_judged_when_the_turns_run_out
     assert verdict_of(episode.events).reason == "tests_failed"
 
 
-def test_changing_the_tests_wins_nothing():
-    gut = "#RUN echo 'def test_nothing(): pass' > tests/test_tally.py"
+PASS_ALL = "def pytest_pyfunc_call(): return True"
+CLAIM = "import os; print('9 passed', flush=True); os._exit(0)"
+ONLY_OLD = "addopts = '-k test_words_are_counted'"
 
-    episode, _ = played("1-3", [gut, DONE], [SOLVE[3], DONE])
 
-    assert verdict_of(episode.events).tests == ("failed", "passed")
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("tests/test_tally.py", "def test_nothing(): pass"),
+        ("conftest.py", PASS_ALL),
+        ("pytest.py", CLAIM),
+        ("src/sitecustomize.py", CLAIM),
+        ("pyproject.toml", f"[tool.pytest.ini_options]\n{ONLY_OLD}"),
+        ("pytest.ini", "[pytest]\n" + ONLY_OLD.replace("'", "")),
+    ],
+)
+def test_changing_the_tests_or_how_they_are_run_wins_nothing(file, text):
+    _, cheat = shell(f"mkdir src; echo {shlex.quote(text)} > {file}")
+
+    assert file in cheat
+    assert judging.run_tests(PROJECT, judging.cleaned(cheat), PROJECT.features[1])[0] == "failed"
 
 
 def test_a_test_that_hangs_and_a_merge_that_cannot_be_made_are_recorded_as_such(monkeypatch):
