@@ -181,6 +181,8 @@ def recipes(
     table = Table("Recipe", "Task", "Model", "Steps", box=None)
     for column in table.columns:
         column.overflow = "fold"
+    # A name is there to be copied.
+    table.columns[0].no_wrap = True
     for row in rows:
         table.add_row(*(str(row[key]) for key in ("name", "task", "model", "steps")))
     stdout.print(table)

@@ -1,0 +1,60 @@
+"""What a program may rely on, as lines that a later release can only add to."""
+
+import inspect
+import re
+from pathlib import Path
+
+import typer
+
+from app.cli.main import cli
+from app.settings import Settings
+from study import api
+from study.protocol.load import BUILT_IN
+from study.tasks import TASKS
+from training.recipes.load import built_in_recipes
+
+TASKS_MANUAL = Path(__file__).parents[2] / "docs/tasks.md"
+
+
+def public_interface():
+    yield from _commands(typer.main.get_command(cli), "sim2human")
+    yield from (f"setting {name}" for name in Settings.model_fields)
+    yield from (f"task {name}" for name in TASKS)
+    yield from (f"protocol {name}" for name in BUILT_IN)
+    yield from (f"recipe {name}" for name in built_in_recipes())
+    for name in api.__all__:
+        yield from _python(getattr(api, name), f"study.api.{name}")
+
+
+def _commands(command, path):
+    if command.hidden:
+        return
+    arguments = [one for one in command.params if one.param_type_name == "argument"]
+    options = [one for one in command.params if one.param_type_name == "option"]
+    needed = [one.name for one in arguments if one.required]
+    needed += sorted(one.opts[0] for one in options if one.required)
+    yield f"{path} needs {', '.join(needed) or 'nothing'}"
+    yield from (f"{path} argument {at}: {one.name}" for at, one in enumerate(arguments, 1))
+    for one in options:
+        yield from (f"{path} {flag}" for flag in one.opts + one.secondary_opts)
+    for name, below in getattr(command, "commands", {}).items():
+        yield from _commands(below, f"{path} {name}")
+
+
+def _python(thing, path):
+    yield path
+    if inspect.isclass(thing):
+        names = {*vars(thing), *inspect.get_annotations(thing)}
+        if thing is api.Task:
+            names &= set(re.findall(r"`(\w+)[`(]", TASKS_MANUAL.read_text()))
+        for name in names:
+            if not name.startswith("_"):
+                yield from _python(vars(thing).get(name), f"{path}.{name}")
+        thing = vars(thing).get("__init__")
+    if inspect.isfunction(thing):
+        for at, one in enumerate(inspect.signature(thing).parameters.values()):
+            yield (
+                f"{path}({one.name})"
+                if one.kind is one.KEYWORD_ONLY
+                else f"{path}({at}: {one.name})"
+            )
