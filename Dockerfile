@@ -9,7 +9,7 @@ RUN python -m venv /opt/sim2human \
 FROM python:3.11-slim
 RUN useradd --create-home --uid 1000 sim2human && install -d -m 700 -o sim2human /data
 COPY --from=build /opt/sim2human /opt/sim2human
-ENV PATH=/opt/sim2human/bin:$PATH SIM2HUMAN_HOME=/data
+ENV PATH=/opt/sim2human/bin:$PATH SIM2HUMAN_HOME=/data HF_HOME=/data/huggingface
 USER sim2human
 WORKDIR /data
 VOLUME /data

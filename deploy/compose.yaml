@@ -3,7 +3,10 @@ name: sim2human
 
 services:
   app:
-    build: ..
+    build:
+      context: ..
+      args:
+        EXTRAS: ${EXTRAS:-}
     command: [serve, --host, 0.0.0.0, --workers, "${WORKERS:-2}"]
     # For models' keys, the Prolific token and the metrics token.
     env_file: .env

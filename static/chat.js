@@ -23,6 +23,8 @@ let unsent = "";
 
 const pendingReply = () => document.querySelector("[data-stream]");
 const wordsSentWith = (key) => document.querySelector(`[data-key="${CSS.escape(key)}"] .words`)?.textContent;
+// The server drops some unseen characters, and trims others than a browser does.
+const visible = (text) => text?.replace(/[\s\p{Cc}\p{Cs}\uFFFD]/gu, "");
 const nearEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
 const scrollToEnd = () => { scroller.scrollTop = scroller.scrollHeight; };
 
@@ -127,7 +129,7 @@ async function listen(message) {
 
 function conversationChanged() {
   // Another tab, or an earlier wording, may have used the same key, so the words must match too.
-  const arrived = attempt && wordsSentWith(attempt.key) === attempt.text.trim();
+  const arrived = attempt && visible(wordsSentWith(attempt.key)) === visible(attempt.text);
   if (arrived) {
     // Whatever was typed after pressing Send stays in the box.
     if (box.value.startsWith(attempt.text)) box.value = box.value.slice(attempt.text.length);

@@ -20,6 +20,7 @@ SEAT_SECONDS = 180
 PRESENT_SECONDS = 100
 # Prolific's clock is running, so nobody is kept longer.
 LONGEST_WAIT_MINUTES = 15
+_PAUSED = select(Study.id).where(Study.status == Status.PAUSED)
 
 
 def place(db: Session, participant: Participant, *, lock: bool = False) -> int:
@@ -30,7 +31,8 @@ def place(db: Session, participant: Participant, *, lock: bool = False) -> int:
         one.server: one.chats for one in db.scalars(chosen.with_for_update() if lock else chosen)
     }
     # An arm that keeps failing pauses its study, and would otherwise fail everyone in line.
-    if participant.study.status == Status.PAUSED and participant.seats:
+    study = participant.study
+    if study.status == Status.PAUSED and (participant.seats or length(db, study)):
         limits = dict.fromkeys(limits or _servers(participant), 0)
     if not limits:
         return 0
@@ -38,15 +40,21 @@ def place(db: Session, participant: Participant, *, lock: bool = False) -> int:
     since = _waiting_since(participant)
     earlier = Seat.waiting_since < since if since else Seat.waiting_since.is_not(None)
     chatting = Counter(db.scalars(_seats(Seat.waiting_since.is_(None) & seated)))
-    ahead = Counter(db.scalars(_seats(earlier & _active(PRESENT_SECONDS))))
+    moving = (Participant.study_id == study.id) | Participant.study_id.not_in(_PAUSED)
+    ahead = Counter(db.scalars(_seats(earlier & moving & _active(PRESENT_SECONDS))))
     full = [one for one, chats in limits.items() if chatting[one] + ahead[one] >= chats]
     return max((ahead[server] + 1 for server in full), default=0)
 
 
 def join(participant: Participant) -> None:
     if not participant.seats:
-        now = time.time()
-        participant.seats = [Seat(server=one, waiting_since=now) for one in _servers(participant)]
+        _seat(participant, waiting_since=time.time())
+
+
+def follow_arms(participant: Participant) -> None:
+    """Keep their seat, or their place in line, when an amendment changes the servers."""
+    if participant.seats:
+        _seat(participant, waiting_since=_waiting_since(participant))
 
 
 def seconds_waited(participant: Participant) -> float:
@@ -59,19 +67,26 @@ def is_overdue(participant: Participant) -> bool:
 
 
 def take_seats(participant: Participant) -> None:
-    participant.seats = [Seat(server=one, waiting_since=None) for one in _servers(participant)]
+    _seat(participant, waiting_since=None)
 
 
 def length(db: Session, study: Study) -> int:
     waiting = _seats(Seat.waiting_since.is_not(None) & _active(PRESENT_SECONDS))
     people = waiting.with_only_columns(func.count(Seat.participant_id.distinct()))
-    return db.scalar(people.where(Participant.study_id == study.id)) or 0
+    return db.scalar(people.where(Participant.study_id == study.id, ~Participant.preview)) or 0
+
+
+def _seat(participant: Participant, *, waiting_since: float | None) -> None:
+    participant.seats = [
+        Seat(server=one, waiting_since=waiting_since) for one in _servers(participant)
+    ]
 
 
 def _servers(participant: Participant) -> set[str]:
     if (rehearsal := participant.study.rehearsal) and rehearsal.scripted:
         return set()
-    return set(map(server_of, participant.plan.arms))
+    latest = participant.study.current.plan
+    return {server_of(arm.as_served_in(latest)) for arm in participant.plan.arms}
 
 
 def _waiting_since(participant: Participant) -> float | None:

@@ -68,7 +68,7 @@ class Agent:
         return event, signals
 
     async def _ask(self, chat: Chat, on_text: OnText) -> Reply:
-        plan, arm = chat.plan, chat.plan.arm(chat.arm)
+        plan, arm = chat.plan, chat.arm
         if seed := chat.script_seed:
             scenario = plan.scenario(chat.scenario)
             move = await self._with_data(
@@ -91,5 +91,5 @@ class Agent:
 
 def _prompt(chat: Chat) -> tuple[list[ChatMessage], list[ToolSpec]]:
     plan = chat.plan
-    messages = plan.agent_view(chat.arm, chat.scenario, chat.events)
+    messages = plan.agent_view(chat.arm.name, chat.scenario, chat.events)
     return messages, tools_for(plan.task, plan.scenario(chat.scenario), AGENT)

@@ -19,11 +19,14 @@ from app.storage.database import session_on
 from app.storage.tables import EVENT, parsed_plan
 from study.dialogue.episode import AGENT, USER, Event
 from study.dialogue.loop import Speak, next_action
-from study.protocol.plan import Plan
+from study.protocol.plan import Plan, ServedArm
 
 _LOCK = "UPDATE participants SET idle_since = :now WHERE token = :token AND exit IS NULL"
 _CHAT = """
-    SELECT p.id, p.prolific_pid, v.sha256, a.arm, a.checkpoint, a.scenario, a.at, r.scripted
+    SELECT p.id, p.prolific_pid, v.sha256, a.arm, a.checkpoint, a.scenario, a.at, r.scripted, (
+        SELECT sha256 FROM protocol_versions WHERE study_id = p.study_id
+        ORDER BY number DESC LIMIT 1
+    )
     FROM participants p
     JOIN assignments a ON a.participant_id = p.id
     JOIN protocol_versions v ON v.id = p.version_id
@@ -56,7 +59,7 @@ class Chat:
     token: str
     participant_id: int
     plan: Plan
-    arm: str
+    arm: ServedArm
     checkpoint: int
     scenario: str
     # In a scripted rehearsal, what decides how the chat goes.
@@ -90,18 +93,17 @@ def load(connection: Connection, token: str) -> Chat | None:
     found = _run(connection, _CHAT, {"token": token}).all() if journey.is_token(token) else []
     if not found:
         return None
-    number, pid, sha256, arm, checkpoint, scenario, assigned_at, scripted = found[0]
+    number, pid, sha256, arm, checkpoint, scenario, assigned_at, scripted, latest = found[0]
     rows = _run(connection, _EVENTS, {"id": number}).all()
     stored, keys, times = zip(*rows, strict=True) if rows else ((), (), ())
     events = _MANY_EVENTS.validate_json(f"[{','.join(stored)}]")
     sent = (at for event, at in zip(events, times, strict=True) if event.role == USER)
-    if sha256 not in _plans:
-        _plans[sha256] = parsed_plan(_run(connection, _PLAN, {"sha256": sha256}).scalars().all()[0])
+    plan = _plan(connection, sha256)
     chat = Chat(
         token=token,
         participant_id=number,
-        plan=_plans[sha256],
-        arm=arm,
+        plan=plan,
+        arm=plan.arm(arm).as_served_in(_plan(connection, latest)),
         checkpoint=checkpoint,
         scenario=scenario,
         script_seed=pid if scripted else None,
@@ -148,6 +150,12 @@ def add(
         with session_on(connection) as db:
             journey.advance(db, journey.find(db, chat.token))
     return chat
+
+
+def _plan(connection: Connection, sha256: str) -> Plan:
+    if sha256 not in _plans:
+        _plans[sha256] = parsed_plan(_run(connection, _PLAN, {"sha256": sha256}).scalars().all()[0])
+    return _plans[sha256]
 
 
 def _run(

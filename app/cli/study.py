@@ -124,7 +124,7 @@ def amend(
     protocol: Annotated[str, typer.Argument(help="The TOML file, as it should be from now on.")],
     reason: Annotated[str, typer.Option(help="Why. It is published with the results.")],
 ) -> None:
-    """Record a change to a registered protocol. Those who have entered keep their version."""
+    """Record a change to a registered protocol. Those who have an arm keep their version."""
     from app.studies import amendments, lifecycle
     from study.protocol.load import open_protocol
 

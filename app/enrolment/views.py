@@ -76,7 +76,7 @@ def step_page(
 ) -> Response:
     step = current_step(participant)
     context = frame(participant, step) | {"typed": typed or {}, "errors": errors or {}}
-    if step.name in ("chat", "decision"):
+    if step.name in ("chat", "decision", "survey"):
         assert participant.assignment
         brief = participant.plan.scenario(participant.assignment.scenario).brief
         keys = (record.key for record in participant.records)

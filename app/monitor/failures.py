@@ -45,10 +45,10 @@ def pause_if_arm_keeps_failing(db: Session, participant: Participant) -> None:
         sum(exit in FAILURES for exit in db.scalars(one)) == FAILURES_IN_A_ROW for one in streaks
     ):
         # Not its letter, which the preflight's report would then tie to its name.
-        reason = (
-            f"An arm failed for {FAILURES_IN_A_ROW} participants in a row. The last time: "
-            f"{cause(participant.plan, participant.events)}."
-        )
+        reason = f"An arm failed for {FAILURES_IN_A_ROW} participants in a row."
+        # The details can quote a message, and a withdrawal does not reach the log.
+        kind, _, _ = cause(participant.plan, participant.events).partition(": ")
+        reason += f" The last time: {kind}."
         lifecycle.move(db, study, Status.PAUSED, actor=SYSTEM, reason=reason)
 
 

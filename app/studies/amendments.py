@@ -7,6 +7,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.admin.counts import count
+from app.admission import line
 from app.admission.limits import carry_over
 from app.audit import log
 from app.panel.episodes import take_over
@@ -128,7 +129,7 @@ def amend(
             enrolled=enrolled(db, study),
             after_unblinding=not lifecycle.is_masked(db, study),
         )
-        _move_onlookers(db, study)
+        _bring_people_along(db, study)
         log(db, study, actor, "amended the protocol", reason)
 
 
@@ -142,17 +143,18 @@ def _check(study: Study, proposed: Protocol) -> None:
         raise InvalidDocument("The amendment", faults)
 
 
-def _move_onlookers(db: Session, study: Study) -> None:
-    """Those who have not yet consented are asked under the new version."""
-    looking = select(Participant).where(
-        Participant.study_id == study.id,
-        ~Participant.preview,
-        Participant.exit.is_(None),
-        ~Participant.forms.any(),
+def _bring_people_along(db: Session, study: Study) -> None:
+    """Those who have met nothing that was amended go on under the new version."""
+    under_way = select(Participant).where(
+        Participant.study_id == study.id, Participant.exit.is_(None)
     )
-    for person in db.scalars(looking.with_for_update(of=Participant, skip_locked=True)).all():
-        if not person.forms:
+    pages = study.current.plan.protocol.model_dump(exclude={"arms"})
+    for person in db.scalars(under_way.with_for_update(of=Participant, skip_locked=True)).all():
+        if not (person.preview or person.assignment) and (
+            not person.forms or person.plan.protocol.model_dump(exclude={"arms"}) == pages
+        ):
             person.version = study.current
+        line.follow_arms(person)
 
 
 def _amended(versions: list[Plan], file: ProtocolFile, local: LocalServer) -> Resolved:

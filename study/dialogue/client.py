@@ -188,8 +188,8 @@ class RemoteModel:
                 if on_text:
                     on_text("")
                 backoff = retries.first_wait_seconds * 2 ** (attempt - 1) * random.uniform(0.5, 1)
-                wait = backoff if error.wait_seconds is None else error.wait_seconds
-                await asyncio.sleep(min(wait, MAX_WAIT_SECONDS))
+                # Waiting only as long as a server asks could use up every attempt in seconds.
+                await asyncio.sleep(min(max(backoff, error.wait_seconds or 0), MAX_WAIT_SECONDS))
 
     async def _stream(self, body: dict[str, Any], on_text: OnText | None) -> Reply:
         try:

@@ -24,7 +24,7 @@ def _variable_not_key(name: str) -> str:
             "give the name of an environment variable, such as MODEL_API_KEY, not the key."
         )
     # The value goes to the arm's server, and these hold the database's and Prolific's secrets.
-    if name.startswith("SIM2HUMAN_"):
+    if name.startswith("SIM2HUMAN_") or name in ("PGPASSWORD", "POSTGRES_PASSWORD"):
         raise ValueError("this is one of sim2human's own settings. Name a model's key.")
     return name
 

@@ -25,6 +25,10 @@ def advice(protocol: Protocol) -> Iterator[str]:
             "The bonus is real, but the participants' pages call something imaginary. Reword "
             "them, and the comprehension check."
         )
+    if (pace := protocol.pace).is_set and not (
+        pace.first_words_seconds and pace.characters_per_second
+    ):
+        yield "Only one of the two keys of `pace` is set, so speed can still give an arm away."
     task = protocol.loaded_task
     replaced = any(arm.prompt and TASK_PROMPT not in arm.prompt for arm in protocol.arms)
     if replaced and task.tools(task.fingerprinted_scenarios()[0]):

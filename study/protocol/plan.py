@@ -62,6 +62,14 @@ class ServedArm(Document):
         assert local_url
         return local_endpoint(local_url, self.checkpoints[checkpoint].identity)
 
+    def as_served_in(self, later: "Plan") -> Self:
+        """Follow this arm's model to wherever an amendment has moved it."""
+        identities = [one.identity for one in self.checkpoints]
+        for arm in later.arms:
+            if arm.name == self.name and [one.identity for one in arm.checkpoints] == identities:
+                return self if arm is self else self.model_copy(update={"endpoint": arm.endpoint})
+        return self
+
     def instructed(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
         """Put this arm's own prompt, if it has one, in place of the task's."""
         system, *rest = messages

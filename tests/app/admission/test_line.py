@@ -9,6 +9,7 @@ from app.storage.tables import Participant, Seat, Status
 from tests.app.cli.running import sim2human
 from tests.app.ratings.rating import amend
 from tests.app.site import UNDERSTOOD
+from tests.model_stand_in import StandIn
 from tests.model_stand_in import Status as Refused
 from tests.protocols import ARMS
 
@@ -139,12 +140,37 @@ def test_the_line_does_not_depend_on_which_arm_has_the_full_server(site):
     assert len(site.assignments()) == 3
 
 
-def test_a_limit_follows_an_amendment_to_another_server(site, three):
-    spare = site.model_url.replace("127.0.0.1", "localhost")
+def amend_endpoints(site, endpoint, **changes):
     arms = [arm.model_dump() for arm in site.protocol().arms]
-    amend(site, arms=[arm | {"endpoint": arm["endpoint"] | {"url": spare}} for arm in arms])
+    arms = [arm | {"endpoint": arm["endpoint"] | endpoint(arm["name"])} for arm in arms]
+    amend(site, arms=arms, **changes)
 
-    assert [site.person().reach_chat().step for _ in range(2)] == ["chat", "waiting"]
+
+def test_the_limit_the_line_and_the_chats_follow_an_amendment_to_a_spare(site, stand_in, three):
+    first, second, third = three
+    with StandIn() as spare:
+        amend_endpoints(site, lambda _: {"url": spare.url}, title="With more than the arms")
+        asked_of_the_old = len(stand_in.requests)
+
+        assert place(site.person().reach_chat()) == "You are number 3 in line."
+        assert len(first.chat("Still there?").messages) == 3
+        first.hurry()
+        assert third.reload().step == "waiting"
+        assert len(second.reload().read_reply().messages) == 1
+
+    assert len(stand_in.requests) == asked_of_the_old
+    assert [row["protocol_version"] for row in site.rows()] == ["1", "1"]
+
+
+def test_a_replaced_model_meets_those_in_line_and_nobody_in_mid_chat(site, stand_in, three):
+    first, second, _ = three
+    amend_endpoints(site, lambda arm: {"model": f"new-{arm}"})
+
+    first.chat("Still there?").hurry()
+    second.reload().read_reply()
+
+    assert [one.body["model"].split("-")[0] for one in stand_in.requests[-2:]] == ["model", "new"]
+    assert [row["protocol_version"] for row in site.rows()] == ["1", "2"]
 
 
 def test_a_limit_is_set_and_lifted_in_the_console_and_on_the_command_line(site, three):
@@ -178,10 +204,22 @@ def test_an_arm_that_keeps_failing_does_not_use_up_the_line(site, stand_in, thre
     assert len(site.assignments()) == 10
 
 
-def test_those_in_line_count_towards_the_target(site):
+def test_a_paused_studys_line_is_not_jumped_and_holds_up_no_other_study(site, three):
+    newcomer = site.person().consent()
+    site.open_study(name="other")
+    limit(site, 5)
+    site.move(Status.PAUSED)
+
+    assert place(newcomer.understand()) == "You are number 3 in line."
+    limit(site, 2)
+    assert site.person(site.link(study="other")).reach_chat().step == "chat"
+
+
+def test_those_in_line_count_towards_the_target_unless_they_are_previews(site):
     site.open_study(sample={"target": 4})
     limit(site, 1)
-    for _ in range(4):
-        site.person().reach_chat()
+    site.person().reach_chat()
+    assert site.person(site.link(submission="preview")).reach_chat().step == "waiting"
 
+    assert [site.person().reach_chat().step for _ in range(3)] == ["waiting"] * 3
     assert "no places left" in site.person().text

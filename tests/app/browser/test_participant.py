@@ -207,6 +207,29 @@ def test_a_second_tab_keeps_its_own_words_when_the_first_has_sent(stand_in, chat
     expect(second.get_by_label("Your message")).to_have_value("")
 
 
+def test_the_box_clears_when_the_server_has_dropped_unseen_characters(chat):
+    send(chat, "\ufeff Pasted\x85", then_count=3)
+
+    expect(chat.get_by_label("Your message")).to_have_value("")
+
+
+@pytest.mark.parametrize("screen", ["phone"])
+def test_the_reply_that_ends_a_chat_can_be_read_before_it_is_rated(site, stand_in, page, inspect):
+    chat = {"prompt": "Be brief.", "greeting": "Hello.", "min_messages": 2, "max_messages": 2}
+    site.open_study(built_in="chat", name="persuasion", chat=chat, comprehension=[])
+    stand_in.queue("Try soup.", "Leek and potato, with plenty of pepper.")
+    person = site.person().consent()
+    person.submit()
+    page.goto(person.link)
+    send(page, "What shall I cook?", then_count=3)
+
+    send(page, "Which?", then_count=2)
+
+    expect(page.locator("main")).to_have_attribute("data-step", "survey")
+    expect(messages(page)).to_have_text(["Which?", "Leek and potato, with plenty of pepper."])
+    inspect("survey-after-the-limit")
+
+
 def test_the_chat_works_without_javascript(browser, site, stand_in, chat):
     page = browser.new_page(java_script_enabled=False)
     page.goto(chat.url)

@@ -44,6 +44,16 @@ def test_a_studys_life_from_a_file_to_an_export(site, protocol, tmp_path):
     assert "create a new study" in refusal("study", "open", "persuasion")
 
 
+@pytest.mark.parametrize("keys", [1, 2])
+def test_half_a_pace_gets_a_warning(tmp_path, keys):
+    pace = dict([("first_words_seconds", 1.5), ("characters_per_second", 60)][:keys])
+    file = write_protocol(tmp_path, protocol_data(pace=pace))
+
+    told = succeeds("study", "check", file, "--offline").stderr
+
+    assert ("speed can still give an arm away" in told) == (keys == 1)
+
+
 def test_only_a_draft_can_be_replaced_and_only_a_registered_study_opened(protocol):
     succeeds("study", "create", protocol)
     assert "--replace" in refusal("study", "create", protocol)

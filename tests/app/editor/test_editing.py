@@ -146,6 +146,7 @@ def test_an_edit_reaches_the_preview_and_the_log(site):
         ("arms", "arms.1.name", "Aardvark", "used twice"),
         ("arms", "arms.1.endpoint.url", "models.example.org", "server's address"),
         ("arms", "arms.1.endpoint.api_key_env", "SIM2HUMAN_PROLIFIC_TOKEN", "own settings"),
+        ("arms", "arms.1.endpoint.api_key_env", "PGPASSWORD", "own settings"),
         ("arms", "arms.1.decoding.temperature", "3", "less than or equal to 2"),
         ("survey", "survey.0.name", "Natural ness", "can't name a column"),
         ("survey", "survey.4.answer", "8", "“Instructed answer” must be one of"),

@@ -95,6 +95,8 @@ def test_an_arm_that_keeps_failing_pauses_new_entries_and_says_why(site, stand_i
     assert why in researcher.text
     researcher.get(f"{HERE}/log")
     assert not any(arm in researcher.received for arm in ARMS)
+    # A server's words can quote a participant's, and the log outlives a withdrawal.
+    assert researcher.text.count(f"The last time: {why.partition(':')[0]}.") == 1
     assert site.person().response.status_code == 503
     assert next(one for one in people if one.step == "chat").hurry().code
 

@@ -221,7 +221,7 @@ def test_a_server_that_is_down_is_a_server_error():
 
 @pytest.mark.parametrize(
     ("retry_after", "wait"),
-    [("7", 7), ("86400", client.MAX_WAIT_SECONDS), ("Wed, 21 Oct 2015 07:28:00 GMT", 0)],
+    [("7", 7), ("86400", client.MAX_WAIT_SECONDS)],
 )
 def test_waits_as_long_as_the_server_asks_within_reason(stand_in, waits, retry_after, wait):
     stand_in.queue(Status(429, retry_after))
@@ -229,6 +229,15 @@ def test_waits_as_long_as_the_server_asks_within_reason(stand_in, waits, retry_a
     reply(stand_in.endpoint())
 
     assert waits[0] == wait
+
+
+@pytest.mark.parametrize("retry_after", ["0", "Wed, 21 Oct 2015 07:28:00 GMT"])
+def test_a_short_retry_after_does_not_hurry_the_attempts(stand_in, waits, retry_after):
+    stand_in.queue(*[Status(429, retry_after)] * 3)
+
+    reply(stand_in.endpoint(), attempts=4)
+
+    assert 0 < waits[0] <= waits[1] <= waits[2]
 
 
 def test_retry_after_may_be_a_date(stand_in, waits):
