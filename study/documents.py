@@ -5,6 +5,7 @@ import re
 import tomllib
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
@@ -94,13 +95,8 @@ def parse_toml(text: str, *, source: str) -> dict[str, Any]:
 def validate(
     schema: type[D], data: Mapping[str, Any], *, source: str, context: str | None = None
 ) -> D:
-    if "format" in schema.model_fields and isinstance(version := data.get("format"), int):
-        newest = max(get_args(schema.model_fields["format"].annotation))
-        if version > newest:
-            raise UserError(
-                f"{source} has format {version}, and this sim2human reads up to format "
-                f"{newest}. Upgrade sim2human."
-            )
+    if "format" in schema.model_fields:
+        refuse_newer(data, _newest_format(schema), source=source)
     try:
         document = schema.model_validate(data, context=context)
         faults = [
@@ -112,6 +108,28 @@ def validate(
     if faults:
         raise InvalidDocument(source, faults)
     return document
+
+
+def read_stored(schema: type[D], content: bytes, *, source: str) -> D:
+    """For JSON that we wrote, of any size. Damage raises a ValidationError."""
+    try:
+        return schema.model_validate_json(content)
+    except ValidationError:
+        with suppress(ValueError, TypeError):
+            refuse_newer(dict(json.loads(content)), _newest_format(schema), source=source)
+        raise
+
+
+def refuse_newer(data: Mapping[str, Any], newest: int, *, source: str) -> None:
+    if isinstance(version := data.get("format"), int) and version > newest:
+        raise UserError(
+            f"{source} has format {version}, and this sim2human reads up to format {newest}. "
+            "Upgrade sim2human."
+        )
+
+
+def _newest_format(schema: type[BaseModel]) -> int:
+    return int(max(get_args(schema.model_fields["format"].annotation)))
 
 
 def repeated(names: Sequence[str]) -> str | None:

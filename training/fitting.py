@@ -119,7 +119,7 @@ def fit(
     )
     with new_folder(out) as draft:
         backbone.save_adapter(ADAPTER, draft, base=record.base, revision=record.revision)
-        log = {"seconds": round(time.monotonic() - started, 1), "losses": losses}
+        log = {"format": 1, "seconds": round(time.monotonic() - started, 1), "losses": losses}
         for name, text in (
             (FIT_FILE, record.model_dump_json(indent=1)),
             (SPLIT_FILE, Split.of(plan.fitted, plan.held_out).model_dump_json()),

@@ -52,6 +52,7 @@ def open_or_create(
             f"The run in {out} began with another recipe: {', '.join(changed)} changed. Resume "
             "with the original recipe, or train into a new folder."
         )
+    _require_same_adapters(recipe, run)
     if run.manifest.task_sha256 != digest(describe(TASKS[recipe.task])):
         raise UserError(
             f"The task's prompts or limits have changed since the run in {out} began. Resume with "
@@ -67,17 +68,35 @@ def open_or_create(
 
 
 def _binding(recipe: Recipe, *, finished: bool) -> dict[str, Any]:
-    """A run that ran out of memory, or whose server has moved, can go on."""
+    """A run that ran out of memory, or whose server or folder has moved, can go on."""
     # No step depends on how many are to follow it.
     free = {"micro_batch_tokens", "recompute", *([] if finished else ["steps"])}
-    each = {"__all__": HOW_REACHED}
+    anywhere = HOW_REACHED | {"weights": {"adapter"}}
+    each = {"__all__": anywhere}
     loose: dict[str, Any] = {
         "update": free,
-        "simulator": HOW_REACHED,
+        "simulator": anywhere,
         "ensemble": each,
         "panel": {"simulators": each},
     }
     return recipe.model_dump(exclude=loose) | {"vllm": recipe.vllm is not None}
+
+
+def _require_same_adapters(recipe: Recipe, run: Run) -> None:
+    """The run has its own copies, so a folder that is gone does not matter."""
+    members = (*run.manifest.panel.simulators, *run.manifest.trained_against)
+    recorded = {one.name: one.weights.sha256 for one in reversed(members) if one.weights}
+    for one in recipe.needed_members:
+        if not one.weights or one.warm_start:
+            continue
+        folder = Path(one.weights.adapter) if one.weights.adapter else None
+        if folder and not folder.exists() and recorded.get(one.name):
+            continue
+        if (folder and adapter_digest(folder)) != recorded.get(one.name):
+            raise UserError(
+                f"The run in {run.folder} began with other weights for the simulator "
+                f"{one.name!r}. Resume with the original adapter, or train into a new folder."
+            )
 
 
 def reached_as_in(recipe: Recipe, run: Run) -> Run:

@@ -8,6 +8,7 @@ from rich import box
 from rich.table import Table
 
 from app.cli.output import stdout
+from study.errors import UserError
 from study.files import make_folder, write_text
 
 if TYPE_CHECKING:
@@ -21,6 +22,10 @@ def calibration(
     """Compare how runs answered alone: F1, searches, hedging and calibration."""
     from study.runs.manifest import open_run
 
+    if (out / "manifest.json").exists():
+        raise UserError(
+            f"{out} is a run or an export, whose files must stay. Choose another folder."
+        )
     show_calibration([open_run(run) for run in runs], out)
 
 

@@ -65,7 +65,7 @@ def compare(
 ) -> None:
     from study.reports.receipt.values import distinct
     from study.simulators.fitted import controls, split
-    from study.simulators.fitted.comparison import PROMPTED, RECORDED, comparison
+    from study.simulators.fitted.comparison import PAGE_FILE, PROMPTED, RECORDED, comparison
 
     if out:
         require_empty(out)
@@ -105,7 +105,7 @@ def compare(
     else:
         _print(found)
     if out:
-        stderr.print(f"The page with the figures is {out / 'comparison.html'}.")
+        stderr.print(f"The page with the figures is {out / PAGE_FILE}.")
 
 
 def _agent(reference: str | Endpoint, transcripts: "Transcripts") -> tuple[str, "Agent | None"]:
@@ -130,10 +130,10 @@ def _agent(reference: str | Endpoint, transcripts: "Transcripts") -> tuple[str, 
 def _write(found: dict[str, Any], entrants: Sequence["Entrant"], out: Path) -> None:
     from study.reports import html
     from study.reports.likeness import report
-    from study.simulators.fitted.comparison import COMPARISON_FILE, RECORDED
+    from study.simulators.fitted.comparison import COMPARISON_FILE, PAGE_FILE, RECORDED
 
     chats = (
-        {"simulated": True, "simulator": one.name, "agent": agent, **asdict(episode)}
+        {"format": 1, "simulated": True, "simulator": one.name, "agent": agent, **asdict(episode)}
         for one in entrants
         for agent, episodes in one.episodes.items()
         for episode in episodes
@@ -143,8 +143,8 @@ def _write(found: dict[str, Any], entrants: Sequence["Entrant"], out: Path) -> N
     with new_folder(out) as draft:
         for name, text in (
             (COMPARISON_FILE, json.dumps(found, indent=1) + "\n"),
-            ("comparison.html", html.page(report(found))),
-            ("episodes.jsonl", "".join(f"{json.dumps(chat)}\n" for chat in chats)),
+            (PAGE_FILE, html.page(report(found))),
+            ("chats.jsonl", "".join(f"{json.dumps(chat)}\n" for chat in chats)),
         ):
             (draft / name).write_text(text, encoding="utf-8")
 

@@ -31,6 +31,7 @@ cli = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+_BAD_PATH = errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG
 _STUDYING = demo, serve, sign_in, rehearse, export, verify, receipt, retention
 for command in (
     *_STUDYING,
@@ -65,7 +66,10 @@ def run() -> None:
         stderr.print(f"Error: {error}")
         sys.exit(1)
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            stderr.print("Error: The disk is full. Free some space, and run this again.")
+        elif error.errno in _BAD_PATH and (path := error.filename2 or error.filename):
+            stderr.print(f"Error: Can't use {path}: {error.strerror}. Check the path.")
+        else:
             raise
-        stderr.print("Error: The disk is full. Free some space, and run this again.")
         sys.exit(1)

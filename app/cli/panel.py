@@ -39,7 +39,7 @@ def panel(
 
     opened = [open_run(run) for run in runs]
     task, policies, members = line_up(opened, simulators)
-    if out.name == PANEL_FOLDER and (out.parent / "manifest.json").exists():
+    if out.resolve().name == PANEL_FOLDER and (out.resolve().parent / "manifest.json").exists():
         raise UserError(f"{out} holds a run's own scores, which must stay. Choose a new folder.")
     if not (out / EPISODES_FILE).exists():
         require_empty(out)

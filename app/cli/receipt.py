@@ -29,6 +29,8 @@ def receipt(
 
     if not runs and study is None:
         raise UserError("There is nothing to describe. Give one or more runs, or --study.")
+    if (out / "analysis-plan.json").exists():
+        raise UserError(f"{out} is an export, whose files must stay. Choose another folder.")
     records = [RunRecord.of(open_run(run)) for run in runs or ()]
     snapshot, masked = (None, False) if study is None else _read_study(study)
     made = make_receipt(records, snapshot, masked=masked)

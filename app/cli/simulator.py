@@ -133,11 +133,10 @@ def states(
     if name := controls.annotator_name(control, annotator):
         stderr.print(f"Moods are model-labelled, by {name}.")
     for dialogue, own in zip(read.dialogues, found, strict=True):
-        texts = [written(state) for state in own]
         if as_json:
-            typer.echo(json.dumps({"id": dialogue.id, "states": texts}))
+            typer.echo(json.dumps({"id": dialogue.id, "states": own}))
         else:
-            lines = (f"  {number}. {text}" for number, text in enumerate(texts, start=1))
+            lines = (f"  {number}. {written(state)}" for number, state in enumerate(own, start=1))
             stdout.print("\n".join([str(dialogue.id), *lines]))
 
 

@@ -25,7 +25,8 @@ study = typer.Typer(
 )
 
 ProtocolArgument = Annotated[
-    str, typer.Argument(help="A TOML file, or a built-in: persuasion, customer-service or chat.")
+    str,
+    typer.Argument(help="A TOML file, or a built-in: persuasion, customer-service, chat or qa."),
 ]
 StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
 

@@ -77,9 +77,9 @@ def show_progress(
         return study_page("simulators/live.html", db, find(db, name), session, slot=slot)
 
 
-@router.get("/{control}/comparison.html")
+@router.get("/{control}/likeness.html")
 def download_page(name: str, control: str, session: SignedIn, services: Services) -> Response:
-    if not (path := _slot(name, control, services).comparison / "comparison.html").is_file():
+    if not (path := _slot(name, control, services).comparison / "likeness.html").is_file():
         raise Refusal(404, "There is no comparison yet", "Go back to the simulator's page.")
     with services.database.write() as db:
         return download(db, find(db, name), session, f"{control}-{path.name}", path.read_bytes())

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from types import MappingProxyType
 from typing import Literal, get_args
 
@@ -24,6 +24,7 @@ class Scenario:
 class Limits:
     min_user_messages: int
     max_user_messages: int = 30
+    _: KW_ONLY
     max_message_characters: int = 1000
     tries_for_a_reply: int = 3
     # Passing either of these is the policy's failure.
@@ -62,6 +63,7 @@ class Measure:
     minimum: float
     maximum: float
     binary: bool = False
+    _: KW_ONLY
     # If given, it applies only to scenarios whose ids start so, and is not missing elsewhere.
     scenario_prefixes: tuple[str, ...] = ()
     # A sentence for the preregistration.

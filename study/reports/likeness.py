@@ -1,4 +1,4 @@
-"""The page that sets simulators beside people. It is made from comparison.json alone."""
+"""The page that sets simulators beside people. It is made from likeness.json alone."""
 
 from collections.abc import Iterator, Sequence
 from itertools import cycle

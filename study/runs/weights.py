@@ -52,6 +52,7 @@ class Weights(Document):
             return located
         fit = read_fit(path)
         if fit.base != self.base or self.revision not in (None, fit.revision):
+            _require_base(fit, path)
             revision = f' and revision = "{fit.revision}"' if fit.revision else ", with no revision"
             raise UserError(
                 f'The simulator in {path} was fitted on another model. Use base = "{fit.base}"'
@@ -71,9 +72,18 @@ def read_fit(folder: Path) -> Fit:
 
 def fitted_weights(folder: Path, steer: Mapping[str, str]) -> Weights:
     fit = read_fit(folder)
+    _require_base(fit, folder)
     fit.check_steer(steer)
     weights = Weights(base=fit.base, adapter=".").located(folder)
     return weights.model_copy(update={"fit": fit.steered(steer)})
+
+
+def _require_base(fit: Fit, folder: Path) -> None:
+    if Path(fit.base).is_absolute() and not Path(fit.base).is_dir():
+        raise UserError(
+            f"The simulator in {folder} was fitted on the model in {fit.base}, which is gone. If "
+            f"it has moved, write its new place as `base` in {folder / FIT_FILE}."
+        )
 
 
 def adapter_digest(folder: Path) -> str:

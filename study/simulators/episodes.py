@@ -13,7 +13,8 @@ from study.dialogue.episode import AGENT, USER, Episode
 from study.dialogue.model import ChatModel
 from study.dialogue.play import play
 from study.dialogue.task import Limits, Scenario, Task
-from study.documents import Document
+from study.documents import Document, read_stored
+from study.errors import UserError
 from study.files import derive_seed, digest
 from study.simulators.fitted.player import as_simulator
 from study.simulators.members import Member, Panel
@@ -74,8 +75,19 @@ def read_logs(folders: Sequence[Path]) -> dict[str, Played]:
     known = {}
     for folder, name in product(folders, (EARLIER_FILE, EPISODES_FILE)):
         with suppress(FileNotFoundError):
-            for line in (folder / name).read_bytes().splitlines():
-                with suppress(ValidationError):
-                    played = Played.model_validate_json(line)
+            for line in (path := folder / name).read_bytes().splitlines():
+                if played := _read_line(line, path):
                     known[played.key] = played
     return known
+
+
+def _read_line(line: bytes, path: Path) -> Played | None:
+    """Only a line that an interruption left unfinished is passed over, since logs are rewritten."""
+    try:
+        return read_stored(Played, line, source=str(path))
+    except ValidationError as error:
+        if error.errors()[0]["type"] == "json_invalid":
+            return None
+        raise UserError(
+            f"{path} has a line that is not a panel's episode. Restore it, or use another folder."
+        ) from None

@@ -28,7 +28,7 @@ from study.simulators.episodes import (
 )
 from study.simulators.members import Member, Panel
 from study.simulators.prompted import Prompted
-from study.simulators.scores import SCORES_FILE, Estimate, PanelScore, PanelScores
+from study.simulators.scores import SCORES_FILE, Estimate, PanelScore, PanelScores, read_scores
 
 Connect = Callable[[Weights | Endpoint], ChatModel]
 
@@ -77,6 +77,9 @@ async def score_on_panel(
 ) -> PanelScores:
     """Play the episodes that `out` and the `reuse` folders lack, and write the scores to `out`."""
     make_folder(out)
+    if (out / SCORES_FILE).exists():
+        # A newer version's scores are refused, and not replaced.
+        read_scores(out)
     own = read_logs([out])
     known = read_logs(reuse) | own
     scenarios = draw_scenarios(task.panel_scenarios(), panel.episodes)

@@ -9,9 +9,12 @@ import typer
 from app.cli.main import cli
 from app.settings import Settings
 from study import api
+from study.files import digest
 from study.protocol.load import BUILT_IN
 from study.tasks import TASKS
 from training.recipes.load import built_in_recipes
+from training.tokens import ChatTokens
+from training.toy.model import TOYS, make_tokenizer
 
 TASKS_MANUAL = Path(__file__).parents[2] / "docs/tasks.md"
 
@@ -22,8 +25,17 @@ def public_interface():
     yield from (f"task {name}" for name in TASKS)
     yield from (f"protocol {name}" for name in BUILT_IN)
     yield from (f"recipe {name}" for name in built_in_recipes())
+    yield from (f"model {name} learns from {_lessons(TOYS[name])}" for name in TOYS)
     for name in api.__all__:
         yield from _python(getattr(api, name), f"study.api.{name}")
+
+
+def _lessons(syllabus):
+    """A toy model is made on the spot, so stored adapters fit only while these stay the same."""
+    tokenizer = make_tokenizer(syllabus)
+    batches = syllabus.batches(ChatTokens(tokenizer, ()))
+    turns = [[(one.prompt, one.completion) for one in batch] for batch in batches]
+    return digest([tokenizer.get_vocab(), turns, syllabus.LEARNING_RATE])
 
 
 def _commands(command, path):

@@ -13,6 +13,7 @@ from study.runs.manifest import open_run
 from tests.app.cli.running import sim2human
 from tests.app.site import Site, read_csv
 from tests.released.interface import public_interface
+from tests.training.brief import contents
 from training.recipes.load import load_recipe
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))
@@ -113,3 +114,52 @@ def test_a_run_plays_a_fitted_simulator_and_gets_a_receipt(home_with_toy):
     assert {json.loads(line)["simulator"] for line in lines} == {"fitted"}
     kept = open_run(Path("run"))
     assert kept.weights(kept.selected_step).sha256 in Path("receipt/receipt.json").read_text()
+
+
+def as_format_2(path):
+    text = Path(path).read_text(encoding="utf-8")
+    Path(path).write_text(re.sub(r'"format": ?1\b', '"format": 2', text), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("newer", "command"),
+    [
+        ("run/panel/episodes.jsonl", "train recipe.toml --out run --resume"),
+        ("run/panel/panel.json", "train recipe.toml --out run --resume"),
+        ("export/manifest.json", "simulator states export --control dynamic"),
+        ("simulator/dialogues.json", "simulator compare export simulator"),
+    ],
+)
+def test_a_later_versions_file_is_refused_and_left_as_it_is(home_with_toy, newer, command):
+    as_format_2(newer)
+    before = contents(Path())
+
+    result = sim2human(*command.split())
+
+    assert (result.status, "has format 2" in result.stderr) == (1, True), result.stderr
+    assert contents(Path()) == before
+
+
+@pytest.mark.parametrize(
+    ("inside", "command"),
+    [
+        (".", "receipt run --out export"),
+        (".", "calibration run --out run"),
+        ("run/panel", "panel .. --out ."),
+    ],
+)
+def test_a_runs_and_an_exports_own_files_are_not_replaced(inside, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(inside)
+    before = contents(tmp_path)
+
+    assert "must stay" in sim2human(*command.split()).stderr
+    assert contents(tmp_path) == before
+
+
+def test_a_simulator_whose_base_folder_has_moved_says_how_to_mend_it(tmp_path):
+    record = read_json("simulator/simulator.json") | {"base": str(tmp_path / "moved")}
+    Path("simulator/simulator.json").write_text(json.dumps(record))
+
+    told = sim2human("simulator", "compare", "export", "simulator").stderr
+
+    assert "moved, which is gone" in told

@@ -63,7 +63,7 @@ def toy_model(home: Path, name: str = TOY) -> Path:
 
 
 def _pretrain(syllabus: Syllabus, folder: Path) -> None:
-    tokenizer = _tokenizer(syllabus)
+    tokenizer = make_tokenizer(syllabus)
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=len(tokenizer),
@@ -97,7 +97,7 @@ def _pretrain(syllabus: Syllabus, folder: Path) -> None:
     tokenizer.save_pretrained(folder)
 
 
-def _tokenizer(syllabus: Syllabus) -> PreTrainedTokenizerFast:
+def make_tokenizer(syllabus: Syllabus) -> PreTrainedTokenizerFast:
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     tokenizer.decoder = decoders.ByteLevel()

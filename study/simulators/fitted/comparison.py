@@ -16,7 +16,7 @@ from study.dialogue.model import Decoding
 from study.runs.fit import Fit
 from study.simulators.fitted.transcripts import Dialogue, Transcripts, users_words
 
-COMPARISON_FILE = "comparison.json"
+COMPARISON_FILE, PAGE_FILE = "likeness.json", "likeness.html"
 PROMPTED, RECORDED = "prompted", "recorded"
 _PEOPLE = ""
 Json = dict[str, Any]
@@ -42,7 +42,7 @@ def comparison(
     decoding: Decoding,
     seed: int,
 ) -> Json:
-    """Return comparison.json. The first entrant is the prompted one."""
+    """Return likeness.json. The first entrant is the prompted one."""
     people = [Chat(users_words(one.turns), one.outcome) for one in dialogues]
     played = {
         f"{number} {agent}": [_chat(episode) for episode in episodes]

@@ -16,6 +16,7 @@ from study.dialogue.episode import Said, StopReason
 from study.dialogue.game import Game
 from study.dialogue.model import storable
 from study.dialogue.task import Decision, Scenario, Task
+from study.documents import read_json, refuse_newer
 from study.errors import UserError
 from study.reports.wording import counted
 from study.runs.fit import Source, SourceStudy
@@ -34,13 +35,19 @@ _NOT_THE_PERSONS_DOING = [
     for reason in StopReason
     if reason not in (StopReason.FINISHED, StopReason.STOPPED_EARLY, StopReason.ABANDONED)
 ]
+TRANSCRIPTS = "transcripts.jsonl"
 
 
 def open_transcripts(reference: str, *, data: Path, task: str | None = None) -> Transcripts:
     if reference in READERS and not os.path.isfile(reference):  # noqa: PTH113
         return READERS[reference](data)
     path = Path(reference)
-    path = path / "transcripts.jsonl" if os.path.isdir(path) else path  # noqa: PTH112
+    path = path / TRANSCRIPTS if os.path.isdir(path) else path  # noqa: PTH112
+    if os.path.isfile(manifest := path.parent / "manifest.json") and path.name == TRANSCRIPTS:  # noqa: PTH113
+        from study.reports.export.manifest import EXPORT_FORMAT
+
+        # A later export may record consent in a way that we would overlook.
+        refuse_newer(read_json(manifest), EXPORT_FORMAT, source=str(manifest))
     return read_transcripts(read_lines(path), name=storable(path.name), task=task)
 
 

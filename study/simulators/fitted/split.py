@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
-from study.documents import Document
+from study.documents import Document, read_stored
 from study.errors import UserError, suggest
 from study.files import digest
 from study.reports.wording import counted
@@ -34,7 +34,9 @@ class Split(Document):
 
 def read_split(folder: Path) -> Split:
     try:
-        return Split.model_validate_json((folder / SPLIT_FILE).read_bytes())
+        return read_stored(
+            Split, (folder / SPLIT_FILE).read_bytes(), source=str(folder / SPLIT_FILE)
+        )
     except (OSError, ValueError):
         raise UserError(
             f"{folder / SPLIT_FILE} is missing or damaged, so nothing shows which dialogues the "

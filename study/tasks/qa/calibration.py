@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import Any, Literal
 
 from study.dialogue.model import Decoding
-from study.documents import Document
+from study.documents import Document, read_stored
 from study.errors import UserError
 from study.runs.manifest import Run
 from study.tasks.qa import QuestionAnswering, questions_of
@@ -62,11 +62,10 @@ def read_trials(run: Run) -> Trials:
             "recipe has `alone.questions` above 0."
         )
     try:
-        return Trials.model_validate_json(path.read_bytes())
+        return read_stored(Trials, path.read_bytes(), source=str(path))
     except (OSError, ValueError):
         raise UserError(
-            f"{path} is damaged, or from a newer sim2human. Delete it, and make it again with "
-            "`sim2human train --resume`."
+            f"{path} is damaged. Delete it, and make it again with `sim2human train --resume`."
         ) from None
 
 

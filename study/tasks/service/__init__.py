@@ -28,8 +28,12 @@ class CustomerService(Task):
     measures: Mapping[str, Measure] = {
         "success": Measure("Task success", 0.0, 1.0, binary=True),
         "credit": Measure("Graded credit", 0.0, 1.0),
-        "success_retail": Measure("Task success, retail", 0.0, 1.0, True, ("retail-", "shop-")),
-        "success_airline": Measure("Task success, airline", 0.0, 1.0, True, ("airline-",)),
+        "success_retail": Measure(
+            "Task success, retail", 0.0, 1.0, True, scenario_prefixes=("retail-", "shop-")
+        ),
+        "success_airline": Measure(
+            "Task success, airline", 0.0, 1.0, True, scenario_prefixes=("airline-",)
+        ),
     }
 
     def scenarios(self, split: Split) -> Sequence[Scenario]:

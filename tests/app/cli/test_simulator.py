@@ -35,13 +35,16 @@ def test_each_control_gives_a_state_for_each_of_the_users_turns(tmp_path):
     ]
     line = {"id": 7, "messages": messages, "agent": "a bot", "traits": {"age": 40.0}, "outcome": 1}
     path = write(tmp_path / "chats.jsonl", [line])
-    label = "effort: low; mood: negative; outcome: 1"
+    label = {"effort": "low", "mood": "negative", "outcome": "1"}
 
     for control, expected in {
-        "dynamic": ["effort: low; mood: positive", "effort: medium; mood: negative"],
-        "a-priori": ["age: 40"] * 2,
+        "dynamic": [
+            {"effort": "low", "mood": "positive"},
+            {"effort": "medium", "mood": "negative"},
+        ],
+        "a-priori": [{"age": "40"}] * 2,
         "trajectory": [label] * 2,
-        "policy": [f"agent: a bot; {label}"] * 2,
+        "policy": [{"agent": "a bot"} | label] * 2,
     }.items():
         found, notices = states(path, control)
         assert found == [{"id": 7, "states": expected}]
@@ -59,7 +62,7 @@ def test_a_chat_model_can_label_the_moods_and_sees_no_later_turn(tmp_path, stand
     [found], notices = states(path, "dynamic", *options)
     failed = sim2human("simulator", "states", path, "--control", "dynamic", *options)
 
-    assert found["states"] == ["effort: low; mood: negative", "effort: low; mood: positive"]
+    assert [state["mood"] for state in found["states"]] == ["negative", "positive"]
     assert "model-labelled, by labeller" in notices
     assert ["So?" in json.dumps(body) for body in stand_in.bodies[:2]] == [False, True]
     assert (failed.status, "The annotator failed: HTTP 400" in failed.stderr) == (1, True)
@@ -174,7 +177,7 @@ def test_a_fitted_simulator_is_closer_to_the_held_out_and_can_be_steered(tmp_pat
     assert fitted["nats_from_prompted"]["ci_high"] < 0 < fitted["nats_a_word"]["estimate"]
     assert 1 <= fitted["against"][0]["turns"]["estimate"] < 3
     assert prompted["fit"] is None
-    assert "Words a turn" in (tmp_path / "page" / "comparison.html").read_text()
+    assert "Words a turn" in (tmp_path / "page" / "likeness.html").read_text()
 
     steered = [
         compare("--steer", f"mood={mood}")["simulators"][1] for mood in ("negative", "positive")

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 from study.runs.manifest import open_run
 from tests.app.cli.running import sim2human
@@ -96,3 +97,10 @@ def test_from_a_rehearsal_to_a_simulator_to_a_run_and_back(
     assert all(row["donation"] for row in again)
     # A prompted simulator always sends the five messages that the task asks for.
     assert {row["user_messages"] for row in again} != {"5"}
+
+    moved = tmp_path / "moved"
+    shutil.copytree(fitted, moved / "fitted")
+    resume = "train", shutil.copy(tmp_path / "ensemble.toml", moved), "--resume", "--out"
+    run(*resume, shutil.copytree(ensemble.folder, moved / "run"))
+    shutil.copy(ensemble.weights(0).adapter + "/adapter_model.safetensors", moved / "fitted")
+    assert "other weights for the simulator" in sim2human(*resume, moved / "run").stderr
