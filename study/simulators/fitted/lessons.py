@@ -41,8 +41,7 @@ def lessons(
         if state := next(states, None):
             asked, options = with_user_text(messages, player.STATE_CUE), player.TURN_STATES
             yield Lesson("state", asked, player.spelt(state), [*map(player.spelt, options)])
-            messages = player.in_state(messages, state)
-        yield Lesson("words", messages, turn.text)
+        yield Lesson("words", player.in_state(messages, state or given), turn.text)
     whole = seen(len(turns))
     if dialogue.left and turns[-1].role == AGENT:
         yield Lesson("step", player.asked_for_step(whole), player.LEAVE, player.STEPS)

@@ -20,6 +20,15 @@ STEP_CUE, STATE_CUE = "(Sent {count}. Next?)", "(State?)"
 STEP_RULE = (
     "When asked what is next, answer Reply to go on, Finish to send a last message, or Leave."
 )
+# A short fit doesn't teach a small model what "neutral, low" asks for. It knows these words.
+TONES = dict(zip(MOODS, ("an unhappy", "a plain", "a warm, glad"), strict=True))
+LENGTHS = dict(
+    zip(
+        EFFORTS,
+        ("in just a few words", "in one sentence", "at length, in several sentences"),
+        strict=True,
+    )
+)
 TURN_STATES = tuple({MOOD: mood, EFFORT: effort} for mood, effort in product(MOODS, EFFORTS))
 
 
@@ -32,7 +41,11 @@ def spelt(state: Mapping[str, str]) -> str:
 
 
 def in_state(messages: Sequence[ChatMessage], state: Mapping[str, str]) -> list[ChatMessage]:
-    return with_user_text(messages, f"({spelt(state)})")
+    """Ask for a reply in the state's mood and effort, if it has both."""
+    tone, length = TONES.get(state.get(MOOD, "")), LENGTHS.get(state.get(EFFORT, ""))
+    if tone is None or length is None:
+        return list(messages)
+    return with_user_text(messages, f"(Reply in {tone} tone, {length}.)")
 
 
 def asked_for_step(messages: Sequence[ChatMessage]) -> list[ChatMessage]:
@@ -67,12 +80,13 @@ class Fitted(Prompted):
             step = (await self.choose(asked, STEPS, derive_seed(seed, "step"))).option
         if step == LEAVE:
             return LEAVES
+        state = self.given
         if self.turn_states:
-            states = {spelt(state): state for state in self.turn_states}
+            states = {spelt(one): one for one in self.turn_states}
             asked = with_user_text(messages, STATE_CUE)
             choice = await self.choose(asked, list(states), derive_seed(seed, "state"))
-            messages = in_state(messages, states[choice.option])
-        text = await self.inner.speak(self._told(messages), seed)
+            state = states[choice.option]
+        text = await self.inner.speak(self._told(in_state(messages, state)), seed)
         return text + LEAVES * (step == FINISH)
 
     async def choose(

@@ -95,7 +95,22 @@ def test_steering_a_dynamic_simulator_narrows_its_states():
     _, model = episode(fit, "negative, high", "No.", "Leave", "0.00")
 
     assert model.offered[0] == ["negative, low", "negative, medium", "negative, high"]
-    assert model.asked[1][-1]["content"] == "Give.\n\n(negative, high)"
+    assert model.asked[1][-1]["content"] == (
+        "Give.\n\n(Reply in an unhappy tone, at length, in several sentences.)"
+    )
+
+
+def test_a_whole_chats_label_is_put_before_every_reply_as_it_was_taught():
+    label = {"mood": "positive", "effort": "low", "outcome": "1.00"}
+    answers = ["Hi.", "Reply", "Sure.", "Leave", "1.00"]
+    played, model = episode(labelled(label), *answers)
+    said = tuple(event for event in played.events if isinstance(event, Said))
+
+    taught = lessons(Dialogue("d", said, SCENARIO, outcome=0.9), TASK, given=label)
+
+    assert [one.messages for one in taught] == model.asked
+    cue = "Give.\n\n(Reply in a warm, glad tone, in just a few words.)"
+    assert [at for at, asked in enumerate(model.asked) if asked[-1]["content"] == cue] == [0, 2]
 
 
 def test_a_label_is_drawn_as_often_as_it_was_seen_among_those_that_fit_the_steering():
