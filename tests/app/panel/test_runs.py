@@ -107,4 +107,7 @@ def test_one_failing_checkpoint_pauses_the_study_without_giving_its_name(site, s
             person.hurry()
 
     assert site.status() == Status.PAUSED
-    assert site.log()[-1][2].endswith("HTTP 404: No … here.")
+    assert site.log()[-1][2].endswith("The last time: HTTP 404.")
+    researcher = site.researcher()
+    researcher.get("/admin/studies/persuasion")
+    assert "HTTP 404: No … here." in researcher.text
