@@ -33,6 +33,7 @@ from app.services import Running
 from app.settings import BUNDLED, Settings
 from app.storage.database import THREADS, Database
 from app.storage.writer import Writer
+from app.studies.data_lock import lock_finished_studies
 from app.studies.models import keep_models_ready
 from study.dialogue.client import Connections, Retries
 
@@ -87,6 +88,7 @@ def create_app(
                 _repeat(lambda: run_sync(keep_models_ready, database, local), seconds=3),
                 _repeat(lambda: run_sync(check_prolific), seconds=1),
                 _repeat(lambda: run_sync(heartbeat), seconds=5),
+                _repeat(lambda: run_sync(lock_finished_studies, database), seconds=5),
                 _repeat(time_the_loop, seconds=0),
             ]
             yield

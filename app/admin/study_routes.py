@@ -22,7 +22,7 @@ from app.services import Services
 from app.simulators import fits
 from app.simulators.routes import usable_weights
 from app.storage.tables import Participant, ProblemReport, Rehearsal, Status, Study
-from app.studies import lifecycle, steps
+from app.studies import data_lock, lifecycle, steps
 from app.studies.models import why_unservable
 from study.errors import UserError
 from study.protocol.advice import advice
@@ -98,7 +98,11 @@ def open_study(name: str, session: SignedIn, services: Services) -> Response:
 
 @router.post("/studies/{name}/pause")
 def pause(name: str, session: SignedIn, services: Services) -> Response:
-    return _move(name, Status.PAUSED, session, services)
+    def stop_for_now() -> None:
+        with services.database.write() as db:
+            lifecycle.move(db, find(db, name), Status.PAUSED, actor=session.name)
+
+    return _attempt(stop_for_now, name, session, services)
 
 
 @router.get("/studies/{name}/close")
@@ -112,7 +116,11 @@ def confirm_close(name: str, session: SignedIn, services: Services) -> Response:
 
 @router.post("/studies/{name}/close")
 def close(name: str, session: SignedIn, services: Services) -> Response:
-    return _move(name, Status.CLOSED, session, services)
+    def stop_for_good() -> None:
+        with services.database.write() as db:
+            data_lock.close(db, find(db, name), actor=session.name)
+
+    return _attempt(stop_for_good, name, session, services)
 
 
 @router.post("/studies/{name}/archive")
@@ -166,14 +174,6 @@ def stop_rehearsal(name: str, session: SignedIn, services: Services) -> Response
     with services.database.write() as db:
         copies.stop_rehearsal(db, study := find(db, name), actor=session.name)
     return redirect(address(study))
-
-
-def _move(name: str, to: Status, session: ConsoleSession, services: Services) -> Response:
-    def move() -> None:
-        with services.database.write() as db:
-            lifecycle.move(db, find(db, name), to, actor=session.name)
-
-    return _attempt(move, name, session, services)
 
 
 def _attempt(

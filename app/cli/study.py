@@ -14,13 +14,16 @@ from app.processes import LocalServer
 from app.settings import Settings
 
 if TYPE_CHECKING:
+    from sqlalchemy.orm import Session
+
     from app.storage.database import Database
+    from app.storage.tables import Study
     from study.protocol.schema import Protocol
 
 ACTOR = "command line"
 
 study = typer.Typer(
-    help="Create, check, register, amend, open and close studies, and play their panels.",
+    help="Create, check, register, amend, open, close and lock studies, and play their panels.",
     no_args_is_help=True,
 )
 
@@ -175,15 +178,37 @@ def open_study(name: StudyArgument) -> None:
 @study.command()
 def pause(name: StudyArgument) -> None:
     """Stop new entries for now. Those who have begun carry on."""
-    _move(name, "paused")
+    from app.storage.tables import Status
+    from app.studies import lifecycle
+
+    with _changing(name) as (db, found):
+        lifecycle.move(db, found, Status.PAUSED, actor=ACTOR)
     stdout.print(f"{name!r} is paused. To go on: sim2human study open {name}")
 
 
 @study.command()
 def close(name: StudyArgument) -> None:
-    """Stop new entries for good, and unmask the results. Those who have an arm can finish."""
-    _move(name, "closed")
-    stdout.print(f"{name!r} is closed. Next: sim2human export {name} --out DIR")
+    """Stop new entries for good. The data lock once chats and any ratings are finished."""
+    from app.studies import data_lock
+
+    with _changing(name) as (db, found):
+        data_lock.close(db, found, actor=ACTOR)
+        waiting = None if found.locked else data_lock.outstanding(db, found)
+    if waiting:
+        stdout.print(f"{name!r} is closed, and stays masked until its data are locked: {waiting}.")
+        stdout.print(f"They lock when that is done. To lock them now: sim2human study lock {name}")
+    else:
+        stdout.print(f"{name!r} is closed and locked. Next: sim2human export {name} --out DIR")
+
+
+@study.command()
+def lock(name: StudyArgument) -> None:
+    """Lock a closed study's data now, and unmask its results. Later answers are reported apart."""
+    from app.studies import data_lock
+
+    with _changing(name) as (db, found):
+        data_lock.lock(db, found, actor=ACTOR)
+    stdout.print(f"The data of {name!r} are locked. Next: sim2human export {name} --out DIR")
 
 
 @study.command("list")
@@ -253,10 +278,10 @@ def _workbench() -> Iterator[tuple["Database", LocalServer]]:
         yield database, local
 
 
-def _move(name: str, status: str) -> None:
+@contextmanager
+def _changing(name: str) -> Iterator[tuple["Session", "Study"]]:
     from app.storage.opening import open_database
-    from app.storage.tables import Status
     from app.studies import lifecycle
 
     with open_database(Settings(), create=False) as database, database.write() as db:
-        lifecycle.move(db, lifecycle.find(db, name), Status(status), actor=ACTOR)
+        yield db, lifecycle.find(db, name)

@@ -60,6 +60,7 @@ class Study(Base):
         order_by="ProtocolVersion.number", back_populates="study", cascade="all, delete-orphan"
     )
     working_copy: Mapped["WorkingCopy | None"] = relationship(cascade="all, delete-orphan")
+    data_lock: Mapped["DataLock | None"] = relationship()
     pilot_of: Mapped["Study | None"] = relationship(remote_side=[id], back_populates="pilots")
     pilots: Mapped[list["Study"]] = relationship(order_by=id, back_populates="pilot_of")
     rehearsal: Mapped["Rehearsal | None"] = relationship(
@@ -81,6 +82,11 @@ class Study(Base):
     @property
     def is_copy(self) -> bool:
         return self.simulated or self.is_pilot
+
+    @property
+    def locked(self) -> bool:
+        """Whether data collection is over. A pilot or a rehearsal only has to be closed."""
+        return self.status == Status.CLOSED and (self.is_copy or self.data_lock is not None)
 
     @property
     def registered_versions(self) -> list["ProtocolVersion"]:
@@ -179,6 +185,8 @@ class Participant(Base):
     # Fixed at their exit, so that it is still owed after a withdrawal has deleted its basis.
     bonus_cents: Mapped[int] = mapped_column(default=0, server_default="0")
     withdrawn_at: Mapped[float | None]
+    # When Prolific was found not to know their submission.
+    unrecognised_at: Mapped[float | None]
 
     study: Mapped[Study] = relationship()
     version: Mapped[ProtocolVersion] = relationship()
@@ -188,6 +196,7 @@ class Participant(Base):
     forms: Mapped[list["Form"]] = relationship(order_by="Form.id")
     records: Mapped[list["EventRecord"]] = relationship(order_by="EventRecord.position")
     ratings: Mapped[list["Rating"]] = relationship(order_by="Rating.id", viewonly=True)
+    at_lock: Mapped["LockedVisit | None"] = relationship(viewonly=True)
 
     @property
     def plan(self) -> Plan:
@@ -329,6 +338,33 @@ class Rating(Base):
 
     participant: Mapped[Participant] = relationship()
     rater: Mapped[Rater] = relationship()
+
+
+class DataLock(Base):
+    """Fixes the plan and the data of a study's primary analysis. Nothing undoes it."""
+
+    __tablename__ = "data_locks"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), primary_key=True)
+    version_id: Mapped[int] = mapped_column(ForeignKey("protocol_versions.id"))
+    at: Mapped[float] = mapped_column(default=time.time)
+    # For the report, if the lock did not follow the registered rule.
+    deviation: Mapped[str] = mapped_column(default="")
+
+    version: Mapped[ProtocolVersion] = relationship()
+
+
+class LockedVisit(Base):
+    """How far someone had got at the lock. Records only grow, so counts say which came before."""
+
+    __tablename__ = "locked_visits"
+
+    participant_id: Mapped[int] = mapped_column(ForeignKey("participants.id"), primary_key=True)
+    status: Mapped[str]
+    forms: Mapped[int]
+    events: Mapped[int]
+    # The names of the questions that each rater had answered, by the rater's id.
+    ratings: Mapped[dict[str, Any]]
 
 
 class Heartbeat(Base):

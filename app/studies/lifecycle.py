@@ -29,7 +29,7 @@ _NEXT_COMMAND = {
     Status.REGISTERED: "Open it next, in the console or with `sim2human study open {name}`.",
     Status.OPEN: "It can be paused or closed.",
     Status.PAUSED: "It can be opened again, or closed.",
-    Status.CLOSED: "Its seed is no longer secret, so create a new study.",
+    Status.CLOSED: "Closing is for good, so create a new study.",
 }
 
 
@@ -49,7 +49,7 @@ def find(db: Session, name: str) -> Study:
 def lock(db: Session, study: Study) -> None:
     """Queue behind other changes to this study, and see what they did."""
     lock_rows(db, _TO_LOCK, id=study.id)
-    db.expire(study, ["status", "versions", "working_copy", "pilots"])
+    db.expire(study, ["status", "versions", "working_copy", "pilots", "data_lock"])
 
 
 def create(
@@ -176,8 +176,8 @@ def archive(db: Session, study: Study, *, archived: bool, actor: str) -> None:
 
 
 def is_running(study: Study) -> bool:
-    """Whether a look at outcomes by arm could still sway what happens to real participants."""
-    return not study.is_copy and study.status in (Status.OPEN, Status.PAUSED)
+    """Whether a look at outcomes by arm could still sway which data are analysed."""
+    return not (study.is_copy or study.locked or study.status in (Status.DRAFT, Status.REGISTERED))
 
 
 def unblindings(db: Session, study: Study) -> list[LogEntry]:
@@ -195,7 +195,7 @@ def may_be_a_spare(db: Session, study: Study) -> bool:
 
 
 def is_masked(db: Session, study: Study) -> bool:
-    return not (study.is_copy or study.status == Status.CLOSED or unblindings(db, study))
+    return not (study.is_copy or study.locked or unblindings(db, study))
 
 
 def arm_labels(db: Session, study: Study) -> dict[str, str]:

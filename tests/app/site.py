@@ -21,7 +21,7 @@ from app.processes import LocalServer, listen, origin
 from app.settings import Settings
 from app.storage.opening import open_database
 from app.storage.tables import LogEntry, Participant, Researcher, Status
-from app.studies import lifecycle
+from app.studies import data_lock, lifecycle
 from app.studies.models import store_weights
 from app.web import create_app
 from study.dialogue.client import Retries
@@ -131,9 +131,18 @@ class Site:
             study = lifecycle.find(db, name)
             if status is Status.REGISTERED:
                 lifecycle.register(db, study, study.current.plan, link=None, actor="test")
+            elif status is Status.CLOSED:
+                data_lock.close(db, study, actor="test")
             else:
                 lifecycle.move(db, study, status, actor="test")
         return study
+
+    def lock(self, name="persuasion"):
+        """Close the study, and lock its data without waiting for anyone."""
+        if self.status(name) != Status.CLOSED:
+            self.move(Status.CLOSED, name)
+        with self.database.write() as db:
+            data_lock.lock(db, lifecycle.find(db, name), actor="test")
 
     def link(self, pid=None, submission=None, study="persuasion"):
         pid, submission = pid or secrets.token_hex(12), submission or secrets.token_hex(12)
