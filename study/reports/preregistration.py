@@ -4,9 +4,10 @@ The web app imports this module for its types, and calls its functions in a chil
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from study.protocol.plan import Plan
+from study.protocol.publishing import Aliases
 from study.reports import analysis_words as analysis
 from study.reports import design_words as design
 from study.reports import measure_words as measures
@@ -31,7 +32,7 @@ class Amendment:
 
 @dataclass(frozen=True)
 class Registration:
-    # As it stands, with any amendments.
+    # As it is published, with any amendments.
     plan: Plan
     # None for a draft.
     sha256: str | None
@@ -43,6 +44,8 @@ class Registration:
     amendments: tuple[Amendment, ...]
     # When a researcher looked at the outcomes by arm while it was running.
     unblinded_at: tuple[str, ...] = ()
+    # What the plan's aliases stand for, which must not be written anywhere.
+    aliases: Aliases = field(default_factory=Aliases)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,9 @@ RECEIPT_FORMAT = 1
 def contents(runs: Sequence[RunRecord], snapshot: Snapshot | None, *, masked: bool) -> Json:
     conduct = snapshot.conduct if snapshot else None
     subjects = subjects_of(runs, conduct)
-    castings = cast(subjects, conduct.registration.plan if conduct else None)
+    # The runs name their simulators by their real paths, and the study's are compared with those.
+    registration = conduct.registration if conduct else None
+    castings = cast(subjects, registration and registration.aliases.restore(registration.plan))
     return {
         "format": RECEIPT_FORMAT,
         "software": f"sim2human {version('sim2human')}",

@@ -1,9 +1,8 @@
 """How a receipt writes what it does not know, and what it must not tell."""
 
-import re
 from typing import Any
 
-from study.runs.locations import is_path
+from study.runs.locations import is_path, last_part
 
 Json = dict[str, Any]
 
@@ -31,7 +30,7 @@ def public(value: Any) -> Any:
     if isinstance(value, str) and "://" in value:
         return "(an address)"
     if isinstance(value, str) and is_path(value):
-        return "…/" + re.split(r"[/\\]", value.rstrip("/\\"))[-1]
+        return f"…/{last_part(value)}"
     return value
 
 
