@@ -140,9 +140,9 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
     anovas = [{"outcome": name} | asdict(one) for name, one in results.anovas.items()]
     scales = [{"scale": name} | asdict(one) for name, one in results.reliabilities]
     sheets = [
-        _contrasts("contrasts.csv", results.primary),
-        _contrasts("contrasts-per-protocol.csv", results.per_protocol),
-        _contrasts("contrasts-adjusted.csv", results.adjusted),
+        contrasts_sheet("contrasts.csv", results.primary),
+        contrasts_sheet("contrasts-per-protocol.csv", results.per_protocol),
+        contrasts_sheet("contrasts-adjusted.csv", results.adjusted),
         Sheet("arms.csv", _ARMS, arms),
         Sheet("anova.csv", _ANOVA, anovas),
         Sheet("reliability.csv", _RELIABILITY, scales),
@@ -152,7 +152,7 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
     return [sheet for sheet in sheets if sheet.rows]
 
 
-def _contrasts(file: str, tested: Sequence[Tested]) -> Sheet:
+def contrasts_sheet(file: str, tested: Sequence[Tested]) -> Sheet:
     return Sheet(file, _CONTRAST, [one.row for one in tested])
 
 

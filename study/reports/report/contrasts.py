@@ -17,7 +17,9 @@ def contrasts(evidence: Evidence) -> Section:
     title = f"{evidence.kind.capitalize()} contrasts"
     note = "Differences are arm minus control, and their intervals are not corrected."
     tables = [
-        _table(evidence, f"{title} on {one.label}", evidence.results.tests_of(one.name), note)
+        contrast_table(
+            evidence, f"{title} on {one.label}", evidence.results.tests_of(one.name), note
+        )
         for one in evidence.tested_outcomes
     ]
     return Section(title, [*_forest(evidence), *tables])
@@ -34,14 +36,18 @@ def robustness(evidence: Evidence) -> Section:
             f"Without those with {', or '.join(design.exclusions)}. Randomisation does not "
             "protect this comparison."
         )
-        blocks.append(_table(evidence, "Per-protocol contrasts", results.per_protocol, note))
+        blocks.append(
+            contrast_table(evidence, "Per-protocol contrasts", results.per_protocol, note)
+        )
     else:
         blocks.append(Paragraph("There are no exclusion rules, so no per-protocol analysis."))
     if results.adjusted and any(one.test != "ols" for one in design.comparisons):
         terms = ["scenario"] * (results.table["scenario"].nunique() > 1)
         terms += [one.label.lower() for one in design.covariates]
         note = "Least squares on all arms, with HC2 standard errors."
-        blocks.append(_table(evidence, f"Adjusted for {listed(terms)}", results.adjusted, note))
+        blocks.append(
+            contrast_table(evidence, f"Adjusted for {listed(terms)}", results.adjusted, note)
+        )
     return Section("Robustness", [*blocks, _anovas(evidence)])
 
 
@@ -87,7 +93,7 @@ def _remark(evidence: Evidence, tested: Tested) -> str:
     return f"{estimate}\nadjusted {evidence.p_is(found.p_adjusted)}"
 
 
-def _table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
+def contrast_table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
     mixed = len({one.comparison.outcome for one in tested}) > 1
     sized = any(one.contrast.hedges_g is not None for one in tested)
     alpha, rows = evidence.design.analysis.alpha, []
