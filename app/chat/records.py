@@ -12,11 +12,11 @@ from functools import cache, cached_property
 from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, CursorResult
+from sqlalchemy import Connection, CursorResult, select
 
 from app.enrolment import journey
 from app.storage.database import session_on
-from app.storage.tables import EVENT, parsed_plan
+from app.storage.tables import EVENT, ProtocolVersion
 from study.dialogue.episode import AGENT, USER, Event
 from study.dialogue.loop import Speak, next_action
 from study.protocol.plan import Plan, ServedArm
@@ -36,7 +36,6 @@ _CHAT = """
 _EVENTS = """
     SELECT CAST(event AS TEXT), key, at FROM events WHERE participant_id = :id ORDER BY position
 """
-_PLAN = "SELECT canonical FROM protocol_versions WHERE sha256 = :sha256"
 _ADD_EVENT = """
     INSERT INTO events (participant_id, position, key, event, signals, at)
     VALUES (:id, :position, :key, :event, :signals, :at)
@@ -154,7 +153,9 @@ def add(
 
 def _plan(connection: Connection, sha256: str) -> Plan:
     if sha256 not in _plans:
-        _plans[sha256] = parsed_plan(_run(connection, _PLAN, {"sha256": sha256}).scalars().all()[0])
+        with session_on(connection) as db:
+            versions = db.scalars(select(ProtocolVersion).filter_by(sha256=sha256)).all()
+            _plans[sha256] = versions[0].plan
     return _plans[sha256]
 
 
