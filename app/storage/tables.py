@@ -286,6 +286,8 @@ class ReplyJob(Base):
     worker: Mapped[str]
     lease_until: Mapped[float]
     takeovers: Mapped[int] = mapped_column(default=0)
+    # While the model is failing, the `Failed` event, as JSON, that Stop would end the chat with.
+    failure: Mapped[str | None]
 
 
 class ProblemReport(Base):
