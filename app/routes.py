@@ -8,6 +8,7 @@ from app.editor import starting
 from app.enrolment import routes as enrolment
 from app.imports import routes as imports
 from app.invitations import routes as invitations
+from app.keys import routes as keys
 from app.monitor import routes as monitor
 from app.operations import routes as operations
 from app.panel import routes as panel
@@ -32,6 +33,7 @@ ROUTERS = [
         invitations,
         account_routes,
         team_routes,
+        keys,
         admission,
         log_routes,
         imports,

@@ -70,7 +70,7 @@ async def _owner(session: AnyRole) -> ConsoleSession:
         raise Refusal(
             403,
             "Only an owner can do that",
-            "Money, Prolific ids and accounts are for owners. Ask one to do it.",
+            "Money, Prolific ids, accounts and keys are for owners. Ask one to do it.",
         )
     return session
 

@@ -8,18 +8,14 @@ from app.settings import Settings
 
 
 def backup(out: Annotated[Path, typer.Option(help="A new file, such as backup.zip.")]) -> None:
-    """Save the database and studies' adapters in one file. A study can carry on meanwhile."""
-    from app.storage.backups import write_backup
+    """Save the database, adapters and fitted simulators in one file. A study can carry on."""
+    from app.operations.backing_up import back_up
     from app.storage.opening import open_database
 
     settings = Settings()
     # As it stands, so that a backup can come before an upgrade.
     with open_database(settings, create=False, migrate=False) as database:
-        write_backup(database, out, settings.model_store)
-        with database.snapshot() as connection:
-            names = (
-                connection.exec_driver_sql("SELECT name FROM studies ORDER BY id").scalars().all()
-            )
+        names = back_up(database, settings, out)
     stdout.print(f"Studies: {', '.join(names) or 'none'}")
     stdout.print(f"The backup is in {out}. It holds participants' ids and words: keep it private.")
 

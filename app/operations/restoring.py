@@ -1,5 +1,6 @@
 """Brings a backup into a database that has no study, so that no records can be overwritten."""
 
+import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -14,6 +15,8 @@ from app.storage.database import Database, session_on
 from app.storage.tables import Pass, Status, Study
 from app.studies import lifecycle
 from study.errors import UserError
+from study.files import make_folder
+from study.runs.weights import adapter_digest
 
 
 def restore(database: Database, settings: Settings, path: Path) -> dict[str, str]:
@@ -26,6 +29,7 @@ def restore(database: Database, settings: Settings, path: Path) -> dict[str, str
                 "This database already has studies, and has been left as it is. Restore into a "
                 "new SIM2HUMAN_HOME, or a new database in SIM2HUMAN_DATABASE_URL."
             )
+        _add_simulators(backup.simulators, settings.simulators)
         for name in backup.models.names():
             settings.model_store.add(backup.models.get(name))
         with backup.database.snapshot() as source:
@@ -45,3 +49,16 @@ def restore(database: Database, settings: Settings, path: Path) -> dict[str, str
                     reason = f"It was restored from a backup of {taken}."
                     lifecycle.move(db, study, Status.PAUSED, actor=COMMAND_LINE, reason=reason)
             return {study.name: study.status for study in studies}
+
+
+def _add_simulators(simulators: list[Path], folder: Path) -> None:
+    for one in simulators:
+        if (own := folder / one.name).exists() and adapter_digest(own) != adapter_digest(one):
+            raise UserError(
+                f"The backup has another simulator named {one.name} than the one in {folder}, so "
+                "nothing was restored. Move that folder, or restore into a new SIM2HUMAN_HOME."
+            )
+    for one in simulators:
+        if not (own := folder / one.name).exists():
+            make_folder(folder)
+            shutil.move(one, own)

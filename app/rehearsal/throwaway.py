@@ -8,8 +8,10 @@ from tempfile import TemporaryDirectory
 from anyio.to_thread import run_sync
 
 from app.admin.counts import count
+from app.audit import COMMAND_LINE
 from app.exports.export import export_study
 from app.hosting import host_app
+from app.keys.bindings import bind_all
 from app.panel.episodes import take_over
 from app.processes import LocalServer, listen
 from app.rehearsal.copies import create_rehearsal
@@ -47,6 +49,8 @@ def rehearse(
             closing(LocalServer(settings)) as local,
             listen("127.0.0.1", 0) as listener,
         ):
+            with database.write() as db:
+                bind_all(db, plan, actor=COMMAND_LINE)
             if not scripted:
                 store_weights(settings, resolved)
                 url = local.wait_for([*plan.local_models, plan.rehearsal_model.name])

@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 from app.runs.jobs import Job
+from app.runs.untrusted import as_an_editor
 from study.dialogue.model import storable
 from study.errors import UserError
 from study.files import write_text
@@ -25,7 +26,8 @@ def main(job: Job, arguments: list[str]) -> None:
     try:
         from app.cli.main import cli
 
-        interrupted = cli(arguments, prog_name="sim2human", standalone_mode=False)
+        with as_an_editor():
+            interrupted = cli(arguments, prog_name="sim2human", standalone_mode=False)
     except UserError as error:
         write_text(job.ending, storable(str(error)))
         sys.exit(f"Error: {error}")

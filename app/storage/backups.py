@@ -1,4 +1,4 @@
-"""A backup is a zip file: one moment of the database as an SQLite file, and studies' adapters."""
+"""A backup is a zip file: one moment of the database as an SQLite file, and the home's weights."""
 
 import json
 import os
@@ -8,20 +8,24 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
 from sqlalchemy import URL
 from sqlalchemy.exc import DatabaseError
 
+from app.settings import Settings
 from app.storage import schema
 from app.storage.copying import copy_rows
 from app.storage.database import Database, explain
+from app.storage.scratch import scratch_folder
 from study.errors import UserError
+from study.runs.fit import FIT_FILE
 from study.runs.weights import ModelStore
 
 FORMAT = 1
-MANIFEST, ROWS, MODELS = "backup.json", "sim2human.db", "models"
+MANIFEST, ROWS, MODELS, SIMULATORS = "backup.json", "sim2human.db", "models", "simulators"
+# How the name begins of a backup that an upgrade took by itself.
+BEFORE_UPGRADING = "before-upgrading"
 
 
 @dataclass(frozen=True)
@@ -30,16 +34,17 @@ class Backup:
     # With today's schema, whatever it was written with.
     database: Database
     models: ModelStore
+    simulators: list[Path]
 
 
-def write_backup(database: Database, path: Path, models: ModelStore | None = None) -> None:
+def write_backup(database: Database, path: Path, settings: Settings, *, weights: bool) -> None:
     """It takes no lock, and the file appears whole or not at all."""
     try:
         if path.exists():
             raise UserError(f"{path} already exists. Choose a new name for the backup.")
         path.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".backup-", dir=path.parent) as scratch:
-            rows, draft = Path(scratch, ROWS), Path(scratch, "draft.zip")
+        with scratch_folder(path.parent, home=settings.make_home()) as scratch:
+            rows, draft = scratch / ROWS, scratch / "draft.zip"
             manifest = {"format": FORMAT, "taken_at": time.time()}
             _copy_out(database, rows)
             # It holds participants' words and ids.
@@ -50,8 +55,8 @@ def write_backup(database: Database, path: Path, models: ModelStore | None = Non
                 ) as archive:
                     archive.writestr(MANIFEST, json.dumps(manifest))
                     archive.write(rows, ROWS)
-                    if models:
-                        _add_models(archive, models)
+                    if weights:
+                        _add_weights(archive, settings)
                 file.flush()
                 os.fsync(file.fileno())
             draft.rename(path)
@@ -62,10 +67,10 @@ def write_backup(database: Database, path: Path, models: ModelStore | None = Non
 
 
 @contextmanager
-def open_backup(path: Path, scratch_in: Path) -> Iterator[Backup]:
-    with TemporaryDirectory(prefix=".restoring-", dir=scratch_in) as scratch:
-        taken_at = _unpack(path, Path(scratch))
-        with closing(_sqlite(Path(scratch, ROWS))) as database:
+def open_backup(path: Path, home: Path) -> Iterator[Backup]:
+    with scratch_folder(home, home=home) as scratch:
+        taken_at = _unpack(path, scratch)
+        with closing(_sqlite(scratch / ROWS)) as database:
             try:
                 with database.changing_schema() as connection:
                     if schema.revision_of(connection) is None:
@@ -73,7 +78,8 @@ def open_backup(path: Path, scratch_in: Path) -> Iterator[Backup]:
                     schema.upgrade(connection)
             except DatabaseError as error:
                 raise UserError(f"Can't read the database in {path}: {explain(error)}.") from None
-            yield Backup(taken_at, database, ModelStore(Path(scratch, MODELS)))
+            models, simulators = ModelStore(scratch / MODELS), _fitted_in(scratch / SIMULATORS)
+            yield Backup(taken_at, database, models, simulators)
 
 
 def _copy_out(database: Database, path: Path) -> None:
@@ -87,10 +93,20 @@ def _copy_out(database: Database, path: Path) -> None:
         copy.scrub()
 
 
-def _add_models(archive: ZipFile, models: ModelStore) -> None:
-    for name in models.names():
-        for file in (models.folder / name).iterdir():
-            archive.write(file, f"{MODELS}/{name}/{file.name}")
+def _fitted_in(folder: Path) -> list[Path]:
+    return sorted(path.parent for path in folder.glob(f"[!.]*/{FIT_FILE}"))
+
+
+def _add_weights(archive: ZipFile, settings: Settings) -> None:
+    store = settings.model_store
+    folders = {
+        MODELS: [store.folder / name for name in store.names()],
+        SIMULATORS: _fitted_in(settings.simulators),
+    }
+    for kind, own in folders.items():
+        for folder in own:
+            for file in filter(Path.is_file, folder.rglob("*")):
+                archive.write(file, f"{kind}/{file.relative_to(folder.parent)}")
 
 
 def _unpack(path: Path, folder: Path) -> float:
@@ -99,8 +115,9 @@ def _unpack(path: Path, folder: Path) -> float:
             manifest = json.loads(archive.read(MANIFEST))
             if manifest["format"] != FORMAT:
                 raise UserError(f"{path} was written by a newer sim2human. Upgrade sim2human.")
-            models = [name for name in archive.namelist() if name.startswith(f"{MODELS}/")]
-            archive.extractall(folder, [ROWS, *models])
+            kinds = f"{MODELS}/", f"{SIMULATORS}/"
+            weights = [name for name in archive.namelist() if name.startswith(kinds)]
+            archive.extractall(folder, [ROWS, *weights])
             return float(manifest["taken_at"])
     except OSError as error:
         raise UserError(f"Can't unpack {path}: {error.strerror}.") from None

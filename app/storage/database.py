@@ -125,14 +125,15 @@ class Database:
                     "is. Restore it from a backup."
                 )
 
-    def scrub(self) -> None:
-        """Clear deleted text out of SQLite's write-ahead log, unless a long read is in the way."""
-        if self.is_sqlite:
-            with self._turnstile, self._writer, self._engine.connect() as connection:
-                connection.detach()
-                # Participants' writes queue behind this, so it must not wait long.
-                connection.exec_driver_sql("PRAGMA busy_timeout=1000")
-                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    def scrub(self, *, wait_seconds: float = 1) -> bool:
+        """Clear deleted text out of SQLite's files. Return False if a long read is in the way."""
+        if not self.is_sqlite:
+            return True
+        with self._turnstile, self._writer, self._engine.connect() as connection:
+            connection.detach()
+            # Participants' writes queue behind this, so it must not wait long.
+            connection.exec_driver_sql(f"PRAGMA busy_timeout={round(1000 * wait_seconds)}")
+            return not connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one().busy
 
     def close(self) -> None:
         self._engine.dispose()

@@ -10,8 +10,11 @@ from sqlalchemy.exc import ArgumentError, DatabaseError
 
 from app.settings import Settings
 from app.storage import schema
-from app.storage.backups import write_backup
+from app.storage.backups import BEFORE_UPGRADING, write_backup
+from app.storage.bound_keys import BoundKeys
 from app.storage.database import UNAVAILABLE, Database, explain
+from app.storage.scratch import remove_abandoned
+from study.dialogue.endpoint import keys_checked_by
 from study.errors import UserError
 
 _DRIVERS = {
@@ -37,6 +40,7 @@ def open_database(
         raise missing
     if settings.database_url is None:
         settings.make_home()
+    remove_abandoned(settings.home)
     with closing(Database(url)) as database:
         try:
             with database.snapshot() as connection:
@@ -51,7 +55,9 @@ def open_database(
                 "SIM2HUMAN_DATABASE_URL and SIM2HUMAN_HOME."
             ) from None
         try:
-            yield database
+            # Editors write what is stored here, so its addresses can't be trusted with any key.
+            with keys_checked_by(BoundKeys(database)):
+                yield database
         except UNAVAILABLE as error:
             raise UserError(
                 f"The database {named} failed: {explain(error)}. Put that right, and try again."
@@ -65,9 +71,8 @@ def _migrate(database: Database, settings: Settings) -> None:
             # Read again under the lock, since another process may have been first.
             found = schema.revision_of(connection)
             if database.is_sqlite and found not in (None, schema.revisions()[0]):
-                name = f"before-upgrading-{found}-{time.strftime('%Y%m%d-%H%M%S')}.zip"
-                settings.make_home()
-                write_backup(database, path := settings.backups / name)
+                name = f"{BEFORE_UPGRADING}-{found}-{time.strftime('%Y%m%d-%H%M%S')}.zip"
+                write_backup(database, path := settings.backups / name, settings, weights=False)
                 kept = path
             schema.upgrade(connection)
     except Exception:

@@ -1,5 +1,7 @@
 import os
-from typing import Annotated, Literal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Annotated, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
@@ -33,6 +35,35 @@ Address = Annotated[Text, AfterValidator(_plain_http_address)]
 KeyName = Annotated[str, AfterValidator(_variable_not_key)]
 
 
+class Binding(NamedTuple):
+    """A key's environment variable, and a host that the key may be sent to."""
+
+    variable: str
+    # With its scheme and port, so that a key for https is never sent in the clear.
+    host: str
+
+
+def host_of(url: str) -> str:
+    parts = urlsplit(url)
+    name = f"[{parts.hostname}]" if ":" in (parts.hostname or "") else parts.hostname
+    usual = parts.port in (None, {"http": 80, "https": 443}[parts.scheme])
+    return f"{parts.scheme}://{name}" if usual else f"{parts.scheme}://{name}:{parts.port}"
+
+
+# For the whole process and not a context variable, which a new thread would start without.
+_key_checks: list[Callable[[Binding], bool]] = []
+
+
+@contextmanager
+def keys_checked_by(is_bound: Callable[[Binding], bool]) -> Iterator[None]:
+    """Within this block, `Endpoint.api_key` gives a key only for a host that it is bound to."""
+    _key_checks.append(is_bound)
+    try:
+        yield
+    finally:
+        _key_checks.remove(is_bound)
+
+
 class Endpoint(Document):
     """A model on an OpenAI-compatible server."""
 
@@ -44,10 +75,22 @@ class Endpoint(Document):
     # The longest silence before a request is given up and tried again.
     timeout_seconds: float = Field(30, gt=0, le=3600)
 
+    @property
+    def binding(self) -> Binding | None:
+        return Binding(self.api_key_env, host_of(self.url)) if self.api_key_env else None
+
     def api_key(self) -> str | None:
-        if self.api_key_env is None:
+        """The one place where a key is read. Its check may wait for the database."""
+        if (binding := self.binding) is None:
             return None
-        if not (key := os.environ.get(self.api_key_env, "").strip()):
+        # This comes first, so that nobody can find out which variables are set.
+        if _key_checks and not _key_checks[-1](binding):
+            raise UserError(
+                f"The key in {binding.variable} is not bound to {binding.host}, so it was not "
+                "sent. An owner can bind it under Keys in the console, or with `sim2human keys "
+                f"bind {binding.variable} {binding.host}`."
+            )
+        if not (key := os.environ.get(binding.variable, "").strip()):
             raise UserError(
                 f"The environment variable {self.api_key_env} is not set. Set it to the API key "
                 f"for {self.url}."
