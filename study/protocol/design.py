@@ -13,6 +13,11 @@ from study.simulators.members import Panel, Use
 IMPUTATIONS = 100
 # With fewer left in an arm, a model would impute wildly, so it drops scenarios and covariates.
 FEWEST_IMPUTATION_DF = 5
+# Nothing is imputed in an arm that has fewer observed values.
+FEWEST_TO_IMPUTE_FROM = 10
+# An arm with fewer values than the first, or with fewer than the second that differ from its
+# commonest, is too small for a test that assumes a normal mean.
+SMALL_ARM, FEW_DIFFERING = 30, 25
 
 
 class Variable(Document):
@@ -63,6 +68,8 @@ class Comparison(Document):
 
 class Design(Document):
     format: Literal[1] = 1
+    # 1 is how sim2human 0.1.0 analysed, which `verify` repeats for that release's exports.
+    analysis_version: Literal[1, 2] = 2
     title: str
     hypotheses: tuple[str, ...] = ()
     arms: tuple[str, ...]
@@ -103,6 +110,10 @@ class Design(Document):
                 for one in (panel.simulators if panel else ())
             ),
         )
+
+    @property
+    def guards_small_samples(self) -> bool:
+        return self.analysis_version > 1
 
     @property
     def covariates(self) -> list[Trait]:
