@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, CursorResult, select
+from sqlalchemy.orm import Session
 
 from app.enrolment import journey
 from app.storage.database import session_on
@@ -153,7 +154,7 @@ def add(
 
 def _plan(connection: Connection, sha256: str) -> Plan:
     if sha256 not in _plans:
-        with session_on(connection) as db:
+        with Session(connection) as db:
             versions = db.scalars(select(ProtocolVersion).filter_by(sha256=sha256)).all()
             _plans[sha256] = versions[0].plan
     return _plans[sha256]
