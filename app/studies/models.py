@@ -1,12 +1,18 @@
 """Whether this machine has what a study's arms need."""
 
-from sqlalchemy import select
+from pathlib import Path
 
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.panel.tables import KeptRun
 from app.processes import LocalServer, can_run_models
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.tables import Status, Study
 from study.errors import UserError
+from study.protocol.load import ProtocolFile
+from study.protocol.pins import Retrained, retrained
 from study.protocol.resolution import Resolved
 
 
@@ -14,6 +20,23 @@ def store_weights(settings: Settings, resolved: Resolved) -> None:
     settings.make_home()
     for weights in resolved.found.weights:
         settings.model_store.add(weights)
+
+
+def run_records(study: Study) -> dict[str, str]:
+    """Return what `resolve` reads in place of the runs that the study's plan has pinned."""
+    db = Session.object_session(study)
+    assert db
+    pinned = {one.run_sha256 for arm in study.current.plan.arms for one in arm.checkpoints}
+    kept = select(KeptRun).filter_by(study_id=study.id).where(KeptRun.sha256.in_(pinned - {None}))
+    return {one.sha256: one.record for one in db.scalars(kept)}
+
+
+def retrained_since(study: Study, file: ProtocolFile) -> list[Retrained]:
+    """List the arms and simulators whose folders hold other weights than the study's by now."""
+    if study.status == Status.CLOSED:
+        return []
+    # A study that was created from a file has paths that start wherever that command was run.
+    return list(retrained(file.protocol, study.current.plan, [file.folder, Path.cwd()]))
 
 
 def why_unservable(study: Study, local: LocalServer) -> str | None:

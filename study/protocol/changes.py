@@ -86,6 +86,10 @@ def _with_models(plan: Plan) -> dict[str, Any]:
             "weights": ", ".join(one.weights.name for one in checkpoints if one.weights),
             "reported_model": ", ".join(filter(None, (one.reported_model for one in checkpoints))),
         }
+    held = {one.name: one.weights for one in plan.panel.simulators} if plan.panel else {}
+    for member in data["panel"]["simulators"]:
+        if weights := held.get(member["name"]):
+            member["weights"]["sha256"] = weights.sha256
     return data
 
 

@@ -8,6 +8,7 @@ from study.dialogue.task import Scenario
 from study.documents import Fault, InvalidDocument, Location
 from study.errors import UserError
 from study.protocol.load import ProtocolFile
+from study.protocol.pins import pinned_simulators
 from study.protocol.plan import Plan
 from study.runs.weights import Weights
 from study.simulators.members import Member, Panel, PanelTerms
@@ -27,12 +28,12 @@ def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Pl
     if inherited and (asked.keep_run_simulators or not asked.simulators):
         seats = [_Seat(member, ("panel", "simulators")) for member in inherited.simulators]
     taken = {seat.member.name for seat in seats}
-    pinned = _pinned_weights(earlier)
+    pinned = pinned_simulators(plan.protocol, earlier)
     for index, member in enumerate(asked.simulators):
         here = ("panel", "simulators", index)
         if member.name in taken:
             faults.append(Fault((*here, "name"), "the run has a simulator so named. Rename it."))
-        weights = member.weights and pinned.get(member.weights)
+        weights = pinned[index]
         if member.weights and weights is None:
             try:
                 located.append(weights := member.weights.located(file.folder))
@@ -76,15 +77,6 @@ def _fitted_here(seats: list[_Seat], earlier: Plan | None) -> Iterator[Fault]:
                 f"{seat.member.name!r} was fitted to this study's own participants, so it can't "
                 "be evidence about them. Put it on the panel of a later study.",
             )
-
-
-def _pinned_weights(earlier: Plan | None) -> dict[Weights, Weights | None]:
-    """A simulator keeps its weights, as an arm does, even if its folder has moved or changed."""
-    if earlier is None or earlier.panel is None:
-        return {}
-    pinned = {member.name: member.weights for member in earlier.panel.simulators}
-    listed = earlier.protocol.panel.simulators
-    return {member.weights: pinned[member.name] for member in listed if member.weights}
 
 
 def _not_held_out(plan: Plan, seats: list[_Seat]) -> Iterator[Fault]:

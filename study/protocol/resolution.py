@@ -1,18 +1,20 @@
 """From a protocol to a plan: finds each arm's weights, and what their runs say of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from study.dialogue.fingerprint import describe
 from study.dialogue.model import Decoding
 from study.dialogue.task import Scenario, Task
-from study.documents import Fault, InvalidDocument, Location
+from study.documents import Fault, InvalidDocument
 from study.errors import UserError
 from study.files import digest
 from study.protocol.load import ProtocolFile
 from study.protocol.panel_resolution import with_panel
+from study.protocol.pins import HASH_DIGITS, pinned_checkpoints, split_run, with_hash
 from study.protocol.plan import PinnedScenario, Plan, ServedArm, ServedCheckpoint, model_at, sha256
-from study.protocol.schema import Arm, Protocol
+from study.protocol.schema import Arm
 from study.runs.locations import is_path
 from study.runs.manifest import PANEL_FOLDER, SHIPPED_PREFIX, Run, open_run
 from study.runs.record import RunRecord
@@ -38,46 +40,58 @@ class Resolved:
     found: Found
 
 
+@dataclass(frozen=True)
+class _Seed:
+    """One of an arm's runs."""
+
+    run: Run
+    checkpoint: ServedCheckpoint
+    # If so, `run` is the study's record of it, whatever its folder now holds.
+    is_pinned: bool
+
+
 def resolve(
-    file: ProtocolFile, *, earlier: Plan | None = None, keep_pool: bool = False
+    file: ProtocolFile,
+    *,
+    earlier: Plan | None = None,
+    records: Mapping[str, str] | None = None,
+    keep_pool: bool = False,
 ) -> Resolved:
-    """An arm that `earlier` has pinned keeps its weights, even if its run has moved or changed."""
+    """An arm that `earlier` has pinned keeps its weights, even if its run has moved or changed.
+
+    `records` are those that were found for `earlier`. They are read in place of its runs.
+    """
     protocol, task = file.protocol, file.protocol.loaded_task
     same_pool = earlier and (earlier.protocol.task, earlier.protocol.scenarios) == (
         protocol.task,
         protocol.scenarios,
     )
     pool = earlier.pool if earlier and keep_pool and same_pool else protocol.draw_pool()
-    # Only the run itself knows whether it was trained on a scenario that is new to the study.
-    pinned_plan = (
-        earlier
-        if earlier and {one.id for one in pool} <= {one.id for one in earlier.pool}
-        else None
-    )
     arms: list[ServedArm] = []
     faults: list[Fault] = []
     found, warm_start, run_panel = Found(), None, None
+    pins = pinned_checkpoints(protocol, earlier, file.folder)
     for index, arm in enumerate(protocol.arms):
+        if arm.run is None:
+            arms.append(_hosted_arm(arm, earlier))
+            continue
+        seeds: list[_Seed] = []
         try:
-            if arm.run is None:
-                arms.append(_hosted_arm(arm, earlier))
-            elif pinned_plan and (pinned := _pinned_arm(arm, protocol, pinned_plan)):
-                arms.append(pinned)
-                warm_start = warm_start or pinned_plan.rehearsal_model
-                run_panel = run_panel or _kept_panel(pinned, pinned_plan)
-                run_panel = run_panel or _panel_of(
-                    open_run(arm.run, relative_to=file.folder), found
-                )
-            else:
-                runs = _open_runs(arm, file, pool, ("arms", index))
-                arms.append(_trained_arm(arm, runs, found))
-                run_panel = run_panel or _panel_of(runs[0], found)
-                if warm_start is None:
-                    found.weights.append(warm_start := _simulated_user(runs[0]))
-        except InvalidDocument as invalid:
-            faults += invalid.faults
+            for reference, pin in zip(arm.runs, pins[index], strict=True):
+                if pin:
+                    run = _recorded_run(reference, pin, file, records or {})
+                else:
+                    run = open_run(split_run(reference)[0], relative_to=file.folder)
+                _check_run(run, task, pool)
+                seed = _Seed(run, pin or _checkpoint(run, reference, arm.step, found), bool(pin))
+                _check_sibling(seed, seeds)
+                seeds.append(seed)
+            arms.append(_trained_arm(arm, seeds))
+            if run_panel is None:
+                run_panel, warm_start = _inherited(arm.run, seeds[0], file, earlier, found)
         except UserError as error:
-            faults.append(Fault(("arms", index, "run"), str(error)))
+            key = "other_runs" if 0 < len(seeds) < len(arm.runs) else "run"
+            faults.append(Fault(("arms", index, key), str(error)))
     if faults:
         raise InvalidDocument(file.source, faults)
     if warm_start is None:
@@ -109,13 +123,13 @@ def _simulated_user(run: Run) -> Weights:
 
     Its own start comes last, since that may have learnt only the agent's part.
     """
-    members = _publishable([*run.manifest.trained_against, *run.manifest.panel.simulators], run)
+    members = _inheritable([*run.manifest.trained_against, *run.manifest.panel.simulators], run)
     sources = (one.located(run.folder).source for one in members)
     return next((one for one in sources if isinstance(one, Weights)), None) or run.weights(0)
 
 
-def _publishable(members: Sequence[Member], run: Run) -> list[Member]:
-    """A plan is exported whole, and must not tell where a training simulator was reached."""
+def _inheritable(members: Sequence[Member], run: Run) -> list[Member]:
+    """Leave out a training simulator whose server or base folder may be the trainer's alone."""
     own_base = run.manifest.checkpoints[0].weights.base
     return [
         one
@@ -127,7 +141,7 @@ def _publishable(members: Sequence[Member], run: Run) -> list[Member]:
 
 def _panel_of(run: Run, found: Found) -> Panel:
     members = []
-    for member in _publishable(run.manifest.panel.simulators, run):
+    for member in _inheritable(run.manifest.panel.simulators, run):
         if member.weights:
             found.weights.append(weights := member.weights.located(run.folder))
             member = member.model_copy(update={"weights": weights.without_path()})
@@ -135,11 +149,20 @@ def _panel_of(run: Run, found: Found) -> Panel:
     return run.manifest.panel.model_copy(update={"simulators": tuple(members)})
 
 
-def _kept_panel(pinned: ServedArm, earlier: Plan) -> Panel | None:
-    first = next(arm for arm in earlier.arms if arm.condition)
-    # Runs that are compared have one panel, so the arms can be reordered once they have moved.
-    same = first.checkpoints[0].panel_sha256 == pinned.checkpoints[0].panel_sha256
-    return earlier.run_panel if same else None
+def _inherited(
+    reference: str, first: _Seed, file: ProtocolFile, earlier: Plan | None, found: Found
+) -> tuple[Panel | None, Weights]:
+    """Return the panel and the rehearsal's model, which come from the first trained arm."""
+    if not (earlier and first.is_pinned):
+        found.weights.append(user := _simulated_user(first.run))
+        return _panel_of(first.run, found), user
+    panel = earlier.run_panel
+    supplier = next(arm for arm in earlier.arms if arm.condition).checkpoints[0]
+    # Another arm has come first. If its run is gone or has changed, the panel stays as it was.
+    if supplier.panel_sha256 != first.checkpoint.panel_sha256:
+        with suppress(UserError):
+            panel = _panel_of(_unchanged_run(reference, first.checkpoint, file), found)
+    return panel, earlier.rehearsal_model
 
 
 def _hosted_identity(arm: Arm, earlier: Plan | None) -> str:
@@ -165,29 +188,28 @@ def _hosted_arm(arm: Arm, earlier: Plan | None) -> ServedArm:
     )
 
 
-def _pinned_arm(arm: Arm, protocol: Protocol, earlier: Plan) -> ServedArm | None:
-    if earlier.task_has_changed or earlier.protocol.task != protocol.task:
-        return None
-    for was, served in zip(earlier.protocol.arms, earlier.arms, strict=True):
-        if (was.runs, was.step) == (arm.runs, arm.step) and (arm.decoding or not was.decoding):
-            decoding = arm.decoding or served.decoding
-            changes = {"name": arm.name, "endpoint": arm.endpoint, "decoding": decoding}
-            return served.model_copy(update=changes).reported_as([None] * len(arm.runs))
-    return None
+def _recorded_run(
+    reference: str, pin: ServedCheckpoint, file: ProtocolFile, records: Mapping[str, str]
+) -> Run:
+    if pin.run_sha256 not in records:
+        return _unchanged_run(reference, pin, file)
+    record = RunRecord.model_validate_json(records[pin.run_sha256])
+    return Run(record.name, file.folder / split_run(reference)[0], record.manifest)
 
 
-def _open_runs(arm: Arm, file: ProtocolFile, pool: list[Scenario], here: Location) -> list[Run]:
-    runs: list[Run] = []
-    for reference in arm.runs:
-        try:
-            run = open_run(reference, relative_to=file.folder)
-            _check_run(run, file.protocol.loaded_task, pool)
-            _check_sibling(run, runs)
-        except UserError as error:
-            fault = Fault((*here, "other_runs" if runs else "run"), str(error))
-            raise InvalidDocument(file.source, [fault]) from None
-        runs.append(run)
-    return runs
+def _unchanged_run(reference: str, pin: ServedCheckpoint, file: ProtocolFile) -> Run:
+    run = open_run(folder := split_run(reference)[0], relative_to=file.folder)
+    assert pin.step is not None
+    _check_hash(folder, run.weights(pin.step), pin.identity)
+    return run
+
+
+def _check_hash(folder: str, weights: Weights, expected: str) -> None:
+    if not weights.name.startswith(expected):
+        raise UserError(
+            f"{folder} holds other weights than {expected[:HASH_DIGITS]}. Restore that run, or "
+            f'write "{with_hash(folder, weights)}" to use them.'
+        )
 
 
 def _check_run(run: Run, task: Task, pool: list[Scenario]) -> None:
@@ -208,32 +230,38 @@ def _check_run(run: Run, task: Task, pool: list[Scenario]) -> None:
             )
 
 
-def _check_sibling(run: Run, others: list[Run]) -> None:
-    for other in others:
+def _check_sibling(seed: _Seed, others: list[_Seed]) -> None:
+    run = seed.run
+    for one in others:
+        other = one.run
         if run.manifest.condition != other.manifest.condition:
             raise UserError(
                 f"{run.folder} has the condition {run.manifest.condition}, and {other.folder} has "
                 f"{other.manifest.condition}. Give it an arm of its own."
             )
-        if run.weights(run.selected_step).name == other.weights(other.selected_step).name:
+        if seed.checkpoint.identity == one.checkpoint.identity:
             raise UserError(
                 f"{run.folder} has the same weights as {other.folder}. Use a run with another seed."
             )
 
 
-def _trained_arm(arm: Arm, runs: list[Run], found: Found) -> ServedArm:
-    return ServedArm(
+def _trained_arm(arm: Arm, seeds: list[_Seed]) -> ServedArm:
+    manifest = seeds[0].run.manifest
+    served = ServedArm(
         name=arm.name,
-        decoding=arm.decoding or runs[0].manifest.panel.policy_decoding,
-        checkpoints=tuple(_checkpoint(run, arm.step, found) for run in runs),
+        decoding=arm.decoding or manifest.panel.policy_decoding,
+        checkpoints=tuple(seed.checkpoint for seed in seeds),
         endpoint=arm.endpoint,
-        condition=runs[0].manifest.condition,
+        condition=manifest.condition,
     )
+    return served.reported_as([None] * len(seeds))
 
 
-def _checkpoint(run: Run, step: int | None, found: Found) -> ServedCheckpoint:
+def _checkpoint(run: Run, reference: str, step: int | None, found: Found) -> ServedCheckpoint:
     step = run.selected_step if step is None else step
     found.weights.append(weights := run.weights(step))
+    folder, stated = split_run(reference)
+    _check_hash(folder, weights, stated)
     record = RunRecord.of(run).model_dump_json()
     found.records[sha256(record)] = record
     logged = read_logs([run.folder / PANEL_FOLDER]).values()
