@@ -1,6 +1,6 @@
 """Saves edits. A draft takes them at once; a registered study keeps them for an amendment."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
 
@@ -16,11 +16,13 @@ from app.settings import Settings
 from app.storage.database import Database
 from app.storage.tables import Status, Study, WorkingCopy
 from app.studies import amendments, lifecycle
-from app.studies.models import store_weights
+from app.studies.models import retrained_since, run_records, store_weights
 from study.documents import Fault, InvalidDocument, validate
+from study.errors import UserError
 from study.files import digest
 from study.protocol.changes import Change, changes
 from study.protocol.load import ProtocolFile
+from study.protocol.pins import Retrained, chosen_anew, with_new_weights
 from study.protocol.plan import Plan
 from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.schema import STORED, UNFINISHED, Protocol
@@ -104,6 +106,22 @@ def replace(database: Database, name: str, protocol: Protocol, *, seen: str, act
     _save(database, name, edit, None, seen=seen, actor=actor)
 
 
+def retrained(study: Study) -> list[Retrained]:
+    return retrained_since(study, as_file(working(study)))
+
+
+def use_new_weights(
+    database: Database, name: str, keys: Collection[str], *, seen: str, actor: str
+) -> None:
+    with database.read() as db:
+        chosen = [one for one in retrained(lifecycle.find(db, name)) if one.key in keys]
+    if not keys:
+        raise UserError("Tick each arm or simulator that should get the new weights.")
+    if len(chosen) < len(keys):
+        raise UserError("A folder has changed again since you opened this page. Choose again.")
+    _save(database, name, partial(with_new_weights, chosen=chosen), None, seen=seen, actor=actor)
+
+
 def discard(db: Session, study: Study, *, seen: str, actor: str) -> None:
     if seen != stamp(working(study)):
         raise Conflict
@@ -142,6 +160,8 @@ def _save(
                 return
             if stamp(present, section) != seen:
                 raise Conflict
+            if study.working_copy:
+                edited = chosen_anew(present, edited, study.current.plan, Settings().runs)
             resolved, faults = _examine(study, edited)
         # A fault in another section is no reason to refuse this one: one of two has to go first.
         if here := [one for one in faults if section is None or section.holds(one.location)]:
@@ -166,7 +186,7 @@ def _examine(study: Study, protocol: Protocol) -> tuple[Resolved | None, list[Fa
         if locked and amendments.serves_alike(earlier.protocol, protocol):
             resolved = resolve_with_same_arms(file, earlier)
         else:
-            resolved = resolve(file, earlier=earlier, keep_pool=locked)
+            resolved = resolve(file, earlier=earlier, records=run_records(study), keep_pool=locked)
     except InvalidDocument as invalid:
         return None, [*faults, *invalid.faults]
     return None if faults else resolved, faults

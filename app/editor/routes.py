@@ -54,6 +54,20 @@ def upload(name: str, fields: Fields, session: SignedIn, services: Services) -> 
     return redirect(f"{address(study)}/protocol?saved=upload")
 
 
+@router.post("/use-new-weights")
+def use_new_weights(name: str, fields: Fields, session: SignedIn, services: Services) -> Response:
+    with services.database.read() as db:
+        study = find(db, name, original=True)
+    try:
+        keys, seen = fields.all("new"), fields.get("seen", "")
+        drafts.use_new_weights(services.database, name, keys, seen=seen, actor=session.name)
+    except (UserError, drafts.Conflict) as error:
+        with services.database.read() as db:
+            errors = {"": str(error) or _OVERTAKEN}
+            return _protocol_page(db, find(db, name), session, status=422, errors=errors)
+    return redirect(f"{address(study)}/protocol")
+
+
 @router.post("/discard-edits")
 def discard(name: str, fields: Fields, session: SignedIn, services: Services) -> Response:
     with services.database.write() as db:
@@ -126,6 +140,7 @@ def _protocol_page(
         sections=sections_for(protocol),
         faults=faults,
         advice=list(advice(protocol)),
+        retrained=drafts.retrained(study),
         seen=drafts.stamp(protocol),
         saved=saved,
         **context,

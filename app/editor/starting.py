@@ -13,6 +13,7 @@ from app.panel.episodes import public_until
 from app.services import Services
 from app.storage.tables import Study
 from app.studies import lifecycle
+from app.studies.models import run_records
 from study.documents import decode
 from study.errors import UserError
 from study.protocol.load import BUILT_IN, parse_protocol, read_protocol
@@ -36,9 +37,10 @@ def create(fields: Fields, session: Editor, services: Services) -> Response:
     try:
         protocol, earlier, origin = _starting_point(fields, services)
         file = drafts.as_file(protocol.model_copy(update={"name": name}))
-        resolved = resolve(file, earlier=earlier)
         with services.database.read() as db:
-            until = public_until(db, lifecycle.find(db, fields["source"])) if earlier else 0
+            source = lifecycle.find(db, fields["source"]) if earlier else None
+            until, records = (public_until(db, source), run_records(source)) if source else (0, {})
+        resolved = resolve(file, earlier=earlier, records=records)
     except UserError as error:
         box = {"upload": "file", "copy": "source"}.get(start, "")
         errors[box] = str(error)
