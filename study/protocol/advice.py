@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from study.protocol.cost import hourly_pay
-from study.protocol.schema import TASK_PROMPT, Protocol
+from study.protocol.placeholders import TASK_PROMPT
+from study.protocol.schema import Protocol
 from study.runs.manifest import SHIPPED_PREFIX
 from study.tasks.qa import QuestionAnswering, toy_world
 

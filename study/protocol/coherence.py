@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from study.documents import Fault, Location, repeated
 from study.errors import suggest
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
+from study.protocol.placeholders import unfilled_placeholders
 from study.tasks.chat import Chat
 
 if TYPE_CHECKING:
@@ -24,7 +25,16 @@ _NAMED_LISTS = (
 
 
 def incoherences(protocol: "Protocol") -> list[Fault]:
-    checks = (_names, _task, _questions, _scales, _outcomes, _contrasts, _panel)
+    checks = (
+        _names,
+        _task,
+        _questions,
+        _scales,
+        _outcomes,
+        _contrasts,
+        _panel,
+        unfilled_placeholders,
+    )
     return [fault for check in checks for fault in check(protocol)]
 
 

@@ -18,7 +18,8 @@ from study.dialogue.tools import Tool, spec
 from study.documents import Document
 from study.errors import UserError
 from study.files import canonical_json, digest
-from study.protocol.schema import TASK_PROMPT, Arm, Outcome, Protocol
+from study.protocol.placeholders import TASK_PROMPT
+from study.protocol.schema import Arm, Outcome, Protocol
 from study.runs.weights import Weights
 from study.simulators.members import Panel, Use
 

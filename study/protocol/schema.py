@@ -22,9 +22,6 @@ STORED = "stored"
 # While it is being edited, each part must be valid, but the parts need not fit together.
 UNFINISHED = "unfinished"
 
-# In an arm's prompt, this stands for the task's own, which may differ between scenarios.
-TASK_PROMPT = "{task_prompt}"
-
 MAX_TARGET = 100_000
 MAX_REWARD = 1000
 STUDY_NAME = r"[a-z0-9][a-z0-9-]{0,39}"
@@ -225,6 +222,8 @@ class Protocol(Document):
     comprehension_tries: int = Field(2, ge=2, le=10)
     raters_per_transcript: int = Field(3, ge=1, le=20)
     rating_instructions: Text | None = None
+    # Texts such as "{answer}" that look like placeholders, and are meant as they stand.
+    literal_braces: tuple[Text, ...] = Field((), exclude_if=lambda listed: not listed)
     chat: ChatSettings | None = None
     sample: Sample
     randomisation: Randomisation = Randomisation()
