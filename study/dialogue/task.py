@@ -100,6 +100,8 @@ class Task(ABC):
     stop_markers: tuple[str, ...] = ()
     # Whether a protocol may add scenarios that are no more than a brief.
     takes_new_scenarios = True
+    # What a person reads under the brief, on every scenario's card.
+    card_note = ""
     # Whether a chat that a person walked away from is scored as it stands.
     scores_abandoned_chats = False
 

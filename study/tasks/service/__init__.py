@@ -24,6 +24,7 @@ class CustomerService(Task):
     greeting = GREETING
     stop_markers = STOP_MARKERS
     takes_new_scenarios = False
+    card_note = "All these details are fictional. Use them, and never your own."
     scores_abandoned_chats = True
     measures: Mapping[str, Measure] = {
         "success": Measure("Task success", 0.0, 1.0, binary=True),
