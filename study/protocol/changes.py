@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
+from study.protocol.placeholders import TASK_PROMPT, TASK_PROMPT_IN_WORDS
 from study.protocol.plan import Plan
 
 _ANALYSIS_KEYS = (
@@ -46,6 +47,8 @@ class Change:
         if whole_model or self.path[-1] in ("endpoint", "url", "api_key_env"):
             verb = "added" if self.before is None else "changed" if self.after else "removed"
             return f"{self.place}: {verb}."
+        if self.path[0] == "arms":
+            return str(self).replace(TASK_PROMPT, TASK_PROMPT_IN_WORDS)
         return str(self)
 
     @property

@@ -1,8 +1,11 @@
 """A plan's design in plain text: what participants meet, and how many of them there are."""
 
+from collections.abc import Iterable, Sequence
+
 from study.dialogue.episode import AGENT
 from study.dialogue.model import Decoding
 from study.protocol.cost import estimate_cost, hourly_pay
+from study.protocol.placeholders import TASK_PROMPT, TASK_PROMPT_IN_WORDS
 from study.protocol.plan import Plan, ServedArm
 from study.reports.wording import amount, bullets, counted, listed, paragraphs
 from study.runs.weights import Weights
@@ -51,18 +54,21 @@ def procedure(plan: Plan) -> str:
 
 
 def arms(plan: Plan) -> str:
-    prompts = {plan.task.prompt(AGENT, scenario): None for scenario in plan.pool}
+    prompts = list({plan.task.prompt(AGENT, scenario): None for scenario in plan.pool})
+    if plan.task_has_changed or len("".join(prompts)) > LONGEST_QUOTATION:
+        prompts = []
     shared = ""
     if not all(arm.prompt for arm in plan.arms):
         who = "Every other arm" if any(arm.prompt for arm in plan.arms) else "Every arm"
-        quoted = ": " + " or ".join(f"“{prompt}”" for prompt in prompts)
-        fits = len(quoted) <= LONGEST_QUOTATION and not plan.task_has_changed
-        shared = f"{who} has the task's system prompt" + (quoted if fits else f". {_HASHED}")
+        quoted = f": {_quoted(prompts)}" if prompts else f". {_HASHED}"
+        shared = f"{who} has the task's system prompt{quoted}"
     if tools := plan.task_description.get("tools"):
         shared += (
             f" The agent has the task's tools for its scenario, such as {listed(list(tools)[:3])}."
         )
-    return paragraphs(bullets("The arms are:", map(_arm, plan.arms)), shared)
+    return paragraphs(
+        bullets("The arms are:", (_arm(arm, prompts) for arm in plan.arms)), shared.strip()
+    )
 
 
 def scenarios(plan: Plan) -> str:
@@ -95,7 +101,7 @@ def panel(plan: Plan) -> str:
         bullets(f"{lead} The simulators are:", map(_simulator, members)),
         f"The simulators' decoding: {_decoding(plan.panel.simulator_decoding).lower()} An episode "
         "that fails for a technical reason is missing data. One that is recorded after the study "
-        "is unblinded or closed is labelled post hoc.",
+        "is unblinded or its data are locked is labelled post hoc.",
     )
 
 
@@ -112,7 +118,7 @@ def randomisation(plan: Plan) -> str:
         and "In an arm with several checkpoints, each participant meets one, drawn in permuted "
         "blocks within the arm and independently of the scenario.",
         "A dropout's slot is never reused: the next person takes the next slot.",
-        "The sequence follows from a seed that stays hidden until the study closes.",
+        "The sequence follows from a seed that stays hidden until the data are locked.",
         plan.seed_sha256 and f"The seed's SHA-256 is {plan.seed_sha256}.",
     ]
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
@@ -127,9 +133,10 @@ def participant_blinding(plan: Plan) -> str:
 
 def researcher_blinding() -> str:
     return (
-        "Until the study closes, the researchers' console shows counts by masked arm, and no "
-        "outcomes by arm. A researcher can unblind early, and the software records that. The "
-        "final analysis is not blind."
+        "Until the data are locked, the researchers' console shows only totals over all arms, and "
+        "nobody's arm or outcome. A researcher can unblind early, and the software records that. "
+        "The final analysis is not blind, but no amendment made after the lock changes the primary "
+        "analysis."
     )
 
 
@@ -138,6 +145,10 @@ def recruitment(plan: Plan) -> str:
     currency = payment.currency
     source = "on Prolific" if plan.protocol.sample.recruitment == "prolific" else "by link"
     text = f"Participants are recruited {source}. "
+    if plan.protocol.sample.recruitment == "prolific":
+        text += (
+            "Anyone whose submission Prolific does not know fills no place and is not analysed. "
+        )
     if cost.reward:
         text += (
             f"The reward is {amount(cost.reward, currency)} for an estimated "
@@ -169,16 +180,27 @@ def sample_size(plan: Plan) -> str:
 
 def stopping_rule(plan: Plan) -> str:
     sample = plan.protocol.sample
-    return (
+    rated = " and the third-party rating is done" if plan.protocol.ratings else ""
+    later = "Answers and ratings" if plan.protocol.ratings else "Answers"
+    return paragraphs(
         f"Entry stops when {sample.target:,} places are filled, pooled over the arms. Someone who "
         f"is idle for {counted(sample.idle_minutes, 'minute')}, meets a technical failure or "
         "withdraws before the end frees their place. Those who have begun may finish, and "
         "dropouts may return, so the sample can pass the target and the arms can differ in "
-        "size. No interim analysis is planned."
+        "size. No interim analysis is planned.",
+        "Closing the study stops entry for good, and the results stay masked. The data are locked "
+        f"once nobody is in progress{rated}, or sooner if a researcher locks them. {later} that "
+        "come after the lock are kept, paid for and reported apart, and are no part of the "
+        "primary analysis.",
     )
 
 
-def _arm(arm: ServedArm) -> str:
+def _quoted(prompts: Iterable[str]) -> str:
+    return " or ".join(f"“{prompt}”" for prompt in dict.fromkeys(prompts))
+
+
+def _arm(arm: ServedArm, task_prompts: Sequence[str]) -> str:
+    """`task_prompts` is empty if the task's own can't be quoted."""
     if len(arm.checkpoints) == 1:
         facts = [_checkpoint(arm, 0)]
     else:
@@ -188,7 +210,12 @@ def _arm(arm: ServedArm) -> str:
         ]
     facts.append(_decoding(arm.decoding))
     if arm.prompt:
-        facts.append(f"System prompt: “{arm.prompt}”")
+        sent = (
+            arm.prompt.replace(TASK_PROMPT, one) for one in task_prompts or [TASK_PROMPT_IN_WORDS]
+        )
+        facts.append(f"System prompt: {_quoted(sent)}")
+        if TASK_PROMPT in arm.prompt and not task_prompts:
+            facts.append(_HASHED)
     return f"{arm.name}: {' '.join(facts)}"
 
 

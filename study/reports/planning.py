@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from study.protocol.schema import MAX_TARGET, TEST_NAMES, ContrastPlan, Outcome, Protocol
+from study.reports.wording import listed
 
 if TYPE_CHECKING:
     from study.analysis.power import Effect
@@ -108,20 +109,34 @@ def _usable_share(protocol: Protocol) -> Fraction:
     return 1 - Fraction(str(protocol.sample.attrition))
 
 
+def _labels(protocol: Protocol) -> list[str]:
+    """Label each contrast by its outcome, and by as much more as tells it from the others."""
+    headings = {one.name: protocol.measure(one).label for one in protocol.outcomes}
+    tested = Counter(one.outcome for one in protocol.contrasts)
+    alike = Counter((one.outcome, one.test, one.control) for one in protocol.contrasts)
+    labels = []
+    for one in protocol.contrasts:
+        label = headings[one.outcome]
+        if sum(headings[name] == label for name in tested) > 1:
+            label += f" [{one.outcome}]"
+        if tested[one.outcome] > 1:
+            is_ambiguous = alike[one.outcome, one.test, one.control] > 1
+            arms = f" of {listed(protocol.compared_arms(one))}" if is_ambiguous else ""
+            label += f", {TEST_NAMES[one.test]}{arms} against {one.control}"
+        labels.append(label)
+    return labels
+
+
 def _assumptions(protocol: Protocol) -> list[ContrastPower]:
     families: Counter[str] = Counter()
     for contrast in protocol.contrasts:
         families[contrast.family or contrast.outcome] += len(protocol.compared_arms(contrast))
-    entries = Counter(contrast.outcome for contrast in protocol.contrasts)
     outcomes = {outcome.name: outcome for outcome in protocol.outcomes}
 
     rows = []
-    for contrast in protocol.contrasts:
+    for contrast, label in zip(protocol.contrasts, _labels(protocol), strict=True):
         outcome = outcomes[contrast.outcome]
         measure, size = protocol.measure(outcome), families[contrast.family or contrast.outcome]
-        label = measure.label
-        if entries[outcome.name] > 1:
-            label += f", {TEST_NAMES[contrast.test]} against {contrast.control}"
         needs = ("smallest_effect", "control_rate" if measure.binary else "expected_sd")
         missing = tuple(key for key in needs if getattr(outcome, key) is None)
         level = protocol.analysis.alpha / size

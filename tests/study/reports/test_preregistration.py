@@ -1,4 +1,5 @@
 import pickle
+import re
 from dataclasses import replace
 
 import pytest
@@ -200,3 +201,51 @@ def test_a_researchers_text_survives_markdown(tmp_path):
     page = MarkdownIt().render(markdown(draft(tmp_path, hypotheses=[typed])))
 
     assert f"H1. {typed}" in [one.get_text() for one in BeautifulSoup(page, "html.parser")("p")]
+
+
+def every_text(registration):
+    forms = ("\n".join(one.text for one in write(registration)) for write in (aspredicted, osf))
+    return [*forms, markdown(registration).replace("\\", "")]
+
+
+@pytest.mark.parametrize(
+    ("task_prompt", "quoted"),
+    [
+        ("Be kind.", "“Be kind. Be brief.”"),
+        ("Long. " * 400, "“[the task's system prompt] Be brief.”"),
+    ],
+    ids=["short", "long"],
+)
+def test_an_arms_prompt_is_quoted_as_its_model_gets_it(tmp_path, task_prompt, quoted):
+    arms = [
+        {"name": name, "endpoint": ENDPOINT, "prompt": prompt}
+        for name, prompt in zip(ARMS, ("{task_prompt} Be brief.", "Rhyme."), strict=False)
+    ]
+
+    for text in every_text(
+        draft(tmp_path, built_in="chat", chat={"prompt": task_prompt}, arms=arms)
+    ):
+        assert quoted in text
+        assert "{task_prompt}" not in text
+
+
+def test_no_two_contrasts_have_one_label(tmp_path):
+    outcomes = [{"name": "donation", "primary": True}, {"name": "again", "source": "donation"}]
+    contrasts = [
+        {"outcome": "donation", "control": ARMS[0], "arms": [ARMS[1]]},
+        {"outcome": "donation", "control": ARMS[0], "arms": list(ARMS[2:])},
+        {"outcome": "again", "control": ARMS[0]},
+    ]
+
+    for text in every_text(draft(tmp_path, outcomes=outcomes, contrasts=contrasts)):
+        assert re.findall(r"- (.*), at α", text) == [
+            "Donation ($) [donation], Welch's t test of barnacle against aardvark",
+            "Donation ($) [donation], Welch's t test of cuttlefish and dormouse against aardvark",
+            "Donation ($) [again]",
+        ]
+
+
+def test_the_texts_say_when_the_data_are_locked(tmp_path):
+    for text in every_text(draft(tmp_path)):
+        assert "The data are locked once nobody is in progress" in text
+        assert "masked arm" not in text
