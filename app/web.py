@@ -28,6 +28,7 @@ from app.processes import LocalServer
 from app.prolific import api, reconciling
 from app.prolific.door import Door
 from app.rehearsal.runner import Rehearsals
+from app.rights.erasure import Eraser
 from app.routes import ROUTERS
 from app.services import Running
 from app.settings import BUNDLED, Settings
@@ -58,7 +59,7 @@ def create_app(
 ) -> FastAPI:
     """`own_url` is where this app can reach itself, for rehearsals."""
     settings = Settings()
-    prolific = api.connect(settings)
+    prolific, eraser = api.connect(settings), Eraser(database, settings)
 
     def heartbeat() -> None:
         with database.write() as db:
@@ -89,6 +90,7 @@ def create_app(
                 _repeat(lambda: run_sync(check_prolific), seconds=1),
                 _repeat(lambda: run_sync(heartbeat), seconds=5),
                 _repeat(lambda: run_sync(lock_finished_studies, database), seconds=5),
+                _repeat(lambda: run_sync(eraser.tend), seconds=2),
                 _repeat(time_the_loop, seconds=0),
             ]
             yield

@@ -31,7 +31,7 @@ from study.protocol.resolution import resolve
 
 NAME, REPEATS = "benchmark", 3
 REPORT = f"""
-from app.exports.export import take_snapshot
+from app.exports.snapshot import take_snapshot
 from app.settings import Settings
 from app.storage.opening import open_database
 from app.studies.lifecycle import find

@@ -57,3 +57,12 @@ document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
   leaving ||= Boolean(detail.xhr.getResponseHeader("HX-Redirect"));
 });
 document.addEventListener("htmx:beforeRequest", (event) => leaving && event.preventDefault());
+
+// A page that refreshes itself says when it can't, or stale figures would pass for live ones.
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  if (detail.elt.matches("[hx-trigger*=every]")) detail.timeout = 15_000;
+});
+document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  const { status } = detail.xhr;
+  if (!leaving) document.getElementById("lost-server").hidden = status > 0 && status < 500;
+});

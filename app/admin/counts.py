@@ -8,26 +8,26 @@ from sqlalchemy.orm import Session
 
 from app.enrolment.exits import Exit
 from app.enrolment.places import status_column
-from app.storage.tables import Assignment, EventRecord, Participant, Status, Study
+from app.storage.tables import Assignment, EventRecord, LockedVisit, Participant, Status, Study
 from app.studies import lifecycle
+from study.protocol.columns import FINISHED
 
 
 @dataclass(frozen=True)
 class Counts:
-    # Statuses of those who were assigned, by the label that the researcher may see.
+    target: int
+    # The statuses of those who were assigned, as they stand.
+    assigned: Counter[str]
+    # Empty while masked: whoever watches an arm's count rise can tell who has just joined it.
     by_arm: dict[str, Counter[str]]
     unassigned: Counter[str]
     previews: int
+    # Towards the target, as in the report, and how many of those have since withdrawn.
+    finished: int
+    finished_and_withdrew: int
+    finished_after_lock: int
     # Counted only in a running rehearsal, where everyone finishes at nearly the same moment.
     messages: int
-
-    @property
-    def assigned(self) -> Counter[str]:
-        return sum(self.by_arm.values(), Counter())
-
-    @property
-    def finished(self) -> int:
-        return sum(self.assigned[exit] for exit in Exit if exit.fills_place)
 
     @property
     def gone(self) -> int:
@@ -35,26 +35,53 @@ class Counts:
 
 
 def count(db: Session, study: Study) -> Counts:
-    labels = lifecycle.arm_labels(db, study)
     people = (
-        select(Participant.preview, Assignment.arm, status_column(db, study))
+        select(
+            Participant.preview,
+            Assignment.arm,
+            status_column(db, study),
+            LockedVisit.status.label("at_lock"),
+            Participant.withdrawn_at.is_not(None).label("withdrew"),
+        )
         .select_from(Participant)
         .outerjoin(Assignment)
+        .outerjoin(LockedVisit)
         .where(Participant.study_id == study.id)
         .subquery()
     )
-    by_arm: dict[str, Counter[str]] = {label: Counter() for label in labels.values()}
+    by_arm: dict[str, Counter[str]] = {
+        arm: Counter() for arm in study.current.plan.protocol.arm_names
+    }
     unassigned: Counter[str] = Counter()
-    previews = 0
-    groups = people.c.preview, people.c.arm, people.c.status
-    for preview, arm, status, number in db.execute(select(*groups, func.count()).group_by(*groups)):
+    previews = finished = withdrawn = late = 0
+    groups = select(*people.c, func.count()).group_by(*people.c)
+    for preview, arm, status, at_lock, withdrew, number in db.execute(groups):
         if preview:
             previews += number
+        elif arm is None:
+            unassigned[status] += number
         else:
-            (unassigned if arm is None else by_arm[labels[arm]])[status] += number
-    messages = 0
-    if study.simulated and study.status == Status.OPEN:
-        recorded = select(func.count()).select_from(EventRecord).join(Participant)
-        said = EventRecord.event["kind"].as_string() == "said"
-        messages = db.scalar(recorded.where(Participant.study_id == study.id, said)) or 0
-    return Counts(by_arm, unassigned, previews, messages)
+            by_arm[arm][status] += number
+            if status in FINISHED and at_lock in (None, status):
+                finished += number
+                withdrawn += number if withdrew else 0
+            elif status in FINISHED:
+                late += number
+    analysed = study.data_lock.version if study.data_lock else study.current
+    return Counts(
+        target=analysed.plan.protocol.sample.target,
+        assigned=sum(by_arm.values(), Counter()),
+        by_arm={} if lifecycle.is_masked(db, study) else by_arm,
+        unassigned=unassigned,
+        previews=previews,
+        finished=finished,
+        finished_and_withdrew=withdrawn,
+        finished_after_lock=late,
+        messages=_messages(db, study) if study.simulated and study.status == Status.OPEN else 0,
+    )
+
+
+def _messages(db: Session, study: Study) -> int:
+    recorded = select(func.count()).select_from(EventRecord).join(Participant)
+    said = EventRecord.event["kind"].as_string() == "said"
+    return db.scalar(recorded.where(Participant.study_id == study.id, said)) or 0

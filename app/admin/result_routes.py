@@ -12,6 +12,7 @@ from app.pages import Fields, redirect
 from app.services import Running, Services
 from app.storage.tables import Study
 from app.studies import lifecycle
+from app.studies.data_lock import lock_finished_studies
 from study.protocol.questions import Question
 from study.reports import html
 from study.reports.export import zipped_export
@@ -25,6 +26,7 @@ REASON = Question(name="reason", kind="text", prompt="Why do you need to look no
 
 @router.get("/results")
 def show_results(name: str, session: SignedIn, services: Services) -> Response:
+    lock_finished_studies(services.database)
     with services.database.read() as db:
         study = find(db, name)
         if lifecycle.is_masked(db, study):
@@ -65,6 +67,7 @@ def _download(
     file: str,
     make: Callable[[Snapshot], str | bytes],
 ) -> Response:
+    lock_finished_studies(services.database)
     with services.database.read() as db:
         study = find(db, name)
         if lifecycle.is_masked(db, study):

@@ -43,6 +43,7 @@ def list_studies(session: SignedIn, services: Services) -> Response:
 
 @router.get("/studies/{name}")
 def show_study(name: str, session: SignedIn, services: Services) -> Response:
+    data_lock.lock_finished_studies(services.database)
     with services.database.read() as db:
         return _overview(db, find(db, name), session, services)
 
@@ -54,17 +55,10 @@ def show_live(
     with services.database.read() as db:
         study = find(db, name)
         # The rest of the page was made for the status that it names.
-        if status and status != study.status:
+        if status and (status != study.status or study.locked):
             finished = study.rehearsal and not study.rehearsal.error
             return redirect(address(study) + ("/results" if finished else ""), request)
-        return study_page(
-            "monitor/live.html",
-            db,
-            study,
-            session,
-            counts=count(db, study),
-            health=health(db, study),
-        )
+        return study_page("monitor/live.html", db, study, session, **_live(db, study))
 
 
 @router.post("/studies/{name}/preview")
@@ -111,7 +105,7 @@ def confirm_close(name: str, session: SignedIn, services: Services) -> Response:
         study = find(db, name)
         if study.simulated or study.status not in (Status.OPEN, Status.PAUSED):
             return redirect(address(study))
-        return study_page("admin/close.html", db, study, session, counts=count(db, study))
+        return _confirmation("admin/close.html", db, study, session)
 
 
 @router.post("/studies/{name}/close")
@@ -121,6 +115,25 @@ def close(name: str, session: SignedIn, services: Services) -> Response:
             data_lock.close(db, find(db, name), actor=session.name)
 
     return _attempt(stop_for_good, name, session, services)
+
+
+@router.get("/studies/{name}/lock")
+def confirm_lock(name: str, session: SignedIn, services: Services) -> Response:
+    data_lock.lock_finished_studies(services.database)
+    with services.database.read() as db:
+        study = find(db, name)
+        if study.status != Status.CLOSED or study.locked:
+            return redirect(address(study))
+        return _confirmation("admin/lock.html", db, study, session)
+
+
+@router.post("/studies/{name}/lock")
+def lock_data(name: str, session: SignedIn, services: Services) -> Response:
+    def lock() -> None:
+        with services.database.write() as db:
+            data_lock.lock(db, find(db, name), actor=session.name)
+
+    return _attempt(lock, name, session, services)
 
 
 @router.post("/studies/{name}/archive")
@@ -212,8 +225,6 @@ def _overview(
         db,
         study,
         session,
-        counts=count(db, study),
-        health=health(db, study),
         unservable=why_unservable(study, services.local),
         can_run_models=can_run_models(),
         fitted_simulators=fits.finished_names(),
@@ -223,5 +234,27 @@ def _overview(
         problems=[(at, masked(text), *who) for at, text, *who in db.execute(problems)],
         rehearsals=db.scalars(rehearsals).all(),
         pilots=[(one, count(db, one)) for one in study.pilots],
+        **_live(db, study),
         **context,
+    )
+
+
+def _live(db: Session, study: Study) -> dict[str, Any]:
+    awaiting_lock = study.status == Status.CLOSED and not study.locked
+    return {
+        "counts": count(db, study),
+        "health": health(db, study),
+        "outstanding": data_lock.outstanding(db, study) if awaiting_lock else None,
+    }
+
+
+def _confirmation(template: str, db: Session, study: Study, session: ConsoleSession) -> Response:
+    return study_page(
+        template,
+        db,
+        study,
+        session,
+        counts=count(db, study),
+        outstanding=data_lock.outstanding(db, study),
+        unchecked=0,
     )

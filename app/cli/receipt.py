@@ -51,7 +51,7 @@ def receipt(
 
 def _read_study(name: str) -> tuple["Snapshot", bool]:
     from app.audit import COMMAND_LINE, log
-    from app.exports.export import take_snapshot
+    from app.exports.snapshot import take_snapshot
     from app.storage.opening import open_database
     from app.studies import lifecycle
 

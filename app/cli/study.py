@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from rich.table import Table
 
+from app.cli.keys import bind_keys_of
 from app.cli.output import stderr, stdout
 from app.processes import LocalServer
 from app.settings import Settings
@@ -58,10 +59,12 @@ def create(
 
     resolved, settings = resolve(open_protocol(protocol)), Settings()
     name = name or resolved.plan.protocol.name
-    with open_database(settings) as database, database.write() as db:
-        draft = lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
-        take_over(db, draft, resolved.found)
-        store_weights(settings, resolved)
+    with open_database(settings) as database:
+        with database.write() as db:
+            draft = lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
+            take_over(db, draft, resolved.found)
+            store_weights(settings, resolved)
+        bind_keys_of(database, resolved.plan)
     _warn(resolved.plan.protocol)
     stdout.print(f"Created the draft {name!r}. Next: sim2human study register {name}")
 
@@ -73,7 +76,7 @@ def check(
 ) -> None:
     """Check a protocol or a study, and that each arm answers as the model it names."""
     from app.storage.opening import open_database
-    from app.studies import lifecycle
+    from app.studies import lifecycle, mask
     from app.studies.models import store_weights
     from app.studies.steps import run_preflight
     from study.protocol.load import open_protocol
@@ -84,15 +87,19 @@ def check(
         with open_database(settings) as database, database.read() as db:
             if found := lifecycle.lookup(db, what):
                 plan = found.current.plan
-    if plan is None:
-        resolved = resolve(open_protocol(what))
-        plan = resolved.plan
+    with ExitStack() as stack:
+        if plan is None:
+            resolved = resolve(open_protocol(what))
+            plan = resolved.plan
+            if not offline:
+                store_weights(settings, resolved)
+        else:
+            # A stored study may be an editor's, so with the database open its keys must be bound.
+            database = stack.enter_context(open_database(settings))
+            stack.enter_context(mask.naming_arms(database, what, actor=ACTOR))
         if not offline:
-            store_weights(settings, resolved)
-    if not offline:
-        stderr.print("Checking that each arm answers…")
-        with closing(LocalServer(settings)) as local:
-            run_preflight(plan, local)
+            stderr.print("Checking that each arm answers…")
+            run_preflight(plan, stack.enter_context(closing(LocalServer(settings))))
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:
@@ -134,14 +141,19 @@ def amend(
 
     file = open_protocol(protocol)
     with _workbench() as (database, local):
+        bind_keys_of(database, file.protocol)
         amendments.amend(database, local, name, file, reason=reason, actor=ACTOR)
         with database.read() as db:
             amended = amendments.amendments(lifecycle.find(db, name))[-1]
+            exploratory = amended.makes_exploratory
+            apart = amended.is_after_lock and amended.affects_analysis
     stdout.print(f"Amended {name!r}. SHA-256: {amended.version.sha256}")
     for change in amended.changes:
         stdout.print(f"  {change}")
-    if amended.makes_exploratory:
+    if exploratory:
         stderr.print("The results were no longer masked, so they are now exploratory.")
+    elif apart:
+        stderr.print("The data are locked, so this analysis is reported apart, as exploratory.")
 
 
 @study.command()
@@ -224,12 +236,11 @@ def list_studies() -> None:
     table.columns[0].overflow = "fold"
     with open_database(Settings()) as database, database.read() as db:
         for one in db.scalars(select(Study).order_by(Study.id)):
-            target = one.current.plan.protocol.sample.target
-            done = f"{count(db, one).finished} of {target}"
+            counts = count(db, one)
             table.add_row(
                 one.name,
                 one.status,
-                done,
+                f"{counts.finished} of {counts.target}",
                 "simulated" if one.simulated else "pilot" if one.is_pilot else "people",
             )
     stdout.print(table)
@@ -241,23 +252,26 @@ def export(
     """Write a study's participants, contrasts and transcripts."""
     from app.exports.export import export_study
     from app.storage.opening import open_database
-    from app.studies import lifecycle
+    from app.studies import data_lock, lifecycle
 
     with open_database(Settings(), create=False) as database:
+        data_lock.lock_finished_studies(database)
         with database.read() as db:
             found = lifecycle.find(db, name)
             running = lifecycle.is_running(found)
             unblinds = running and lifecycle.is_masked(db, found)
         if unblinds and sys.stdin.isatty():
-            question = "The study is not closed, so exporting unblinds it, on record. Go on?"
+            question = "The data are not locked, so exporting unblinds the study, on record. Go on?"
             typer.confirm(question, abort=True, err=True)
         snapshot = export_study(database, name, out, actor=ACTOR)
     who = "simulated participants" if snapshot.simulated else "participants"
     stdout.print(f"Exported {len(snapshot.participants)} {who} to {out}.")
     if running:
-        stderr.print("The study is not closed, so this export is on record as an early unblinding.")
-
-    if unfinished := sum(row["status"] == "in_progress" for row in snapshot.participants):
+        stderr.print("The data are not locked, so this export is on record as an early unblinding.")
+    if snapshot.after_lock:
+        stderr.print("What came after the lock is apart, in the files that begin with after-lock.")
+    unfinished = sum(row["status"] == "in_progress" for row in snapshot.participants)
+    if unfinished and not (snapshot.conduct and snapshot.conduct.lock):
         stderr.print(f"Still in progress: {unfinished}. Export again when they have finished.")
 
 

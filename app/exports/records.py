@@ -1,52 +1,53 @@
 """Reads a study's records as tidy rows. Previews are left out, and so is every Prolific id."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session, selectinload
-
 from app.enrolment.exits import Exit
 from app.enrolment.journey import consents_to_fitting
-from app.enrolment.places import DROPOUT, FILLS_PLACE, status_column
-from app.storage.tables import EVENT, Assignment, Participant, Study
+from app.enrolment.places import DROPOUT, FILLS_PLACE
+from app.exports.history import KEPT_AT_LOCK, History
+from app.storage.tables import EVENT, Form, Participant
 from study.dialogue.episode import AGENT, Decided, Event
 from study.dialogue.loop import chat_messages, spoken
-from study.protocol.records import Visit, derive
+from study.protocol.columns import FINISHED
+from study.protocol.records import KEPT_SCORES, Visit, derive, task_scores
+from study.protocol.schema import Protocol
 from study.reports.privacy import DELETED, masker, rewritten
+from study.reports.snapshot import REMOVED
 
 
-def participant_rows(db: Session, study: Study) -> list[dict[str, Any]]:
-    return [participant_row(participant, status) for participant, status in assigned(db, study)]
-
-
-def assigned(db: Session, study: Study) -> list[tuple[Participant, str]]:
-    study.current.plan.require_same_data()
-    query = (
-        select(Participant, status_column(db, study))
-        .join(Assignment)
-        .where(Participant.study_id == study.id, ~Participant.preview)
-        .order_by(Assignment.at, Participant.id)
-        .options(*map(selectinload, (Participant.forms, Participant.records, Participant.ratings)))
-    )
-    return [(participant, status) for participant, status in db.execute(query)]
-
-
-def participant_row(participant: Participant, status: str) -> dict[str, Any]:
+def participant_row(history: History, protocol: Protocol) -> dict[str, Any]:
+    participant, status = history.participant, history.status
     assert participant.assignment
     row = {
         **_identity(participant),
         "status": status,
-        "paid": participant.exit is not None and Exit(participant.exit).paid,
+        "paid": status in tuple(Exit) and Exit(status).paid,
         "fills_place": status in FILLS_PLACE,
         "protocol_version": participant.version.edition,
         "stratum": participant.assignment.stratum,
         "checkpoint": participant.assignment.checkpoint + 1,
     }
-    if participant.withdrawn_at:
-        left_out = {"included": False, "per_protocol": False, "exclusion_reason": "withdrew"}
-        return row | left_out | {"status": Exit.WITHDRAWN.value, "stratum": None}
-    return row | derive(participant.study.current.plan.protocol, visit_of(participant, status))
+    if removed := history.removed_as:
+        return row | {
+            "status": removed,
+            "included": False,
+            "per_protocol": False,
+            "exclusion_reason": REMOVED[removed],
+            "fills_place": removed == Exit.WITHDRAWN and status in FINISHED,
+            "stratum": None if participant.withdrawn_at else row["stratum"],
+        }
+    return row | derive(protocol, visit_of(history))
+
+
+def keep_scores(history: History) -> None:
+    """A task may be scored on the words, so call this before they are changed."""
+    for name, then in ((KEPT_SCORES, history), (KEPT_AT_LOCK, history.at_lock())):
+        if KEPT_SCORES not in then.answers:
+            scores = task_scores(visit_of(then))
+            history.participant.forms.append(Form(name=name, answers=scores, signals={}))
 
 
 def assignment_row(participant: Participant) -> dict[str, Any]:
@@ -63,32 +64,35 @@ def assignment_row(participant: Participant) -> dict[str, Any]:
     }
 
 
-def visit_of(participant: Participant, status: str) -> Visit:
+def visit_of(history: History) -> Visit:
+    participant = history.participant
     assert participant.assignment
     return Visit(
         plan=participant.plan,
         scenario=participant.assignment.scenario,
-        events=participant.events,
-        answers=participant.answers,
-        ratings=[rating.answers for rating in participant.ratings if rating.answers],
-        signals=_signals(participant),
-        dropped_out=status == DROPOUT,
+        events=history.events,
+        answers=history.answers,
+        ratings=list(history.ratings.values()),
+        signals=_signals(history),
+        dropped_out=history.status == DROPOUT,
     )
 
 
-def masked_events(participant: Participant) -> list[Event]:
+def masked_events(participant: Participant, events: Sequence[Event]) -> list[Event]:
     if participant.assignment is None:
         return []
     plan = participant.plan
     mask = masker(plan.task, plan.scenario(participant.assignment.scenario))
-    return [rewritten(event, mask) for event in participant.events]
+    return [rewritten(event, mask) for event in events]
 
 
-def _signals(participant: Participant) -> dict[str, float | None]:
+def _signals(history: History) -> dict[str, float | None]:
+    participant = history.participant
     assert participant.assignment
-    signals = [form.signals for form in participant.forms]
-    signals += [record.signals for record in participant.records]
-    ended, waited = participant.exited_at, participant.assignment.waiting_seconds
+    signals = [form.signals for form in history.forms]
+    signals += [record.signals for record in history.records]
+    ended = participant.exited_at if history.status == participant.exit else None
+    waited = participant.assignment.waiting_seconds
     return {
         "minutes": ended and round(max(ended - participant.arrived_at - waited, 0) / 60, 2),
         "waiting_seconds": waited,
@@ -97,32 +101,38 @@ def _signals(participant: Participant) -> dict[str, float | None]:
     }
 
 
-def transcript(participant: Participant, stop_reason: str | None) -> dict[str, Any]:
-    assert participant.assignment
-    events, rows = masked_events(participant), []
+def transcript(history: History, stop_reason: str | None) -> dict[str, Any]:
+    participant = history.participant
+    if history.removed_as:
+        history = history.without_data()
+    events, rows = masked_events(participant, history.events), []
     emptied = any(said.role == AGENT and said.text == DELETED for said in spoken(events))
-    for record, event in zip(participant.records, events, strict=True):
+    for record, event in zip(history.records, events, strict=True):
         # A failure's detail is a server's own words, which may name its address.
         fields = EVENT.dump_python(event, mode="json", exclude={"detail", "expected"})
-        rows.append({"position": record.position, **fields, "at": iso(record.at), **record.signals})
+        row = {"position": record.position, **fields, "at": iso(record.at), **record.signals}
+        if model := row.get("model"):
+            row["model"] = participant.study.current.aliases.model_name(str(model))
+        rows.append(row)
     return {
         "id": participant.pseudonym,
         **_identity(participant),
         "stop_reason": stop_reason,
         "scorable": stop_reason is not None and not emptied,
-        **_for_fitting(participant, events),
+        **_for_fitting(history, events),
         "events": rows,
         "messages": chat_messages(events),
     }
 
 
-def _for_fitting(participant: Participant, events: list[Event]) -> dict[str, Any]:
+def _for_fitting(history: History, events: list[Event]) -> dict[str, Any]:
     """Each line says where it came from, so that files can be joined and still be traced."""
+    participant = history.participant
     assert participant.assignment
     plan, study = participant.plan, participant.study
     covered = study.simulated or consents_to_fitting(participant)
-    is_whole = not participant.withdrawn_at and all(one.text != DELETED for one in spoken(events))
-    answers = participant.answers.get("questionnaire", {})
+    is_whole = not history.removed_as and all(one.text != DELETED for one in spoken(events))
+    answers = history.answers.get("questionnaire", {})
     # The others' briefs are found by their ids.
     brief = plan.task.takes_new_scenarios and plan.scenario(participant.assignment.scenario).brief
     return {

@@ -44,21 +44,17 @@ def pause_if_arm_keeps_failing(db: Session, participant: Participant) -> None:
     if any(
         sum(exit in FAILURES for exit in db.scalars(one)) == FAILURES_IN_A_ROW for one in streaks
     ):
-        # Not its letter, which the preflight's report would then tie to its name.
+        # Everyone can read the log, so it says neither which arm nor how.
         reason = f"An arm failed for {FAILURES_IN_A_ROW} participants in a row."
-        # The details can quote a message, and a withdrawal does not reach the log.
-        kind, _, _ = cause(participant.plan, participant.events).partition(": ")
-        reason += f" The last time: {kind}."
         lifecycle.move(db, study, Status.PAUSED, actor=SYSTEM, reason=reason)
 
 
 def cause(plan: Plan, events: Sequence[Event]) -> str:
-    """Say what went wrong, without the names that would tell which arm it was."""
     failure = next((event for event in events if isinstance(event, Failed)), None)
     if failure is None:
         ending = next_action(plan.task, events, plan.limits)
         return _POLICY_FAILURES.get(getattr(ending, "reason", None), "the replies were empty")
-    return without_names(plan, failure.detail or failure.reason)
+    return (failure.detail or failure.reason).rstrip(".")
 
 
 def without_names(plan: Plan, text: str) -> str:

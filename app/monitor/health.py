@@ -1,6 +1,6 @@
 """Where people leave, how long they take, and how the models are doing."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median, quantiles
@@ -18,7 +18,9 @@ from study.dialogue.episode import AGENT, USER
 
 # Enough for steady figures, and quick however long the study has run.
 LATEST_REPLIES = 5000
-FAILURES_SHOWN = 5
+# While masked, the reply times of fewer people would show who has met a slow arm.
+FEWEST_TIMED = 10
+ALL_ARMS = "All arms"
 
 
 @dataclass(frozen=True)
@@ -43,32 +45,51 @@ class Health:
     withdrawn: int
     waiting: int
     median_minutes: float | None
+    # Under ALL_ARMS alone while masked.
     by_arm: dict[str, ArmHealth]
-    # When and why. With the arm, the time would label that person's transcript.
-    failures: list[tuple[float | None, str]]
+
+
+@dataclass(frozen=True)
+class ArmFailures:
+    assigned: int
+    # Why each failed chat did, the latest first.
+    causes: list[str]
 
 
 def health(db: Session, study: Study) -> Health:
     real = (Participant.study_id == study.id) & ~Participant.preview
-    labels = lifecycle.arm_labels(db, study)
     taken = select(Participant.exited_at - Participant.arrived_at)
     seconds = db.scalars(taken.where(real, Participant.exit == Exit.COMPLETED)).all()
-    failed = select(Participant).where(
-        real, Participant.exit.in_(FAILURES), Participant.withdrawn_at.is_(None)
-    )
-    failures = [
-        (one.exited_at, cause(one.plan, one.events))
-        for one in db.scalars(failed.order_by(Participant.exited_at.desc()).limit(FAILURES_SHOWN))
-    ]
     replies = _replies(db, study)
+    if lifecycle.is_masked(db, study):
+        enough = len({row.participant_id for row in replies}) >= FEWEST_TIMED
+        by_arm = {ALL_ARMS: _arm_health(replies, timed=enough)}
+    else:
+        by_arm = {
+            arm: _arm_health([row for row in replies if row.arm == arm], timed=True)
+            for arm in study.current.plan.protocol.arm_names
+        }
     return Health(
         funnel=_funnel(db, study),
         withdrawn=db.scalar(select(func.count(Participant.withdrawn_at)).where(real)) or 0,
         waiting=line.length(db, study),
         median_minutes=median(one or 0 for one in seconds) / 60 if seconds else None,
-        by_arm={label: _arm_health(replies[arm]) for arm, label in labels.items()},
-        failures=failures,
+        by_arm=by_arm,
     )
+
+
+def failures_by_arm(db: Session, study: Study) -> dict[str, ArmFailures]:
+    """While masked, this is shown only on record."""
+    people = select(Assignment.arm).filter_by(study_id=study.id).where(Assignment.slot >= 0)
+    assigned = Counter(db.scalars(people))
+    failed = people.add_columns(Participant).join(Participant).order_by(Participant.id.desc())
+    causes = defaultdict(list)
+    for arm, one in db.execute(
+        failed.where(Participant.exit.in_(FAILURES), Participant.withdrawn_at.is_(None))
+    ):
+        causes[arm].append(cause(one.plan, one.events))
+    arms = study.current.plan.protocol.arm_names
+    return {arm: ArmFailures(assigned[arm], causes[arm]) for arm in arms}
 
 
 def _funnel(db: Session, study: Study) -> dict[str, int]:
@@ -95,11 +116,12 @@ def _funnel(db: Session, study: Study) -> dict[str, int]:
     return dict(zip(stages, db.execute(real).one(), strict=True))
 
 
-def _replies(db: Session, study: Study) -> defaultdict[str, list[Any]]:
+def _replies(db: Session, study: Study) -> Sequence[Any]:
     event, signals = EventRecord.event, EventRecord.signals
     query = (
         select(
             Assignment.arm,
+            Assignment.participant_id,
             event["kind"].as_string().label("kind"),
             (event["text"].as_string() == "").label("empty"),
             signals["first_token_seconds"].as_float().label("first_words"),
@@ -111,20 +133,18 @@ def _replies(db: Session, study: Study) -> defaultdict[str, list[Any]]:
         .order_by(EventRecord.at.desc())
         .limit(LATEST_REPLIES)
     )
-    by_arm = defaultdict(list)
-    for row in db.execute(query):
-        by_arm[row.arm].append(row)
-    return by_arm
+    return db.execute(query).all()
 
 
-def _arm_health(rows: Sequence[Any]) -> ArmHealth:
+def _arm_health(rows: Sequence[Any], *, timed: bool) -> ArmHealth:
     good = [row for row in rows if row.kind == "said" and not row.empty and row.seconds is not None]
+    shown = good if timed else []
     return ArmHealth(
         replies=len(good),
         empty=sum(row.kind == "said" and bool(row.empty) for row in rows),
         failed=sum(row.kind == "failed" for row in rows),
-        first_words=_spread([row.first_words for row in good if row.first_words is not None]),
-        whole_reply=_spread([row.seconds for row in good]),
+        first_words=_spread([row.first_words for row in shown if row.first_words is not None]),
+        whole_reply=_spread([row.seconds for row in shown]),
     )
 
 

@@ -9,23 +9,29 @@ from sqlalchemy.orm import Session, selectinload
 
 from app.enrolment.exits import Exit
 from app.enrolment.places import status_column
+from app.exports.history import History
 from app.exports.records import masked_events, participant_row
 from app.pages import Refusal
 from app.storage.tables import Invitation, Participant, Study
+from app.studies import lifecycle, mask
 from study.dialogue.episode import Called, Decided, Said
 from study.dialogue.task import Difference, Scenario
+from study.protocol.columns import FINISHED
 from study.protocol.records import KEPT_SCORES
 from study.reports.privacy import masker
 
 PAGE_SIZE = 50
 NO_CONTENT: dict[str, Any] = dict.fromkeys(
-    ("events", "scenario", "differences", "row", "unreadable")
+    ("events", "scenario", "differences", "row", "late", "unreadable")
 )
 
 
-def shown_status(participant: Participant, status: str) -> str:
-    if participant.withdrawn_at:
-        return Exit.WITHDRAWN
+def shown_status(participant: Participant, status: str, *, masked: bool) -> str:
+    if removed := History(participant, status, [], [], {}).removed_as:
+        return removed
+    # Whose chat failed would give their outcome, and their arm once the failing one is known.
+    if masked and status in (*FINISHED, Exit.TECHNICAL_FAILURE):
+        return "ended"
     return Exit(participant.exit).shown_as if participant.exit else status
 
 
@@ -49,7 +55,8 @@ def listed(
         .options(selectinload(Participant.records))
     )
     total = db.scalar(select(func.count(Participant.id)).where(chosen)) or 0
-    return [(one, shown_status(one, status)) for one, status in db.execute(query)], total
+    masked = lifecycle.is_masked(db, study)
+    return [(one, shown_status(one, own, masked=masked)) for one, own in db.execute(query)], total
 
 
 def find(db: Session, study: Study, pseudonym: str) -> tuple[Participant, str]:
@@ -61,18 +68,23 @@ def find(db: Session, study: Study, pseudonym: str) -> tuple[Participant, str]:
     raise Refusal(404, "There is no such participant", "Go back to the study's list of them.")
 
 
-def content(participant: Participant, status: str, *, unmasked: bool) -> dict[str, Any]:
-    """The row has their arm, decision and answers, so a masked study's page never gets it."""
-    if participant.assignment is None:
+def content(db: Session, participant: Participant, status: str) -> dict[str, Any]:
+    """A chat can give away an arm or an outcome, and the row has both."""
+    if participant.assignment is None or not mask.shows_chat(db, participant):
         return NO_CONTENT
     participant.plan.require_same_data()
-    shown = NO_CONTENT | {"row": participant_row(participant, status) if unmasked else None}
+    shown, study = dict(NO_CONTENT), participant.study
+    if unmasked := not lifecycle.is_masked(db, study):
+        history = History.so_far(participant, status)
+        shown["row"] = participant_row(history, study.current.plan.protocol)
+        shown["late"] = history.steps > history.at_lock().steps
     if participant.withdrawn_at:
         return shown
     scenario = participant.plan.scenario(participant.assignment.scenario)
     kinds = Said | Called | Decided if unmasked else Said | Called
+    events = masked_events(participant, participant.events)
     return shown | {
-        "events": [one for one in masked_events(participant) if isinstance(one, kinds)],
+        "events": [one for one in events if isinstance(one, kinds)],
         "scenario": scenario,
         "differences": _differences(participant, scenario),
     }
@@ -84,5 +96,5 @@ def _differences(participant: Participant, scenario: Scenario) -> list[Differenc
         return None
     found = participant.plan.task.differences(scenario, participant.events)
     # What a tool stored may be something of their own that they typed.
-    mask = masker(participant.plan.task, scenario)
-    return found and [replace(one, found=mask(one.found)) for one in found]
+    hide = masker(participant.plan.task, scenario)
+    return found and [replace(one, found=hide(one.found)) for one in found]

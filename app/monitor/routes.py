@@ -9,11 +9,12 @@ from app.admin.sessions import ConsoleSession, Owner, SignedIn
 from app.admin.study_pages import address, find, study_page
 from app.enrolment import journey
 from app.monitor import people
+from app.monitor.health import failures_by_arm
 from app.pages import Fields, Page, redirect
 from app.rights.withdrawal import withdraw
 from app.services import Services
 from app.storage.tables import Participant, ProblemReport, Study
-from app.studies import lifecycle
+from app.studies import lifecycle, mask
 from study.dialogue.loop import spoken
 from study.errors import UserError
 from study.reports.privacy import masked
@@ -62,7 +63,7 @@ def show_person(name: str, pseudonym: str, session: SignedIn, services: Services
         study = find(db, name)
         person, status = people.find(db, study, pseudonym)
         try:
-            content = people.content(person, status, unmasked=not lifecycle.is_masked(db, study))
+            content = people.content(db, person, status)
         except UserError as error:
             # Their right to withdraw does not wait for the task's data.
             content = people.NO_CONTENT | {"unreadable": str(error)}
@@ -73,12 +74,40 @@ def show_person(name: str, pseudonym: str, session: SignedIn, services: Services
             study,
             session,
             pseudonym=person.pseudonym,
-            state=people.shown_status(person, status),
+            state=people.shown_status(person, status, masked=lifecycle.is_masked(db, study)),
+            chat_is_masked=person.assignment is not None and not mask.shows_chat(db, person),
+            withdrawn=person.withdrawn_at is not None,
             arrived_at=person.arrived_at,
             edition=person.version.edition,
             reports=[masked(text) for text in db.scalars(reports.order_by(ProblemReport.id))],
             **content,
         )
+
+
+@router.post("/participants/{pseudonym}/read")
+def read_chat(name: str, pseudonym: str, session: SignedIn, services: Services) -> Response:
+    with services.database.write() as db:
+        person, _ = people.find(db, study := find(db, name, lock=True), pseudonym)
+        if not mask.shows_chat(db, person):
+            mask.lift(db, study, "chat", actor=session.name, detail=pseudonym)
+    return redirect(f"{address(study)}/participants/{pseudonym}")
+
+
+@router.get("/failures")
+def show_failures(name: str, session: SignedIn, services: Services) -> Response:
+    with services.database.read() as db:
+        study = find(db, name)
+        if lifecycle.is_masked(db, study):
+            return redirect(f"{address(study)}#models")
+        return _failures_page(db, study, session)
+
+
+@router.post("/failures")
+def unblind_failures(name: str, session: SignedIn, services: Services) -> Response:
+    with services.database.write() as db:
+        mask.lift(db, find(db, name), "failures", actor=session.name)
+    with services.database.read() as db:
+        return _failures_page(db, find(db, name), session)
 
 
 @router.post("/participants/{pseudonym}/withdraw")
@@ -89,6 +118,10 @@ def withdraw_person(name: str, pseudonym: str, session: SignedIn, services: Serv
         page = f"{address(study)}/participants/{pseudonym}"
     services.database.scrub()
     return redirect(page)
+
+
+def _failures_page(db: Session, study: Study, session: ConsoleSession) -> Response:
+    return study_page("monitor/failures.html", db, study, session, arms=failures_by_arm(db, study))
 
 
 def _list_page(

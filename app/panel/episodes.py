@@ -17,6 +17,7 @@ from app.storage.tables import Study, parsed_plan
 from app.studies import lifecycle
 from study.dialogue.episode import Episode, Failed
 from study.protocol.panel_schedule import Attempt, Fixture, objective_outcomes, schedule
+from study.protocol.plan import Plan
 from study.protocol.resolution import Found
 from study.reports.snapshot import PanelEpisode, Row
 from study.runs.record import RunRecord
@@ -35,7 +36,7 @@ def would_be_post_hoc(db: Session, study: Study) -> bool:
 
 
 def would_unmask(db: Session, study: Study, stored: Mapping[str, EpisodeRecord]) -> bool:
-    """The monitor shows failures by letter, so failures or gaps by name would tie the two."""
+    """Failures or gaps by name would tell the arm of each participant whose chat failed."""
     source = keeper(study)
     return (
         lifecycle.is_running(source)
@@ -48,12 +49,12 @@ def fixtures(study: Study) -> Sequence[Fixture]:
     """Raises UserError if the task's data are gone or have changed."""
     if study.current.plan.panel:
         study.current.plan.require_same_data()
-    return _schedule(study.current.canonical)
+    return _schedule(study.current.canonical, study.current.aliases_json)
 
 
 @lru_cache(maxsize=8)
-def _schedule(canonical: str) -> Sequence[Fixture]:
-    return schedule(parsed_plan(canonical))
+def _schedule(canonical: str, aliases_json: str | None) -> Sequence[Fixture]:
+    return schedule(parsed_plan(canonical, aliases_json))
 
 
 def latest(db: Session, study: Study, *, whole: bool = False) -> dict[str, EpisodeRecord]:
@@ -182,9 +183,9 @@ def inherit(db: Session, study: Study, source: Study, *, until: float) -> None:
     db.execute(insert(EpisodeRecord).from_select(list(values), scored))
 
 
-def played(db: Session, study: Study) -> tuple[list[PanelEpisode], list[Row]]:
-    """Return the episodes of the plan in force, and a row of panel.csv for each."""
-    plan, stored = study.current.plan, latest(db, study, whole=True)
+def played(db: Session, study: Study, plan: Plan) -> tuple[list[PanelEpisode], list[Row]]:
+    """Return the episodes of the panel in force, and a row of `plan`'s outcomes for each."""
+    stored = latest(db, study, whole=True)
     # A copy's results, and any study's receipt, are open to all while the study is masked.
     if would_unmask(db, study, stored):
         until = _opened_at(db, study)

@@ -11,6 +11,7 @@ from app.ratings.pool import HOLD_MINUTES, transcripts
 from app.ratings.progress import coverage, rater_progress
 from app.ratings.records import labelled_csv, rating_rows
 from app.services import Running, Services
+from app.studies import mask
 from study.errors import UserError
 from study.reports.agreement import agreement_rows
 
@@ -57,7 +58,8 @@ def download_ratings(name: str, session: Editor, services: Services) -> Response
     with services.database.read() as db:
         content = labelled_csv(db, find(db, name))
     with services.database.write() as db:
-        return download(db, find(db, name), session, "ratings.csv", content)
+        mask.lift(db, study := find(db, name), "ratings", actor=session.name)
+        return download(db, study, session, "ratings.csv", content)
 
 
 def _ratings_page(

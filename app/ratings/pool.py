@@ -33,7 +33,11 @@ class Transcript:
 def transcripts(db: Session, study: Study) -> list[Transcript]:
     if study.simulated:
         return []
-    real = (Participant.study_id == study.id, ~Participant.preview)
+    real = (
+        Participant.study_id == study.id,
+        ~Participant.preview,
+        Participant.unrecognised_at.is_(None),
+    )
     agent_spoke = exists().where(
         EventRecord.participant_id == Participant.id,
         EventRecord.event["role"].as_string() == AGENT,

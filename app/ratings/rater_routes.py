@@ -1,6 +1,8 @@
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
+from app.admin.counts import count
+from app.enrolment.places import IN_PROGRESS
 from app.pages import Fields, redirect
 from app.ratings import holds, raters, views
 from app.ratings.order import next_transcript
@@ -32,7 +34,8 @@ def show_transcript(token: str, services: Services, notice: str = "") -> Respons
             pool = transcripts(db, study)
             chosen = next_transcript(pool, seed=study.seed, rater_id=rater.id, protocol=protocol)
             if chosen is None:
-                return views.done_page(rater, pool, notice=notice)
+                chatting = count(db, study).assigned[IN_PROGRESS]
+                return views.done_page(rater, pool, in_progress=chatting, notice=notice)
             progress = rater_progress(pool, rater, protocol)
         with services.database.write() as db:
             rater = raters.find(db, token, lock=True)

@@ -1,5 +1,6 @@
 """Reads a study's ratings as tidy rows, with no arm."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from sqlalchemy import select
@@ -16,22 +17,23 @@ def rating_columns(study: Study) -> list[str]:
     return [*RATING_KEYS, *map(answer_column, _question_names(study))]
 
 
-def rating_rows(db: Session, study: Study) -> list[dict[str, Any]]:
-    """Return a row for each rater of each transcript, with the answers as given, not recoded."""
+def rating_rows(
+    db: Session, study: Study, given: Iterable[tuple[str, int, Any]] | None = None
+) -> list[dict[str, Any]]:
+    """Return a row for each rater of each transcript, with the answers as given, not recoded.
+
+    `given` has a pseudonym, a rater's id and the answers of each. By default it is all so far.
+    """
     names = {rater.id: name for name, rater in raters.of_study(db, study).items()}
     questions = _question_names(study)
-    given = (
-        select(Participant.pseudonym, Rating.rater_id, Rating.answers)
-        .join(Rating)
-        .where(Participant.study_id == study.id, Participant.withdrawn_at.is_(None))
-        .where(Rating.answers.is_not(None))
-        # The order of rating would show each rater's blocks, and so which share an arm.
-        .order_by(Participant.pseudonym, Rating.rater_id)
-    )
+    if given is None:
+        stored = select(Participant.pseudonym, Rating.rater_id, Rating.answers).join(Rating)
+        given = db.execute(stored.where(Participant.study_id == study.id)).all()
     return [
         {"participant": pseudonym, "rater": names[rater_id]}
         | {answer_column(name): answers.get(name) for name in questions}
-        for pseudonym, rater_id, answers in db.execute(given)
+        # The order of rating would show each rater's blocks, and so which share an arm.
+        for pseudonym, rater_id, answers in sorted(given, key=lambda one: one[:2])
         if answers
     ]
 

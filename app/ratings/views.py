@@ -55,13 +55,14 @@ def transcript_page(
     protocol = rater.study.current.plan.protocol
     questions = unanswered(rating, protocol)
     key = form_key(rater, participant.pseudonym)
+    events = masked_events(participant, participant.events)
     return render(
         "ratings/transcript.html",
         status=status,
         action=f"{address(rater)}/ratings/{key}/{wording(questions)}",
         instructions=protocol.rating_instructions,
         brief=participant.plan.scenario(participant.assignment.scenario).brief,
-        messages=[(said.role, said.text) for said in spoken(masked_events(participant))],
+        messages=[(said.role, said.text) for said in spoken(events)],
         questions=questions,
         rated_before=rating.answers is not None,
         typed=typed or {},
@@ -70,11 +71,14 @@ def transcript_page(
     )
 
 
-def done_page(rater: Rater, pool: Sequence[Transcript], *, notice: str) -> Response:
+def done_page(
+    rater: Rater, pool: Sequence[Transcript], *, in_progress: int, notice: str
+) -> Response:
     study, protocol = rater.study, rater.study.current.plan.protocol
+    people_may_come = study.status != Status.CLOSED or bool(in_progress)
     return render(
         "ratings/done.html",
-        more_may_come=study.status != Status.CLOSED or may_be_released(pool, rater, protocol),
+        more_may_come=people_may_come or may_be_released(pool, rater, protocol),
         **_frame(rater, rater_progress(pool, rater, protocol), notice),
     )
 

@@ -10,8 +10,10 @@ from study.reports.privacy import masked
 
 def registration(db: Session, study: Study) -> Registration:
     first = next(iter(study.registered_versions), None)
+    aliases = study.current.aliases
     return Registration(
-        plan=study.current.plan,
+        plan=study.current.published_plan,
+        aliases=aliases,
         sha256=first.sha256 if first else None,
         registered_at=iso(first.created_at) if first else None,
         registry_link=first.registry_link if first else None,
@@ -24,11 +26,11 @@ def registration(db: Session, study: Study) -> Registration:
                 at=iso(one.version.created_at),
                 # A researcher may well explain an amendment by quoting a participant's id.
                 author=masked(one.record.author),
-                reason=masked(one.record.reason),
+                reason=masked(aliases.hide_in(one.record.reason)),
                 enrolled=one.record.enrolled,
                 sha256=one.version.sha256,
                 after_unblinding=one.record.after_unblinding,
-                changes=tuple(change.for_publication for change in one.changes),
+                changes=tuple(change.for_publication for change in one.published_changes),
             )
             for number, one in enumerate(amendments(study), 1)
         ),

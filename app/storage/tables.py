@@ -11,6 +11,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from study.dialogue.episode import Event
 from study.protocol.plan import Plan
+from study.protocol.publishing import Aliases
 from study.protocol.schema import STORED
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
@@ -101,8 +102,10 @@ class ProtocolVersion(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"))
     number: Mapped[int]
-    # The very text that was hashed.
+    # The very text that was hashed, with aliases in place of paths and private addresses.
     canonical: Mapped[str]
+    # What the aliases stand for. It is never exported. None if 0.1.0 stored the plan whole.
+    aliases_json: Mapped[str | None]
     sha256: Mapped[str]
     registered: Mapped[bool]
     registry_link: Mapped[str | None]
@@ -113,7 +116,15 @@ class ProtocolVersion(Base):
 
     @property
     def plan(self) -> Plan:
-        return parsed_plan(self.canonical)
+        return parsed_plan(self.canonical, self.aliases_json)
+
+    @property
+    def published_plan(self) -> Plan:
+        return parsed_plan(self.canonical, None)
+
+    @property
+    def aliases(self) -> Aliases:
+        return Aliases.from_json(self.aliases_json)
 
     @property
     def edition(self) -> int:
@@ -141,8 +152,9 @@ class WorkingCopy(Base):
 
 
 @lru_cache(maxsize=128)
-def parsed_plan(canonical: str) -> Plan:
-    return Plan.model_validate_json(canonical, context=STORED)
+def parsed_plan(canonical: str, aliases_json: str | None) -> Plan:
+    published = Plan.model_validate_json(canonical, context=STORED)
+    return Aliases.from_json(aliases_json).restore(published)
 
 
 class Rehearsal(Base):
@@ -380,6 +392,8 @@ class Heartbeat(Base):
 
 class Researcher(Base):
     __tablename__ = "researchers"
+    # Forms name an account by its id, and SQLite would give a removed one's id to the next.
+    __table_args__ = ({"sqlite_autoincrement": True},)
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
@@ -407,6 +421,8 @@ class Pass(Base):
     researcher_id: Mapped[int] = mapped_column(ForeignKey("researchers.id"))
     one_time: Mapped[bool]
     expires_at: Mapped[float]
+    # A session that began with a link may set a password without the old one until then.
+    may_reset_until: Mapped[float] = mapped_column(default=0, server_default="0")
 
     researcher: Mapped[Researcher] = relationship(lazy="joined")
 

@@ -1,5 +1,6 @@
 """The one way in which a registered protocol changes."""
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -15,7 +16,7 @@ from app.processes import LocalServer
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
-from app.studies import lifecycle
+from app.studies import lifecycle, mask
 from app.studies.models import store_weights
 from app.studies.steps import run_preflight
 from study.documents import Fault, InvalidDocument
@@ -37,15 +38,30 @@ class Amended:
     version: ProtocolVersion
     record: Amendment
     changes: list[Change]
+    published_changes: list[Change]
+
+    @property
+    def affects_analysis(self) -> bool:
+        return any(one.affects_analysis for one in self.changes)
+
+    @property
+    def is_after_lock(self) -> bool:
+        lock = self.version.study.data_lock
+        return lock is not None and self.version.number > lock.version.number
 
     @property
     def makes_exploratory(self) -> bool:
-        return self.record.after_unblinding and any(one.affects_analysis for one in self.changes)
+        return self.record.after_unblinding and self.affects_analysis and not self.is_after_lock
 
 
 def amendments(study: Study) -> list[Amended]:
     return [
-        Amended(version, version.amendment, plan_changes(before.plan, version.plan))
+        Amended(
+            version,
+            version.amendment,
+            plan_changes(before.plan, version.plan),
+            plan_changes(before.published_plan, version.published_plan),
+        )
         for before, version in pairwise(study.registered_versions)
         if version.amendment
     ]
@@ -57,7 +73,7 @@ def why_exploratory(db: Session, study: Study) -> str | None:
     if any(one.makes_exploratory for one in amendments(study)):
         return "the design or the analysis was amended after unblinding"
     looked = study.status == Status.CLOSED and lifecycle.unblindings(db, study)
-    if looked and count(db, study).finished < study.current.plan.protocol.sample.target:
+    if looked and (counts := count(db, study)).finished < counts.target:
         return "the study was unblinded, and then closed short of its target"
     return None
 
@@ -104,12 +120,11 @@ def amend(
         study = lifecycle.find(db, name)
         based_on, earlier = study.current.number, study.current.plan
         versions = [one.plan for one in study.registered_versions]
-        # A study may have been created under another name than its file's.
-        file = replace(
-            file, protocol=file.protocol.model_copy(update={"name": earlier.protocol.name})
-        )
+        # The file may be an export's, and may have another name than the study was created under.
+        proposed = study.current.aliases.restore(file.protocol)
+        file = replace(file, protocol=proposed.model_copy(update={"name": earlier.protocol.name}))
         _check(study, file.protocol)
-    resolved = _amended(versions, file, local)
+    resolved = _amended(versions, file, local, mask.naming_arms(database, name, actor=actor))
     if not plan_changes(earlier, resolved.plan):
         raise UserError("That is the protocol already in force, so there is nothing to amend.")
     with database.write() as db:
@@ -157,7 +172,12 @@ def _bring_people_along(db: Session, study: Study) -> None:
         line.follow_arms(person)
 
 
-def _amended(versions: list[Plan], file: ProtocolFile, local: LocalServer) -> Resolved:
+def _amended(
+    versions: list[Plan],
+    file: ProtocolFile,
+    local: LocalServer,
+    on_record: AbstractContextManager[None],
+) -> Resolved:
     earlier = versions[-1]
     if serves_alike(earlier.protocol, file.protocol):
         # Nothing is asked of a model, so a closed study can be amended when its servers are gone.
@@ -169,4 +189,5 @@ def _amended(versions: list[Plan], file: ProtocolFile, local: LocalServer) -> Re
             "scenarios can't be amended. Restore them first."
         )
     store_weights(Settings(), resolved := resolve(file, earlier=earlier, keep_pool=True))
-    return replace(resolved, plan=run_preflight(as_registered(versions, resolved.plan), local))
+    with on_record:
+        return replace(resolved, plan=run_preflight(as_registered(versions, resolved.plan), local))

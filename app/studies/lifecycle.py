@@ -11,7 +11,7 @@ from app.storage.database import lock_rows
 from app.storage.tables import LogEntry, Participant, ProtocolVersion, Status, Study
 from study.errors import UserError, suggest
 from study.protocol.plan import Plan, sha256
-from study.protocol.randomisation import masks
+from study.protocol.publishing import Aliases
 from study.protocol.schema import STUDY_NAME, STUDY_NAME_RULE
 
 OPENED, UNBLINDED, RESTORED = "opened", "unblinded early", "restored from a backup"
@@ -85,7 +85,8 @@ def add_study(db: Session, *, name: str, seed: str) -> Study:
 def add_version(
     db: Session, study: Study, plan: Plan, *, registered: bool = False, link: str | None = None
 ) -> None:
-    canonical = plan.model_copy(update={"seed_sha256": sha256(study.seed)}).canonical()
+    published, aliases = _aliases(study).publish(plan)
+    canonical = published.model_copy(update={"seed_sha256": sha256(study.seed)}).canonical()
     number = study.current.number + 1 if study.versions else 1
     # Each save of a draft makes a version. One that no preview met is a record of nothing.
     if study.versions and not study.current.registered:
@@ -96,11 +97,18 @@ def add_version(
         ProtocolVersion(
             number=number,
             canonical=canonical,
+            aliases_json=aliases.to_json(),
             sha256=sha256(canonical),
             registered=registered,
             registry_link=link,
         )
     )
+
+
+def _aliases(study: Study) -> Aliases:
+    if study.versions and study.current.aliases_json:
+        return study.current.aliases
+    return Aliases.published_in(version.plan for version in study.registered_versions)
 
 
 def register(db: Session, study: Study, checked: Plan, *, link: str | None, actor: str) -> None:
@@ -196,14 +204,6 @@ def may_be_a_spare(db: Session, study: Study) -> bool:
 
 def is_masked(db: Session, study: Study) -> bool:
     return not (study.is_copy or study.locked or unblindings(db, study))
-
-
-def arm_labels(db: Session, study: Study) -> dict[str, str]:
-    """Return what the console may call each arm, in the order to show them."""
-    arms = study.current.plan.protocol.arm_names
-    if is_masked(db, study):
-        return {arm: f"Arm {letter}" for arm, letter in masks(study.seed, arms).items()}
-    return {arm: arm for arm in arms}
 
 
 def unblind(db: Session, study: Study, *, actor: str, reason: str) -> None:

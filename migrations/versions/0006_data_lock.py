@@ -35,6 +35,7 @@ _RATINGS = "SELECT participant_id, rater_id, answers FROM ratings WHERE answers 
 def upgrade() -> None:
     op.add_column("participants", sa.Column("unrecognised_at", sa.Double(), nullable=True))
     op.add_column("reply_jobs", sa.Column("failure", sa.Text(), nullable=True))
+    op.add_column("protocol_versions", sa.Column("aliases_json", sa.Text(), nullable=True))
     _add_data_locks()
 
 

@@ -1,10 +1,13 @@
 """A study at one moment, with no Prolific id in it. Reports and exports are made from this."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from study.dialogue.episode import Episode
+from study.protocol.columns import FINISHED
 from study.protocol.design import Design
+from study.protocol.plan import Plan
 from study.reports.preregistration import Registration
 from study.runs.record import RunRecord
 
@@ -13,6 +16,28 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 NOT_PREREGISTERED = "the data come from elsewhere, and were not preregistered here"
+AFTER_THE_LOCK = "they include what came after the data were locked"
+# The statuses of those whose data are not used at all, each with its `exclusion_reason`.
+REMOVED = {"withdrawn": "withdrew", "unrecognised": "unknown to Prolific"}
+# What a researcher can see of a masked study, on record, without unmasking its results.
+Part = Literal["chat", "failures", "ratings"]
+P = TypeVar("P", bound=Plan)
+
+
+def analysed_plan(locked: P, latest: Plan) -> P:
+    """After the lock, an amendment reaches only the title and the panel, which is then post hoc."""
+    later = {"title": latest.protocol.title, "panel": latest.protocol.panel}
+    pinned = {"panel": latest.panel, "personas": latest.personas, "run_panel": latest.run_panel}
+    return locked.model_copy(update={"protocol": locked.protocol.model_copy(update=later)} | pinned)
+
+
+def finished(participants: Iterable[Row]) -> list[Row]:
+    """Return those who count towards the target, which a later withdrawal does not change."""
+    return [
+        row
+        for row in participants
+        if row["status"] in FINISHED or (row["status"] == "withdrawn" and row.get("fills_place"))
+    ]
 
 
 @dataclass(frozen=True)
@@ -30,18 +55,50 @@ class PanelEpisode:
 
 
 @dataclass(frozen=True)
+class Look:
+    at: str
+    what: Part
+
+
+@dataclass(frozen=True)
+class Removal:
+    at: str
+    participant: str
+    # A key of REMOVED.
+    status: str
+
+
+@dataclass(frozen=True)
+class Lock:
+    at: str
+    # Whose analysis is the primary one: 1 is the registration, and 2 the first amendment.
+    protocol_version: int
+    # Empty if the lock followed the registered rule.
+    deviation: str
+    # The only changes that the locked data can have.
+    removals: list[Removal]
+    # The numbers of the later amendments that would have changed the analysis.
+    later_amendments: list[int]
+
+
+@dataclass(frozen=True)
 class Conduct:
     """What is known only of a study that ran here."""
 
     name: str
     status: str
+    # The plan that is analysed. The registration has the latest, which may be from after the lock.
+    plan: Plan
     registration: Registration
     # The registration and then each amendment, as the very texts that were hashed.
     versions: list[str]
+    # None until then, and for a pilot or a rehearsal.
+    lock: Lock | None = None
     scripted: bool = False
     stopped_before_its_end: bool = False
     # The reason given for the first early unblinding.
     unblinded_because: str | None = None
+    unblinded_in_part: list[Look] = field(default_factory=list)
     withdrawn_by_an_unmasked_researcher: int = 0
     # Secret until the study closes.
     seed: str | None = None
@@ -79,6 +136,9 @@ class Snapshot:
     # Exactly one of these two is given.
     conduct: Conduct | None = None
     source: Source | None = None
+    # The same study with all that came after its lock, if anything did. Its conduct holds only the
+    # chats and the ratings that are new.
+    after_lock: "Snapshot | None" = None
 
     @property
     def labels(self) -> dict[str, bool]:
@@ -102,7 +162,7 @@ class Snapshot:
         """Return what an idle agent would score on the scenarios that were met."""
         if self.conduct is None:
             return None
-        plan = self.conduct.registration.plan
+        plan = self.conduct.plan
         planned = next(one for one in plan.protocol.outcomes if one.name == outcome)
         return plan.do_nothing(
             planned, [row for row in self.participants if arm in (None, row["arm"])]

@@ -27,11 +27,11 @@ LIMITS = (
     "panel, or that no other study went unreported.",
     "It takes as given each status, the minutes, pasted characters and time away, the task's own "
     "scores other than persuasion's donation, the transcripts' post hoc marks, and the manifest's "
-    "record of unblindings and of when each amendment was made.",
+    "record of unblindings, of the data lock and of when each amendment was made.",
     "The results are recomputed by sim2human's own code. For a second opinion, read and run "
     "analysis.R or analysis.py. Those scripts, README.md, preregistration.md, import-notes.txt, "
-    "the report with its figures and tables, the receipt, the codebook's descriptions and the "
-    "chats' words are checked only by their hashes.",
+    "the report with its figures and tables, the receipt, the codebook's descriptions, the "
+    "records from after the lock and the chats' words are checked only by their hashes.",
 )
 
 

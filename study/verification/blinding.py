@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from study.protocol.changes import plan_changes
-from study.protocol.columns import FINISHED
+from study.reports.snapshot import finished
 from study.reports.wording import listed
 from study.verification.checks import require_none
 from study.verification.export import Export
-from study.verification.records import WITHDRAWN, participant_rows
+from study.verification.records import participant_rows
 from study.verification.registration import versions
 
 
@@ -28,9 +28,13 @@ def _history(export: Export) -> Iterator[str]:
         yield f"It was unblinded early, at {times}."
     else:
         yield "No early unblinding is on record."
+    if lock := export.manifest.lock:
+        yield f"Its data were locked at {lock.at.isoformat(timespec='seconds')}."
     for number, affects in _late_amendments(export).items():
         what = "changed" if affects else "did not change"
         yield f"Amendment {number} came after unblinding, and {what} the design or the analysis."
+        if affects and number > export.analysed:
+            yield "That was after the lock, so the primary analysis leaves it out."
 
 
 def _late_amendments(export: Export) -> dict[int, bool]:
@@ -53,15 +57,13 @@ def _grounds(export: Export) -> Iterator[str]:
     if not export.ran_here:
         yield "it was not preregistered here"
         return
-    if any(_late_amendments(export).values()):
+    if any(
+        affects and number <= export.analysed
+        for number, affects in _late_amendments(export).items()
+    ):
         yield "the design or the analysis was amended after unblinding"
     # Only a closed study gives its seed.
     if facts.unblinded_early and (facts.status == "closed" or facts.seed):
-        target = versions(export)[-1].protocol.sample.target
-        # Someone who finished and then withdrew still fills their place.
-        finished = sum(
-            row["status"] in FINISHED or (row["status"] == WITHDRAWN and bool(row["fills_place"]))
-            for row in participant_rows(export)
-        )
-        if finished < target:
-            yield f"it was unblinded, and then closed with {finished:,} of its {target:,} finished"
+        target = versions(export)[export.analysed].protocol.sample.target
+        if (done := len(finished(participant_rows(export)))) < target:
+            yield f"it was unblinded, and then closed with {done:,} of its {target:,} finished"

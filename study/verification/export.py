@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, Literal
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
-from pydantic import AwareDatetime, BaseModel
+from pydantic import AwareDatetime, BaseModel, PositiveInt
 
 from study.documents import D, InvalidDocument, validate
 from study.errors import UserError
@@ -37,6 +37,11 @@ class _Amendment(BaseModel):
     after_unblinding: bool
 
 
+class _Lock(BaseModel):
+    at: AwareDatetime
+    protocol_version: PositiveInt
+
+
 class Manifest(BaseModel):
     """The part of it that is checked."""
 
@@ -50,6 +55,7 @@ class Manifest(BaseModel):
     status: str
     protocol_sha256: str | None
     amendments: list[_Amendment]
+    lock: _Lock | None = None
     unblinded_early: list[AwareDatetime]
     withdrawn_by_an_unmasked_researcher: int
     seed: str | None
@@ -85,6 +91,12 @@ class Export:
             raise Skipped("The data come from elsewhere, and were not preregistered here.")
         count = 1 + len(self.manifest.amendments)
         return [self.json(version_file(number)) for number in range(count)]
+
+    @property
+    def analysed(self) -> int:
+        """Which of the plans has the primary analysis: the last one before any data lock."""
+        lock = self.manifest.lock
+        return min(lock.protocol_version if lock else len(self.plans), len(self.plans)) - 1
 
     def path(self, name: str) -> Path:
         if name not in self.entries or not self.entries[name].is_file():

@@ -4,12 +4,12 @@ from collections import defaultdict
 from statistics import fmean
 
 from study.reports.agreement import RATING_KEYS, answer_column
-from study.reports.snapshot import Row
+from study.reports.snapshot import REMOVED, Row
 from study.reports.spreadsheets import Column
 from study.reports.wording import counted
 from study.verification.checks import differences, require_none
 from study.verification.export import Export
-from study.verification.records import WITHDRAWN, participant_rows
+from study.verification.records import participant_rows
 
 
 def rating_rows(export: Export) -> list[Row]:
@@ -27,7 +27,7 @@ def ratings(export: Export) -> str:
         by_participant[rating["participant"]].append(rating)
     faults: list[str] = []
     for row in participant_rows(export):
-        if row["status"] == WITHDRAWN:
+        if row["status"] in REMOVED:
             continue
         own = by_participant.pop(row["participant"], [])
         expected: Row = {"raters": len(own)}
@@ -45,4 +45,5 @@ def ratings(export: Export) -> str:
 
 def _questions(export: Export) -> list[str]:
     """A question that an amendment removed keeps its column."""
-    return list({one["name"]: None for plan in export.plans for one in plan["protocol"]["ratings"]})
+    plans = export.plans[: export.analysed + 1]
+    return list({one["name"]: None for plan in plans for one in plan["protocol"]["ratings"]})

@@ -12,7 +12,7 @@ from study.protocol.records import FORMS, inclusion
 from study.protocol.schema import Protocol
 from study.reports.export.participants import described_columns
 from study.reports.export.transcripts import message_rows
-from study.reports.snapshot import Row
+from study.reports.snapshot import REMOVED, Row
 from study.reports.spreadsheets import Column
 from study.reports.wording import counted
 from study.verification.checks import differences, require_none
@@ -40,14 +40,14 @@ def participants(export: Export) -> str:
     require_none(_against_messages(export, chats), "messages.csv and the transcripts differ.")
 
     chat_of = {chat["participant"]: chat for chat in chats}
-    plan_of, protocol = dict(enumerate(plans, 1)), plans[-1].protocol
+    plan_of, protocol = dict(enumerate(plans, 1)), plans[export.analysed].protocol
     labels = export.manifest.model_dump(include={"simulated", "pilot"})
     faults: list[str] = []
     for row, typed in zip(rows, _as_typed(export), strict=True):
         who, chat = f"participant {row['participant']}", chat_of[row["participant"]]
         faults += differences(f"{who}'s transcript", {key: chat[key] for key in labels}, labels)
         expected = dict(labels)
-        if row["status"] != WITHDRAWN:
+        if row["status"] not in REMOVED:
             met = plan_of[row["protocol_version"]]
             expected |= _from_chat(protocol, met, chat) | _rated(protocol, row)
             possible = _attention_failures(protocol, met.protocol, typed)

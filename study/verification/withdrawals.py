@@ -3,6 +3,7 @@
 from collections import Counter
 
 from study.protocol.columns import IDENTITY_COLUMNS
+from study.reports.snapshot import REMOVED
 from study.reports.wording import counted
 from study.verification.checks import differences, require_none
 from study.verification.export import Export
@@ -11,11 +12,10 @@ from study.verification.records import WITHDRAWN, participant_rows
 from study.verification.transcripts import chats_in
 
 _KEPT = (*IDENTITY_COLUMNS, "paid", "fills_place", "protocol_version", "checkpoint")
-_LEFT_OUT = {"included": False, "exclusion_reason": "withdrew", "per_protocol": False}
 
 
 def withdrawals(export: Export) -> str:
-    rows = [row for row in participant_rows(export) if row["status"] == WITHDRAWN]
+    rows = [row for row in participant_rows(export) if row["status"] in REMOVED]
     remains = {}
     if export.ran_here:
         chats = chats_in(export, "transcripts.jsonl")
@@ -33,10 +33,16 @@ def withdrawals(export: Export) -> str:
             f"{who} still has {what}" for what, own in remains.items() if row["participant"] in own
         )
         blank = {key: value if key in _KEPT else None for key, value in row.items()}
-        faults += differences(who, row, blank | _LEFT_OUT)
+        blank |= {"included": False, "per_protocol": False}
+        blank["exclusion_reason"] = REMOVED[row["status"]]
+        if row["status"] != WITHDRAWN:
+            blank["stratum"] = row["stratum"]
+        faults += differences(who, row, blank)
 
     by_arm = Counter(row["arm"] for row in rows)
     tally = f"By arm: {', '.join(f'{by_arm[arm]:,} in {arm!r}' for arm in export.design.arms)}."
+    if unknown := sum(row["status"] != WITHDRAWN for row in rows):
+        tally += f" That includes {unknown:,} who did not withdraw, and are unknown to Prolific."
     if knowing := export.manifest.withdrawn_by_an_unmasked_researcher:
         tally += f" A researcher who could see the outcomes made {counted(knowing, 'withdrawal')}."
     require_none(faults, f"Some who are said to have withdrawn still have data. {tally}")

@@ -15,7 +15,8 @@ from bs4 import BeautifulSoup
 from sqlalchemy import select
 
 from app.admin import accounts
-from app.exports.export import export_study, take_snapshot
+from app.exports.export import export_study
+from app.exports.snapshot import take_snapshot
 from app.panel.episodes import take_over
 from app.processes import LocalServer, listen, origin
 from app.settings import Settings

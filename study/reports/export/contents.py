@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from study.protocol.load import protocol_toml
-from study.reports.export import transcripts
+from study.reports.export import after_lock, transcripts
 from study.reports.export.codebook import codebook, labelled
 from study.reports.export.manifest import version_file
 from study.reports.export.participants import assignment_columns, participants_sheet
@@ -31,6 +31,9 @@ def contents(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
         sheets += _record_sheets(snapshot, conduct)
         yield from _record_files(snapshot, conduct)
         yield from receipt_files(snapshot).items()
+    if later := snapshot.after_lock:
+        sheets += after_lock.sheets(later)
+        yield from after_lock.files(later)
     for sheet in (*sheets, codebook(sheets)):
         yield sheet.file, csv_text([column.name for column in sheet.columns], sheet.rows)
     yield ANALYSIS_PLAN, f"{design.model_dump_json(indent=1)}\n"
@@ -52,7 +55,7 @@ def _record_files(snapshot: Snapshot, conduct: Conduct) -> Iterator[tuple[str, s
     if conduct.episodes:
         yield "panel-transcripts.jsonl", transcripts.json_lines(transcripts.of_panel(conduct))
 
-    yield "protocol.toml", _comment(snapshot) + protocol_toml(conduct.registration.plan.protocol)
+    yield "protocol.toml", _comment(snapshot) + protocol_toml(conduct.plan.protocol)
     for number, text in enumerate(conduct.versions):
         yield version_file(number), text
     if conduct.registration.sha256:

@@ -22,7 +22,9 @@ _NOT_RUN_HERE: dict[str, Any] = {
     "registered_at": None,
     "registry_link": None,
     "amendments": [],
+    "lock": None,
     "unblinded_early": [],
+    "unblinded_in_part": [],
     "withdrawn_by_an_unmasked_researcher": 0,
     "seed": None,
 }
@@ -60,7 +62,9 @@ def _of_conduct(conduct: Conduct) -> dict[str, Any]:
         "registered_at": registration.registered_at,
         "registry_link": registration.registry_link,
         "amendments": [asdict(one) for one in registration.amendments],
+        "lock": conduct.lock and asdict(conduct.lock),
         "unblinded_early": list(registration.unblinded_at),
+        "unblinded_in_part": [asdict(one) for one in conduct.unblinded_in_part],
         "withdrawn_by_an_unmasked_researcher": conduct.withdrawn_by_an_unmasked_researcher,
         "seed": conduct.seed,
     }

@@ -56,7 +56,7 @@ _RECORDED = (
     Column("exclusion_reason", "text", "Why they are not included"),
     flag("per_protocol", "Whether they have an outcome and broke no exclusion rule"),
     Column("broken_rules", "text", "The exclusion rules that they broke"),
-    flag("paid", "Whether pay is owed to them"),
+    flag("paid", "Whether they had earned their pay"),
     flag("fills_place", "Whether they count towards the sample's target"),
     _VERSION,
     _STRATUM,
@@ -121,7 +121,7 @@ def _of_protocol(design: Design, conduct: Conduct) -> Iterator[Column]:
     for name, versions in wordings(conduct, "ratings").items():
         column = question_column(f"ratings_{name}", versions, "The mean of the raters' answers to")
         yield replace(column, type="number")
-    protocol = conduct.registration.plan.protocol
+    protocol = conduct.plan.protocol
     for outcome in protocol.outcomes:
         yield outcome_column(design.outcome(outcome.name), _origin(protocol, outcome))
 

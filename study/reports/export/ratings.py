@@ -10,15 +10,19 @@ from study.reports.spreadsheets import Column, Sheet
 
 
 def rating_sheets(snapshot: Snapshot, conduct: Conduct) -> Iterator[Sheet]:
-    questions = conduct.registration.plan.protocol.ratings
+    questions = conduct.plan.protocol.ratings
     if not questions and not conduct.ratings:
         return
+    yield ratings_sheet(snapshot, conduct)
+    rows = agreement_rows(questions, conduct.ratings)
+    yield labelled(Sheet("agreement.csv", AGREEMENT_COLUMNS, rows), snapshot.labels)
+
+
+def ratings_sheet(snapshot: Snapshot, conduct: Conduct) -> Sheet:
     columns = [PARTICIPANT, Column("rater", "text", "The third-party rater's pseudonym")]
     columns += [
         question_column(answer_column(name), versions, "The rater's answer to")
         for name, versions in wordings(conduct, "ratings").items()
     ]
     labels = {"simulated": snapshot.simulated, "pilot": snapshot.pilot}
-    yield labelled(Sheet("ratings.csv", columns, conduct.ratings), labels)
-    rows = agreement_rows(questions, conduct.ratings)
-    yield labelled(Sheet("agreement.csv", AGREEMENT_COLUMNS, rows), snapshot.labels)
+    return labelled(Sheet("ratings.csv", columns, conduct.ratings), labels)

@@ -5,20 +5,19 @@ from collections.abc import Sequence
 
 from study.analysis.flow import ArmFlow, flow
 from study.analysis.planned import Tested
-from study.protocol.columns import FINISHED
 from study.protocol.plan import sha256
 from study.reports.receipt.results import estimate
 from study.reports.receipt.values import Json, unknown
-from study.reports.snapshot import Conduct, Row, Snapshot
+from study.reports.snapshot import Conduct, Row, Snapshot, finished
 
-MASKED = unknown("masked until the study closes")
+MASKED = unknown("masked until the data are locked")
 REHEARSAL = "This is a rehearsal with simulated participants. None of it is evidence about people."
 PILOT = "This is a pilot, and no part of the main study."
 
 
 def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
     registration, rows = conduct.registration, snapshot.participants
-    protocol = registration.plan.protocol
+    protocol = conduct.plan.protocol
     head = {
         "study": conduct.name,
         "status": conduct.status,
@@ -30,12 +29,13 @@ def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
         "registered_at": registration.registered_at,
         "registry_link": registration.registry_link,
         "amendment_sha256": [one.sha256 for one in registration.amendments],
+        "locked_at": conduct.lock and conduct.lock.at,
         "unblinded_early": list(registration.unblinded_at),
     }
     sample = {
         "target": protocol.sample.target,
         "assigned": len(rows),
-        "finished": sum(row["status"] in FINISHED for row in rows),
+        "finished": len(finished(rows)),
         "not_assigned": sum(conduct.unassigned.values()),
     }
     if masked:

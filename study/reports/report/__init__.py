@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 def transfer_report(snapshot: Snapshot, results: "Results | None" = None) -> Report:
     from study.reports.report import contrasts, findings, outcomes, participants, record, transfer
+    from study.reports.report.after_lock import after_lock
     from study.reports.report.evidence import Evidence, day
 
     evidence = Evidence(snapshot, results or snapshot.analyse())
@@ -23,17 +24,18 @@ def transfer_report(snapshot: Snapshot, results: "Results | None" = None) -> Rep
         outcomes.outcomes,
         participants.participants,
         contrasts.robustness,
-        record.registration,
-        record.methods,
-        record.limits,
     )
+    sections = [part(evidence) for part in parts]
+    if snapshot.after_lock:
+        sections.append(after_lock(snapshot.after_lock))
+    sections += [part(evidence) for part in (record.registration, record.methods, record.limits)]
     origin = snapshot.conduct or snapshot.source
     assert origin
     return Report(
         title=snapshot.design.title,
         subtitle=f"Transfer report on {origin.name}, as of {day(snapshot.taken_at)}",
         banner=evidence.mark,
-        sections=[part(evidence) for part in parts],
+        sections=sections,
     )
 
 

@@ -6,13 +6,13 @@ from importlib.metadata import version
 
 from study.analysis.bootstrap import REPLICATES
 from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT
-from study.protocol.columns import FINISHED
 from study.protocol.design import IMPUTATIONS
 from study.protocol.plan import Plan, ServedArm
 from study.protocol.schema import STORED, TEST_NAMES
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
+from study.reports.report import after_lock
 from study.reports.report.evidence import Evidence, day
-from study.reports.snapshot import Conduct
+from study.reports.snapshot import Conduct, Snapshot, finished
 from study.reports.wording import counted, listed
 
 
@@ -89,8 +89,11 @@ def _registered(evidence: Evidence) -> str:
         return f"A {what} is not registered."
     text = f"The protocol was locked on {day(record.registered_at)} (SHA-256 {record.sha256})."
     if record.registry_link:
-        return f"{text} The researchers give its registry entry as {record.registry_link}."
-    return f"{text} It was locked locally, with no entry in a public registry."
+        text += f" The researchers give its registry entry as {record.registry_link}."
+    else:
+        text += " It was locked locally, with no entry in a public registry."
+    lock = snapshot.conduct.lock
+    return f"{text} The data were locked on {day(lock.at)}." if lock else text
 
 
 def _arm(arm: ServedArm) -> list[Cell | str]:
@@ -111,7 +114,6 @@ def _arm(arm: ServedArm) -> list[Cell | str]:
 
 def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
     record, snapshot = conduct.registration, evidence.snapshot
-    plan = record.plan
     for one in record.amendments:
         yield (
             f"Amendment {one.number}, on {day(one.at)}, with {one.enrolled:,} "
@@ -122,14 +124,13 @@ def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
         yield f"Unblinded early, first on {day(record.unblinded_at[0])}" + (
             f": “{conduct.unblinded_because}”" if conduct.unblinded_because else "."
         )
-    finished = sum(row["status"] in FINISHED for row in snapshot.participants)
-    if (
-        record.sha256
-        and conduct.status == "closed"
-        and finished != (target := plan.protocol.sample.target)
-    ):
-        way = "short of" if finished < target else "more than"
-        yield f"{finished:,} finished and kept their data in, {way} the registered {target:,}."
+    yield from _partial_unblindings(conduct)
+    if record.sha256 and conduct.status == "closed":
+        yield from _against_target(snapshot, conduct.plan.protocol.sample.target)
+    if conduct.lock:
+        yield from filter(None, [conduct.lock.deviation, *after_lock.removals(conduct.lock)])
+    if snapshot.after_lock:
+        yield " ".join([*after_lock.additions(snapshot.after_lock), f"See {after_lock.TITLE}."])
     if withdrawn := conduct.withdrawn_by_an_unmasked_researcher:
         yield f"A researcher who could see the results withdrew the data of {withdrawn:,}."
     if late := sum(one.post_hoc for one in conduct.episodes):
@@ -137,6 +138,30 @@ def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
     if evidence.unplayed:
         yield f"The panel lacks {counted(evidence.unplayed, 'planned episode')}."
     yield from _models_that_changed(conduct)
+
+
+def _partial_unblindings(conduct: Conduct) -> Iterator[str]:
+    looks = conduct.unblinded_in_part
+    times = Counter(one.what for one in looks)
+    seen = {
+        "chat": f"read the chat of {counted(times['chat'], 'participant')}",
+        "failures": "saw which arms were failing",
+        "ratings": "downloaded the raters' scores",
+    }
+    if looks:
+        yield (
+            f"While it was masked, researchers {listed([seen[what] for what in times])}, first on "
+            f"{day(looks[0].at)}. That can show a person's arm or outcome."
+        )
+
+
+def _against_target(snapshot: Snapshot, target: int) -> Iterator[str]:
+    done = finished(snapshot.participants)
+    withdrew = sum(row["status"] == "withdrawn" for row in done)
+    if len(done) != target or withdrew:
+        way = "short of" if len(done) < target else "more than" if len(done) > target else "meeting"
+        text = f"{len(done):,} finished, {way} the registered {target:,}."
+        yield f"{text} Of those, {withdrew:,} later withdrew." if withdrew else text
 
 
 def _models_that_changed(conduct: Conduct) -> Iterator[str]:
@@ -192,7 +217,9 @@ def _design(evidence: Evidence) -> Iterator[str]:
         link = record.registry_link
         yield f"Its registry entry is {link}." if link else "It was not put in a public registry."
     if record.unblinded_at:
-        yield "The researchers were unblinded before it closed."
+        yield "The researchers were unblinded before its data were locked."
+    elif snapshot.conduct.lock and not snapshot.conduct.lock.deviation:
+        yield "The data were locked before the researchers saw outcomes by arm."
     if snapshot.exploratory_because:
         yield f"The results are exploratory, since {snapshot.exploratory_because}."
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from app.exports.export import export_study
-from app.exports.records import participant_rows
+from app.exports.snapshot import take_snapshot
 from app.storage import tables
 from app.storage.tables import Status
 from app.studies import lifecycle
@@ -98,7 +98,7 @@ def test_what_a_reader_sees_does_not_move_under_it(site):
         study = lifecycle.find(db, "persuasion")
         person.finish()
         site.person().reach_chat()
-        rows = participant_rows(db, study)
+        rows = take_snapshot(db, study).participants
 
     assert [(row["status"], row["user_messages"]) for row in rows] == [("in_progress", 0)]
     assert len(site.rows()) == 2

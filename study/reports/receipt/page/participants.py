@@ -24,12 +24,14 @@ def section(humans: Json | None) -> Section:
         * bool(sample["not_assigned"]),
     ]
     if unblinded := humans["unblinded_early"]:
-        facts.append(f"It was first unblinded on {unblinded[0][:10]}, before it closed.")
+        facts.append(f"It was first unblinded on {unblinded[0][:10]}, before its data were locked.")
     if humans["masked"]:
-        masked = "Outcomes are masked until the study closes. This receipt unblinds nothing."
+        masked = "Outcomes are masked until the data are locked. This receipt unblinds nothing."
         return Section(who, [*blocks, Bullets(facts), Paragraph(masked, "notice")])
     if humans["status"] != "closed":
         facts.append(f"The study is {humans['status']}, so these figures may change.")
+    elif not (humans["locked_at"] or humans["simulated"] or humans["pilot"]):
+        facts.append("Its data are not locked yet, so these figures may change.")
     label = f"{who}, exploratory" if humans["exploratory"] else who
     blocks += [Bullets([*facts, *_exclusions(humans["exclusions"])]), _outcomes(humans, label)]
     primary = {one["outcome"]: one["label"] for one in humans["outcomes"] if one["primary"]}

@@ -1,0 +1,60 @@
+"""Looks at one part of a masked study. Each could give a person's arm or outcome, so it is logged.
+
+They let a researcher follow up a complaint or mend an arm while the results stay masked.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.audit import entries, log
+from app.storage.database import Database
+from app.storage.tables import Assignment, Participant, Study
+from app.studies import lifecycle
+from study.errors import UserError
+from study.reports.snapshot import Part
+
+_ACTIONS: dict[Part, str] = {
+    "chat": "unblinded one chat",
+    "failures": "unblinded the failures by arm",
+    "ratings": "unblinded the raters' scores",
+}
+
+
+def lift(db: Session, study: Study, part: Part, *, actor: str, detail: str = "") -> None:
+    if lifecycle.is_running(study) and lifecycle.is_masked(db, study):
+        log(db, study, actor, _ACTIONS[part], detail)
+
+
+def lifted(db: Session, study: Study) -> list[tuple[float, Part]]:
+    return sorted(
+        (entry.at, part)
+        for part, action in _ACTIONS.items()
+        for entry in entries(db, study, action)
+    )
+
+
+def shows_chat(db: Session, participant: Participant) -> bool:
+    read = (entry.detail for entry in entries(db, participant.study, _ACTIONS["chat"]))
+    return not lifecycle.is_masked(db, participant.study) or participant.pseudonym in read
+
+
+def has_seen(db: Session, participant: Participant) -> bool:
+    """Whether researchers may know how this person's visit came out."""
+    scores = entries(db, participant.study, _ACTIONS["ratings"])
+    return shows_chat(db, participant) or bool(scores and participant.ratings)
+
+
+@contextmanager
+def naming_arms(database: Database, name: str, *, actor: str) -> Iterator[None]:
+    """Wrap a preflight. To name a failing arm is to name the arm of those who met the failure."""
+    try:
+        yield
+    except UserError:
+        with database.write() as db:
+            study = lifecycle.find(db, name)
+            if db.scalar(select(Assignment.slot).filter_by(study_id=study.id, slot=0)) == 0:
+                lift(db, study, "failures", actor=actor)
+        raise
