@@ -1,6 +1,5 @@
 """The one way in which a registered protocol changes."""
 
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
@@ -17,7 +16,7 @@ from app.settings import Settings
 from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
 from app.studies import lifecycle, mask
-from app.studies.models import store_weights
+from app.studies.models import run_records, store_weights
 from app.studies.steps import run_preflight
 from study.documents import Fault, InvalidDocument
 from study.errors import UserError
@@ -124,7 +123,13 @@ def amend(
         proposed = study.current.aliases.restore(file.protocol)
         file = replace(file, protocol=proposed.model_copy(update={"name": earlier.protocol.name}))
         _check(study, file.protocol)
-    resolved = _amended(versions, file, local, mask.naming_arms(database, name, actor=actor))
+        records = run_records(study)
+    resolved = _amended(earlier, records, file)
+    # Otherwise no model is asked, so a closed study can be amended when its servers are gone.
+    if not serves_alike(earlier.protocol, file.protocol):
+        with mask.naming_arms(database, name, actor=actor):
+            checked = run_preflight(as_registered(versions, resolved.plan), local)
+        resolved = replace(resolved, plan=checked)
     if not plan_changes(earlier, resolved.plan):
         raise UserError("That is the protocol already in force, so there is nothing to amend.")
     with database.write() as db:
@@ -172,22 +177,15 @@ def _bring_people_along(db: Session, study: Study) -> None:
         line.follow_arms(person)
 
 
-def _amended(
-    versions: list[Plan],
-    file: ProtocolFile,
-    local: LocalServer,
-    on_record: AbstractContextManager[None],
-) -> Resolved:
-    earlier = versions[-1]
+def _amended(earlier: Plan, records: dict[str, str], file: ProtocolFile) -> Resolved:
     if serves_alike(earlier.protocol, file.protocol):
-        # Nothing is asked of a model, so a closed study can be amended when its servers are gone.
-        store_weights(Settings(), resolved := resolve_with_same_arms(file, earlier))
-        return resolved
-    if earlier.task_has_changed:
+        resolved = resolve_with_same_arms(file, earlier)
+    elif earlier.task_has_changed:
         raise UserError(
             "The task's prompts, limits or data differ from those registered, so the arms and "
             "scenarios can't be amended. Restore them first."
         )
-    store_weights(Settings(), resolved := resolve(file, earlier=earlier, keep_pool=True))
-    with on_record:
-        return replace(resolved, plan=run_preflight(as_registered(versions, resolved.plan), local))
+    else:
+        resolved = resolve(file, earlier=earlier, records=records, keep_pool=True)
+    store_weights(Settings(), resolved)
+    return resolved
