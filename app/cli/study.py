@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
     from app.storage.database import Database
     from app.storage.tables import Study
+    from study.protocol.load import ProtocolFile
     from study.protocol.schema import Protocol
 
 ACTOR = "command line"
@@ -54,6 +55,7 @@ def create(
     from app.storage.opening import open_database
     from app.studies import lifecycle
     from app.studies.models import store_weights
+    from study.protocol.changes import plan_changes
     from study.protocol.load import open_protocol
     from study.protocol.resolution import resolve
 
@@ -61,11 +63,16 @@ def create(
     name = name or resolved.plan.protocol.name
     with open_database(settings) as database:
         with database.write() as db:
+            found = lifecycle.lookup(db, name)
+            replaced = found.current.plan if found else resolved.plan
             draft = lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
             take_over(db, draft, resolved.found)
             store_weights(settings, resolved)
         bind_keys_of(database, resolved.plan)
     _warn(resolved.plan.protocol)
+    for change in plan_changes(replaced, resolved.plan):
+        if "weights" in change.path:
+            stdout.print(str(change))
     stdout.print(f"Created the draft {name!r}. Next: sim2human study register {name}")
 
 
@@ -87,6 +94,7 @@ def check(
         with open_database(settings) as database, database.read() as db:
             if found := lifecycle.lookup(db, what):
                 plan = found.current.plan
+                _warn_of_retraining(found)
     with ExitStack() as stack:
         if plan is None:
             resolved = resolve(open_protocol(what))
@@ -119,9 +127,11 @@ def register(
     link: Annotated[str | None, typer.Option(help="Its address on OSF or AsPredicted.")] = None,
 ) -> None:
     """Run the preflight, then lock the protocol and print its hash."""
-    from app.studies import steps
+    from app.studies import lifecycle, steps
 
     with _workbench() as (database, local):
+        with database.read() as db:
+            _warn_of_retraining(lifecycle.find(db, name))
         sha256 = steps.register(database, local, name, actor=ACTOR, link=link)
     stdout.print(f"Registered {name!r}. SHA-256: {sha256}")
     if link is None:
@@ -142,6 +152,8 @@ def amend(
     file = open_protocol(protocol)
     with _workbench() as (database, local):
         bind_keys_of(database, file.protocol)
+        with database.read() as db:
+            _warn_of_retraining(lifecycle.find(db, name), file)
         amendments.amend(database, local, name, file, reason=reason, actor=ACTOR)
         with database.read() as db:
             amended = amendments.amendments(lifecycle.find(db, name))[-1]
@@ -280,6 +292,14 @@ def _warn(protocol: "Protocol") -> None:
 
     for line in advice(protocol):
         stderr.print(f"Note: {line}")
+
+
+def _warn_of_retraining(found: "Study", file: "ProtocolFile | None" = None) -> None:
+    from app.editor.drafts import as_file
+    from app.studies.models import retrained_since
+
+    for one in retrained_since(found, file or as_file(found.current.plan.protocol)):
+        stderr.print(f"{one} To use those, write {one.setting} for it in the protocol.")
 
 
 @contextmanager
