@@ -13,6 +13,7 @@ from study.protocol.plan import Plan, sha256
 from study.protocol.schema import STORED, Protocol
 from study.reports.export.contents import ANALYSIS_PLAN
 from study.reports.export.manifest import version_file
+from study.reports.snapshot import analysed_plan
 from study.reports.wording import counted
 from study.simulators.members import Panel
 from study.tasks import TASKS
@@ -48,7 +49,9 @@ def versions(export: Export) -> list[Plan]:
 
 
 def in_force(export: Export) -> Protocol:
-    return checked(_AnyTask, export.plans[-1]["protocol"], _latest(export), STORED)
+    """Return the protocol of the primary analysis, which no amendment after the lock changes."""
+    plans = versions(export)
+    return analysed_plan(plans[export.analysed], plans[-1]).protocol
 
 
 def hashes(export: Export) -> str:
@@ -80,10 +83,11 @@ def protocol(export: Export) -> str:
     written = parse_toml(export.text("protocol.toml"), source="protocol.toml")
     found = tomllib.loads(protocol_toml(checked(_AnyTask, written, "protocol.toml", STORED)))
     require_none(
-        differences("protocol", found, registered), f"protocol.toml differs from {_latest(export)}."
+        differences("protocol", found, registered),
+        f"protocol.toml differs from {_analysed(export)}.",
     )
     return (
-        f"protocol.toml is the protocol in {_latest(export)}. The models and the task's data are "
+        f"protocol.toml is the protocol in {_analysed(export)}. The models and the task's data are "
         "not in an export, so their hashes were not checked."
     )
 
@@ -91,11 +95,11 @@ def protocol(export: Export) -> str:
 def analysis_plan(export: Export) -> str:
     registered = in_force(export)
     pinned = export.plans[-1]["panel"]
-    panel = checked(Panel, pinned, _latest(export)) if pinned else None
+    panel = checked(Panel, pinned, _analysed(export)) if pinned else None
     found, expected = (
         design.model_dump(mode="json") for design in (export.design, Design.of(registered, panel))
     )
-    text = f"{ANALYSIS_PLAN} follows from {_latest(export)}."
+    text = f"{ANALYSIS_PLAN} follows from {_analysed(export)}."
     if registered.task not in TASKS:
         for outcome in (*found["outcomes"], *expected["outcomes"]):
             outcome |= dict.fromkeys(_SET_BY_THE_TASK if outcome["objective"] else ())
@@ -104,7 +108,7 @@ def analysis_plan(export: Export) -> str:
             "of its own measures were not checked."
         )
     require_none(
-        differences("plan", found, expected), f"{ANALYSIS_PLAN} differs from {_latest(export)}."
+        differences("plan", found, expected), f"{ANALYSIS_PLAN} differs from {_analysed(export)}."
     )
     return text
 
@@ -131,5 +135,5 @@ def revealed_seed(export: Export) -> str:
     raise Skipped("The seed is secret until the study closes.")
 
 
-def _latest(export: Export) -> str:
-    return version_file(len(export.plans) - 1)
+def _analysed(export: Export) -> str:
+    return version_file(export.analysed)
