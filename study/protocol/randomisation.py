@@ -1,7 +1,6 @@
 """Permuted blocks. Every draw is a hash of the seed, so anyone can replay the sequence."""
 
 from collections.abc import Sequence
-from string import ascii_uppercase
 from typing import TypeVar
 
 from study.files import digest
@@ -33,11 +32,6 @@ def checkpoint(
     # Shuffled afresh on every lap, since taking turns could fall into step with the scenarios.
     lap, index = divmod(nth, count)
     return _shuffled(range(count), seed, "checkpoints", stratum, arm, lap)[index]
-
-
-def masks(seed: str, arms: Sequence[str]) -> dict[str, str]:
-    """Return a letter for each arm, in the order of the letters."""
-    return dict(zip(_shuffled(arms, seed, "masks"), ascii_uppercase, strict=False))
 
 
 def _place(

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import chi2_contingency, chisquare
 
-from study.protocol.randomisation import allocation, checkpoint, masks
+from study.protocol.randomisation import allocation, checkpoint
 
 
 def sequence(seed, length, arms="abcd", block_repeats=1, scenarios=("s",)):
@@ -38,10 +38,6 @@ def test_every_order_of_a_block_is_equally_likely():
 def test_a_stored_seed_replays_the_same_sequence_in_every_version():
     # for a in a b c d; do printf '["seed","arms","",0,["%s",0]]' $a | sha256sum; done, then sort.
     assert "".join(arm for arm, _ in sequence("seed", 4)) == "cadb"
-
-
-def test_a_mask_says_nothing_of_an_arms_place_in_the_protocol():
-    assert {masks(str(seed), "abcd")["a"] for seed in range(40)} == set("ABCD")
 
 
 def test_checkpoints_are_balanced_within_an_arm_and_independent_of_the_scenario():
