@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from study.protocol.load import read_protocol
-from tests.app.browser.using import screens
+from tests.app.browser.using import press, screens, see
 
 
 def rehearse(page, *, participants):
@@ -59,3 +59,42 @@ def test_a_newcomer_signs_in_and_rehearses_to_a_results_page(site, page, inspect
     )
     inspect("report")
     assert page.errors == []
+
+
+@pytest.mark.parametrize("screen", screens("phone"))
+def test_the_monitor_says_when_it_has_lost_the_server_and_follows_a_study_to_its_lock(
+    site, page, inspect
+):
+    site.open_study()
+    last = site.person().reach_chat()
+    page.clock.install()
+    page.goto(site.sign_in_link())
+    press(page, "Sign in")
+    page.goto("/admin/studies/persuasion")
+    lost = page.get_by_text("This page has lost the server")
+    expect(lost).to_be_hidden()
+
+    site.__exit__()
+    page.clock.run_for(5000)
+    expect(lost).to_be_visible()
+    inspect("monitor-lost")
+    site.__enter__()
+    page.clock.run_for(5000)
+    expect(lost).to_be_hidden()
+
+    press(page, "Find the failing arm")
+    inspect("failures")
+    press(page, "Participants")
+    page.locator("tbody a").click()
+    inspect("person-masked")
+    press(page, "Overview")
+    press(page, "Close…")
+    inspect("close")
+    press(page, "Close for good")
+    see(page, "1 participant in progress")
+    inspect("awaiting-lock")
+    press(page, "Lock the data now…")
+    inspect("lock")
+    page.go_back()
+    last.hurry()
+    see(page, "Closed and locked")

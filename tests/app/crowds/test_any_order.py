@@ -13,6 +13,7 @@ from hypothesis.stateful import (
     RuleBasedStateMachine,
     initialize,
     invariant,
+    precondition,
     rule,
     run_state_machine_as_test,
 )
@@ -20,15 +21,27 @@ from selectolax.lexbor import LexborHTMLParser
 from sqlalchemy import select
 
 from app.admission.limits import set_limit
+from app.exports.snapshot import take_snapshot
 from app.storage.tables import Participant, Status
+from app.studies import lifecycle
 from study.dialogue.episode import AGENT, USER, Decided
 from study.dialogue.loop import spoken
+from tests.app.ratings.rating import QUESTIONS, add_raters, amend, likert
 from tests.app.site import RATINGS, UNDERSTOOD
 from tests.model_stand_in import Text, default_reply
-from tests.protocols import ARMS
+from tests.protocols import ARMS, protocol_data
 
 PEOPLE = st.integers(0, 4)
 TABS = st.integers(0, 1)
+AMENDMENTS = [
+    lambda now: {"analysis": now["analysis"] | {"alpha": 0.2}},
+    lambda now: {"analysis": now["analysis"] | {"missing": "multiple-imputation"}},
+    lambda now: {"contrasts": [one | {"test": "mann-whitney"} for one in now["contrasts"]]},
+    lambda now: {"ratings": [*now["ratings"][:2], likert("warm", "How warm was the AI?")]},
+    lambda now: {"ratings": [one | {"reversed": not one["reversed"]} for one in now["ratings"]]},
+    lambda now: {"raters_per_transcript": 1},
+    lambda now: {"sample": now["sample"] | {"idle_minutes": 5, "target": 4}},
+]
 numbers = count()
 
 
@@ -44,11 +57,12 @@ class Someone:
 
 
 class Visits(RuleBasedStateMachine):
-    def __init__(self, site, stand_in, http):
+    def __init__(self, site, stand_in, http, **protocol):
         super().__init__()
         self.site, self.stand_in, self.http = site, stand_in, http
         self.name, self.paused, self.held = f"study-{next(numbers)}", False, []
-        self.study_id = site.open_study(name=self.name).id
+        self.closed, self.others = False, set()
+        self.study_id = site.open_study(name=self.name, **protocol).id
         self.people = [Someone(site.link(study=self.name)) for _ in range(5)]
 
     def teardown(self):
@@ -58,7 +72,7 @@ class Visits(RuleBasedStateMachine):
             if person.here:
                 self.finish(person)
         self.records_match_what_people_were_told()
-        self.site.move(Status.CLOSED, self.name)
+        self.site.lock(self.name)
 
     def finish(self, person):
         """Whoever stays gets a code, whatever went before."""
@@ -125,8 +139,8 @@ class Visits(RuleBasedStateMachine):
     def open_link(self, who, tab):
         person = self.people[who]
         response = self.http.get(person.link)
-        if self.paused and not person.here:
-            assert response.status_code == 503
+        if (self.paused or self.closed) and not person.here:
+            assert response.status_code == (410 if self.closed else 503)
             return
         assert person.here in (None, response.headers["Location"])
         person.here = response.headers["Location"]
@@ -167,6 +181,7 @@ class Visits(RuleBasedStateMachine):
             self.http.post(f"{person.here}/withdraw")
             person.withdrew = "You have withdrawn" in self.load(person, 0).text()
 
+    @precondition(lambda self: not self.closed)
     @rule()
     def pause_or_resume(self):
         self.paused = not self.paused
@@ -192,7 +207,7 @@ class Visits(RuleBasedStateMachine):
         with self.site.database.read() as db:
             found = db.scalars(select(Participant).filter_by(study_id=self.study_id)).all()
             by_address = {f"/p/{one.token}": one for one in found}
-            assert set(by_address) == {one.here for one in self.people if one.here}
+            assert set(by_address) - self.others == {one.here for one in self.people if one.here}
             for person in self.people:
                 if person.here:
                     check(person, by_address[person.here])
@@ -200,7 +215,75 @@ class Visits(RuleBasedStateMachine):
                 (one.assignment.slot, one.assignment.arm) for one in found if one.assignment
             )
         assert [slot for slot, _ in places] == list(range(len(places)))
-        assert len({arm for _, arm in places[:4]}) == len(places[:4])
+        block = places[: len(self.site.protocol(self.name).arms)]
+        assert len({arm for _, arm in block}) == len(block)
+
+
+class LateVisits(Visits):
+    """The data are locked with people at every step, and all else goes on as before."""
+
+    def __init__(self, site, stand_in, http):
+        outcomes = [*protocol_data()["outcomes"], {"name": "fluent"}]
+        tested = ("donation", "naturalness", "fluent")
+        super().__init__(
+            site,
+            stand_in,
+            http,
+            arms=protocol_data(site.model_url)["arms"][:2],
+            randomisation={"block_repeats": 1},
+            ratings=QUESTIONS,
+            outcomes=outcomes,
+            contrasts=[{"outcome": name, "control": ARMS[0]} for name in tested],
+        )
+        self.raters = add_raters(site, 2, self.name)
+
+    @initialize(head_starts=st.lists(st.integers(2, 5), min_size=4, max_size=4))
+    def begin(self, head_starts):
+        for score in "1257":
+            early = self.site.person(self.site.link(study=self.name)).reach_chat()
+            self.others.add(early.hurry(f"0.{score}", naturalness=score).here)
+            self.raters[0].look().rate(fluent=score)
+        for who, steps in enumerate(head_starts):
+            self.open_link(who, 0)
+            for step in range(steps):
+                self.stop(who) if step == 2 else self.go_on(self.people[who], 0)
+        self.site.lock(self.name)
+        self.closed, self.locked = True, self.analysis()
+        assert all(row["p"] for row in self.locked["contrasts"])
+
+    def teardown(self):
+        super().teardown()
+        self.the_primary_contrasts_never_move()
+
+    def analysis(self):
+        with self.site.database.read() as db:
+            snapshot = take_snapshot(db, lifecycle.find(db, self.name))
+        return {
+            "withdrawn": sum(row["status"] == "withdrawn" for row in snapshot.participants),
+            "participants": snapshot.participants,
+            "exploratory": snapshot.exploratory_because,
+            "contrasts": [one.row for one in snapshot.analyse().primary],
+        }
+
+    @rule(who=st.integers(0, 1), score=st.sampled_from("1234567"))
+    def rate(self, who, score):
+        if (rater := self.raters[who].look()).page.select_one("main form"):
+            rater.rate(fluent=score, warm=score)
+
+    @rule(change=st.sampled_from(AMENDMENTS))
+    def amend(self, change):
+        now = self.site.protocol(self.name).model_dump(mode="json")
+        if (changes := change(now)) != {key: now[key] for key in changes}:
+            amend(self.site, self.name, **changes)
+
+    @invariant()
+    def the_primary_contrasts_never_move(self):
+        if self.closed:
+            now = self.analysis()
+            # Deleting someone's data is the one change that is allowed.
+            if now["withdrawn"] > self.locked["withdrawn"]:
+                self.locked = now
+            assert now == self.locked
 
 
 def check(person, record):
@@ -223,9 +306,10 @@ def check(person, record):
 
 
 @pytest.mark.usefixtures("each_database")
-def test_no_order_of_steps_loses_or_doubles_anything(site, stand_in):
+@pytest.mark.parametrize(("machine", "examples"), [(Visits, 6), (LateVisits, 2)])
+def test_no_order_of_steps_loses_or_doubles_anything(site, stand_in, machine, examples):
     quick = settings(
-        max_examples=int(os.environ.get("TEST_EXAMPLES", "6")),
+        max_examples=int(os.environ.get("TEST_EXAMPLES", examples)),
         stateful_step_count=25,
         deadline=None,
         derandomize=True,
@@ -233,4 +317,4 @@ def test_no_order_of_steps_loses_or_doubles_anything(site, stand_in):
         suppress_health_check=list(HealthCheck),
     )
     with httpx.Client(base_url=site.url, timeout=60) as http:
-        run_state_machine_as_test(lambda: Visits(site, stand_in, http), settings=quick)
+        run_state_machine_as_test(lambda: machine(site, stand_in, http), settings=quick)

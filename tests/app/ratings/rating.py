@@ -70,9 +70,9 @@ def stop(person):
     return person
 
 
-def add_raters(site, count):
+def add_raters(site, count, name="persuasion"):
     with site.database.write() as db:
-        study = lifecycle.find(db, "persuasion")
+        study = lifecycle.find(db, name)
         raters.add(db, study, "\n".join(f"Script {n}" for n in range(count)), actor="test")
         return [
             ScriptedRater(site, raters.address(one)) for one in raters.of_study(db, study).values()
@@ -92,9 +92,9 @@ def let_holds_lapse(site):
         db.execute(update(Rating).values(shown_at=time.time() - 60 * HOLD_MINUTES - 1))
 
 
-def amend(site, **changes):
-    file = as_file(Protocol.model_validate(site.protocol().model_dump() | changes))
-    amendments.amend(site.database, site.local, "persuasion", file, reason="A test.", actor="test")
+def amend(site, name="persuasion", **changes):
+    file = as_file(Protocol.model_validate(site.protocol(name).model_dump() | changes))
+    amendments.amend(site.database, site.local, name, file, reason="A test.", actor="test")
 
 
 def withdraw(site, said):

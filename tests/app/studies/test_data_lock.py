@@ -1,14 +1,18 @@
 import io
 import json
+import runpy
 import time
 import zipfile
 
 import pytest
+from alembic.operations import Operations
+from alembic.runtime.migration import MigrationContext
 from bs4 import BeautifulSoup
 from sqlalchemy import select, update
 
 from app.rights import retention
-from app.storage.tables import Participant, Status
+from app.settings import BUNDLED
+from app.storage.tables import DataLock, LockedVisit, Participant, Status
 from app.studies import lifecycle
 from study.verification import verify
 from tests.app.cli.running import sim2human
@@ -18,6 +22,7 @@ from tests.protocols import ARMS, protocol_data
 
 HERE = "/admin/studies/persuasion"
 PRIMARY = ("participants.csv", "contrasts.csv", "arms.csv", "messages.csv", "transcripts.jsonl")
+[MIGRATION] = BUNDLED.glob("migrations/versions/0006_*.py")
 GIFTS = {ARMS[0]: ["0", "0.5", "1"], ARMS[1]: ["1", "1.5", "2"]}
 
 
@@ -174,6 +179,33 @@ def test_a_researcher_can_lock_early_and_the_report_says_what_was_cut_off(site):
     researcher.get(HERE)
     assert "0 of 160 finished" in researcher.text
     assert "1 more finished after the lock" in researcher.text
+
+
+@pytest.mark.usefixtures("each_database")
+def test_an_upgrade_locks_a_closed_study_as_it_stands(site):
+    open_rated_study(site, **two_arms(site), raters_per_transcript=2)
+    six_donors(site)
+    dropout = site.person().reach_chat()
+    let_everyone_idle(site)
+    chatting = site.person().reach_chat()
+    first, second = add_raters(site, 2)
+    first.rate_all()
+    site.move(Status.CLOSED)
+    before = site.rows()
+    with site.database.changing_schema() as connection:
+        for table in (LockedVisit, DataLock):
+            table.__table__.drop(connection)
+        with Operations.context(MigrationContext.configure(connection)):
+            runpy.run_path(str(MIGRATION))["_add_data_locks"]()
+
+    dropout.hurry()
+    chatting.hurry()
+    second.rate_all()
+
+    assert [row["status"] for row in before[-2:]] == ["dropout", "in_progress"]
+    assert site.rows() == before
+    assert not is_masked(researcher := site.researcher())
+    assert "They were locked on upgrading" in researcher.text
 
 
 def test_exporting_between_the_close_and_the_lock_is_an_unblinding(site):
