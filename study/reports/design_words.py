@@ -118,7 +118,7 @@ def randomisation(plan: Plan) -> str:
         and "In an arm with several checkpoints, each participant meets one, drawn in permuted "
         "blocks within the arm and independently of the scenario.",
         "A dropout's slot is never reused: the next person takes the next slot.",
-        "The sequence follows from a seed that stays hidden until the data are locked.",
+        "The sequence follows from a seed that stays hidden until the study closes.",
         plan.seed_sha256 and f"The seed's SHA-256 is {plan.seed_sha256}.",
     ]
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
