@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
-from charset_normalizer import from_bytes
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from pydantic_core import ErrorDetails
 
+import study.text
 from study.errors import UserError, suggest
+from study.toml_limits import require_within_limits
 
 MAX_DOCUMENT_BYTES = 1_000_000
 
@@ -74,13 +75,17 @@ def decode(content: bytes, *, source: str) -> str:
     if len(content) > MAX_DOCUMENT_BYTES:
         raise UserError(f"{source} is over the limit of 1 MB. Check that it is the right file.")
     # A guessed code page could silently change a consent form, so only Unicode is read.
-    decoded = from_bytes(content, cp_isolation=["utf_8", "utf_16"], threshold=1.0).best()
-    if decoded is None or (decoded.encoding == "utf_16" and not decoded.bom):
-        raise UserError(f"{source} is not UTF-8 text. Save it again with the encoding UTF-8.")
-    return str(decoded).replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        text = study.text.decode(content).text
+    except UnicodeDecodeError:
+        raise UserError(
+            f"{source} is not UTF-8 text. Save it again with the encoding UTF-8."
+        ) from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def parse_toml(text: str, *, source: str) -> dict[str, Any]:
+    require_within_limits(text, source=source)
     try:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
@@ -88,8 +93,6 @@ def parse_toml(text: str, *, source: str) -> dict[str, Any]:
         if stray := _stray_character(text, error):
             remedy = f"Retype the {stray} there as a plain character."
         raise UserError(f"{source} is not valid TOML: {error}. {remedy}") from None
-    except (RecursionError, ValueError):
-        raise UserError(f"{source} has a list too deep, or a number too long, to read.") from None
 
 
 def validate(
@@ -133,7 +136,12 @@ def _newest_format(schema: type[BaseModel]) -> int:
 
 
 def repeated(names: Sequence[str]) -> str | None:
-    return next((name for index, name in enumerate(names) if name in names[:index]), None)
+    seen = set()
+    for name in names:
+        if name in seen:
+            return name
+        seen.add(name)
+    return None
 
 
 def _stray_character(text: str, error: tomllib.TOMLDecodeError) -> str | None:

@@ -10,6 +10,7 @@ from typing import Any
 from study.dialogue.episode import AGENT, USER, ToolCall
 from study.dialogue.model import Move
 from study.errors import UserError
+from study.text import decode
 
 _SPEAKERS = {"assistant": AGENT, "user": USER}
 # Prompts are not scored, and a recorded result is not trusted: each call is run again.
@@ -31,7 +32,7 @@ def read_lines(path: Path) -> list[Line]:
         raise UserError(f"Can't read {path}: {error.strerror}. Check the path.") from None
     try:
         # A bad byte in UTF-8 becomes a lone surrogate, and spoils only its own line.
-        text = content.decode(json.detect_encoding(content), errors="surrogateescape")
+        text = decode(content, errors="surrogateescape").text
     except UnicodeDecodeError:
         raise UserError(f"{path} is not text. Give a JSON Lines file in UTF-8.") from None
     if re.fullmatch(r"\s*(\[\s*\]\s*)?", text):

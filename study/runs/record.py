@@ -12,6 +12,7 @@ from study.documents import Document
 from study.errors import UserError
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, Run
 from study.simulators.scores import SCORES_FILE, PanelScores, read_scores
+from study.text import decode
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -81,8 +82,7 @@ def _check_manifest(manifest: Manifest, path: Path) -> None:
 
 def read_metrics(path: Path) -> tuple[dict[str, Any], ...]:
     try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))
+        text = decode(path.read_bytes()).text
     except FileNotFoundError:
         return ()
     except OSError as error:

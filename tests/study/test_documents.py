@@ -45,6 +45,37 @@ def test_a_syntax_error_gives_its_line_and_remedy(line, remedy):
         parse_toml(f"seed = 1\n{line}\n", source="file.toml")
 
 
+COSTLY = {
+    "dotted key": ("a." * 2000 + "a = 1", "line 2 has a key of over 16 parts"),
+    "quoted key": ('"=" . ' * 2000 + "a = 1", "line 2 has a key of over 16 parts"),
+    "table header": ("[" + "a." * 2000 + "a]", "line 2 has a key of over 16 parts"),
+    "inline tables": ("a = " + "{a.a.a = " * 200 + "1" + "}" * 200, "line 2 is nested too deep"),
+    "hexadecimal": ("a = 0x" + "f" * 5000, "line 2 has a key or a number too long"),
+    "many tables": ("".join(f"[t{n}.a.a.a]\n" for n in range(13_000)), "50,000 keys and values"),
+}
+
+
+@pytest.mark.parametrize("form", COSTLY)
+def test_a_small_file_that_would_cost_much_to_parse_is_refused_at_a_stated_limit(form):
+    text, message = COSTLY[form]
+
+    with pytest.raises(UserError, match=message):
+        parse_toml(f"seed = 1\n{text}\n", source="file.toml")
+
+
+def test_what_is_within_quotes_or_a_comment_counts_towards_no_limit():
+    prose = "a." * 30 + "[{" * 30 + "9" * 500
+    text = (
+        f'a = "\\"{prose}" # {prose}\nb = """\\"""\n"{prose}""""\n'
+        f"c = '{prose}\\'\nd = '''\n'{prose}'''\ne = [{'1.5, ' * 30}]\n"
+    )
+
+    assert parse_toml(text, source="") == {
+        **{"a": f'"{prose}', "b": f'"""\n"{prose}"', "c": f"{prose}\\"},
+        **{"d": f"'{prose}", "e": [1.5] * 30},
+    }
+
+
 def refusal(**endpoint):
     endpoint = {"url": "http://127.0.0.1:1/v1", "model": "m"} | endpoint
     member = {"endpoint": endpoint, "name": "a", "family": "f", "use": "held-out"}

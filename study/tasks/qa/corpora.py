@@ -15,6 +15,7 @@ from study.files import derive_seed, digest
 from study.tasks.qa import toy_world
 from study.tasks.qa.library import Library, Passage, document_id, passages_of
 from study.tasks.qa.questions import Collection, Question
+from study.text import decode
 
 BIOASQ, POPQA = "bioasq", "popqa"
 WIKIPEDIA, PUBMED = "wikipedia", "pubmed"
@@ -151,7 +152,7 @@ def _popqa(data: Path) -> Found:
     folder = data / POPQA
     rows = [row for path in folder.glob("test.jsonl") for row in _json_lines(path)]
     for path in () if rows else folder.glob("test.tsv"):
-        table = csv.DictReader(io.StringIO(path.read_text(encoding="utf-8-sig")), delimiter="\t")
+        table = csv.DictReader(io.StringIO(decode(path.read_bytes()).text), delimiter="\t")
         rows = [row | {"answer": json.loads(row["possible_answers"])} for row in table]
     for number, row in enumerate(rows):
         yield (

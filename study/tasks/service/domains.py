@@ -30,6 +30,7 @@ from study.tasks.service.layout import (
     Entry,
     Splits,
 )
+from study.text import decode
 
 T = TypeVar("T")
 
@@ -141,7 +142,7 @@ class Domain:
             try:
                 content = (folder / name).read_bytes()
                 self.sha256[name] = hashlib.sha256(content).hexdigest()
-                return parse(content.decode("utf-8-sig"))
+                return parse(decode(content).text)
             except FileNotFoundError:
                 raise source.fault(folder / name, "is missing") from None
             except OSError as error:
