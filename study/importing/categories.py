@@ -5,11 +5,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from study.analysis.reading.labels import label_key, look_alikes, tidy
+from study.analysis.reading.numbers import is_no_value
 from study.importing.records import Records
 from study.reports.privacy import masked
 from study.reports.wording import counted
 
-MAX_LABEL_CHARACTERS = 80
+MAX_LABEL_CHARACTERS = 2000
 
 
 @dataclass(frozen=True)
@@ -23,16 +24,20 @@ def read_categories(
     records: Records, column: str, *, known: Collection[str], limit: int, remedy: str
 ) -> Categories:
     """`known` labels are the protocol's own. `remedy` is for a column that holds no categories."""
-    texts = records.texts(column)
     spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
     own = {tidy(label): label for label in known}
+    texts = records.texts(column)
+    if marks := {text for text in set(texts.values()) if is_no_value(text) and text not in own}:
+        texts = {line: text for line, text in texts.items() if text not in marks}
+        listed = " and ".join(map(repr, sorted(marks)))
+        records.notes.append(f"In {column!r}, took {listed} as missing, and not as a category.")
     for line, text in texts.items():
         spellings[label_key(text)][text] += 1
         if len(spellings) > limit:
             cause = f"there are over {limit} categories by here, and the regression can't take more"
             raise records.fault(column, [line], f"{cause}. {remedy}")
         if len(text) > MAX_LABEL_CHARACTERS and text not in own:
-            cause = f"a category's name has over {MAX_LABEL_CHARACTERS} characters"
+            cause = f"a category's name has over {MAX_LABEL_CHARACTERS:,} characters"
             raise records.fault(column, [line], f"{cause}. {remedy}")
 
     labels, hidden = {}, 0

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 from study.analysis.reading.labels import label_key
+from study.analysis.reading.repeats import repeated_lines
 from study.analysis.reading.rows import name_lines
 from study.dialogue.episode import StopReason
 from study.errors import OPTIONS_LISTED, UserError, suggest
@@ -11,7 +12,7 @@ from study.importing.categories import read_categories
 from study.importing.layout import Layout
 from study.importing.people import People
 from study.importing.quantities import Origin
-from study.importing.records import Records, repeated_lines
+from study.importing.records import Records
 from study.reports.snapshot import Row
 
 PANEL_REQUIRED = ("arm", "simulator")

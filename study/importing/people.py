@@ -3,22 +3,23 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from math import inf
 
 from study.analysis.reading.grids import as_text
 from study.analysis.reading.labels import label_key
 from study.analysis.reading.numbers import first_non_number, is_number, truth_value
 from study.analysis.reading.rows import name_lines
-from study.errors import UserError
+from study.analysis.reading.scale_points import without_labels
 from study.importing.categories import Categories, read_categories
 from study.importing.layout import Layout
 from study.importing.quantities import Quantity
-from study.importing.records import Records, repeated_lines
+from study.importing.records import Records
 from study.protocol.columns import IDENTITY_COLUMNS
 from study.protocol.design import Design, Trait
 from study.protocol.records import inclusion
 from study.reports.snapshot import Row
 
-MAX_PARTICIPANTS = 10_000
+MAX_PARTICIPANTS = 100_000
 # The regression has a column for each scenario and category.
 MAX_SCENARIOS = 200
 MAX_CATEGORIES = 50
@@ -41,12 +42,17 @@ class People:
 
 def read_people(records: Records, layout: Layout) -> People:
     from_export = all(map(records.has, (*IDENTITY_COLUMNS, *RULE_COLUMNS)))
-    _check_each_appears_once(records, layout.columns.participant)
+    others = {*layout.required, layout.columns.scenario} - {layout.columns.participant}
+    records.require_one_row_each(layout.columns.participant, others=others)
     scenarios = _scenarios(records, layout)
-    labels = {name: _label_of_all(records, name) for name in ("simulated", "pilot")}
+    marks = [_label_of_all(records, one, "simulated") for one in records.simulated_columns]
+    labels = {"simulated": any(marks), "pilot": _label_of_all(records, "pilot", "pilot")}
     statuses = _statuses(records) if from_export else {}
     outcomes = {name: records.outcome(name, origin) for name, origin in layout.outcomes.items()}
-    signals = {rule.signal: records.numbers(Quantity(rule.signal)) for rule in layout.rules}
+    # A rule is there to catch extreme values, so none of them is taken for a code.
+    signals = {
+        rule.signal: records.numbers(Quantity(rule.signal, -inf, inf)) for rule in layout.rules
+    }
     design, answers = _answers(records, layout)
     if layout.full and not from_export:
         records.notes.append(
@@ -80,18 +86,6 @@ def read_people(records: Records, layout: Layout) -> People:
     return People(design, columns, rows, scenarios, from_export=from_export, **labels)
 
 
-def _check_each_appears_once(records: Records, column: str) -> None:
-    ids = records.values(column) if records.has(column) else {}
-    if lines := repeated_lines({line: label_key(as_text(cell)) for line, cell in ids.items()}):
-        raise UserError(
-            f"{records.name}, column {column!r}. One participant is on {name_lines(lines)}. The "
-            "participant is the unit of analysis, so keep one row each, or average their rows."
-        )
-    if unnamed := [line for line in records.lines if line not in ids]:
-        where = f"on {name_lines(unnamed)}" if ids else "column (see `columns.participant`)"
-        records.notes.append(f"No participant id {where}, so each row was taken for a new person.")
-
-
 def _scenarios(records: Records, layout: Layout) -> Categories:
     column = layout.columns.scenario
     remedy = 'Group or rename them, or do without scenarios: put `scenario = ""` under [columns].'
@@ -108,14 +102,14 @@ def _scenarios(records: Records, layout: Layout) -> Categories:
     return scenarios
 
 
-def _label_of_all(records: Records, column: str) -> bool:
+def _label_of_all(records: Records, column: str, label: str) -> bool:
     flags = records.flags(column)
     marked = [line for line, flag in flags.items() if flag]
     if marked and (other := next((one for one in records.lines if not flags.get(one)), None)):
         raise records.fault(
             column,
             marked[:1],
-            f"this row is marked as {column}, and line {other} is not. One report can't mix the "
+            f"this row is marked as {label}, and line {other} is not. One report can't mix the "
             "two, so delete the rows of one kind.",
         )
     return bool(marked)
@@ -166,6 +160,9 @@ def _trait(
 
 def _holds_numbers(records: Records, column: str) -> bool:
     cells = records.values(column)
+    # With a label on every value, as in "2 - Married", the numbers are only codes.
+    if any(map(is_number, cells.values())):
+        cells, _ = without_labels(cells)
     if 2 * sum(map(is_number, cells.values())) < len(cells):
         return False
     # One "prefer not to say" must not turn every age into a category.

@@ -1,7 +1,7 @@
 """A table's records, read column by column. Each refusal names its file, column and line."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
 
@@ -12,10 +12,14 @@ from study.analysis.reading.numbers import (
     first_non_number,
     is_missing,
     read_numbers,
+    refuse_missing_codes,
     truth_value,
 )
 from study.analysis.reading.options import OptionNeeded
+from study.analysis.reading.platforms import simulated_columns
+from study.analysis.reading.repeats import id_columns, lines_without_id, require_one_row_each
 from study.analysis.reading.rows import NO_ARM, file_notices, is_summary, name_lines, sort_rows
+from study.analysis.reading.scale_points import without_labels
 from study.analysis.reading.tables import MissingColumn, Table, find_table
 from study.errors import UserError, suggest
 from study.importing.quantities import Origin, Quantity
@@ -45,11 +49,12 @@ class Records:
         So do `measured`, the required columns that hold data, and `named_by`, which may be absent.
         """
         self.name, self._decimal = file.name, decimal
-        self._table = table = _table_in(file, required, arms, sheet)
+        self._table = table = _table_in(file, required, sheet)
         self._read: set[int] = set()
+        self._arm_at = table.column(required[0])
         self._rows, set_aside = sort_rows(
             table,
-            arm_at=table.column(required[0]),
+            arm_at=self._arm_at,
             value_at=table.column(required[1]),
             arm_keys=set(map(label_key, arms)),
         )
@@ -67,6 +72,24 @@ class Records:
 
     def has(self, column: str) -> bool:
         return bool(column and self._table.columns(column))
+
+    @property
+    def simulated_columns(self) -> list[str]:
+        return simulated_columns(self._table)
+
+    def require_one_row_each(self, column: str, *, others: Iterable[str]) -> None:
+        """`column` holds people's ids, if the table has it. The `others` hold something else."""
+        table = self._table
+        named = table.column(column) if self.has(column) else None
+        taken = {at for name in others for at in table.columns(name)}
+        ids = id_columns(table, named=named, others=taken) if column else []
+        self._read.update(ids)
+        self.notes += require_one_row_each(
+            table, self._rows, ids, arm_at=self._arm_at, source=self.name
+        )
+        if unnamed := lines_without_id(self._rows, ids):
+            where = f"on {name_lines(unnamed)}" if ids else "column (see `columns.participant`)"
+            self.notes.append(f"No participant id {where}, so each row was taken for a new person.")
 
     def cells(self, column: str) -> dict[int, Cell]:
         self._read.add(at := self._table.column(column))
@@ -89,11 +112,12 @@ class Records:
             bare = unguarded(text)
             found = exact.get(bare) or exact.get(text) or loose.get(label_key(bare))
             if found is None:
+                misread = self._table.grid.encoding_notice
                 raise self.fault(
                     column,
                     [line],
                     f"{text[:80]!r} is not {kind}. {suggest(text, known)} If it is right, add it "
-                    "to the protocol or delete its rows.",
+                    f"to the protocol or delete its rows. {misread}".strip(),
                 )
             names[line] = found
         return names
@@ -111,7 +135,8 @@ class Records:
         return {line: bool(truth_value(cell)) for line, cell in cells.items()}
 
     def numbers(self, quantity: Quantity) -> dict[int, float]:
-        column, cells = quantity.column, self.values(quantity.column)
+        column = quantity.column
+        cells, labels = without_labels(self.values(column))
         if (line := first_non_number(cells)) is not None:
             raise self.fault(
                 column,
@@ -123,7 +148,7 @@ class Records:
             numbers, notices = read_numbers(
                 cells, decimal=self._decimal, comma_separated=self._table.grid.separator == ","
             )
-        self.notes += [f"In {column!r}: {notice}" for notice in notices]
+        self.notes += [f"In {column!r}: {notice}" for notice in (*labels, *notices)]
         if outside := [line for line in numbers if not quantity.allows(numbers[line])]:
             raise self.fault(
                 column,
@@ -131,6 +156,9 @@ class Records:
                 f"{as_text(cells[outside[0]])!r} is out of range, which is {quantity.range}. "
                 "Empty the cell if it stands for a missing value, or correct the protocol's range.",
             )
+        if quantity.minimum is None or quantity.maximum is None:
+            with self._naming(column):
+                refuse_missing_codes(cells, numbers)
         return numbers
 
     def outcome(self, name: str, origin: Origin) -> dict[int, float]:
@@ -223,11 +251,9 @@ def _left_out(set_aside: Iterable[tuple[Row, str]]) -> Iterator[str]:
         yield f"Left out {name_lines(sorted(own))}: {reason}."
 
 
-def _table_in(
-    file: TableFile, required: Sequence[str], arms: Sequence[str], sheet: str | None
-) -> Table:
+def _table_in(file: TableFile, required: Sequence[str], sheet: str | None) -> Table:
     try:
-        return find_table(file, columns=required, expected_words=arms, sheet=sheet)
+        return find_table(file, columns=required, sheet=sheet)
     except MissingColumn as error:
         raise UserError(
             f"{error} Make the header on line {error.header_line} and the protocol agree."
@@ -237,11 +263,3 @@ def _table_in(
         if str(error).startswith("Line "):
             raise UserError(f"{file.name}. {error}") from None
         raise
-
-
-def repeated_lines(keys: Mapping[int, object]) -> list[int]:
-    """Return the lines of the first key that is on more than one."""
-    lines = defaultdict(list)
-    for line, key in keys.items():
-        lines[key].append(line)
-    return next((own for own in lines.values() if len(own) > 1), [])

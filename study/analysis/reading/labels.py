@@ -4,15 +4,19 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
 
 # Invisible marks and terminal colour codes, which exports and copying leave behind.
 _INVISIBLE = re.compile(r"[\x00\x1a\u200b\u200e\u200f\ufeff]|\x1b\[[\d;]*m")
 
 
+# A table has the same few labels and numbers in most of its cells.
+@lru_cache(maxsize=4096)
 def tidy(text: str) -> str:
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
 
 
+@lru_cache(maxsize=4096)
 def label_key(text: str) -> str:
     """Return what spellings have in common that differ only in case, spacing or width."""
     return unicodedata.normalize("NFKC", tidy(text)).casefold()

@@ -11,7 +11,12 @@ from study.errors import UserError
 
 DecimalMark = Literal["point", "comma"]
 
-_MISSING = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", ".", "-", "–", "—"}
+# What R, pandas, Excel, SPSS, Stata and Prolific write where there is no value.
+_NO_VALUE = {"", "na", "#n/a", "<na>", "nan", "null", "#null!", "."}
+_NO_VALUE |= {"consent_revoked", "data_expired"}
+# Among numbers these are missing too, but among categories they can be an answer.
+_MISSING = _NO_VALUE | {"n/a", "n.a.", "none", "-", "–", "—"}
+_MISSING_CODES = {"-9", "-77", "-88", "-98", "-99", "-999", "-9999", "99", "999", "9999"}
 # Spreadsheets write TRUE and FALSE in their own language.
 _TRUTH = {
     **dict.fromkeys(["true", "t", "yes", "y", "wahr", "vrai", "verdadero"], 1.0),
@@ -34,6 +39,10 @@ _TO_PYTHON = {"point": str.maketrans("", "", ", '"), "comma": str.maketrans(",",
 
 def is_missing(cell: Cell) -> bool:
     return label_key(as_text(cell)) in _MISSING
+
+
+def is_no_value(cell: Cell) -> bool:
+    return label_key(as_text(cell)) in _NO_VALUE
 
 
 def truth_value(cell: Cell) -> float | None:
@@ -95,6 +104,21 @@ def read_numbers(
         f"{as_text(numbers[line])}."
         for line in grouped[:1]
     ]
+
+
+def refuse_missing_codes(cells: Mapping[int, Cell], numbers: Mapping[int, float]) -> None:
+    """Refuse a code such as -99 where it lies far from all the other values."""
+    codes = {line for line, cell in cells.items() if as_text(cell) in _MISSING_CODES}
+    others = [number for line, number in numbers.items() if line not in codes]
+    low, high = min(others, default=0), max(others, default=0)
+    for line in sorted(codes) if others else ():
+        code = numbers[line]
+        if code < 0 <= low or abs(code) >= 9 * max(-low, high):
+            raise UserError(
+                f"Line {line}: {as_text(cells[line])!r} looks like a code for a missing value, "
+                f"since the others are from {low:g} to {high:g}. Empty such cells. If it is a "
+                f"real value, write it as {code:.1f}, in a CSV file."
+            )
 
 
 def _bare(text: str) -> str:

@@ -7,8 +7,17 @@ from pathlib import Path
 
 from study.analysis.reading.grids import Row, as_text, open_table
 from study.analysis.reading.labels import label_key, look_alikes
-from study.analysis.reading.numbers import DecimalMark, is_missing, read_numbers, truth_value
+from study.analysis.reading.numbers import (
+    DecimalMark,
+    is_missing,
+    read_numbers,
+    refuse_missing_codes,
+    truth_value,
+)
+from study.analysis.reading.platforms import count_simulated
+from study.analysis.reading.repeats import id_columns, require_one_row_each
 from study.analysis.reading.rows import FOOTER, file_notices, name_lines, sort_rows
+from study.analysis.reading.scale_points import without_labels
 from study.analysis.reading.tables import Table, find_table
 from study.errors import UserError, suggest
 
@@ -32,9 +41,7 @@ def read_outcomes(
     decimal: DecimalMark | None = None,
     sheet: str | None = None,
 ) -> Outcomes:
-    table = find_table(
-        open_table(path), columns=[arm, outcome], expected_words=[control], sheet=sheet
-    )
+    table = find_table(open_table(path), columns=[arm, outcome], sheet=sheet)
     arm_at, outcome_at = table.column(arm), table.column(outcome)
     if arm_at == outcome_at:
         raise UserError(f"--arm and --outcome both name {arm!r}. Give two different columns.")
@@ -56,15 +63,22 @@ def read_outcomes(
             left_out[f"the outcome is {marker!r}"].append(row.line)
         else:
             left_out["no outcome"].append(row.line)
+    left_out_notices = [f"Left out {name_lines(lines)}: {why}." for why, lines in left_out.items()]
     if not cells:
         raise UserError(
             f"No row of {path} has a value under both {arm!r} and {outcome!r}. Check the columns. "
             "If they hold formulas, save the file from a spreadsheet program first."
+            + "".join(f"\n{notice}" for notice in left_out_notices)
         )
+    used = [row for row in rows if row.line in cells]
+    ids = id_columns(table, named=None, others={arm_at, outcome_at})
+    id_notices = require_one_row_each(table, used, ids, arm_at=arm_at, source=str(path))
 
+    cells, label_notices = without_labels(cells)
     numbers, number_notices = read_numbers(
         cells, decimal=decimal, comma_separated=table.grid.separator == ","
     )
+    refuse_missing_codes(cells, numbers)
     for line, number in numbers.items():
         if binary and number not in (0, 1):
             raise UserError(
@@ -80,25 +94,26 @@ def read_outcomes(
         if row.line in numbers:
             values[label_key(spelling)].append(numbers[row.line])
     names = {key: spellings[key].most_common(1)[0][0] for key in sorted(spellings)}
-    _check_arms(names, column=arm, control=control)
+    _check_arms(table, names, column=arm, control=control)
 
     return Outcomes(
         control=names[label_key(control)],
         by_arm={name: values[key] for key, name in names.items()},
         notices=[
-            *_table_notices(table, [row for row in rows if row.line in numbers]),
-            *(f"Left out {name_lines(lines)}: {reason}." for reason, lines in left_out.items()),
+            *_table_notices(table, used),
+            *left_out_notices,
+            *id_notices,
+            *label_notices,
             *number_notices,
             *_spelling_notices(spellings, list(names.values())),
         ],
     )
 
 
-def _check_arms(names: dict[str, str], *, column: str, control: str) -> None:
+def _check_arms(table: Table, names: dict[str, str], *, column: str, control: str) -> None:
     if label_key(control) not in names:
-        raise UserError(
-            f"Column {column!r} has no arm {control!r}. {suggest(control, names.values())}"
-        )
+        remedy = f"{suggest(control, names.values())} {table.grid.encoding_notice}".strip()
+        raise UserError(f"Column {column!r} has no arm {control!r}. {remedy}")
     if len(names) == 1:
         raise UserError(
             f"Column {column!r} holds only the control, {control!r}. A contrast needs a second "
@@ -107,16 +122,13 @@ def _check_arms(names: dict[str, str], *, column: str, control: str) -> None:
 
 
 def _table_notices(table: Table, used: list[Row]) -> Iterator[str]:
-    def count(column: str, truth: bool) -> int:
-        columns = table.columns(column)
-        return sum(any(truth_value(row.cell(at)) == truth for at in columns) for row in used)
-
-    if simulated := count("simulated", True):
+    if simulated := count_simulated(table, used):
         yield (
             f"Simulated data: {simulated} of the {len(used)} rows used are marked as simulated, "
             "so this is not a result about people."
         )
-    if excluded := count("included", False):
+    flags = table.columns("included")
+    if excluded := sum(any(truth_value(row.cell(at)) == 0 for at in flags) for row in used):
         yield (
             f"Column 'included' is false in {excluded} of the {len(used)} rows used. "
             "Delete those rows to leave them out."

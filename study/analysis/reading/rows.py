@@ -5,6 +5,7 @@ from collections.abc import Container, Iterator, Sequence
 
 from study.analysis.reading.grids import Row, as_text
 from study.analysis.reading.labels import label_key, letters_and_digits
+from study.analysis.reading.platforms import rows_of_nobody
 from study.analysis.reading.tables import Table
 
 NO_ARM, REPEATED_HEADER, FOOTER = "no arm", "a repeat of the header", "a total or a remark"
@@ -27,10 +28,13 @@ def sort_rows(
             for at in (arm_at, value_at)
         )
 
+    nobodys = rows_of_nobody(table)
     rows: list[Row] = []
     set_aside: list[tuple[Row, str]] = []
     for row in table.rows:
-        if not arm_of(row):
+        if row.line in nobodys:
+            set_aside.append((row, nobodys[row.line]))
+        elif not arm_of(row):
             set_aside.append((row, NO_ARM))
         elif repeats_header(row):
             set_aside.append((row, REPEATED_HEADER))
@@ -53,8 +57,8 @@ def is_summary(label: str) -> bool:
 
 
 def file_notices(table: Table, used: Sequence[Row]) -> Iterator[str]:
-    if encoding := table.grid.guessed_encoding:
-        yield f"Read the file as {encoding}. If names look wrong, save it as 'CSV UTF-8'."
+    if notice := table.grid.encoding_notice:
+        yield notice
     width = len(table.header.cells)
     if table.grid.separator and (short := [row.line for row in used if len(row.cells) < width]):
         yield f"Fewer fields than the header on {name_lines(short)}. Check that none has shifted."

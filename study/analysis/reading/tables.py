@@ -39,10 +39,8 @@ class Table:
         return first
 
 
-def find_table(
-    file: TableFile, *, columns: Sequence[str], expected_words: Sequence[str], sheet: str | None
-) -> Table:
-    grids = read_grids(file, expected_words=[*columns, *expected_words])
+def find_table(file: TableFile, *, columns: Sequence[str], sheet: str | None = None) -> Table:
+    grids = read_grids(file)
     if sheet is not None:
         grids = _named_sheet(file.name, grids, sheet)
 
@@ -63,7 +61,7 @@ def find_table(
     if not tables:
         if len(quoting_errors) == len(grids) > 0:
             raise quoting_errors[0]
-        raise _missing_column(file.name, columns, passed_over)
+        raise _missing_column(file.name, columns, passed_over, grids)
     if len(tables) > 1:
         sheets = ", ".join(repr(table.grid.sheet) for table in tables)
         raise OptionNeeded(
@@ -97,7 +95,9 @@ def _lacking(row: Row, columns: Sequence[str]) -> list[str]:
     return [column for column in columns if label_key(column) not in names]
 
 
-def _missing_column(source: str, columns: Sequence[str], rows: list[Row]) -> UserError:
+def _missing_column(
+    source: str, columns: Sequence[str], rows: list[Row], grids: list[Grid]
+) -> UserError:
     if not rows:
         return UserError(f"{source} is empty. Export the table again.")
 
@@ -109,7 +109,7 @@ def _missing_column(source: str, columns: Sequence[str], rows: list[Row]) -> Use
         return UserError(f"{source} does not look like a table. Give a CSV or xlsx file.")
     column = _lacking(likely_header, columns)[0]
     message = f"{source} has no column {column!r}. {suggest(column, names(likely_header))}"
-    return MissingColumn(message, likely_header.line)
+    return MissingColumn(f"{message} {grids[0].encoding_notice}".strip(), likely_header.line)
 
 
 def _check_field_counts(table: Table) -> None:

@@ -1,8 +1,13 @@
+import io
+import tracemalloc
+import zipfile
+
 import openpyxl
 import pytest
 
-from study.analysis.reading import grids
+from study.analysis.reading.grids import TableFile
 from study.analysis.reading.outcomes import read_outcomes
+from study.analysis.reading.tables import find_table
 from study.errors import UserError
 
 CLEAN = "id,arm,gift\n1,Contrôle,0.5\n2,señal,1.25\n3,Contrôle,-1\n4,señal,2\n"
@@ -57,6 +62,7 @@ SAME_TABLE = {
     "header case": CLEAN.replace("arm,gift", "ARM,Gift"),
     "trailing separator": CLEAN.replace("\n", ",\n").replace("gift,", "gift"),
     "emoji": CLEAN.replace("1,C", "👩\u200d🔧 ✅,C"),
+    "UTF-8 only at the end": CLEAN.replace("1,C", "x" * 300_000 + ",C"),
     "long transcript": CLEAN.replace("1,C", '"' + "so, then\n" * 20_000 + '",C'),
     "units row": CLEAN.replace("gift\n", "gift\n,,USD\n"),
     "totals row": CLEAN + ",Total,2.75\n",
@@ -73,9 +79,10 @@ def test_a_table_reads_the_same_however_it_was_saved(read, form) -> None:
 
 
 @pytest.mark.parametrize(
-    ("name", "encoding"), [("Контроль", "cp1251"), ("łącznie", "cp1250"), ("対照群", "cp932")]
+    ("name", "encoding"),
+    [("Контроль", "cp1251"), ("łącznie", "cp1250"), ("対照グループ", "cp932")],
 )
-def test_the_names_given_pick_the_code_page(read, name, encoding) -> None:
+def test_a_windows_code_page_is_read_and_named(read, name, encoding) -> None:
     outcomes = read(f"arm,gift\n{name},1\nb,2\n".encode(encoding), control=name)
 
     assert outcomes.by_arm == {name: [1], "b": [2]}
@@ -173,6 +180,7 @@ def test_the_sheet_option_settles_which_sheet(read) -> None:
         (CLEAN, {"sheet": "Data"}, "Leave out --sheet"),
         (column(), {}, "only the control"),
         ("arm,gift\n", {}, "No row"),
+        ("arm,gift\nÄ,1\n".encode("mac-roman"), {"control": "Ä"}, "no arm.*'CSV UTF-8'"),
         ("", {}, "is empty"),
         (b"PK\x03\x04 cut short", {}, "not a readable xlsx"),
         (b"\xd0\xcf\x11\xe0", {}, "old or password-protected"),
@@ -186,9 +194,71 @@ def test_a_refusal_names_its_cause(read, content, options, message) -> None:
         read(content, **options)
 
 
-@pytest.mark.parametrize("limit", ["MAX_MEGABYTES", "MAX_UNPACKED_MEGABYTES"])
+@pytest.mark.parametrize("limit", ["grids.MAX_MEGABYTES", "workbooks.MAX_UNPACKED_MEGABYTES"])
 def test_a_file_over_the_limit_is_refused(read, monkeypatch, limit) -> None:
-    monkeypatch.setattr(grids, limit, 0)
+    monkeypatch.setattr(f"study.analysis.reading.{limit}", 0)
 
     with pytest.raises(UserError, match="over 0 MB"):
         read({"Data": SHEET})
+
+
+def edited_workbook(old, new, part="xl/worksheets/sheet1.xml"):
+    """SHEET as a workbook, with a change to its XML."""
+    workbook, saved, edited = openpyxl.Workbook(), io.BytesIO(), io.BytesIO()
+    for row in SHEET:
+        workbook.active.append(row)
+    workbook.save(saved)
+    with zipfile.ZipFile(saved) as source, zipfile.ZipFile(edited, "w", zipfile.ZIP_DEFLATED) as to:
+        for name in source.namelist():
+            text = source.read(name).decode()
+            assert name != part or old in text
+            to.writestr(name, text.replace(old, new, 1) if name == part else text)
+    return edited.getvalue()
+
+
+END = "</sheetData>"
+
+
+def with_rows(lines, cell='<c r="XFD{}" s="0"/>'):
+    rows = "".join(f'<row r="{line}">{cell.format(line)}</row>' for line in lines)
+    return edited_workbook(END, rows + END)
+
+
+STRAYS = {
+    "a far cell": lambda: with_rows([200_000]),
+    "the last column": lambda: with_rows(range(300, 600)),
+    "all merged": lambda: edited_workbook(
+        END, END + '<mergeCells><mergeCell ref="C1:XFD1048576"/></mergeCells>'
+    ),
+}
+
+
+@pytest.mark.parametrize("stray", STRAYS)
+def test_far_off_formatting_costs_a_workbook_no_memory(read, stray) -> None:
+    file = TableFile("t.xlsx", STRAYS[stray]())
+    tracemalloc.start()
+    try:
+        table, (_, peak) = find_table(file, columns=["arm"]), tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert [row.cells for row in table.rows] == SHEET[1:]
+    assert peak < 20e6
+
+
+SWOLLEN = {
+    "row 1,048,576": lambda: with_rows([1_100_000]),
+    "20,000,000 cells": lambda: with_rows([6, *range(300, 1600)], '<c r="XFD{}"><v>1</v></c>'),
+    "100 times": lambda: edited_workbook(END, " " * 20_000_000 + END),
+    "XML elements": lambda: edited_workbook("<fonts", "<a/>" * 600_000 + "<fonts", "xl/styles.xml"),
+    "200 sheets": lambda: edited_workbook(
+        "</sheets>", '<sheet name="x" sheetId="1"/>' * 200 + "</sheets>", "xl/workbook.xml"
+    ),
+    "not a readable": lambda: edited_workbook("<work", '<!DOCTYPE w [<!ENTITY a "b">]><work'),
+}
+
+
+@pytest.mark.parametrize("limit", SWOLLEN)
+def test_a_small_workbook_that_swells_is_refused_at_a_stated_limit(read, limit) -> None:
+    with pytest.raises(UserError, match=limit):
+        read(SWOLLEN[limit]())
