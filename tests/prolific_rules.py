@@ -67,6 +67,7 @@ class Submission:
     status: str = "ACTIVE"
     started_at: str = "2026-03-02T09:00:00.123000Z"
     completed_at: str | None = None
+    reviewed_at: str | None = None
     code: str | None = None
     return_requested: str | None = None
     # In cents: the reward, once approved, and each bonus.
@@ -74,10 +75,23 @@ class Submission:
     bonuses: list = field(default_factory=list)
     demographics: dict = field(default_factory=lambda: dict(DEMOGRAPHICS))
     link: str = ""
+    # In a quota or representative sample, the study of its stratum, whose parent is `study`.
+    child: str | None = None
 
     def fields(self, **more):
         shared = ("id", "status", "started_at", "completed_at", "return_requested")
         return {name: getattr(self, name) for name in shared} | more
+
+
+def export_of(submissions):
+    """Return the CSV that Prolific's site and API both give as a study's demographic data."""
+    writer = csv.writer(text := io.StringIO())
+    heading = ["Submission id", "Participant id", "Status", "Started at", "Completed at"]
+    writer.writerow([*heading, "Reviewed at", "Time taken", "Completion code", *DEMOGRAPHICS])
+    for one in submissions:
+        about = [one.id, one.participant, one.status, one.started_at, one.completed_at]
+        writer.writerow([*about, one.reviewed_at, 600, one.code, *one.demographics.values()])
+    return text.getvalue()
 
 
 def _found(known, id):
@@ -87,12 +101,16 @@ def _found(known, id):
 
 
 class Rules:
-    """Fees are a third of what participants get, rounded down, and there is no VAT."""
+    """Fees are a third of what participants get, rounded down."""
 
     def __init__(self):
         self.url = ""
         self.currency = "USD"
         self.workspace = new_id()
+        # On the workspace's fees.
+        self.vat_percent = 0
+        # Prolific's documents don't say whether a study's list has its children's submissions.
+        self.lists_children = False
         self.studies, self.submissions, self.bonus_batches, self.subscriptions = {}, {}, {}, {}
         self.hook_secret = None
         self.largest_page = 100
@@ -111,7 +129,6 @@ class Rules:
             "PATCH studies/{id}/": self._change,
             "POST studies/{id}/transition/": self._transition,
             "GET studies/{id}/cost/": self._cost,
-            "POST study-cost-calculator/": self._calculate,
             "POST studies/{id}/demographic-export/": self._demographics,
             "GET submissions/": self._list_submissions,
             "GET submissions/{id}/": self._submission,
@@ -221,21 +238,19 @@ class Rules:
             rewards = study["reward"] * study["total_available_places"]
 
         def parts(cents):
-            amounts = {"rewards": cents, "fees": cents // 3, "tax": 0}
+            amounts = {"rewards": cents, "fees": cents // 3}
+            amounts["tax"] = amounts["fees"] * self.vat_percent // 100
             return {k: {"amount": v, "currency": self.currency} for k, v in amounts.items()}
 
         bonuses = sum(sum(one.bonuses) for one in self.submissions.values() if one.study == id)
         return {"rewards": parts(rewards), "bonuses": parts(bonuses)}
 
-    def _calculate(self, body):
-        rewards = body["reward"] * body["total_available_places"]
-        return {"total_cost": float(rewards + rewards // 3)}
-
     def _list_submissions(self, query):
         rows = [
             one.fields(participant_id=one.participant, study_code=one.code)
             for one in self.submissions.values()
-            if one.study == query.get("study", one.study)
+            if query["study"] == (one.child or one.study)
+            or (self.lists_children and query["study"] == one.study)
         ]
         return self._page("submissions/", query, rows)
 
@@ -244,7 +259,8 @@ class Rules:
         return one.fields(
             participant=one.participant,
             entered_code=one.code,
-            study_id=one.study,
+            study_id=one.child or one.study,
+            parent_study_id=one.child and one.study,
             bonus_payments=one.bonuses,
         )
 
@@ -282,15 +298,8 @@ class Rules:
         _found(self.studies, id)
         if body.get("filters") != []:
             raise Refused(400, {"filters": ["This field is required."]})
-        text = io.StringIO()
-        writer = csv.writer(text)
-        heading = ["Submission id", "Participant id", "Status", "Started at", "Completed at"]
-        writer.writerow([*heading, "Time taken", *DEMOGRAPHICS])
-        for one in self.submissions.values():
-            if one.study == id:
-                about = [one.id, one.participant, one.status, one.started_at, one.completed_at]
-                writer.writerow([*about, 600, *one.demographics.values()])
-        return Reply(200, text.getvalue().encode(), {"Content-Type": "text/csv"})
+        text = export_of(one for one in self.submissions.values() if one.study == id)
+        return Reply(200, text.encode(), {"Content-Type": "text/csv"})
 
     def _in_workspace(self, given):
         if given.get("workspace_id") != self.workspace:
@@ -309,7 +318,9 @@ class Rules:
     def _subscriptions(self, query):
         self._in_workspace(query)
         listed = ("id", "event_type", "target_url", "is_enabled")
-        return {"results": [{k: one[k] for k in listed} for one in self.subscriptions.values()]}
+        enabled = query.get("is_enabled", "true") == "true"
+        chosen = [one for one in self.subscriptions.values() if one["is_enabled"] == enabled]
+        return {"results": [{k: one[k] for k in listed} for one in chosen]}
 
     def _subscribe(self, body):
         self._in_workspace(body)

@@ -120,11 +120,11 @@ class ProlificStandIn(Rules):
     def sent(self, route):
         return [call.sent for call in self.calls if call.route == route]
 
-    def start(self, study=None, participant=None):
+    def start(self, study=None, participant=None, child=None):
         """Have someone take a place. The submission's `link` is the one that they would open."""
         with self._lock:
             study = study or self.study
-            submission = Submission(study["id"], participant or new_id())
+            submission = Submission(study["id"], participant or new_id(), child=child)
             ours = [one for one in self.submissions.values() if one.study == study["id"]]
             assert study["status"] == "ACTIVE", f"the study is {study['status']}"
             taken = sum(one.status in HOLDS_A_PLACE for one in ours)
@@ -138,7 +138,7 @@ class ProlificStandIn(Rules):
         study = self.studies[submission.study]
         values = {
             "PROLIFIC_PID": submission.participant,
-            "STUDY_ID": submission.study,
+            "STUDY_ID": submission.child or submission.study,
             "SESSION_ID": submission.id,
         }
         link = re.sub(r"\{\{%(\w+)%\}\}", lambda name: values[name[1]], study["external_study_url"])

@@ -9,10 +9,12 @@ from app.cli.calibration import calibration
 from app.cli.contrast import contrast
 from app.cli.data import data
 from app.cli.importing import import_table
+from app.cli.keys import keys
 from app.cli.limit import limit
 from app.cli.output import stderr
 from app.cli.panel import panel
 from app.cli.power import power
+from app.cli.prolific import check_ids
 from app.cli.receipt import receipt
 from app.cli.rehearse import rehearse
 from app.cli.retention import retention
@@ -50,8 +52,10 @@ for command in (
     cli.command()(command)
 cli.command()(vllm)
 cli.command("import")(import_table)
+study.command()(check_ids)
 cli.add_typer(study, name="study")
 cli.add_typer(simulator, name="simulator")
+cli.add_typer(keys, name="keys")
 cli.add_typer(data, name="data")
 cli.command(hidden=True)(model_server)
 cli.command(hidden=True)(worker)

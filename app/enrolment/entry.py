@@ -111,14 +111,20 @@ def enter(db: Session, study: Study, link: Link, local: LocalServer) -> Particip
         check_admitting(study, local)
         if link.preview:
             _check_previews(db, study)
+        else:
+            _check_ids(db, study, link)
         return admit(db, study, link)
     if known.prolific_submission != link.submission:
         known = journey.find(db, known.token, lock=True)
         if known.forms or known.exit:
             raise Refusal(403, *ALREADY_BEGUN)
         # They only looked, and Prolific has since given them a new submission.
+        lifecycle.lock(db, study)
         check_admitting(study, local)
+        if not link.preview:
+            _check_ids(db, study, link)
         known.prolific_submission, known.token = link.submission, new_token()
+        known.prolific_study, known.unrecognised_at = link.study, None
         known.version = study.current
         known.arrived_at = known.idle_since = time.time()
     return known
@@ -145,6 +151,23 @@ def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Parti
 
 def _known(db: Session, study: Study, link: Link) -> Participant | None:
     return db.scalar(_SAME_PERSON, {"study": study.id, "pid": link.pid, "preview": link.preview})
+
+
+def _check_ids(db: Session, study: Study, link: Link) -> None:
+    """Refuse ids that Prolific can't have sent. The caller holds the study's lock."""
+    if not PROLIFIC_ID.fullmatch(link.pid):
+        raise Refusal(
+            400, "This link is not valid", f"Its PROLIFIC_PID is not valid. {_BACK_TO_PROLIFIC}"
+        )
+    holder = select(Participant.id).filter_by(
+        study_id=study.id, prolific_submission=link.submission, unrecognised_at=None
+    )
+    if db.scalar(holder.limit(1)):
+        raise Refusal(
+            403,
+            "This link has been used by someone else",
+            f"Each link is for one person. {_BACK_TO_PROLIFIC}",
+        )
 
 
 def _check_previews(db: Session, study: Study) -> None:

@@ -1,4 +1,4 @@
-"""Who holds a place, and who has dropped out."""
+"""Who holds a place, who has dropped out, and what each is owed."""
 
 import time
 
@@ -9,8 +9,9 @@ from app.admission import line
 from app.enrolment.exits import Exit
 from app.prolific.desk import listed, places_left
 from app.storage.tables import Assignment, Heartbeat, Participant, ReplyJob, Seat, Study
+from study.dialogue.episode import Decided
 
-IN_PROGRESS, DROPOUT = "in_progress", "dropout"
+IN_PROGRESS, DROPOUT, UNRECOGNISED = "in_progress", "dropout", "unrecognised"
 FILLS_PLACE = (IN_PROGRESS, *(exit.value for exit in Exit if exit.fills_place))
 
 # A longer silence from every worker is downtime.
@@ -38,14 +39,51 @@ def beat(db: Session, now: float) -> None:
 
 
 def status_column(db: Session, study: Study) -> Label[str]:
-    """Return a participant's exit, or else whether they are in progress or a dropout."""
+    """Return a participant's exit, or else whether they are in progress or a dropout.
+
+    Someone whom Prolific does not know is unrecognised, whatever they did here.
+    """
     now = min(time.time(), db.get_one(Heartbeat, 1).at + HEARTBEAT_GAP_SECONDS)
     cutoff = now - 60 * study.current.plan.protocol.sample.idle_minutes
     waiting_for_us = Participant.id.in_(select(ReplyJob.participant_id).correlate(None))
     unfinished = case(
         ((Participant.idle_since > cutoff) | waiting_for_us, IN_PROGRESS), else_=DROPOUT
     )
-    return func.coalesce(Participant.exit, unfinished).label("status")
+    unknown = case((Participant.unrecognised_at.is_not(None), UNRECOGNISED))
+    return func.coalesce(unknown, Participant.exit, unfinished).label("status")
+
+
+def is_owed_pay(participant: Participant, status: str) -> bool:
+    """Whoever was given an arm may be analysed, so they are owed the reward however they left.
+
+    So is someone who was put in the waiting room, since that delay was ours.
+    """
+    if status == UNRECOGNISED:
+        return False
+    if participant.exit:
+        return Exit(participant.exit).paid
+    if participant.assignment:
+        return status == DROPOUT
+    return bool(participant.seats) and (status == DROPOUT or line.is_overdue(participant))
+
+
+def exit_on_withdrawing(participant: Participant) -> Exit:
+    """Withdrawing keeps the pay that leaving without a word would have brought."""
+    if participant.exit:
+        return Exit(participant.exit)
+    return Exit.WITHDRAWN if participant.assignment or participant.seats else Exit.NO_CONSENT
+
+
+def bonus_cents(participant: Participant) -> int:
+    """Return the bonus fixed at their exit, or else what they kept of a decision already made."""
+    if participant.exit:
+        return participant.bonus_cents
+    plan = participant.plan
+    if plan.task.decision and plan.protocol.payment.decision == "bonus":
+        for event in participant.events:
+            if isinstance(event, Decided):
+                return round(100 * (plan.task.decision.maximum - event.value))
+    return 0
 
 
 def is_full(db: Session, study: Study) -> bool:

@@ -30,6 +30,13 @@ def address(participant: Participant) -> str:
     return f"/p/{participant.token}"
 
 
+def may_withdraw(participant: Participant) -> bool:
+    """From their consent on, we hold answers of theirs."""
+    if participant.withdrawn_at or participant.exit == Exit.NO_CONSENT:
+        return False
+    return bool(participant.assignment or participant.forms)
+
+
 def frame(participant: Participant, step: Step) -> dict[str, Any]:
     plan = participant.plan
     absent = {"questionnaire": not plan.protocol.questionnaire, "decision": not plan.task.decision}
@@ -46,7 +53,7 @@ def frame(participant: Participant, step: Step) -> dict[str, Any]:
         "simulated": participant.study.simulated,
         "stratified": bool(plan.protocol.randomisation.strata),
         "on_prolific": not participant.invited,
-        "may_withdraw": participant.assignment is not None and not participant.withdrawn_at,
+        "may_withdraw": may_withdraw(participant),
     }
 
 
@@ -82,6 +89,7 @@ def step_page(
         keys = (record.key for record in participant.records)
         context |= conversation(participant.plan, participant.events, keys)
         context |= {"brief": brief, "key": secrets.token_hex(12)}
+        context |= {"card_note": participant.plan.task.card_note}
     elif step.name == "waiting":
         context |= {
             "place": place,

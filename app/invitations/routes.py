@@ -8,13 +8,13 @@ from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, Editor, SignedIn
 from app.admin.study_pages import address, find, study_page
 from app.enrolment import views
-from app.enrolment.exits import Exit
-from app.enrolment.places import status_column
+from app.enrolment.places import bonus_cents, is_owed_pay, status_column
 from app.invitations import links
 from app.monitor.people import shown_status
 from app.pages import Fields, public_origin, redirect, whole_number
 from app.services import Services, in_turn
 from app.storage.tables import Invitation, Participant, Study
+from app.studies import lifecycle
 from study.errors import UserError
 from study.reports.spreadsheets import csv_text
 
@@ -74,17 +74,21 @@ def _rows(db: Session, study: Study, request: Request) -> list[dict[str, Any]]:
         .where(Invitation.study_id == study.id)
         .order_by(Invitation.id)
     )
-    origin = public_origin(request)
-    return [
-        {
-            # A used link is the key to that person's visit. Its start is enough to recognise it.
-            "link": f"{origin}/i/{token[:10]}…" if person else f"{origin}/i/{token}",
-            "status": shown_status(person, status) if person else "unused",
-            "owed_pay": bool(person and person.exit and Exit(person.exit).paid),
-            "bonus": (person.bonus_cents if person else 0) / 100,
-        }
-        for token, person, status in db.execute(query)
-    ]
+    origin, masked, rows = public_origin(request), lifecycle.is_masked(db, study), []
+    for token, person, status in db.execute(query):
+        owed = bool(person and is_owed_pay(person, status))
+        bonus = bonus_cents(person) / 100 if owed else 0.0
+        rows.append(
+            {
+                # A used link is the key to that person's visit. Its start is enough to know it by.
+                "link": f"{origin}/i/{token[:10]}…" if person else f"{origin}/i/{token}",
+                "status": shown_status(person, status, masked=masked) if person else "unused",
+                "owed_pay": owed,
+                # A bonus is what they did not give, and so tells their outcome.
+                "bonus": None if masked else bonus,
+            }
+        )
+    return rows
 
 
 def _page(

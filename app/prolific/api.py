@@ -21,6 +21,8 @@ from app.settings import Settings
 
 MOST_APPROVALS = 1000
 FILTERS_KEPT_SECONDS = 3600
+# The HTTP statuses for something that does not exist, or is someone else's.
+DENIALS = (400, 403, 404)
 
 # Prolific's schema allows 200.0 for 200.
 Whole = Annotated[int, BeforeValidator(lambda v: round(v) if isinstance(v, float) else v)]
@@ -52,6 +54,8 @@ class RemoteSubmission(BaseModel):
     started_at: datetime | None = None
     completed_at: datetime | None = None
     study_id: str | None = None
+    # A quota or representative sample has a child study for each stratum, under this one.
+    parent_study_id: str | None = None
     bonus_payments: list[Whole] | None = None
 
     @field_validator("status", "participant", "code", "started_at", "completed_at", mode="wrap")
@@ -70,20 +74,23 @@ class BonusQuote(BaseModel):
     total_amount: Whole
 
 
-class _Cost(BaseModel):
-    total_cost: Whole
-
-
 class _Amount(BaseModel):
+    amount: Whole
     currency: str
 
 
-class _Parts(BaseModel):
+class Cost(BaseModel):
     rewards: _Amount
+    fees: _Amount
+    tax: _Amount
+
+    @property
+    def cents(self) -> int:
+        return self.rewards.amount + self.fees.amount + self.tax.amount
 
 
 class _Forecast(BaseModel):
-    rewards: _Parts
+    rewards: Cost
 
 
 def parse(model: type[Model], data: object) -> Model:
@@ -150,14 +157,10 @@ class Prolific:
                 f"Prolific has done that, though it shows here only after the next check. {error}"
             ) from None
 
-    def cost(self, *, reward_cents: int, places: int) -> int:
-        body = {"reward": reward_cents, "total_available_places": places}
-        answer = self.client.send("POST", "study-cost-calculator/", body, repeatable=True)
-        return parse(_Cost, answer.data).total_cost
-
-    def currency(self, id: str) -> str:
+    def projected_cost(self, id: str) -> Cost:
+        """Prolific's cost calculator would use the account's fee and VAT, not the workspace's."""
         forecast = self.client.get(f"studies/{id}/cost/", is_projected="true")
-        return parse(_Forecast, forecast).rewards.rewards.currency
+        return parse(_Forecast, forecast).rewards
 
     def submissions(self, study_id: str) -> list[RemoteSubmission]:
         rows = self.client.pages("submissions/", study=study_id, ordering="started_at")
@@ -166,6 +169,18 @@ class Prolific:
 
     def submission(self, id: str) -> RemoteSubmission:
         return parse(RemoteSubmission, self.client.get(f"submissions/{id}/"))
+
+    def submission_in(self, study_id: str, id: str) -> RemoteSubmission | None:
+        """Return None if neither the study nor any of its children has this submission."""
+        try:
+            found = self.submission(id)
+        except ProlificError as error:
+            if error.status not in DENIALS:
+                raise
+            # A token for the wrong account would hide real submissions too, and the study as well.
+            self.study(study_id)
+            return None
+        return found if study_id in (found.study_id, found.parent_study_id) else None
 
     def approve(self, submission_ids: Sequence[str]) -> None:
         body = {"submission_ids": submission_ids}

@@ -14,8 +14,10 @@ from app.prolific.reconciling import check, check_soon
 from app.prolific.tables import Kind, Submission
 
 
-def to_approve(books: Books) -> list[Account]:
-    return books.standing(Standing.TO_APPROVE)[:MOST_APPROVALS]
+def to_approve(books: Books, *, left_out: Collection[str] = ()) -> list[Account]:
+    waiting = books.standing(Standing.TO_APPROVE)
+    chosen = [one for one in waiting if one.submission and one.submission.id not in left_out]
+    return chosen[:MOST_APPROVALS]
 
 
 def approve(desk: Desk, shown: Collection[str]) -> int:

@@ -10,12 +10,15 @@ from statistics import median
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from app.enrolment import places
 from app.enrolment.exits import Exit
 from app.prolific import statuses
 from app.prolific.desk import listed
+from app.prolific.recognition import entrants
 from app.prolific.tables import Batch, Kind, Listing, Payment, State, Submission
 from app.prolific.terms import codes
 from app.storage.tables import Participant, Study
+from app.studies import lifecycle
 from study.protocol.cost import MINIMUM_HOURLY
 
 # Prolific approves in the background. After this long, an approval is offered again.
@@ -61,6 +64,9 @@ class Account:
 
     participant: Participant | None
     submission: Submission | None
+    owed_pay: bool = False
+    # A decision's bonus tells the outcome, so it is neither shown nor paid while that is masked.
+    bonus_held: bool = False
     # The ledger's amounts: those that were paid, and those that may have been.
     paid: Counter[Kind] = field(default_factory=Counter)
     in_doubt: Counter[Kind] = field(default_factory=Counter)
@@ -84,17 +90,35 @@ class Account:
         return self.submission.status if self.submission else None
 
     @property
-    def owed_pay(self) -> bool:
-        return bool(self.exit and self.exit.paid)
+    def has_code(self) -> bool:
+        """Whether they saw a completion code, without which they are unlikely to be approvable."""
+        person = self.participant
+        if person and person.exit == Exit.WITHDRAWN and person.exited_at:
+            # A researcher may have withdrawn them long after they left.
+            return (
+                person.exited_at - person.idle_since < 60 * person.plan.protocol.sample.idle_minutes
+            )
+        return self.exit is not None
+
+    def bonuses(self, amounts: Counter[Kind]) -> int:
+        """Return the part of these amounts that is a bonus and may be shown."""
+        return (
+            amounts.total()
+            - amounts[Kind.APPROVAL]
+            - (amounts[Kind.DECISION] if self.bonus_held else 0)
+        )
 
     @property
     def outstanding(self) -> bool:
-        return self.owed_pay and (self.standing in _OUTSTANDING or bool(self.due))
+        return self.owed_pay and (
+            self.standing in _OUTSTANDING or bool(self.due) or self.bonus_held
+        )
 
     @property
     def uses_a_prolific_place(self) -> bool:
         """Whether the place is gone for good. One that may yet be returned is not."""
-        to_be_paid = self.status in (*statuses.UNDER_WAY, statuses.AWAITING_REVIEW)
+        handing_in = self.has_code and self.status in statuses.UNDER_WAY
+        to_be_paid = handing_in or self.status == statuses.AWAITING_REVIEW
         return self.status in statuses.KEEPS_PLACE or (to_be_paid and self.owed_pay)
 
 
@@ -112,10 +136,16 @@ class Books:
     listing: Listing | None
     by_hand: bool
     accounts: list[Account]
+    reward_cents: int
     pace: Pace | None
 
     def standing(self, standing: Standing) -> list[Account]:
         return [account for account in self.accounts if account.standing is standing]
+
+    @property
+    def topped_up_before(self) -> int:
+        """How many had a top-up on an approved reward, which an adjustment would pay again."""
+        return sum(one.paid[Kind.TOP_UP] > 0 and not one.paid[Kind.REWARD] for one in self.accounts)
 
     def owed(self, *kinds: Kind) -> list[Account]:
         return [account for account in self.accounts if any(account.due[kind] for kind in kinds)]
@@ -128,20 +158,19 @@ def read_books(db: Session, study: Study, *, by_hand: bool = False) -> Books:
     listing, stored = listed(db, study), db.get(Listing, study.id)
     by_hand = by_hand or listing is None
     accounts = [] if study.simulated or (stored and stored.forgotten) else _pair(db, study)
-    _enter_ledger(db, study, accounts, checked_at=listing.checked_at if listing else 0)
+    _enter_ledger(db, study, accounts, checked_at=stored.checked_at if stored else 0)
     protocol, our_codes = study.current.plan.protocol, codes(study)
     reward = listing.reward_cents if listing else protocol.payment.reward_cents
     pace = _pace(accounts, reward, protocol.payment.currency)
+    books = Books(listing, by_hand, accounts, reward, pace)
     approvals = Counter(one.pid for one in accounts if one.status == statuses.APPROVED)
     for account in accounts:
         account.code_matches = _code_matches(account, our_codes)
-        account.standing = _standing(account, None if by_hand else listing, approvals[account.pid])
-        account.due = _due(account, reward, pace, by_hand=by_hand)
-        if account.standing is Standing.TO_APPROVE and not reward:
-            account.standing = Standing.NOT_OWED
+        account.standing = _standing(account, books, approvals[account.pid])
+        account.due = _due(account, books)
     # By id, since the order of arrival is the order of the sequence of arms.
     accounts.sort(key=lambda account: (account.standing.value, account.pid))
-    return Books(listing, by_hand, accounts, pace)
+    return books
 
 
 def _pair(db: Session, study: Study) -> list[Account]:
@@ -149,16 +178,20 @@ def _pair(db: Session, study: Study) -> list[Account]:
     by_person: defaultdict[str, list[Submission]] = defaultdict(list)
     for row in rows:
         by_person[row.prolific_pid].append(row)
-    real = select(Participant).filter_by(study_id=study.id, preview=False, invited=False)
-    accounts = []
-    for participant in db.scalars(real):
-        theirs = by_person[participant.prolific_pid]
-        own = next((one for one in theirs if one.id == participant.prolific_submission), None)
-        if own:
-            # They may have handed in their code under a second submission, which then pays them.
-            own = max([own, *theirs], key=_nearness_to_pay)
+    accounts, masked = [], lifecycle.is_masked(db, study)
+    everyone = entrants(study).add_columns(places.status_column(db, study))
+    for person, status in db.execute(everyone):
+        theirs = by_person[person.prolific_pid]
+        theirs.sort(key=lambda one: one.id != person.prolific_submission)
+        # They may have handed in their code under a second submission, which then pays them.
+        if own := max(theirs, key=_nearness_to_pay, default=None):
             theirs.remove(own)
-        accounts.append(Account(participant, own))
+        has_bonus = (
+            person.assignment is not None and person.plan.protocol.payment.decision == "bonus"
+        )
+        accounts.append(
+            Account(person, own, places.is_owed_pay(person, status), masked and has_bonus)
+        )
     return accounts + [Account(None, one) for left in by_person.values() for one in left]
 
 
@@ -176,13 +209,16 @@ def _enter_ledger(db: Session, study: Study, accounts: list[Account], *, checked
     ours = {one.participant.id: one for one in accounts if one.participant}
     theirs = {one.submission.id: one for one in accounts if one.submission}
     sent = Batch.state.in_([State.PAID, State.UNKNOWN])
-    lines = select(Payment, Batch.state).join(Batch).where(Batch.study_id == study.id, sent)
-    # A pasted approval may not have worked, so it counts only until Prolific is next read.
-    lines = lines.where((Payment.kind != Kind.APPROVAL) | (Batch.at > checked_at))
-    for payment, state in db.execute(lines):
-        if account := ours.get(payment.participant_id or 0) or theirs.get(payment.recipient or ""):
-            amounts = account.paid if state == State.PAID else account.in_doubt
-            amounts[Kind(payment.kind)] += payment.cents
+    lines = select(Payment, Batch.state, Batch.at).join(Batch)
+    for payment, state, at in db.execute(lines.where(Batch.study_id == study.id, sent)):
+        account = ours.get(payment.participant_id or 0) or theirs.get(payment.recipient or "")
+        # A pasted approval may not have worked, so it counts only until Prolific is next read.
+        if not account or (
+            payment.kind == Kind.APPROVAL and account.submission and at <= checked_at
+        ):
+            continue
+        amounts = account.paid if state == State.PAID else account.in_doubt
+        amounts[Kind(payment.kind)] += payment.cents
 
 
 def _code_matches(account: Account, our_codes: dict[Exit, str]) -> bool | None:
@@ -196,63 +232,74 @@ def _code_matches(account: Account, our_codes: dict[Exit, str]) -> bool | None:
     return entered == our_codes[account.exit]
 
 
-def _standing(account: Account, listing: Listing | None, times_approved: int) -> Standing:
-    status = account.status
-    if status == statuses.APPROVED and (account.paid[Kind.REWARD] or times_approved > 1):
+def _standing(account: Account, books: Books, times_approved: int) -> Standing:
+    status, person = account.status, account.participant
+    as_bonus = account.paid[Kind.REWARD] + account.paid[Kind.SETTLEMENT]
+    if status == statuses.APPROVED and (as_bonus or times_approved > 1):
         return Standing.PAID_TWICE
-    if account.paid[Kind.REWARD] and status == statuses.AWAITING_REVIEW:
+    if as_bonus and status == statuses.AWAITING_REVIEW:
         # Left alone, Prolific would approve it and pay them again.
         return Standing.TO_DECIDE
-    if account.paid[Kind.REWARD] or account.paid[Kind.APPROVAL] or status == statuses.APPROVED:
+    if person and person.unrecognised_at:
+        return Standing.NOT_ON_PROLIFIC
+    if as_bonus or account.paid[Kind.APPROVAL] or status == statuses.APPROVED:
         return Standing.PAID
-    if account.in_doubt[Kind.REWARD] or account.in_doubt[Kind.APPROVAL]:
+    if any(account.in_doubt[kind] for kind in (Kind.REWARD, Kind.SETTLEMENT, Kind.APPROVAL)):
         return Standing.IN_DOUBT
     if status and status not in statuses.OF_A_SUBMISSION:
         return Standing.UNKNOWN_STATUS
-    if listing and account.participant and status is None:
-        looked_for = account.participant.arrived_at < listing.checked_at
-        return Standing.NOT_ON_PROLIFIC if looked_for else Standing.NOT_CHECKED
-    if account.owed_pay:
-        return _standing_when_owed(account, by_hand=listing is None)
-    if status == statuses.AWAITING_REVIEW:
-        return Standing.TO_DECIDE
+    if status is None and not books.by_hand:
+        return Standing.NOT_CHECKED
+    if account.owed_pay and books.reward_cents:
+        return _standing_when_owed(account, books)
     if status in statuses.PAID_IN_FULL_OR_PART:
         return Standing.PAID
+    if person and not (person.exit or account.owed_pay) and (person.assignment or person.seats):
+        return Standing.UNFINISHED
+    if status == statuses.AWAITING_REVIEW:
+        return Standing.TO_DECIDE
     unfinished = account.exit is None and (status is None or status in statuses.UNDER_WAY)
     return Standing.UNFINISHED if unfinished else Standing.NOT_OWED
 
 
-def _standing_when_owed(account: Account, *, by_hand: bool) -> Standing:
-    if account.status in statuses.GIVEN_UP:
-        # Without the token this status is old, and they may have been approved since.
-        return Standing.NEEDS_TOKEN if by_hand else Standing.OWED_AS_BONUS
-    if account.status in (*statuses.PAID_IN_FULL_OR_PART, statuses.REJECTED):
+def _standing_when_owed(account: Account, books: Books) -> Standing:
+    status = account.status
+    if status in (*statuses.PAID_IN_FULL_OR_PART, statuses.REJECTED):
         return Standing.MADE_UP_FOR if account.paid[Kind.ONE_OFF] else Standing.NOT_PAID_IN_FULL
-    if by_hand or account.submission is None:
-        return Standing.TO_APPROVE
-    if account.status in statuses.UNDER_WAY:
+    if status in (*statuses.GIVEN_UP, None) and account.paid[Kind.ONE_OFF] >= books.reward_cents:
+        return Standing.MADE_UP_FOR
+    if status in statuses.GIVEN_UP or (status is None and not account.has_code):
+        # Without the token our status is old, and they may have been approved since.
+        return Standing.NEEDS_TOKEN if books.by_hand and books.listing else Standing.OWED_AS_BONUS
+    # By hand, a status that is under way may be old too, so whoever got a code is offered.
+    if status in statuses.UNDER_WAY and not (books.by_hand and account.has_code):
         return Standing.AWAITING_CODE
+    if books.by_hand or account.submission is None:
+        return Standing.TO_APPROVE
     sent = account.submission.approval_sent_at > time.time() - APPROVAL_SECONDS
     return Standing.APPROVAL_SENT if sent else Standing.TO_APPROVE
 
 
-def _due(account: Account, reward: int, pace: Pace | None, *, by_hand: bool) -> Counter[Kind]:
-    participant = account.participant
-    if not (participant and account.owed_pay and (by_hand or account.submission)):
+def _due(account: Account, books: Books) -> Counter[Kind]:
+    person, sent = account.participant, account.paid + account.in_doubt
+    if not (person and account.owed_pay and (books.by_hand or account.submission)):
         return Counter()
-    # Someone who found the study full spent none of the time that the minimum pays for.
-    fair = pace.fair_cents if pace and participant.assignment else 0
-    earned = Counter({Kind.DECISION: participant.bonus_cents})
-    earned[Kind.TOP_UP] = max(0, fair - reward)
+    earned = Counter({Kind.DECISION: 0 if account.bonus_held else places.bonus_cents(person)})
     if account.standing is Standing.OWED_AS_BONUS:
-        earned[Kind.REWARD] = reward
+        earned[Kind.REWARD] = books.reward_cents - sent[Kind.ONE_OFF]
     elif account.standing is Standing.TO_APPROVE:
-        earned[Kind.APPROVAL] = reward
-    return earned - account.paid - account.in_doubt
+        earned[Kind.APPROVAL] = books.reward_cents
+    # Prolific mends underpayment by an adjustment to every approved reward. It misses a reward
+    # that went as a bonus, so only that is topped up, and only for those who spent the time.
+    missed = account.standing is Standing.PAID and sent[Kind.REWARD] and not sent[Kind.SETTLEMENT]
+    if books.pace and missed and person.assignment and account.exit not in (None, Exit.WITHDRAWN):
+        earned[Kind.TOP_UP] = books.pace.fair_cents - sent[Kind.REWARD] - sent[Kind.ONE_OFF]
+    return earned - sent
 
 
 def _pace(accounts: list[Account], reward: int, currency: str) -> Pace | None:
-    times = [seconds for one in accounts if one.exit is Exit.COMPLETED if (seconds := _time(one))]
+    completed = [one for one in accounts if one.exit is Exit.COMPLETED and one.owed_pay]
+    times = [seconds for one in completed if (seconds := _time(one))]
     if not times:
         return None
     seconds, minimum = max(1, round(median(times))), 100 * MINIMUM_HOURLY[currency]

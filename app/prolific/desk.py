@@ -76,7 +76,8 @@ def places_left(db: Session, study: Study) -> int:
     """Return how many more people must finish before our target is met."""
     theirs = select(func.count()).select_from(Participant).filter_by(study_id=study.id)
     filling = Participant.exit.in_([exit.value for exit in Exit if exit.fills_place])
-    finished = db.scalar(theirs.where(filling, ~Participant.preview)) or 0
+    real = ~Participant.preview & Participant.unrecognised_at.is_(None)
+    finished = db.scalar(theirs.where(filling, real)) or 0
     return max(0, study.current.plan.protocol.sample.target - finished)
 
 

@@ -14,7 +14,7 @@ from sqlalchemy import select
 from app.enrolment.entry import Link, find_study, read_link
 from app.pages import Refusal
 from app.prolific import statuses
-from app.prolific.api import Prolific
+from app.prolific.api import Prolific, RemoteSubmission
 from app.prolific.client import ProlificError
 from app.prolific.desk import listed
 from app.prolific.exclusions import is_excluded
@@ -42,7 +42,7 @@ class Door:
         """Raise a Refusal for an entry that is known to be wrong.
 
         When Prolific can't tell us, the entry is let in. A real participant who was turned away
-        would lose their pay, while made-up ids can't be paid and show up on the Payments tab.
+        would lose their pay, while made-up ids are struck out at the next check.
         """
         loop = asyncio.get_running_loop()
         link, listing = await loop.run_in_executor(self._pages, self._look_up, name, query)
@@ -75,37 +75,35 @@ class Door:
                     "Thank you, but each person can take part in only one of them. Please return "
                     "this submission on Prolific. It will not be rejected.",
                 )
-            listing = listed(db, study)
-        if listing and link.study != listing.prolific_id:
-            raise _not_recognised()
-        return link, listing
+            return link, listed(db, study)
 
     def _ask(self, link: Link, listing: Listing, token: str) -> None:
         client = replace(self._prolific.client, attempts=2, timeout_seconds=self.patience_seconds)
         if listing.signed:
             # Without the keys, the submission itself can still be looked up.
             with suppress(ProlificError):
-                if self._signed_links.vouches_for(client, token, link, study_url=listing.link):
+                if not self._signed_links.vouches_for(client, token, link, study_url=listing.link):
+                    raise Refusal(
+                        403,
+                        "This link has expired",
+                        f"A link from Prolific works for two minutes. {_OPEN_AGAIN}",
+                    )
+                # Only the submission says whether another study is a child of ours.
+                if link.study == listing.prolific_id:
                     return
-                raise Refusal(
-                    403,
-                    "This link has expired",
-                    f"A link from Prolific works for two minutes. {_OPEN_AGAIN}",
-                )
-        _check_submission(Prolific(client), link)
+        assert listing.prolific_id
+        _check_submission(
+            Prolific(client).submission_in(listing.prolific_id, link.submission), link
+        )
 
 
-def _check_submission(prolific: Prolific, link: Link) -> None:
-    try:
-        submission = prolific.submission(link.submission)
-    except ProlificError as error:
-        if error.status not in (400, 403, 404):
-            raise
-        # A token for the wrong account would hide real submissions too, and the study with them.
-        prolific.study(link.study)
-        raise _not_recognised() from None
-    if (submission.participant or link.pid, submission.study_id) != (link.pid, link.study):
-        raise _not_recognised()
+def _check_submission(submission: RemoteSubmission | None, link: Link) -> None:
+    if not (
+        submission
+        and (submission.participant or link.pid) == link.pid
+        and link.study in (submission.study_id, submission.parent_study_id)
+    ):
+        raise Refusal(403, "Prolific does not recognise this link", _OPEN_AGAIN)
     known = submission.status in statuses.OF_A_SUBMISSION
     if known and submission.status not in statuses.UNDER_WAY:
         raise Refusal(
@@ -114,7 +112,3 @@ def _check_submission(prolific: Prolific, link: Link) -> None:
             "Prolific shows it as returned, timed out or finished. If that is wrong, send the "
             "researchers a message through Prolific.",
         )
-
-
-def _not_recognised() -> Refusal:
-    return Refusal(403, "Prolific does not recognise this link", _OPEN_AGAIN)

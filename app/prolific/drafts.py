@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.audit import log
@@ -15,9 +14,10 @@ from app.pages import Form, InvalidForm
 from app.prolific.api import Prolific, RemoteStudy
 from app.prolific.client import ProlificError
 from app.prolific.desk import Desk, open_listing, remember
+from app.prolific.recognition import entrants
 from app.prolific.statuses import UNPUBLISHED
 from app.prolific.terms import terms_of
-from app.storage.tables import Participant, Status, Study
+from app.storage.tables import Status, Study
 from study.errors import UserError
 
 PRESCREENERS = {
@@ -73,8 +73,7 @@ def read_options(fields: Form) -> dict[str, Any]:
 
 def has_entrants(db: Session, study: Study) -> bool:
     """Whether anyone has come from Prolific. A new draft could neither admit nor pay them."""
-    real = select(Participant.id).filter_by(study_id=study.id, preview=False, invited=False)
-    return db.scalar(real.limit(1)) is not None
+    return db.scalar(entrants(study).limit(1)) is not None
 
 
 def create(desk: Desk, options: dict[str, Any], origin: str) -> None:

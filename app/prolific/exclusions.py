@@ -77,7 +77,8 @@ def _excluded(db: Session, study: Study) -> list[Study]:
 
 def _took_part(studies: Collection[Study]) -> ColumnElement[bool]:
     theirs = Participant.study_id.in_([study.id for study in studies])
-    return theirs & ~Participant.preview & ~Participant.invited & Participant.assignment.has()
+    real = ~Participant.preview & ~Participant.invited & Participant.unrecognised_at.is_(None)
+    return theirs & real & Participant.assignment.has()
 
 
 def _ids(db: Session, studies: Collection[Study]) -> list[str]:

@@ -7,7 +7,7 @@ on record, and is owed again only when it is known not to have been.
 import re
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
@@ -20,7 +20,7 @@ from app.prolific.books import Account, Books, read_books
 from app.prolific.client import ProlificError
 from app.prolific.desk import Desk, amount, people
 from app.prolific.reconciling import check
-from app.prolific.tables import Batch, Kind, Payment, State
+from app.prolific.tables import TYPED, Batch, Kind, Payment, State
 from app.storage.tables import Study
 from app.studies import lifecycle
 from study.errors import UserError
@@ -28,6 +28,7 @@ from study.errors import UserError
 MOST_PEOPLE = 200
 LARGEST_ONE_OFF = 500
 LOOK_UPS_AT_ONCE = 4
+NOBODY_LEFT = "That leaves nobody to pay, so nothing was changed."
 _BONUSES = (Kind.REWARD, Kind.DECISION, Kind.TOP_UP)
 GROUPS = {
     "approvals": (Kind.APPROVAL,),
@@ -39,6 +40,11 @@ GROUPS = {
 def history(db: Session, study: Study) -> list[Batch]:
     sent = select(Batch).where(Batch.study_id == study.id, Batch.state != State.QUOTED)
     return list(db.scalars(sent.order_by(Batch.at.desc())))
+
+
+def tells_outcomes(batch: Batch, books: Books) -> bool:
+    """Whether it holds a bonus that is masked, as one that an earlier version paid can."""
+    return Kind.DECISION in batch.kinds and any(one.bonus_held for one in books.accounts)
 
 
 def find(db: Session, study: Study, batch_id: str) -> Batch:
@@ -64,7 +70,7 @@ def quote_dues(desk: Desk, group: str) -> str:
     ]
     if not payments:
         raise UserError("Nobody is owed that any more.")
-    return _quote(desk, books, payments)
+    return _quote(desk, payments, by_hand=books.by_hand)
 
 
 def quote_one_off(desk: Desk, fields: Mapping[str, str]) -> str:
@@ -78,7 +84,7 @@ def quote_one_off(desk: Desk, fields: Mapping[str, str]) -> str:
     ]
     if not found:
         errors["recipient"] = "Nobody in this study has that Prolific ID. Copy it from the table."
-    elif any(one.in_doubt[Kind.ONE_OFF] for one in found):
+    elif any(one.in_doubt[kind] for one in found for kind in TYPED):
         errors["recipient"] = (
             "An earlier bonus for this person may have been paid. Settle it first."
         )
@@ -86,10 +92,38 @@ def quote_one_off(desk: Desk, fields: Mapping[str, str]) -> str:
     cents = int(Decimal(typed) * 100) if re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,2})?", typed) else 0
     if not 0 < cents <= 100 * LARGEST_ONE_OFF:
         errors["amount"] = f"Enter an amount from 0.01 to {LARGEST_ONE_OFF}, such as 1.50."
+    if (kind := fields.get("kind", Kind.ONE_OFF)) not in TYPED:
+        errors["kind"] = "Choose what this bonus does to their reward."
     if errors:
         raise InvalidForm(errors)
     account = min(found, key=lambda one: one.participant is None)
-    return _quote(desk, books, [_payment(books, account, Kind.ONE_OFF, cents)])
+    # Recorded as the reward where it covers that, so that they are never approved as well.
+    owed = account.due[Kind.REWARD]
+    reward = owed if kind == Kind.ONE_OFF and owed <= cents else 0
+    parts = {Kind.REWARD: reward, Kind(kind): cents - reward}
+    payments = [_payment(books, account, one, part) for one, part in parts.items() if part]
+    return _quote(desk, payments, by_hand=books.by_hand)
+
+
+def quote_without(desk: Desk, batch_id: str, left_out: Collection[str]) -> str:
+    """Return the id of a new quote that lacks these recipients, who are still owed."""
+    with desk.read() as (db, study):
+        batch = find(db, study, batch_id)
+    if batch.state != State.QUOTED:
+        raise UserError("That batch has been sent, so nobody can be left out of it any more.")
+    payments = [
+        Payment(
+            participant_id=one.participant_id,
+            recipient=one.recipient,
+            kind=one.kind,
+            cents=one.cents,
+        )
+        for one in batch.payments
+        if one.recipient not in left_out
+    ]
+    if not payments:
+        raise UserError(NOBODY_LEFT)
+    return _quote(desk, payments, by_hand=batch.quote_id is None)
 
 
 def pay(desk: Desk, batch_id: str) -> None:
@@ -164,9 +198,9 @@ def _payment(books: Books, account: Account, kind: Kind, cents: int) -> Payment:
     return Payment(participant_id=participant_id, recipient=recipient, kind=kind, cents=cents)
 
 
-def _quote(desk: Desk, books: Books, payments: list[Payment]) -> str:
+def _quote(desk: Desk, payments: list[Payment], *, by_hand: bool) -> str:
     batch = Batch(study_id=desk.study_id, actor=desk.actor, payments=payments)
-    if not books.by_hand:
+    if not by_hand:
         quote = desk.prolific.quote_bonuses(desk.prolific_id(), batch.amounts)
         if quote.amount != batch.cents:
             raise UserError(
@@ -189,7 +223,7 @@ def _put_on_record(desk: Desk, batch_id: str) -> bool:
         due = {one.participant.id: one.due for one in books.accounts if one.participant}
         for payment in batch.payments:
             owed = due.get(payment.participant_id or 0, Counter())[Kind(payment.kind)]
-            if payment.kind != Kind.ONE_OFF and owed < payment.cents:
+            if payment.kind not in TYPED and owed < payment.cents:
                 raise UserError(
                     "What is owed has changed since that total was shown, so nothing was paid. "
                     "Review it again."

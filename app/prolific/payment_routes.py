@@ -2,13 +2,17 @@ from fastapi import APIRouter, Response
 
 from app.admin.downloads import download
 from app.admin.sessions import Owner
-from app.prolific import approvals, demographics, ledger, reconciling, settling
+from app.pages import InvalidForm
+from app.prolific import approvals, demographics, ledger, reconciling, settling, uploads
 from app.prolific.api import bonus_lines
 from app.prolific.books import read_books
 from app.prolific.client import ProlificError
 from app.prolific.tables import State
 from app.prolific.views import ThisVisit, Visit, payments_tab
+from app.services import Services
 from app.studies import lifecycle
+from study.analysis.reading.grids import TableFile
+from study.errors import UserError
 
 router = APIRouter(prefix="/admin/studies/{name}/payments")
 
@@ -25,15 +29,34 @@ def check_now(visit: ThisVisit) -> Response:
     return visit.go("payments")
 
 
+@router.post("/export")
+def check_export(visit: ThisVisit, name: str, _: Owner, services: Services) -> Response:
+    with visit.explained_on(payments_tab):
+        try:
+            if (upload := visit.fields.uploads.get("export")) is None:
+                raise UserError("Choose the file that you downloaded from Prolific.")
+            export = services.reports.run(
+                uploads.read_export, TableFile(upload.name, upload.content)
+            )
+            complete = "complete" in visit.fields
+            uploads.check(
+                services.database, name, export, complete=complete, actor=visit.desk.actor
+            )
+        except UserError as error:
+            raise InvalidForm({"export": str(error)}) from None
+    return visit.go("payments?done=checked")
+
+
 @router.get("/approve")
 def review_approvals(visit: ThisVisit, _: Owner) -> Response:
     with visit.explained_on(payments_tab):
         reconciling.check(visit.desk)
-    with visit.desk.read() as (db, study):
-        books = read_books(db, study)
-        if accounts := approvals.to_approve(books):
-            return visit.page("approve", db, study, books=books, accounts=accounts)
-    return visit.go("payments?done=none-to-approve")
+    return _approvals_page(visit)
+
+
+@router.post("/approve/without")
+def review_fewer_approvals(visit: ThisVisit, _: Owner) -> Response:
+    return _approvals_page(visit)
 
 
 @router.post("/approve")
@@ -61,6 +84,13 @@ def quote_one_off(visit: ThisVisit, _: Owner) -> Response:
 def show_batch(batch_id: str, visit: ThisVisit, _: Owner) -> Response:
     with visit.explained_on(payments_tab):
         return _batch_page(visit, batch_id)
+
+
+@router.post("/ledger/{batch_id}/without")
+def quote_without(batch_id: str, visit: ThisVisit, _: Owner) -> Response:
+    with visit.explained_on(payments_tab):
+        batch_id = ledger.quote_without(visit.desk, batch_id, visit.fields.all("left_out"))
+    return visit.go(f"payments/ledger/{batch_id}")
 
 
 @router.post("/ledger/{batch_id}/pay")
@@ -93,9 +123,24 @@ def download_demographics(visit: ThisVisit, session: Owner) -> Response:
         return download(db, study, session, "demographics.csv", text)
 
 
+def _approvals_page(visit: Visit) -> Response:
+    left_out = visit.fields.all("left_out")
+    with visit.explained_on(payments_tab), visit.desk.read() as (db, study):
+        books = read_books(db, study)
+        if accounts := approvals.to_approve(books, left_out=left_out):
+            return visit.page(
+                "approve", db, study, books=books, accounts=accounts, left_out=left_out
+            )
+        if left_out:
+            raise UserError(ledger.NOBODY_LEFT)
+    return visit.go("payments?done=none-to-approve")
+
+
 def _batch_page(visit: Visit, batch_id: str) -> Response:
     with visit.desk.read() as (db, study):
         batch = ledger.find(db, study, batch_id)
+        if ledger.tells_outcomes(batch, read_books(db, study)):
+            raise UserError("That batch shows people's decisions, so it opens once results unmask.")
     evidence, look_error = {}, None
     if batch.state == State.UNKNOWN and batch.quote_id:
         try:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from sqlalchemy import select, update
@@ -9,8 +10,8 @@ from sqlalchemy.orm import Session
 
 from app.audit import SYSTEM
 from app.processes import LocalServer
-from app.prolific import recruiting, statuses
-from app.prolific.api import Prolific, RemoteSubmission
+from app.prolific import recognition, recruiting, statuses
+from app.prolific.api import DENIALS, Prolific, RemoteSubmission
 from app.prolific.client import ProlificError
 from app.prolific.desk import Desk, listed, open_listing, remember
 from app.prolific.tables import Listing, Submission
@@ -33,19 +34,21 @@ def check(desk: Desk) -> None:
         remote = desk.prolific.study(prolific_id)
         with desk.write() as (db, study):
             remember(open_listing(db, study), remote)
-        # Before the submissions, which take longer and may fail.
-        trouble = _hold_back(desk)
-        submissions = desk.prolific.submissions(prolific_id)
+            is_open = study.status == Status.OPEN
+        # Before the submissions, which take longer. An open study waits for them, since made-up
+        # ids may be what has filled it.
+        trouble = None if is_open else _hold_back(desk)
+        try:
+            _read_submissions(desk, prolific_id, began)
+        finally:
+            if is_open:
+                trouble = _hold_back(desk)
     except ProlificError as error:
         with desk.write() as (db, study):
             open_listing(db, study).check_error = str(error)
         raise
     with desk.write() as (db, study):
-        listing = listed(db, study)
-        # A slow reading must not undo a later one.
-        if listing and listing.checked_at < began:
-            listing.checked_at, listing.check_error = began, trouble
-            _store(db, study, submissions)
+        open_listing(db, study).check_error = trouble
 
 
 def check_soon(listing: Listing) -> None:
@@ -112,7 +115,47 @@ def _hold_back(desk: Desk) -> str | None:
     return None
 
 
-def _store(db: Session, study: Study, submissions: list[RemoteSubmission]) -> None:
+def _read_submissions(desk: Desk, prolific_id: str, began: float) -> None:
+    with desk.read() as (db, study):
+        chosen = recognition.entrants(study)
+        # Asking after every made-up id each minute would be wasteful, so only a person does.
+        if desk.actor == SYSTEM:
+            chosen = chosen.filter_by(unrecognised_at=None)
+        ids = chosen.with_only_columns(Participant.id, Participant.prolific_submission)
+        claimed = {row.id: row.prolific_submission for row in db.execute(ids)}
+    submissions = _fetch(desk.prolific, prolific_id, claimed.values())
+    with desk.write() as (db, study):
+        listing = listed(db, study)
+        # A slow reading must not undo a later one.
+        if not (listing and listing.checked_at < began):
+            return
+        listing.checked_at = began
+        store(db, study, submissions)
+    with desk.database.write() as db:
+        recognition.mark(db, db.get_one(Study, desk.study_id), claimed, actor=SYSTEM)
+
+
+def _fetch(prolific: Prolific, prolific_id: str, claimed: Iterable[str]) -> list[RemoteSubmission]:
+    """Return the study's submissions, with those of any child study that has sent us someone.
+
+    Each claimed id that no list holds is asked for by itself, so nobody is struck out only for
+    being missing from a list.
+    """
+    found, studies = {one.id: one for one in prolific.submissions(prolific_id)}, {prolific_id}
+    for id in claimed:
+        if id not in found and (one := prolific.submission_in(prolific_id, id)):
+            found[id] = one
+            if one.study_id and one.study_id not in studies:
+                studies.add(one.study_id)
+                try:
+                    found |= {other.id: other for other in prolific.submissions(one.study_id)}
+                except ProlificError as error:
+                    if error.status not in DENIALS:
+                        raise
+    return list(found.values())
+
+
+def store(db: Session, study: Study, submissions: list[RemoteSubmission]) -> None:
     known = {one.id: one for one in db.scalars(select(Submission).filter_by(study_id=study.id))}
     # For a row that names nobody: whom it named before, or who came with it, or else its own id.
     entered = select(Participant.prolific_submission, Participant.prolific_pid)

@@ -9,6 +9,7 @@ from app.processes import LocalServer
 from app.prolific import statuses
 from app.prolific.api import RemoteStudy
 from app.prolific.books import Books, read_books
+from app.prolific.client import unreadable
 from app.prolific.desk import Desk, amount, open_listing, places_left, remember
 from app.prolific.terms import terms_of
 from app.storage.tables import Status, Study
@@ -80,13 +81,14 @@ def offer_to_publish(desk: Desk, origin: str) -> Offer | None:
         differences = terms_of(db, study, origin).differences(remote)
         ours = study.current.plan.protocol.payment.currency
     # Prolific takes a reward as a bare number, in whichever currency the workspace has.
-    if (theirs := desk.prolific.currency(remote.id)) != ours:
+    cost = desk.prolific.projected_cost(remote.id)
+    if (theirs := cost.rewards.currency) != ours:
         raise UserError(
             f"The protocol pays in {ours}, but this Prolific workspace pays in {theirs}. Discard "
             f"the draft, and make one in a project that pays in {ours}."
         )
     places = remote.total_available_places
-    return Offer(remote, places, _price(desk, remote, places), differences, added=places)
+    return Offer(remote, places, cost.cents, differences, added=places)
 
 
 def publish(desk: Desk, origin: str, *, shown_cents: str) -> None:
@@ -148,7 +150,11 @@ def _used(books: Books) -> int:
 
 
 def _price(desk: Desk, remote: RemoteStudy, places: int) -> int:
-    return desk.prolific.cost(reward_cents=remote.reward, places=places)
+    """Return the price of more places, at the rates of fee and VAT that this study pays."""
+    cost = desk.prolific.projected_cost(remote.id)
+    if not cost.rewards.amount:
+        raise unreadable()
+    return round(places * remote.reward * cost.cents / cost.rewards.amount)
 
 
 def _in_words(desk: Desk, offer: Offer) -> str:

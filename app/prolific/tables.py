@@ -31,7 +31,7 @@ class Listing(Base):
     places: Mapped[int] = mapped_column(default=0)
     reward_cents: Mapped[int] = mapped_column(default=0)
 
-    # When the latest complete reading of the submissions began.
+    # When the latest complete reading of the submissions began, or an export's latest time.
     checked_at: Mapped[float] = mapped_column(default=0)
     check_due_at: Mapped[float] = mapped_column(default=0)
     check_error: Mapped[str | None]
@@ -64,7 +64,14 @@ class Kind(StrEnum):
     REWARD = "reward"
     DECISION = "decision"
     TOP_UP = "top-up"
+    # The rest are amounts that a researcher types. This one counts towards a reward that can't
+    # be approved, a settlement stands for the whole reward, and an extra leaves it owed.
     ONE_OFF = "one-off"
+    SETTLEMENT = "settlement"
+    EXTRA = "extra"
+
+
+TYPED = (Kind.ONE_OFF, Kind.SETTLEMENT, Kind.EXTRA)
 
 
 class State(StrEnum):

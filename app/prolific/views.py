@@ -11,7 +11,16 @@ from sqlalchemy.orm import Session
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import address, find, study_page
 from app.pages import Fields, Form, InvalidForm, Refusal, public_origin, redirect
-from app.prolific import demographics, drafts, exclusions, ledger, recruiting, statuses, terms
+from app.prolific import (
+    demographics,
+    drafts,
+    exclusions,
+    ledger,
+    recognition,
+    recruiting,
+    statuses,
+    terms,
+)
 from app.prolific.books import Standing, read_books
 from app.prolific.client import ProlificError
 from app.prolific.desk import Desk, amount, people
@@ -139,6 +148,8 @@ def payments_tab(visit: Visit, **context: Any) -> Response:
             page=page,
             pages=pages,
             groups=ledger.GROUPS,
+            tells_outcomes=lambda batch: ledger.tells_outcomes(batch, books),
+            unchecked=recognition.unchecked(db, study),
             batches=ledger.history(db, study),
             demographics=demographics.summarise(db, study),
             **context,

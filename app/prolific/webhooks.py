@@ -89,6 +89,12 @@ def _secret(client: Client, workspace: str) -> str:
 
 
 def _remove(client: Client, workspace: str, target: str) -> None:
-    for row in list(client.pages("hooks/subscriptions/", workspace_id=workspace)):
-        if (subscription := parse(_Subscription, row)).target_url == target:
-            client.send("DELETE", f"hooks/subscriptions/{subscription.id}/", repeatable=False)
+    # Prolific lists the enabled ones by default, and neither an unconfirmed nor a failing one is.
+    targets = {
+        subscription.id: subscription.target_url
+        for enabled in ("true", "false")
+        for row in client.pages("hooks/subscriptions/", workspace_id=workspace, is_enabled=enabled)
+        for subscription in [parse(_Subscription, row)]
+    }
+    for id in [id for id, url in targets.items() if url == target]:
+        client.send("DELETE", f"hooks/subscriptions/{id}/", repeatable=False)

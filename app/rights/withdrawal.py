@@ -7,10 +7,10 @@ from sqlalchemy.orm import Session
 
 from app.audit import PARTICIPANT, log
 from app.enrolment import journey
-from app.enrolment.exits import Exit
+from app.enrolment.places import bonus_cents, exit_on_withdrawing
 from app.prolific import records as prolific
 from app.storage.tables import EventRecord, Form, Participant, ProblemReport, Rating
-from app.studies import lifecycle
+from app.studies import mask
 
 WITHDREW = "withdrew a participant's data"
 WITHDREW_UNMASKED = f"{WITHDREW}, unmasked"
@@ -21,7 +21,10 @@ def withdraw(db: Session, participant: Participant, *, actor: str) -> None:
     if participant.withdrawn_at:
         return
     if not participant.exit:
-        journey.leave(participant, Exit.WITHDRAWN if participant.assignment else Exit.NO_CONSENT)
+        earned = bonus_cents(participant)
+        journey.leave(participant, exit_on_withdrawing(participant))
+        # Withdrawing neither costs them a bonus nor earns them one.
+        participant.bonus_cents = earned
     participant.withdrawn_at, participant.reply_job = time.time(), None
     for table in (Form, EventRecord, ProblemReport, Rating):
         db.execute(delete(table).filter_by(participant_id=participant.id))
@@ -29,7 +32,7 @@ def withdraw(db: Session, participant: Participant, *, actor: str) -> None:
     prolific.forget(db, participant)
     if not participant.preview:
         # A researcher who can see outcomes could use this to pick the sample, so it is reported.
-        knowing = actor != PARTICIPANT and not lifecycle.is_masked(db, participant.study)
+        knowing = actor != PARTICIPANT and mask.has_seen(db, participant)
         log(
             db,
             participant.study,

@@ -35,6 +35,17 @@ def test_the_prolific_id_without_its_submission_opens_nothing(site):
     assert "private" not in stranger.received + as_preview.received
 
 
+def test_a_made_up_id_or_someone_elses_submission_enrols_nobody(site):
+    site.open_study()
+    looked = site.person(site.link("c" * 24))
+    site.person(site.link(PID, SUBMISSION))
+
+    links = [site.link("me0"), site.link("d" * 24, SUBMISSION), site.link("c" * 24, SUBMISSION)]
+
+    assert [site.person(link).response.status_code for link in links] == [400, 403, 403]
+    assert looked.reload().step == "consent"
+
+
 def test_someone_who_only_looked_can_begin_under_a_new_submission(site):
     site.open_study()
     looked = site.person(site.link(PID, SUBMISSION))

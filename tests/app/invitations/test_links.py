@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.storage.tables import Status
+from app.studies import lifecycle
 from tests.protocols import protocol_data
 
 LINKS = "/admin/studies/persuasion/links"
@@ -69,6 +70,10 @@ def test_the_download_says_what_each_link_is_owed_and_is_for_editors(site, monke
         site, "2", payment=protocol_data()["payment"] | {"decision": "bonus"}
     )
     site.person(links[0]).reach_chat().hurry(amount="0.35")
+    # The researcher has every link, and so can open its last page.
+    assert "1.65" not in researcher.get(f"{LINKS}.csv").text + researcher.get(links[0]).text
+    with site.database.write() as db:
+        lifecycle.unblind(db, lifecycle.find(db, "persuasion"), actor="owner", reason="To pay.")
     monkeypatch.setenv("SIM2HUMAN_PUBLIC_URL", "https://lab.example.org/")
 
     rows = list(csv.reader(researcher.get(f"{LINKS}.csv").text.splitlines()))

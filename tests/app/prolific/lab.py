@@ -7,9 +7,10 @@ from sqlalchemy import select, update
 from app.enrolment import journey
 from app.enrolment.assignment import assign
 from app.enrolment.exits import Exit
+from app.enrolment.places import status_column
 from app.prolific import records
 from app.prolific.tables import Batch
-from app.storage.tables import LogEntry
+from app.storage.tables import LogEntry, Participant
 from app.studies import lifecycle
 from tests.app.site import Visitor
 
@@ -50,9 +51,9 @@ class Lab:
         self.open("recruit/publish").submit()
         return self
 
-    def take_part(self, exit=Exit.COMPLETED, *, bonus=0, minutes=10, hand_in=True):
+    def take_part(self, exit=Exit.COMPLETED, *, bonus=0, minutes=10, hand_in=True, child=None):
         """Enter by the real link, skip to an exit, and hand its code in."""
-        submission = self.prolific.start()
+        submission = self.prolific.start(child=child)
         submission.person = self.leave(self.site.person(submission.link), exit, bonus=bonus)
         if hand_in:
             self.prolific.complete(submission, submission.person.reload().code, minutes=minutes)
@@ -66,6 +67,26 @@ class Lab:
             journey.leave(participant, exit)
             participant.bonus_cents = bonus
         return person
+
+    def go_quiet(self, person, *, hours=2):
+        """Make it that long since they arrived, joined any line, and were last heard from."""
+        with self.site.database.write() as db:
+            participant = self.participant(db, person)
+            participant.arrived_at -= 3600 * hours
+            participant.idle_since -= 3600 * hours
+            for seat in participant.seats:
+                seat.waiting_since = seat.waiting_since and seat.waiting_since - 3600 * hours
+        return person
+
+    def status_of(self, person):
+        with self.site.database.read() as db:
+            participant = self.participant(db, person)
+            status = select(status_column(db, participant.study))
+            return db.scalar(status.where(Participant.id == participant.id))
+
+    def unblind(self):
+        with self.site.database.write() as db:
+            lifecycle.unblind(db, lifecycle.find(db, self.name), actor="owner", reason="To pay.")
 
     def participant(self, db, person):
         return journey.find(db, person.here.removeprefix("/p/"))

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import pytest
 from sqlalchemy import func, select, update
 
 from app.prolific.tables import Listing
@@ -33,6 +34,21 @@ def test_only_a_live_submission_of_this_study_enrols(lab, site, prolific):
 
     assert site.person(real.link).here == person.here
     assert len(prolific.sent(LOOK_UP)) == looked_up
+
+
+@pytest.mark.parametrize(("signed", "lists_children"), [({}, False), ({"signed": "on"}, True)])
+def test_a_quota_sample_is_let_in_and_paid(lab, site, prolific, signed, lists_children):
+    another = Lab(site, prolific, name="another").publish(**signed)
+    theirs = prolific.start(child=new_id()).link.replace(another.name, lab.name)
+    lab.publish(**signed)
+    prolific.lists_children, young, old = lists_children, new_id(), new_id()
+
+    people = [lab.take_part(child=child) for child in (young, young, old)]
+    assert site.person(theirs).response.status_code == 403
+    lab.open("payments/approve").submit()
+
+    assert [prolific.paid(one) for one in people] == [200] * 3
+    assert [lab.status_of(one.person) for one in people] == ["completed"] * 3
 
 
 def test_a_signed_link_admits_only_its_own_holder_and_resumes_after_it_expires(

@@ -19,6 +19,7 @@ def test_what_someone_keeps_of_their_decision_is_paid_in_major_units(site, proli
     lab = Lab(site, prolific, decision="bonus").publish()
     submission = prolific.start()
     prolific.complete(submission, site.person(submission.link).reach_chat().finish("0.50").code)
+    lab.unblind()
 
     assert "Bonuses $1.50 Fees and VAT $0.50 Total $2.00" in review(lab).text
     assert prolific.sent(PAY) == []

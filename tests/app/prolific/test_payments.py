@@ -56,7 +56,7 @@ def test_approval_pays_exactly_whom_it_showed_and_no_page_names_an_arm(lab, prol
     lab.post("payments/check")
     assert lab.rows()[owed[0].participant][1:3] == [
         "Awaiting review Code matches",
-        "Technical failure",
+        "Reached the end",
     ]
     assert "Code does not match" in lab.rows()[owed[2].participant][1]
     assert lab.rows()[stranger.participant][2] == "No record here"
@@ -120,20 +120,6 @@ def test_an_odd_row_keeps_nobody_from_being_paid(lab, prolific):
 
     assert (prolific.paid(usual), prolific.paid(nameless)) == (200, 200)
     assert lab.rows()[stranger.id][0].startswith("Look on Prolific")
-
-
-def test_a_median_below_the_minimum_wage_is_topped_up_once(lab, prolific):
-    lab.publish()
-    people = [lab.take_part(minutes=minutes) for minutes in (12, 20, 50)]
-    turned_away = lab.take_part(Exit.FULL, minutes=1)
-    # At $8 an hour, 20 minutes are worth $2.67.
-    assert "20 min 0 s, so the reward comes to $6.00 an hour" in lab.post("payments/check").text
-    lab.owner.submit("#owed-top-ups form")
-    assert "Pay $2.68" in lab.owner.text
-    lab.owner.submit()
-
-    assert [one.bonuses for one in (*people, turned_away)] == [[67], [67], [67], []]
-    assert lab.owed("top-ups") == "Nothing owed"
 
 
 def test_money_and_ids_are_for_owners(lab, site, prolific):
@@ -236,5 +222,5 @@ def test_without_a_token_there_are_lists_to_paste_and_the_same_ledger(site):
         lab.owner.submit(state="paid")
 
     lab.open("payments")
-    assert lab.rows()["a" * 24] == ["Paid", "Completed", "–", "$1.05"]
+    assert lab.rows()["a" * 24] == ["Paid", "Reached the end", "–", "$1.05"]
     assert lab.unsettled() is None

@@ -2,6 +2,7 @@ import pytest
 
 from app.enrolment.exits import Exit
 from app.prolific import recruiting
+from app.prolific.notices import recruiting_notice
 from app.prolific.terms import is_public
 from app.storage.tables import Status
 from app.studies import lifecycle
@@ -101,6 +102,43 @@ def test_publishing_needs_an_open_study_a_current_draft_and_the_total_shown(lab,
     assert (prolific.study["reward"], prolific.study["filters"]) == (300, added)
     assert "owner asked Prolific to publish 12 for $48.00" in lab.log()
     assert "can't be discarded" in lab.post("recruit/discard").text
+
+
+def test_the_totals_are_at_the_workspaces_rates(site, prolific):
+    prolific.vat_percent = 20
+    lab = Lab(site, prolific, target=6, reward=3.0)
+    lab.create()
+
+    # $18 in rewards, $6 in fees, and VAT on those.
+    assert "Publish for $25.20" in lab.open("recruit/publish").text
+    lab.owner.submit()
+    lab.take_part(Exit.TECHNICAL_FAILURE)
+    assert "Add places for $4.20" in lab.open("recruit/refill").text
+
+
+def test_the_overview_says_when_prolific_is_out_of_step_with_the_study(lab, site, prolific):
+    def notice():
+        with site.database.read() as db:
+            return recruiting_notice(db, lifecycle.find(db, lab.name))
+
+    lab.create()
+    assert "still a draft" in notice()
+    lab.open("recruit/publish").submit()
+    assert notice() is None
+    lab.post("recruit/pause")
+    assert "still paused" in notice()
+    lab.post("recruit/resume")
+    with lab.without_token():
+        site.move(Status.CLOSED)
+        assert "still recruiting" in notice()
+    lab.post("recruit/check")
+    assert notice() is None
+
+    lab = Lab(site, prolific, name="by-hand", target=2)
+    lab.leave(site.person(site.link(study=lab.name)))
+    assert notice() is None
+    site.move(Status.PAUSED, lab.name)
+    assert "may still be recruiting" in notice()
 
 
 def test_a_publish_is_logged_even_if_the_study_cannot_be_read_afterwards(

@@ -85,7 +85,7 @@ def test_withdrawing_is_no_way_to_a_paid_code_without_taking_part(site):
 
     person.post(f"{person.here}/withdraw")
 
-    assert person.step == "instructions"
+    assert "Please return your submission" in person.text
 
 
 def test_a_researcher_withdraws_someone_who_asked(site):
