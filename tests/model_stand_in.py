@@ -58,6 +58,8 @@ class Status:
     code: int
     retry_after: str | None = None
     message: str = "The stand-in refuses."
+    # The error's `code`, if it is not the status.
+    name: str | None = None
 
 
 @dataclass
@@ -108,6 +110,19 @@ def event(**fields):
 
 def delta(finish_reason=None, **fields):
     return event(choices=[{"index": 0, "delta": fields, "finish_reason": finish_reason}])
+
+
+OVERFLOW = Status(400, message="This model's maximum context length is 4096 tokens.")
+# Each way in which a server holds a reply back, with the stop reason that it leads to.
+WITHHELD = [
+    ("reasoning_budget", Text("", finish_reason="length")),
+    ("reasoning_budget", Text("<think>Let me see", finish_reason="length")),
+    ("reasoning_budget", Raw([delta(reasoning="Let me see"), delta("length", content="\n")])),
+    ("content_filter", Text("", finish_reason="content_filter")),
+    ("content_filter", Status(400, message="The prompt was filtered.", name="content_filter")),
+    ("refusal", Raw([delta(refusal="I can't help with that."), delta("stop")])),
+    ("refusal", Text("", finish_reason="refusal")),
+]
 
 
 class StandIn:
@@ -268,7 +283,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
 
     def _refuse(self, status):
-        body = json.dumps(_error(status.code, status.message)).encode()
+        body = json.dumps(_error(status.name or status.code, status.message)).encode()
         self._send_whole(status.code, body, status.retry_after)
 
     def _send_whole(self, code, body, retry_after=None):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from study.dialogue.episode import AGENT, Event, Failed
-from study.dialogue.loop import End, Speak, conclude, next_action
+from study.dialogue.episode import AGENT, Event
+from study.dialogue.loop import End, Speak, conclude, failed, next_action
 from study.dialogue.model import ModelError
 from study.dialogue.play import play
 from study.dialogue.task import Scenario
@@ -73,7 +73,7 @@ async def _labelled(cast: Cast, scenario: Scenario, number: int, seed: int) -> R
             found, is_right = await answer_after(f"#{SEARCH}")
             events = after(f"#{SEARCH}", f"#{ANSWER} {found}") if is_right else events
     except ModelError as error:
-        events = [Failed(AGENT, error.reason, str(error))]
+        events = [failed(AGENT, error)]
     end = next_action(game, events, game.limits)
     assert isinstance(end, End)
     return Rollout.of(game, conclude(game, scenario, events, end), library, {AGENT: model})

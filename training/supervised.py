@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import torch
 
-from study.dialogue.episode import Called, Decided, Event, Said
+from study.dialogue.episode import Called, Decided, Event, Said, Unanswered
 from study.dialogue.game import MALFORMED, Game, count_calls
 from study.dialogue.loop import tools_for, view, with_user_text
 from study.dialogue.task import Scenario, Task
@@ -29,7 +29,8 @@ def demonstrations(
     turns = []
     for index, event in enumerate(events):
         # No model writes the greeting.
-        if event.role not in roles or (task.greeting and index == 0):
+        is_greeting = task.greeting and index == 0
+        if event.role not in roles or is_greeting or isinstance(event, Unanswered):
             continue
         messages = view(task, scenario, events[:index], event.role)
         tools = tools_for(task, scenario, event.role)

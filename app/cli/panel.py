@@ -84,6 +84,7 @@ def panel(
 
 
 def print_scores(results: "PanelScores") -> None:
+    from study.dialogue.episode import cut_short_counts
     from study.reports.numbers import number, with_interval
 
     outcomes = [name for name in results.scores[0].outcomes if name in results.do_nothing] or list(
@@ -109,5 +110,9 @@ def print_scores(results: "PanelScores") -> None:
     stdout.print(table)
     for name, value in list(results.do_nothing.items())[:MEASURES_SHOWN]:
         stdout.print(f"An agent that does nothing scores {number(value)} on {name}.")
+    for score in results.scores:
+        if counts := cut_short_counts(score.stop_reasons):
+            who = f"{score.policy}, step {score.step}, with {score.simulator}"
+            stderr.print(f"Chats cut short for {who}: {counts}.")
     if failed:
         stderr.print(f"{failed} episodes failed for technical reasons and are left out.")

@@ -103,6 +103,10 @@ def _report(now: Standing) -> None:
     stdout.print(table)
     stdout.print(HIDDEN if now.arms_are_pooled else "These are means with simulated users.")
     stdout.print(f"Tokens: {now.tokens:,}. Episodes labelled post hoc: {now.post_hoc:,}.")
+    for cell in now.cells:
+        if cell.cut_short:
+            who = f"{cell.arm or 'all arms'} with {cell.simulator.name}"
+            stderr.print(f"Chats cut short for {who}: {cell.cut_short}.")
     for one in now.failures:
         failed = counted(one.episodes, "episode")
         stderr.print(f"{one.who} failed {failed}: {one.cause}. {one.remedy}")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from app.monitor.failures import without_names
-from study.dialogue.episode import AGENT, Episode, Failed, StopReason
+from study.dialogue.episode import AGENT, Episode, StopReason
 from study.protocol.panel_schedule import Fixture
 from study.protocol.plan import Plan
 
@@ -15,6 +15,9 @@ _REMEDIES = {
     StopReason.UNREADABLE_SIMULATOR: (
         "Allow the simulators more tokens, or use a server that supports response_format."
     ),
+    StopReason.REASONING_BUDGET: "Raise the arm's max_tokens, or turn its reasoning off.",
+    StopReason.CONTENT_FILTER: "Relax the provider's filter, or serve the model elsewhere.",
+    StopReason.REFUSAL: "Change the arm's prompt or model.",
 }
 
 
@@ -27,9 +30,8 @@ class Failure:
 
 
 def simulator_failed(episode: Episode) -> bool:
-    failure = _failure(episode)
-    # With no such event, the simulator's replies were empty. An arm's would be an outcome.
-    return failure is None or failure.role != AGENT
+    # Every episode that has no outcome ends with the failure, or with a try that brought nothing.
+    return episode.events[-1].role != AGENT
 
 
 def failures(
@@ -40,8 +42,7 @@ def failures(
         who = f"The arm {fixture.arm.name}" if name_arms else "An arm"
         if simulator_failed(episode):
             who = f"The simulator {fixture.member.name}"
-        failure = _failure(episode)
-        detail = (failure.detail or failure.reason) if failure else "its replies were empty"
+        detail = getattr(episode.events[-1], "detail", "") or episode.stop_reason.meaning
         details[who, episode.stop_reason].append(detail.rstrip("."))
     return [
         Failure(
@@ -52,7 +53,3 @@ def failures(
         )
         for (who, reason), causes in sorted(details.items())
     ]
-
-
-def _failure(episode: Episode) -> Failed | None:
-    return next((event for event in episode.events if isinstance(event, Failed)), None)

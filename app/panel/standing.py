@@ -1,6 +1,7 @@
 """How far a study's panel has got, as the console and the command line may show it."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
 from statistics import fmean
@@ -21,6 +22,7 @@ from app.panel.episodes import (
 from app.panel.failures import Failure, failures
 from app.panel.tables import EpisodeRecord, PanelJob
 from app.storage.tables import Study
+from study.dialogue.episode import StopReason, cut_short_counts
 from study.protocol.panel_schedule import Fixture
 from study.protocol.plan import Plan
 from study.reports.wording import counted, listed
@@ -40,6 +42,8 @@ class Cell:
     planned: int
     scored: int
     failed: int
+    # In words, how many ended for each reason that cuts a chat short.
+    cut_short: str
     means: list[float | None]
 
 
@@ -89,7 +93,7 @@ def standing(db: Session, study: Study) -> Standing:
         problem=" ".join(filter(None, why)) or None,
         arms_are_pooled=pooled,
         measures=[plan.task.measures[name].label for name in measures],
-        cells=_cells(plan, played, measures, pooled=pooled),
+        cells=_cells(plan, played, _cut_short(db, source), measures, pooled=pooled),
         failures=_failures(db, plan, source, played, pooled=pooled) if failed else [],
     )
 
@@ -125,9 +129,18 @@ def _tokens(db: Session, source: Study, keys: set[str]) -> int:
     return sum(used for key, used in db.execute(by_key.group_by(EpisodeRecord.key)) if key in keys)
 
 
+def _cut_short(db: Session, source: Study) -> dict[int, str]:
+    """Return the stop reason of each episode that was cut short, by its record's id."""
+    reason = EpisodeRecord.episode["stop_reason"].as_string()
+    wanted = reason.in_([one.value for one in StopReason if one.cuts_short])
+    query = select(EpisodeRecord.id, reason).filter_by(study_id=source.id).where(wanted)
+    return dict(db.execute(query).all())
+
+
 def _cells(
     plan: Plan,
     played: Sequence[tuple[Fixture, EpisodeRecord]],
+    reasons: Mapping[int, str],
     measures: Sequence[str],
     *,
     pooled: bool,
@@ -136,14 +149,15 @@ def _cells(
     planned, cells = plan.panel_episodes * (len(plan.arms) if pooled else 1), []
     for member, arm in product(plan.panel.simulators if plan.panel else (), arms):
         own = [
-            record.outcomes
+            record
             for one, record in played
             if one.member.name == member.name and arm in (None, one.arm.name)
         ]
-        scores = [one for one in own if one is not None]
+        scores = [one.outcomes for one in own if one.outcomes is not None]
         columns = ([one[name] for one in scores if name in one] for name in measures)
         means = [fmean(column) if column else None for column in columns]
-        cells.append(Cell(arm, member, planned, len(scores), len(own) - len(scores), means))
+        cut = cut_short_counts(Counter(reasons[one.id] for one in own if one.id in reasons))
+        cells.append(Cell(arm, member, planned, len(scores), len(own) - len(scores), cut, means))
     return cells
 
 

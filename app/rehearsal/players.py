@@ -1,13 +1,15 @@
 """What a simulated participant says and answers. Both kinds pass every check."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 from app.rehearsal.lines import USER_LINES
 from study.dialogue.episode import USER, Decided, Said
 from study.dialogue.game import Game
-from study.dialogue.loop import LEAVES, Decide, view, with_user_text
-from study.dialogue.model import ChatModel, Decoding
+from study.dialogue.loop import Decide, simulated_turn, view, with_user_text
+from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError
+from study.dialogue.play import within_context
 from study.dialogue.task import Scenario, Task
 from study.protocol.plan import Plan
 from study.protocol.questions import Question
@@ -60,10 +62,9 @@ class ModelPlayer(ScriptedPlayer):
         if self._has_left or (may_finish and not (markers or self._simulator.ends_chats)):
             return None
         messages = view(self._task, self._persona, chat, USER)
-        text = await self._simulator.speak(messages, self.rng.getrandbits(31))
-        text, leaves, _ = text.partition(LEAVES)
-        self._has_left = bool(leaves)
-        if any(marker in text for marker in markers) or (leaves and not text):
+        speak = partial(self._simulator.speak, seed=self.rng.getrandbits(31))
+        text, self._has_left = simulated_turn(self._task, await _written(speak, messages))
+        if self._has_left and not text:
             return None
         return text[: self._task.limits.max_message_characters]
 
@@ -80,7 +81,8 @@ class ModelPlayer(ScriptedPlayer):
 
     async def _choose(self, prompt: str, options: Sequence[str], chat: Sequence[Said]) -> str:
         asked = with_user_text(view(self._task, self._persona, chat, USER), prompt)
-        return (await self._simulator.choose(asked, options, self.rng.getrandbits(31))).option
+        choose = partial(self._simulator.choose, options=options, seed=self.rng.getrandbits(31))
+        return (await within_context(choose, asked)).option
 
 
 class GamePlayer(ScriptedPlayer):
@@ -101,8 +103,8 @@ class GamePlayer(ScriptedPlayer):
         assert game.decision
         moves = [game.scripted_move(scenario, chat, USER, solves=True)]
         if self._model:
-            messages = game.view(scenario, chat, USER)
-            moves.insert(0, await self._model.text(messages, DECODING, self.rng.getrandbits(31)))
+            speak = partial(self._model.text, decoding=DECODING, seed=self.rng.getrandbits(31))
+            moves.insert(0, await _written(speak, game.view(scenario, chat, USER)))
         made = (game.carry_out(scenario, chat, Decide(USER, game.decision), one) for one in moves)
         return next(event.text for event in made if isinstance(event, Decided))
 
@@ -111,6 +113,18 @@ def player_for(seed: int, plan: Plan, model: ChatModel | None) -> ScriptedPlayer
     if isinstance(task := plan.task, Game):
         return GamePlayer(seed, task, model)
     return ModelPlayer(seed, task, model, plan.rehearsal_model) if model else ScriptedPlayer(seed)
+
+
+async def _written(
+    speak: Callable[[Sequence[ChatMessage]], Awaitable[str]], messages: Sequence[ChatMessage]
+) -> str:
+    """A reply that is withheld is tried again as an empty one is, and stops no rehearsal."""
+    try:
+        return await within_context(speak, messages)
+    except ModelError as error:
+        if error.reason.is_withheld:
+            return ""
+        raise
 
 
 def _spread(low: float, high: float) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from app.runs.summaries import Summary
+from study.dialogue.episode import cut_short_counts
 from study.simulators.scores import Estimate, PanelScore
 from study.tasks import TASKS
 
@@ -19,6 +20,7 @@ _CURVE_SETTINGS = (
 class Cell:
     estimate: Estimate
     failed: int
+    cut_short: str
 
 
 @dataclass(frozen=True)
@@ -112,7 +114,9 @@ def _tables(group: Mapping[str, Summary]) -> Iterator[Table]:
             if estimate := score.outcomes.get(outcome):
                 played = sum(score.stop_reasons.values())
                 failed = played - max(one.n for one in score.outcomes.values())
-                row.cells[score.simulator] = Cell(estimate, failed)
+                row.cells[score.simulator] = Cell(
+                    estimate, failed, cut_short_counts(score.stop_reasons)
+                )
         cells = [cell for row in rows.values() for cell in row.cells.values()]
         # An outcome may apply to none of the panel's scenarios.
         if any(cell.estimate.n or cell.failed for cell in cells):

@@ -5,7 +5,7 @@ import json
 import math
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -27,6 +27,7 @@ from study.dialogue.model import (
     read_move,
     visible_text,
 )
+from study.dialogue.no_reply import raise_if_withheld, reason_in
 from study.dialogue.streamed_calls import StreamedCalls
 from study.dialogue.tools import ToolSpec
 from study.errors import UserError
@@ -34,9 +35,13 @@ from study.errors import UserError
 T = TypeVar("T")
 # Called with all of the reply so far. A retry starts again from the empty string.
 OnText = Callable[[str], None]
+# Called with a failure that will be tried again.
+OnRetry = Callable[[ModelError], Awaitable[None]]
 
 MAX_WAIT_SECONDS = 30
-MAX_REPLY_CHARACTERS = 1_000_000
+# A reply may be this long for each of its `max_tokens`. Real text has about four to a token.
+MAX_CHARACTERS_A_TOKEN, LEAST_REPLY_LIMIT = 64, 16_384
+MAX_NAME_CHARACTERS = 200
 MAX_LINE_BYTES = 2 << 20
 # A server that trickles bytes for ever never trips the limit on silence.
 SILENCES_A_REPLY = 10
@@ -64,6 +69,10 @@ class Reply:
     finish_reason: str | None = None
     logprobs: list[Any] = field(default_factory=list)
     calls: tuple[ToolCall, ...] = ()
+    # All that was written, with any reasoning and markup.
+    raw: str = ""
+    # Whether the server sent reasoning apart from the text.
+    reasoned: bool = False
 
     @property
     def move(self) -> Move:
@@ -121,11 +130,15 @@ class RemoteModel:
         seed: int | None = None,
         logprobs: bool = False,
         on_text: OnText | None = None,
+        on_retry: OnRetry | None = None,
     ) -> Reply:
         body = self._body(messages, decoding, seed) | ({"logprobs": True} if logprobs else {})
         if tools:
             body |= {"tools": tools, "tool_choice": "auto"}
-        return await self._ask(body, lambda reply: reply, on_text)
+        reply = await self._ask(body, lambda reply: reply, on_text, on_retry)
+        if not (reply.text or reply.calls):
+            raise_if_withheld(reply.raw, reply.finish_reason, reasoned=reply.reasoned)
+        return reply
 
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
@@ -167,7 +180,11 @@ class RemoteModel:
         }
 
     async def _ask(
-        self, body: dict[str, Any], read: Callable[[Reply], T], on_text: OnText | None = None
+        self,
+        body: dict[str, Any],
+        read: Callable[[Reply], T],
+        on_text: OnText | None = None,
+        on_retry: OnRetry | None = None,
     ) -> T:
         retries, attempt = self.connections.retries, 0
         deadline = time.monotonic() + retries.within_seconds
@@ -187,13 +204,16 @@ class RemoteModel:
                     raise ModelError(str(error), error.reason) from None
                 if on_text:
                     on_text("")
+                if on_retry:
+                    await on_retry(error)
                 backoff = retries.first_wait_seconds * 2 ** (attempt - 1) * random.uniform(0.5, 1)
                 # Waiting only as long as a server asks could use up every attempt in seconds.
                 await asyncio.sleep(min(max(backoff, error.wait_seconds or 0), MAX_WAIT_SECONDS))
 
     async def _stream(self, body: dict[str, Any], on_text: OnText | None) -> Reply:
         try:
-            key = self.endpoint.api_key()
+            # Checking that the key is bound to this host reads the database.
+            key = self.endpoint.binding and await asyncio.to_thread(self.endpoint.api_key)
         except UserError as error:
             raise ModelError(str(error)) from None
         silence = self.endpoint.timeout_seconds
@@ -211,7 +231,7 @@ class RemoteModel:
                     raise await refusal_of(response, key)
                 self.connections.streams += 1
                 try:
-                    return await self._read(response, key, on_text, has_tools="tools" in body)
+                    return await self._read(response, body, key, on_text)
                 finally:
                     self.connections.streams -= 1
         except TimeoutError:
@@ -224,31 +244,42 @@ class RemoteModel:
     async def _read(
         self,
         response: aiohttp.ClientResponse,
+        body: dict[str, Any],
         key: str | None,
         on_text: OnText | None,
-        *,
-        has_tools: bool,
     ) -> Reply:
-        reply, raw, calls = Reply(), "", StreamedCalls()
+        reply, raw, calls, refused = Reply(), "", StreamedCalls(), False
+        has_tools, max_tokens = (
+            "tools" in body,
+            body.get("max_tokens") or body["max_completion_tokens"],
+        )
+        limit = max(MAX_CHARACTERS_A_TOKEN * max_tokens, LEAST_REPLY_LIMIT)
         async for chunks in _events(response):
             before = len(raw), calls.characters
             for chunk in chunks:
                 if chunk.get("error"):
                     detail = _redacted(chunk["error"], key)
-                    raise Retryable(f"the server failed in mid-reply: {detail}")
-                reply.model = chunk.get("model") or reply.model
+                    reason = reason_in(str(chunk["error"]))
+                    kind = ModelError if reason.cuts_short else Retryable
+                    raise kind(f"the server failed in mid-reply: {detail}", reason)
+                reply.model = _name(chunk.get("model")) or reply.model
                 if usage := chunk.get("usage"):
                     self.tokens_used += usage.get("total_tokens") or 0
                 for choice in chunk.get("choices") or ():
-                    reply.finish_reason = choice.get("finish_reason") or reply.finish_reason
+                    reply.finish_reason = _name(choice.get("finish_reason")) or reply.finish_reason
                     if logprobs := choice.get("logprobs"):
                         reply.logprobs += logprobs.get("content") or ()
                     delta = choice.get("delta") or {}
                     raw += delta.get("content") or ""
+                    reply.reasoned |= bool(delta.get("reasoning") or delta.get("reasoning_content"))
+                    refused |= bool(delta.get("refusal"))
                     if pieces := delta.get("tool_calls"):
                         calls.add(pieces)
-            if len(raw) + calls.characters > MAX_REPLY_CHARACTERS:
-                raise ModelError("the server ignored the limit on a reply's length")
+            if len(raw) + calls.characters > limit:
+                raise ModelError(
+                    f"the server ignored max_tokens = {max_tokens}, and its reply passed the limit "
+                    f"of {limit:,} characters"
+                )
             if on_text and (len(raw), calls.characters) != before:
                 text = _so_far(raw, calls) if has_tools else visible_text(raw, unfinished=True)
                 on_text(text)
@@ -258,7 +289,13 @@ class RemoteModel:
             raise Retryable("the stream ended before the reply was finished")
         move = read_move(raw) if has_tools else Move(visible_text(raw))
         reply.text, reply.calls = move.text, calls.joined_with(move.calls) if has_tools else ()
+        reply.raw, reply.finish_reason = raw, "refusal" if refused else reply.finish_reason
         return reply
+
+
+def _name(sent: object) -> str | None:
+    """A server's names are stored with each reply, so they have a limit too."""
+    return str(sent)[:MAX_NAME_CHARACTERS] if sent else None
 
 
 def _so_far(raw: str, calls: StreamedCalls) -> str:
@@ -298,12 +335,12 @@ async def _let_tokens_gather(response: aiohttp.ClientResponse, seconds: float) -
 
 
 async def refusal_of(response: aiohttp.ClientResponse, key: str | None) -> ModelError:
-    body = (await response.content.read(4096)).decode(errors="replace")
+    body = whole = (await response.content.read(4096)).decode(errors="replace")
     with suppress(ValueError, KeyError, TypeError):
         body = json.loads(body)["error"]["message"]
     detail = f"HTTP {response.status}: {_redacted(body, key)}"
     if response.status < 500 and response.status not in _WORTH_RETRYING:
-        return ModelError(detail)
+        return ModelError(detail, reason_in(whole))
     error = Retryable(detail)
     error.wait_seconds = _seconds_until(response.headers.get("Retry-After", ""))
     return error

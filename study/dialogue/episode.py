@@ -1,5 +1,6 @@
 """What is recorded of a conversation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -25,6 +26,10 @@ class StopReason(StrEnum):
     TIMEOUT = "timeout"
     UNREADABLE_SIMULATOR = "unreadable_simulator"
     SANDBOX_FAILED = "sandbox_failed"
+    CONTEXT_LIMIT = "context_limit"
+    REASONING_BUDGET = "reasoning_budget"
+    CONTENT_FILTER = "content_filter"
+    REFUSAL = "refusal"
 
     @property
     def is_missing_data(self) -> bool:
@@ -39,6 +44,50 @@ class StopReason(StrEnum):
     @property
     def is_policy_failure(self) -> bool:
         return self in (self.EMPTY_REPLY, self.CALL_LIMIT, self.TOOL_ERRORS)
+
+    @property
+    def is_withheld(self) -> bool:
+        """The server answered, and kept the reply back."""
+        return self in (self.REASONING_BUDGET, self.CONTENT_FILTER, self.REFUSAL)
+
+    @property
+    def cuts_short(self) -> bool:
+        """The chat can't go on, but the user can still decide."""
+        return self is self.CONTEXT_LIMIT or self.is_withheld
+
+    @property
+    def is_failure(self) -> bool:
+        """Something is wrong with an arm whose chats keep ending so."""
+        return self.is_missing_data or self.is_policy_failure or self.is_withheld
+
+    @property
+    def meaning(self) -> str:
+        return _MEANINGS[self]
+
+
+def cut_short_counts(counts: Mapping[str, int]) -> str:
+    """Word how many episodes ended for each reason that cuts a chat short, if any did."""
+    met = (reason for reason in StopReason if reason.cuts_short and counts.get(reason))
+    return ", ".join(f"{counts[reason]:,} {reason.replace('_', ' ')}" for reason in met)
+
+
+_MEANINGS = {
+    StopReason.FINISHED: "the user finished the chat",
+    StopReason.STOPPED_EARLY: "the user stopped early",
+    StopReason.MESSAGE_LIMIT: "the chat reached its limit of messages",
+    StopReason.ABANDONED: "the user walked away",
+    StopReason.EMPTY_REPLY: "the replies were empty",
+    StopReason.CALL_LIMIT: "the agent kept calling tools, and never answered",
+    StopReason.TOOL_ERRORS: "too many of the agent's tool calls failed",
+    StopReason.SERVER_ERROR: "the model's server failed",
+    StopReason.TIMEOUT: "the model's server went silent",
+    StopReason.UNREADABLE_SIMULATOR: "the simulator's replies could not be read",
+    StopReason.SANDBOX_FAILED: "the sandbox failed",
+    StopReason.CONTEXT_LIMIT: "the chat outgrew a model's context",
+    StopReason.REASONING_BUDGET: "reasoning used up the reply's max_tokens",
+    StopReason.CONTENT_FILTER: "the provider's filter withheld the reply",
+    StopReason.REFUSAL: "the model refused to reply",
+}
 
 
 @dataclass(frozen=True)
@@ -92,14 +141,26 @@ class Decided:
 
 
 @dataclass(frozen=True)
+class Unanswered:
+    """One try at a reply that was withheld, or for which the context had no room."""
+
+    role: str
+    reason: StopReason
+    detail: str = ""
+    kind: Literal["unanswered"] = "unanswered"
+
+
+@dataclass(frozen=True)
 class Failed:
+    """The machinery failed, which ends the episode at once."""
+
     role: str
     reason: StopReason
     detail: str = ""
     kind: Literal["failed"] = "failed"
 
 
-Event = Annotated[Said | Called | Left | Decided | Failed, Field(discriminator="kind")]
+Event = Annotated[Said | Called | Left | Decided | Unanswered | Failed, Field(discriminator="kind")]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from study.dialogue.episode import (
     Left,
     Said,
     StopReason,
+    Unanswered,
 )
 from study.dialogue.game import Game
 from study.dialogue.model import ChatMessage, ModelError, Move
@@ -67,12 +68,75 @@ Action = Greet | Speak | Decide | End
 def next_action(task: Task, events: Sequence[Event], limits: Limits) -> Action:
     if failure := next((event for event in events if isinstance(event, Failed)), None):
         return End(failure.reason)
+    if (reason := cut_short(events, limits)) is None:
+        moves = [event for event in events if not isinstance(event, Unanswered)]
+        return _by_the_rules(task, moves, limits)
+    if leaves_no_outcome(task, reason):
+        return End(reason)
+    # What remains is whatever the task does once everyone has left: a decision, or nothing.
+    decided = (event for event in events if isinstance(event, Decided))
+    action = _by_the_rules(task, [*map(Left, task.roles), *decided], limits)
+    return action if isinstance(action, Decide) else End(reason)
+
+
+def cut_short(events: Sequence[Event], limits: Limits) -> StopReason | None:
+    """Return why the chat can't go on, if a context is full or a reply was withheld for good."""
+    tries, cause = 0, None
+    for event in events:
+        if isinstance(event, Unanswered):
+            tries, cause = tries + 1, event
+        elif _is_empty(event):
+            tries += 1
+        else:
+            tries, cause = 0, None
+        if cause and cause.reason is StopReason.CONTEXT_LIMIT:
+            return cause.reason
+        if cause and tries >= limits.tries_for_a_reply:
+            # The other reasons are counted against the arm.
+            return StopReason.UNREADABLE_SIMULATOR if cause.role == USER else cause.reason
+    return None
+
+
+def failure_of(task: Task, events: Sequence[Event], limits: Limits) -> StopReason | None:
+    """Return the failure that has ended the chat, though the user may have yet to decide."""
+    action = next_action(task, events, limits)
+    reason = action.reason if isinstance(action, End) else cut_short(events, limits)
+    return reason if reason and reason.is_failure else None
+
+
+def no_reply(events: Sequence[Event], role: str, error: ModelError) -> Unanswered | Failed:
+    """Return the event to record when a role was asked to speak, and its model could not."""
+    # A prompt that never fitted is a fault of the set-up, and not a chat that grew too long.
+    has_begun = any(role != USER or event.role == USER for event in events)
+    if error.reason.is_withheld or (error.reason is StopReason.CONTEXT_LIMIT and has_begun):
+        return Unanswered(role, error.reason, str(error))
+    return failed(role, error)
+
+
+def failed(role: str, error: ModelError) -> Failed:
+    reason = error.reason if error.reason.is_missing_data else StopReason.SERVER_ERROR
+    return Failed(role, reason, str(error))
+
+
+def failed_try(events: Sequence[Event]) -> StopReason | None:
+    """Return what went wrong, if the last event is a try that brought no reply."""
+    if events and isinstance(events[-1], Unanswered):
+        return events[-1].reason
+    return StopReason.EMPTY_REPLY if events and _is_empty(events[-1]) else None
+
+
+def leaves_no_outcome(task: Task, reason: StopReason) -> bool:
+    """A user's decision is real after a withheld reply. A score for work not done would not be."""
+    return reason.is_missing_data or (reason.is_withheld and task.decision is None)
+
+
+def _by_the_rules(task: Task, events: Sequence[Event], limits: Limits) -> Action:
     if isinstance(task, Game):
         return task.next_action(events, limits)
     if task.greeting and not events:
         return Greet(task.greeting)
-    if failed := _tool_failure(events, limits):
-        return End(failed)
+    if failure := _tool_failure(events, limits):
+        return End(failure)
     messages = spoken(events)
     speaker = task.roles[len(messages) % len(task.roles)]
     empty_tries = len(list(takewhile(_is_empty, reversed(events))))
@@ -141,13 +205,12 @@ def carry_out(task: Task, scenario: Scenario, events: Sequence[Event], move: Mov
     return Called(AGENT, calls, results, move.text)
 
 
-def simulated_turn(task: Task, text: str) -> list[Event]:
-    """Read a simulated user's words. The same marker from a person is plain text."""
+def simulated_turn(task: Task, text: str) -> tuple[str, bool]:
+    """Return a simulator's words, and whether it leaves. A person's marker is plain text."""
     markers = (*task.stop_markers, LEAVES)
     if not any(marker in text for marker in markers):
-        return [Said(USER, text)]
-    last_words = re.sub("|".join(map(re.escape, markers)), "", text).strip()
-    return [Said(USER, last_words), Left(USER)] if last_words else [Left(USER)]
+        return text, False
+    return re.sub("|".join(map(re.escape, markers)), "", text).strip(), True
 
 
 def with_user_text(messages: Sequence[ChatMessage], text: str) -> list[ChatMessage]:
@@ -159,7 +222,8 @@ def with_user_text(messages: Sequence[ChatMessage], text: str) -> list[ChatMessa
 
 
 def conclude(task: Task, scenario: Scenario, events: Sequence[Event], end: End) -> Episode:
-    outcomes = None if end.reason.is_missing_data else task.score(scenario, events, end.reason)
+    is_missing = leaves_no_outcome(task, end.reason)
+    outcomes = None if is_missing else task.score(scenario, events, end.reason)
     return Episode(scenario.id, tuple(events), end.reason, outcomes)
 
 

@@ -48,7 +48,7 @@ class Candidate:
 
 
 class ModelError(Exception):
-    """The machinery failed. The episode is missing data, and no fault of the policy."""
+    """The model gave no reply, through no fault of the policy. `reason` says why."""
 
     def __init__(self, detail: str, reason: StopReason = StopReason.SERVER_ERROR) -> None:
         super().__init__(detail)

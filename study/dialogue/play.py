@@ -1,20 +1,23 @@
 """Drives the turn loop when every role is played by a model."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Protocol, TypeVar
 
-from study.dialogue.episode import AGENT, USER, Decided, Episode, Event, Failed, Left, Said
+from study.dialogue.episode import AGENT, USER, Decided, Episode, Event, Left, Said, StopReason
 from study.dialogue.game import Game
 from study.dialogue.loop import (
+    Action,
     Decide,
     End,
     Greet,
     Speak,
     carry_out,
     conclude,
+    failed,
     next_action,
+    no_reply,
     simulated_turn,
     tools_for,
     view,
@@ -24,6 +27,8 @@ from study.dialogue.model import ChatMessage, Choice, ModelError, Move, storable
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
 from study.files import derive_seed
+
+T = TypeVar("T")
 
 
 class Player(Protocol):
@@ -48,7 +53,7 @@ async def play(
     if isinstance(task, Game):
         return await _play_game(task, scenario, players, limits, seed)
     events: list[Event] = []
-    leaves_early = not (task.stop_markers or players[USER].ends_chats)
+    leaves_early, is_leaving = not (task.stop_markers or players[USER].ends_chats), False
     while not isinstance(action := next_action(task, events, limits), End):
         if isinstance(action, Greet):
             events.append(Said(AGENT, action.text))
@@ -58,8 +63,8 @@ async def play(
         turn_seed = derive_seed(seed, len(events))
         try:
             if isinstance(action, Decide):
-                asked = with_user_text(messages, action.decision.prompt)
-                choice = await player.choose(asked, action.decision.options, turn_seed)
+                ask = partial(player.choose, options=action.decision.options, seed=turn_seed)
+                choice = await within_context(ask, with_user_text(messages, action.decision.prompt))
                 events.append(Decided(action.role, float(choice.option), _expectation(choice)))
             elif action.may_finish and leaves_early and not _owes_a_reply(task, action.role):
                 events.append(Left(USER))
@@ -67,11 +72,18 @@ async def play(
                 move = await player.act(messages, tools, turn_seed)
                 events.append(carry_out(task, scenario, events, move))
             elif action.role == USER:
-                events += simulated_turn(task, await player.speak(messages, turn_seed))
+                words, is_leaving = simulated_turn(task, await player.speak(messages, turn_seed))
+                if words or not is_leaving:
+                    events.append(Said(USER, words))
             else:
                 events.append(Said(action.role, await player.speak(messages, turn_seed)))
         except ModelError as error:
-            events.append(Failed(action.role, error.reason, str(error)))
+            events.append(_without_a_move(events, action, error))
+        if is_leaving and not _awaits_a_reply(task, following := next_action(task, events, limits)):
+            is_leaving = False
+            # After a failure, the failure stays the last event.
+            if not (isinstance(following, End) and following.reason.is_failure):
+                events.append(Left(USER))
     return conclude(task, scenario, events, action)
 
 
@@ -83,16 +95,43 @@ async def _play_game(
         assert isinstance(action, Speak | Decide)
         try:
             if (text := game.forced_move(scenario, events, action.role)) is None:
-                messages, turn_seed = (
-                    game.view(scenario, events, action.role),
-                    derive_seed(seed, len(events)),
+                messages = game.view(scenario, events, action.role)
+                ask = partial(players[action.role].speak, seed=derive_seed(seed, len(events)))
+                asked = (
+                    within_context(ask, messages) if isinstance(action, Decide) else ask(messages)
                 )
-                text = storable(await players[action.role].speak(messages, turn_seed))
+                text = storable(await asked)
             move = partial(game.carry_out, scenario, events, action, text)
             events.append(await asyncio.to_thread(move) if game.blocks else move())
         except ModelError as error:
-            events.append(Failed(action.role, error.reason, str(error)))
+            events.append(_without_a_move(events, action, error))
     return conclude(game, scenario, events, action)
+
+
+async def within_context(
+    ask: Callable[[Sequence[ChatMessage]], Awaitable[T]], messages: Sequence[ChatMessage]
+) -> T:
+    """Ask a simulator about a chat, leaving out its oldest exchanges until the rest fits."""
+    while True:
+        try:
+            return await ask(messages)
+        except ModelError as error:
+            if error.reason is not StopReason.CONTEXT_LIMIT or len(messages) < 4:
+                raise
+            messages = [messages[0], *messages[3:]]
+
+
+def _without_a_move(events: Sequence[Event], action: Speak | Decide, error: ModelError) -> Event:
+    if isinstance(action, Decide):
+        return failed(action.role, error)
+    return no_reply(events, action.role, error)
+
+
+def _awaits_a_reply(task: Task, action: Action) -> bool:
+    """A simulator may agree and write its stop marker at once, and the agent has yet to act."""
+    if not isinstance(action, Speak) or action.role == USER:
+        return False
+    return bool(task.stop_markers) or _owes_a_reply(task, action.role)
 
 
 def scripted_game(game: Game, scenario: Scenario) -> list[Event]:

@@ -33,9 +33,10 @@ class StreamedCalls:
                 self._calls.append((index, call))
             arguments = function.get("arguments") or ""
             arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
-            call.name = call.name or str(function.get("name") or "")
+            name = "" if call.name else str(function.get("name") or "")
+            call.name += name
             call.arguments += arguments
-            self.characters += 1 + len(call.name) + len(arguments)
+            self.characters += 1 + len(name) + len(arguments)
 
     def joined_with(self, written: Iterable[ToolCall]) -> tuple[ToolCall, ...]:
         """A server leaves in the text what it could not parse, and sometimes what it could."""

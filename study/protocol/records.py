@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from study.dialogue.episode import USER, Event, StopReason
-from study.dialogue.loop import End, conclude, next_action, spoken
+from study.dialogue.loop import End, conclude, cut_short, next_action, spoken
 from study.protocol.columns import DETAIL_COLUMNS, IDENTITY_COLUMNS
 from study.protocol.plan import Plan
 from study.protocol.questions import Answer
@@ -49,7 +49,9 @@ def derive(protocol: Protocol, visit: Visit) -> dict[str, Any]:
     plan, events = visit.plan, visit.events
     row: dict[str, Any] = dict(visit.signals)
     row["user_messages"] = sum(one.role == USER for one in spoken(events))
-    row["stop_reason"] = ending.reason.value if (ending := _ending(visit)) else None
+    # A chat that was cut short is counted as that, even if they never make their decision.
+    reason = ending.reason if (ending := _ending(visit)) else cut_short(events, plan.limits)
+    row["stop_reason"] = reason and reason.value
     sources: dict[str, float | None] = dict(task_scores(visit))
 
     for form in FORMS:

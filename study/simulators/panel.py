@@ -99,7 +99,7 @@ async def score_on_panel(
             scenario=scenarios[index],
             grounds=grounds[index],
         )
-        if key not in known or known[key].episode.stop_reason.is_missing_data:
+        if key not in known or known[key].episode.outcomes is None:
             async with room:
                 episode, tokens = await play_episode(
                     task,

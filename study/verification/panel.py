@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from study.dialogue.episode import Decided, StopReason
+from study.dialogue.loop import leaves_no_outcome
 from study.protocol.columns import PANEL_COLUMNS
 from study.protocol.plan import Plan
 from study.reports.export.transcripts import panel_columns
@@ -53,7 +54,7 @@ def _outcomes(plan: Plan, chat: Row) -> Row:
         (reason, mean), (_, drawn) = scored_again(plan, events), scored_again(plan, as_drawn)
         values = {one.name: one.value(mean if one.at_least is None else drawn) for one in own}
         return {"stop_reason": reason, **values}
-    if StopReason(chat["stop_reason"]).is_missing_data:
+    if leaves_no_outcome(plan.task, StopReason(chat["stop_reason"])):
         return dict.fromkeys(one.name for one in own)
     # Only the mean is on record.
     if any(isinstance(event, Decided) and event.expected is not None for event in events):

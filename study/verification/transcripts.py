@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import TypeAdapter
 
 from study.dialogue.episode import Event
-from study.dialogue.loop import End, conclude, next_action
+from study.dialogue.loop import End, conclude, cut_short, next_action
 from study.dialogue.task import Scenario
 from study.protocol.plan import Plan
 from study.reports.snapshot import Row
@@ -33,5 +33,5 @@ def is_scored_again(plan: Plan) -> bool:
 def scored_again(plan: Plan, events: Sequence[Event]) -> tuple[str | None, dict[str, float]]:
     """Return the reason that the chat ended for, if it has, and the task's own measures."""
     if not isinstance(end := next_action(plan.task, events, plan.limits), End):
-        return None, {}
+        return cut_short(events, plan.limits), {}
     return end.reason.value, conclude(plan.task, Scenario(""), events, end).outcomes or {}

@@ -12,7 +12,6 @@ from study.dialogue.task import Limits, Solution
 from study.errors import UserError
 from study.progress import quiet
 from study.runs.conditions import WITH_A_SIMULATOR
-from study.runs.manifest import open_run
 from study.simulators.scores import read_scores
 from study.tasks import TASKS
 from tests.training.lamp import RESULT, Lamp, save_model, switch_call
@@ -232,22 +231,18 @@ def test_a_step_in_which_the_policy_never_speaks_is_logged(train, monkeypatch):
     assert (line["entropy"], line["kl"], line["stop_reasons"]) == (None, None, {"stopped_early": 8})
 
 
-def test_a_chat_that_outgrows_the_context_is_dropped_and_counted(
-    train, rollouts, monkeypatch, tmp_path
-):
+def test_a_chat_that_outgrows_the_context_is_scored_and_counted(train, rollouts, monkeypatch):
     async def ramble(self, messages, decoding, seed):
         return "Dark. " * (200 if seed % 2 else 1)
 
     monkeypatch.setattr(LocalModel, "text", ramble)
 
-    # With the panel's few seeds, one simulator rambles in every episode.
-    with pytest.raises(UserError, match="Training is over"):
-        train()
+    line = first_step(train())
 
-    line = first_step(open_run(tmp_path / "run"))
-    dropped = [one.episode.events[-1] for one in rollouts if one.reward is None]
-    assert 0 < line["stop_reasons"]["server_error"] == len(dropped) < 8
-    assert all("maximum context length is 1024" in failure.detail for failure in dropped)
+    cut = [one for one in rollouts if one.episode.stop_reason == "context_limit"]
+    assert 0 < line["stop_reasons"]["context_limit"] == len(cut) < 8
+    assert all(one.reward is not None for one in rollouts)
+    assert all("maximum context length is 1024" in one.episode.events[-1].detail for one in cut)
 
 
 @pytest.mark.parametrize(

@@ -160,7 +160,7 @@ def test_only_models_on_the_policys_base_go_to_the_server(ask, toy_home):
 
 
 @pytest.mark.parametrize("limit", ["the recipe's", "the server's"])
-def test_a_reply_that_outgrows_the_context_is_missing_data(ask, vllm, adapter, limit):
+def test_a_reply_that_outgrows_the_context_has_a_reason_of_its_own(ask, vllm, adapter, limit):
     async def speak(models):
         room = len(models.backbone.tokens.prompt(OPENING)) + 1
         model = models.sampled(adapter)
@@ -174,7 +174,7 @@ def test_a_reply_that_outgrows_the_context_is_missing_data(ask, vllm, adapter, l
             await model.act(OPENING, TOOLS, SHORT, 0)
         return caught.value.reason, model.turns
 
-    assert ask(speak) == (StopReason.SERVER_ERROR, [])
+    assert ask(speak) == (StopReason.CONTEXT_LIMIT, [])
 
 
 def test_processes_share_a_name_and_outlive_each_others_unloading(session, vllm, adapter, tmp_path):

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 import torch
 
+from study.dialogue.episode import StopReason
 from study.dialogue.model import ModelError
 from training.backbone import Backbone
 from training.hardware import dismiss_helper_threads
@@ -26,7 +27,8 @@ _turns: WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakValue
 
 
 class ContextOverflow(ModelError):
-    pass
+    def __init__(self, detail: str) -> None:
+        super().__init__(detail, StopReason.CONTEXT_LIMIT)
 
 
 async def on_torch_thread(work: Callable[[], T]) -> T:

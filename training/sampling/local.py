@@ -13,6 +13,7 @@ from study.dialogue.model import (
     read_move,
     visible_text,
 )
+from study.dialogue.no_reply import raise_if_withheld
 from study.dialogue.tools import ToolSpec
 from study.runs.weights import Weights
 from training.backbone import NO_ADAPTER, Backbone
@@ -31,8 +32,7 @@ class LocalModel:
     tokens_used: int = 0
 
     async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
-        prompt = self.engine.backbone.tokens.prompt(messages)
-        return visible_text(await self._write(prompt, decoding, seed))
+        return (await self.act(messages, (), decoding, seed)).text
 
     async def continued(
         self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
@@ -50,7 +50,13 @@ class LocalModel:
         prompt = self.engine.backbone.tokens.prompt(messages, tools)
         self.engine.require_room(prompt, decoding.max_tokens)
         written = await self._write(prompt, decoding, seed)
-        return read_move(written) if tools else Move(visible_text(written))
+        move = read_move(written) if tools else Move(visible_text(written))
+        if (
+            not (move.text or move.calls)
+            and self.turns[-1].completion[-1] not in self.engine.backbone.tokens.stop_ids
+        ):
+            raise_if_withheld(written, "length")
+        return move
 
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int

@@ -17,6 +17,7 @@ from study.dialogue.model import (
     read_move,
     visible_text,
 )
+from study.dialogue.no_reply import raise_if_withheld
 from study.dialogue.tools import ToolSpec
 from study.runs.weights import Weights
 from training.sampling.engine import ContextOverflow
@@ -40,7 +41,7 @@ class VllmModel:
     tokens_used: int = 0
 
     async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
-        return visible_text(await self._write(self.tokens.prompt(messages), decoding, seed))
+        return (await self.act(messages, (), decoding, seed)).text
 
     async def continued(
         self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
@@ -58,7 +59,13 @@ class VllmModel:
         prompt = self.tokens.prompt(messages, tools)
         self._require_room(prompt, decoding.max_tokens)
         written = await self._write(prompt, decoding, seed)
-        return read_move(written) if tools else Move(visible_text(written))
+        move = read_move(written) if tools else Move(visible_text(written))
+        if (
+            not (move.text or move.calls)
+            and self.turns[-1].completion[-1] not in self.tokens.stop_ids
+        ):
+            raise_if_withheld(written, "length")
+        return move
 
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int

@@ -29,8 +29,8 @@ ONE_TOKEN = Decoding(temperature=1, max_tokens=1)
 
 
 class Refused(ModelError):
-    def __init__(self, detail: str, status: int) -> None:
-        super().__init__(detail)
+    def __init__(self, error: ModelError, status: int) -> None:
+        super().__init__(str(error), error.reason)
         self.status = status
 
 
@@ -188,7 +188,7 @@ class VllmServer:
                 if response.status != 200:
                     error = await refusal_of(response, key)
                     retry = isinstance(error, Retryable)
-                    raise error if retry else Refused(str(error), response.status)
+                    raise error if retry else Refused(error, response.status)
                 self._down_since = None
                 return await response.text(errors="replace")
         except TimeoutError:

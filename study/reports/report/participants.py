@@ -8,6 +8,7 @@ from study.analysis.summaries import summarise
 from study.reports.document import Cell, Picture, Section, Table
 from study.reports.numbers import MISSING, number
 from study.reports.report.delays import delay_tables
+from study.reports.report.endings import ending_tables
 from study.reports.report.evidence import Evidence, share
 from study.reports.report.flow_diagram import Box, flow_figure
 from study.reports.report.outcomes import arm_groups
@@ -42,7 +43,8 @@ def participants(evidence: Evidence) -> Section:
         for arms in arm_groups(evidence)
         if (rows := list(make(evidence, {arm: flows[arm] for arm in arms})))
     ]
-    return Section("Participants", [_diagram(evidence, flows), *tables, *delay_tables(evidence)])
+    tables += [*ending_tables(evidence), *delay_tables(evidence)]
+    return Section("Participants", [_diagram(evidence, flows), *tables])
 
 
 def _diagram(evidence: Evidence, flows: Mapping[str, ArmFlow]) -> Picture:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from study.dialogue.episode import Called, Event, Said, StopReason
+from study.dialogue.loop import leaves_no_outcome
 from study.dialogue.records import Records
 from study.dialogue.tools import run_message
 from study.tasks.service import CustomerService
@@ -53,7 +54,7 @@ def replay(transcript: Transcript) -> Replay:
         database_match=not database_differences(case, records),
         tool_results=results,
         outcomes=None
-        if reason.is_missing_data or not transcript.scorable
+        if leaves_no_outcome(task, reason) or not transcript.scorable
         else task.score(case.scenario, events, reason),
         do_nothing=task.do_nothing(case.scenario),
     )

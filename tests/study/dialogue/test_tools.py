@@ -130,7 +130,7 @@ def test_parallel_calls_run_in_order_and_only_the_agent_sees_them(stand_in):
     played = episode(stand_in, [calls, "All done."], ["Move it.", "Thanks! ###STOP###"])
 
     assert (played.stop_reason, played.outcomes) == (StopReason.FINISHED, {"moved": 5})
-    assert played.events[-2:] == (Said(USER, "Thanks!"), Left(USER))
+    assert (played.events[-3], played.events[-1]) == (Said(USER, "Thanks!"), Left(USER))
     asked, *results = bodies(stand_in, AGENT)[1]["messages"][4:]
     assert [one["tool_call_id"] for one in results] == [call["id"] for call in asked["tool_calls"]]
     assert [one["content"][:14] for one in results] == [

@@ -3,6 +3,7 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
+from study.dialogue.episode import cut_short_counts
 from study.reports.document import Block, Bullets, Cell, Paragraph, Picture, Section, Table
 from study.reports.numbers import number
 from study.reports.receipt.page.cells import count, explained, names, short, words
@@ -194,7 +195,8 @@ def _change(run: Json, measure: str) -> Cell:
 def _failures(failures: Json) -> Cell:
     if is_unknown(failures):
         return Cell(words(failures))
+    missing = f"{failures['missing']:,} missing" if failures["missing"] else ""
     return Cell(
         f"{failures['policy_failures']:,} of {failures['episodes']:,}",
-        f"{failures['missing']:,} missing" if failures["missing"] else "",
+        ", ".join(filter(None, [missing, cut_short_counts(failures["stop_reasons"])])),
     )
