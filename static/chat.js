@@ -135,7 +135,7 @@ function conversationChanged() {
     if (box.value.startsWith(attempt.text)) box.value = box.value.slice(attempt.text.length);
     attempt = null;
     unsent = "";
-    signals.restart();
+    signals.wereStored();
   }
   if (wordsSentWith(keyField.value) !== undefined) keyField.value = newKey();
   errorLine.textContent = document.getElementById("conversation").dataset.error || unsent;

@@ -17,29 +17,57 @@ const drafts = {
   },
 };
 
-// The quality signals that the consent page names.
-const signals = {
-  restart() {
-    Object.assign(this, { since: performance.now(), pasted: 0, away: 0, hiddenAt: null });
-  },
-  addTo(data) {
-    data.set("_seconds", (performance.now() - this.since) / 1000);
-    data.set("_pasted_characters", this.pasted);
-    data.set("_away_seconds", this.away / 1000);
-  },
-};
-signals.restart();
+// The quality signals that the consent page names. The tab keeps them from page to page until the
+// server has stored them, so a reload or a refused form loses none, and none is counted twice.
+const signals = (() => {
+  const { here, step } = document.querySelector("main")?.dataset ?? {};
+  const name = `${here}/signals`;
+  // Once a form has been stored, the next page is at another place.
+  const place = `${step} ${document.querySelector("form[data-remember]")?.getAttribute("action")}`;
+  // Time in the waiting room is our delay, and not their absence.
+  let counting = Boolean(step) && step !== "waiting" && step !== "exit";
+  let kept = null;
+  try { kept = JSON.parse(sessionStorage.getItem(name)); } catch { /* This page starts afresh. */ }
+  const unstored = kept ?? { pasted: 0, away: 0, sent: null };
+  let since = performance.now();
+  // A chat that ends while they are away loads the next page unseen.
+  let hiddenAt = kept && document.hidden ? since : null;
 
-document.addEventListener("paste", (event) => {
-  signals.pasted += [...event.clipboardData.getData("text")].length;
-});
-document.addEventListener("visibilitychange", () => {
-  if (!document.hidden && signals.hiddenAt) signals.away += performance.now() - signals.hiddenAt;
-  signals.hiddenAt = document.hidden ? performance.now() : null;
-});
-for (const form of document.querySelectorAll("form[data-signals]")) {
-  form.addEventListener("formdata", (event) => signals.addTo(event.formData));
-}
+  function update(pasted = 0) {
+    if (!counting) return;
+    const now = performance.now();
+    unstored.pasted += pasted;
+    unstored.away += now - (hiddenAt ?? now);
+    hiddenAt = document.hidden ? now : null;
+    try { sessionStorage.setItem(name, JSON.stringify(unstored)); } catch { /* The page holds it. */ }
+  }
+
+  function wereStored() {
+    unstored.pasted -= unstored.sent?.pasted ?? 0;
+    unstored.away -= unstored.sent?.away ?? 0;
+    unstored.sent = null;
+    since = performance.now();
+    update();
+  }
+
+  if (unstored.sent && unstored.sent.place !== place) wereStored();
+  document.addEventListener("paste", (event) => update([...event.clipboardData.getData("text")].length));
+  document.addEventListener("visibilitychange", () => update());
+  addEventListener("pagehide", () => {
+    update();
+    counting = false;
+  });
+  document.addEventListener("formdata", ({ target, formData }) => {
+    if (!target.matches("[data-signals]")) return;
+    update();
+    unstored.sent = { place, pasted: unstored.pasted, away: unstored.away };
+    update();
+    formData.set("_seconds", (performance.now() - since) / 1000);
+    formData.set("_pasted_characters", unstored.pasted);
+    formData.set("_away_seconds", unstored.away / 1000);
+  });
+  return { wereStored };
+})();
 
 for (const form of document.querySelectorAll("form[data-remember]")) {
   const name = form.getAttribute("action");
@@ -49,7 +77,11 @@ for (const form of document.querySelectorAll("form[data-remember]")) {
     if (field.type === "radio") field.checked = field.value === saved[field.name];
     else field.value = saved[field.name];
   }
-  form.addEventListener("input", () => drafts.write(name, Object.fromEntries(new FormData(form))));
+  form.addEventListener("input", () => {
+    // Making a FormData would count as sending the signals.
+    const given = fields.filter((field) => field.type !== "radio" || field.checked);
+    drafts.write(name, Object.fromEntries(given.map((field) => [field.name, field.value])));
+  });
 }
 
 if (document.querySelector("[data-forget]")) drafts.forget(document.querySelector("main").dataset.here);

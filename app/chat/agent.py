@@ -12,10 +12,10 @@ from app.chat.pace import paced
 from app.chat.records import Chat
 from app.processes import LocalServer
 from app.rehearsal.lines import scripted_move, stream_words
-from study.dialogue.client import Connections, OnText, Reply
-from study.dialogue.episode import AGENT, Event, Failed, Said
+from study.dialogue.client import Connections, OnRetry, OnText, Reply
+from study.dialogue.episode import AGENT, Event, Said
 from study.dialogue.game import Game
-from study.dialogue.loop import Speak, carry_out, tools_for
+from study.dialogue.loop import Speak, carry_out, no_reply, tools_for
 from study.dialogue.model import ChatMessage, ModelError
 from study.dialogue.tools import ToolSpec
 
@@ -28,7 +28,7 @@ class Agent:
         self._connections, self._local = connections, local
         self._loaded: set[tuple[str, str, bool]] = set()
 
-    async def move(self, live: LiveReply) -> tuple[Event, dict[str, Any]]:
+    async def move(self, live: LiveReply, on_retry: OnRetry) -> tuple[Event, dict[str, Any]]:
         """Return the event, and what was measured of it."""
         chat, plan = live.chat, live.chat.plan
         signals: dict[str, Any] = {}
@@ -37,9 +37,16 @@ class Agent:
 
         async def write(on_text: OnText) -> Reply:
             game = plan.task if isinstance(plan.task, Game) else None
-            # A game's move is not shown as it was written, and may not be shown at all.
-            reply = await self._ask(chat, (lambda _: None) if game else on_text)
-            signals["model_seconds"] = round(time.time() - live.began_at, 3)
+
+            def heard(text: str) -> None:
+                live.heard_at = time.monotonic()
+                # A game's move is not shown as it was written, and may not be shown at all.
+                if not game:
+                    on_text(text)
+
+            reply = await self._ask(chat, heard, on_retry)
+            live.heard_at = None
+            signals["model_seconds"] = round(time.monotonic() - live.began_at, 3)
             # A hosted alias can move to another model in mid-study. Only this would show it.
             signals.update(model=reply.model, finish_reason=reply.finish_reason)
             if game:
@@ -60,14 +67,14 @@ class Agent:
                 scenario = plan.scenario(chat.scenario)
                 event = await run_sync(carry_out, plan.task, scenario, chat.events, reply.move)
         except ModelError as error:
-            logger.warning("A reply failed after its retries.", extra={"cause": error.reason})
-            event = Failed(AGENT, error.reason, str(error))
-        signals["seconds"] = round(time.time() - chat.asked_at, 3)
+            logger.warning("A model gave no reply.", extra={"cause": error.reason})
+            event = no_reply(chat.events, AGENT, error)
+        signals["seconds"] = round(time.monotonic() - chat.asked_at, 3)
         if live.first_token_at:
             signals["first_token_seconds"] = round(live.first_token_at - chat.asked_at, 3)
         return event, signals
 
-    async def _ask(self, chat: Chat, on_text: OnText) -> Reply:
+    async def _ask(self, chat: Chat, on_text: OnText, on_retry: OnRetry) -> Reply:
         plan, arm = chat.plan, chat.arm
         if seed := chat.script_seed:
             scenario = plan.scenario(chat.scenario)
@@ -79,7 +86,9 @@ class Agent:
         messages, tools = await self._with_data(chat, lambda: _prompt(chat))
         local_url = None if arm.endpoint else await run_sync(self._local.url)
         model = self._connections.model(arm.address(chat.checkpoint, local_url))
-        return await model.reply(messages, arm.decoding, tools=tools, on_text=on_text)
+        return await model.reply(
+            messages, arm.decoding, tools=tools, on_text=on_text, on_retry=on_retry
+        )
 
     async def _with_data(self, chat: Chat, work: Callable[[], T]) -> T:
         """The first time, it leaves the event loop, since a task may have to read its files."""

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from app.chat import records
 from app.chat.records import Chat
 from app.enrolment.journey import LEASE_SECONDS
-from app.storage.tables import Participant, ReplyJob
+from app.storage.tables import EVENT, EventRecord, Participant, ReplyJob
 from study.dialogue.episode import AGENT, Event, Failed, StopReason
 
 # A reply that has outlived this many workers is probably what kills them.
@@ -46,6 +46,18 @@ def set_leases(connection: Connection, participants: Collection[int], until: flo
         participants
     )
     connection.execute(update(ReplyJob).where(mine).values(lease_until=until))
+
+
+def set_failure(connection: Connection, chat: Chat, failure: Failed | None) -> None:
+    """Note how this reply is failing, unless it has been stored and the job is for the next."""
+    stored = select(EventRecord).filter_by(
+        participant_id=chat.participant_id, position=len(chat.events)
+    )
+    connection.execute(
+        update(ReplyJob)
+        .where(ReplyJob.participant_id == chat.participant_id, ~stored.exists())
+        .values(failure=failure and EVENT.dump_json(failure).decode())
+    )
 
 
 def abandoned(connection: Connection) -> list[str]:

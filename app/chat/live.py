@@ -4,12 +4,21 @@ import asyncio
 import time
 
 from app.chat.records import Chat
+from study.dialogue.episode import AGENT, Failed, StopReason
+
+# Someone who stops after waiting this long for the model's next word did not choose to leave.
+STALLED_SECONDS = 20
 
 
 class LiveReply:
     def __init__(self, chat: Chat) -> None:
         self.chat = chat
-        self.began_at = time.time()
+        self.began_at = time.monotonic()
+        # When the model last wrote anything, or None once it has finished.
+        self.heard_at: float | None = self.began_at
+        # The latest attempt that failed, and the failure that the database knows of.
+        self.failed_attempt: Failed | None = None
+        self.stored_failure: Failed | None = None
         self.text = ""
         self.first_token_at: float | None = None
         self.over = False
@@ -17,10 +26,18 @@ class LiveReply:
         self.result: Chat | None = None
         self._listeners: list[asyncio.Future[None]] = []
 
+    @property
+    def failure(self) -> Failed | None:
+        """How the model is failing, if it is."""
+        is_stalled = self.heard_at and time.monotonic() - self.heard_at >= STALLED_SECONDS
+        if is_stalled and not self.failed_attempt:
+            return Failed(AGENT, StopReason.TIMEOUT, f"no words for {STALLED_SECONDS} s")
+        return self.failed_attempt
+
     def show(self, text: str) -> None:
         if text != self.text:
             self.text = text
-            self.first_token_at = (self.first_token_at or time.time()) if text else None
+            self.first_token_at = (self.first_token_at or time.monotonic()) if text else None
             self.wake()
 
     def end(self) -> None:

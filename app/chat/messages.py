@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 from app.chat import records
 from app.chat.records import Chat
 from app.enrolment import journey
-from app.storage.tables import Participant, ProblemReport
-from study.dialogue.episode import USER, Left, Said
-from study.dialogue.loop import spoken
+from app.storage.tables import EVENT, Participant, ProblemReport
+from study.dialogue.episode import AGENT, USER, Event, Failed, Left, Said, StopReason
+from study.dialogue.loop import failed_try, spoken
 from study.protocol.questions import Question, clean_text
 
 MAX_KEY_CHARACTERS = 64
@@ -56,10 +56,21 @@ def send(
     return Sending(after, stored=True)
 
 
-def leave_chat(db: Session, participant: Participant) -> None:
+def leave_chat(db: Session, participant: Participant, signals: dict[str, Any]) -> None:
+    """Someone who stops while the model is failing has not chosen to leave a working chat."""
     if journey.current_step(participant).name == "chat":
-        participant.record(Left(USER), signals={})
+        participant.record(present_failure(participant) or Left(USER), signals=signals)
         journey.advance(db, participant)
+
+
+def present_failure(participant: Participant) -> Event | None:
+    """Return how the reply that they are waiting for is failing, if it is."""
+    if (job := participant.reply_job) is None:
+        return None
+    if job.failure:
+        return EVENT.validate_json(job.failure)
+    reason = failed_try(participant.events)
+    return Failed(AGENT, StopReason.SERVER_ERROR, reason.meaning) if reason else None
 
 
 def report_problem(db: Session, participant: Participant, typed: str) -> None:

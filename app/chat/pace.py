@@ -23,13 +23,13 @@ async def paced(
         written = text
 
     writing = asyncio.create_task(write(keep))
-    shown, last = 0.0, max(asked_at + (pace.first_words_seconds or 0), time.time())
+    shown, last = 0.0, max(asked_at + (pace.first_words_seconds or 0), time.monotonic())
     try:
         while True:
             reply = writing.result() if writing.done() else None
             if reply:
                 written = "" if reply.calls else reply.text
-            if (now := time.time()) > last:
+            if (now := time.monotonic()) > last:
                 # Time in which the model was silent is not made up for afterwards.
                 due = shown + (now - last) * (pace.characters_per_second or math.inf)
                 shown, last = min(due, len(written)), now

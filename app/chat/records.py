@@ -45,7 +45,8 @@ _ADD_EVENT = """
 _OWE_REPLY = """
     INSERT INTO reply_jobs (participant_id, worker, lease_until, takeovers)
     VALUES (:id, :worker, :until, 0)
-    ON CONFLICT (participant_id) DO UPDATE SET worker = :worker, lease_until = :until
+    ON CONFLICT (participant_id) DO UPDATE
+    SET worker = :worker, lease_until = :until, failure = NULL
 """
 _OWE_NOTHING = "DELETE FROM reply_jobs WHERE participant_id = :id"
 
@@ -67,7 +68,8 @@ class Chat:
     events: tuple[Event, ...]
     # The browser's key for each event.
     keys: tuple[str | None, ...]
-    # The person's wait runs from their message, through every call that follows it.
+    # The person's wait runs from their message, through every call that follows it. It is on this
+    # process's monotonic clock.
     asked_at: float
 
     @cached_property
@@ -109,7 +111,8 @@ def load(connection: Connection, token: str) -> Chat | None:
         script_seed=pid if scripted else None,
         events=events,
         keys=keys,
-        asked_at=max(sent, default=assigned_at),
+        # Only the calendar's clock reaches back to what another process stored.
+        asked_at=time.monotonic() - max(time.time() - max(sent, default=assigned_at), 0),
     )
     return chat if chat.speaker else None
 
@@ -139,7 +142,7 @@ def add(
         chat,
         events=(*chat.events, event),
         keys=(*chat.keys, key),
-        asked_at=now if event.role == USER else chat.asked_at,
+        asked_at=time.monotonic() if event.role == USER else chat.asked_at,
     )
     if chat.speaker == AGENT:
         lease = {"worker": connection.info["worker"], "until": now + journey.LEASE_SECONDS}

@@ -19,6 +19,8 @@ from app.storage.database import UNAVAILABLE, Database, explain
 from app.storage.writer import Writer
 from study.dialogue.client import Retries
 from study.dialogue.episode import AGENT, Event
+from study.dialogue.loop import failed
+from study.dialogue.model import ModelError
 
 logger = logging.getLogger(__name__)
 
@@ -71,15 +73,16 @@ class Replies:
 
     async def tend(self) -> None:
         """Renew our leases, and take over those that have run out."""
-        now = time.time()
+        now = time.monotonic()
         ageing = [one for one in self._live.values() if one.began_at < now - LEASE_SECONDS / 4]
         try:
-            await self._set_leases(ageing, now + LEASE_SECONDS)
+            await self._set_leases(ageing, time.time() + LEASE_SECONDS)
+            await asyncio.gather(*map(self._store_failure, ageing))
             if now < self._settled_at or self.is_ending:
                 return
             tokens = await run_sync(self._abandoned)
         except UNAVAILABLE:
-            self._settled_at = time.time() + SETTLING_SECONDS
+            self._settled_at = time.monotonic() + SETTLING_SECONDS
             raise
         await asyncio.gather(*map(self._take_over, tokens))
 
@@ -113,9 +116,20 @@ class Replies:
         if people := [live.chat.participant_id for live in replies]:
             await self._writer.commit(partial(jobs.set_leases, participants=people, until=until))
 
+    async def _store_failure(self, live: LiveReply) -> None:
+        """Their Stop may arrive at any worker, which must know whether the model is failing."""
+        if (failure := live.failure) != live.stored_failure:
+            await self._writer.commit(partial(jobs.set_failure, chat=live.chat, failure=failure))
+            live.stored_failure = failure
+
     async def _write(self, live: LiveReply) -> None:
+        async def on_retry(error: ModelError) -> None:
+            live.failed_attempt = failed(AGENT, error)
+            with suppress(*UNAVAILABLE):
+                await self._store_failure(live)
+
         try:
-            event, signals = await self._agent.move(live)
+            event, signals = await self._agent.move(live, on_retry)
             live.result = await self._store(live.chat, event, signals)
             if live.result:
                 metrics.count_reply(event, signals)

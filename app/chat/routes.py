@@ -64,15 +64,16 @@ def confirm_stop(token: str, services: Services) -> Response:
         participant = journey.find(db, token)
         if (step := journey.current_step(participant)).name != "chat":
             return redirect(address(participant))
-        return render("chat/stop.html", **frame(participant, step))
+        failing = messages.present_failure(participant) is not None
+        return render("chat/stop.html", failing=failing, **frame(participant, step))
 
 
 @router.post("/stop")
 @in_turn
-def stop(token: str, services: Services) -> Response:
+def stop(token: str, fields: Fields, services: Services) -> Response:
     with services.database.write() as db:
         participant = journey.find(db, token, lock=True)
-        messages.leave_chat(db, participant)
+        messages.leave_chat(db, participant, read_signals(fields))
     return redirect(address(participant))
 
 

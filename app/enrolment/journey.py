@@ -19,7 +19,16 @@ from app.storage.database import lock_rows
 from app.storage.tables import Form, Participant, ReplyJob, Status
 from app.studies import lifecycle
 from study.dialogue.episode import AGENT, USER, Decided, Said, StopReason
-from study.dialogue.loop import Action, Decide, End, Greet, Speak, next_action
+from study.dialogue.loop import (
+    Action,
+    Decide,
+    End,
+    Greet,
+    Speak,
+    cut_short,
+    failure_of,
+    next_action,
+)
 from study.protocol.questions import Answer, Question, decision_question
 
 LEASE_SECONDS = 10
@@ -57,6 +66,8 @@ class Step:
     # What the answers are sent to. A page that names any other form is out of date.
     form: str | None = None
     questions: Sequence[Question] = ()
+    # The chat has just ended against their will. The page never says why, which could name the arm.
+    broke_off: bool = False
 
 
 def is_token(text: str) -> bool:
@@ -101,13 +112,16 @@ def current_step(participant: Participant) -> Step:
         if protocol.questionnaire and "questionnaire" not in answers:
             return Step("questionnaire", "questionnaire", protocol.questionnaire)
         return Step("waiting")
-    match action_for(participant):
+    task, events, limits = participant.plan.task, participant.events, participant.plan.limits
+    match next_action(task, events, limits):
         case Greet() | Speak():
             return Step("chat")
         case Decide(decision=decision):
-            return Step("decision", "decision", [decision_question(decision)])
-        case End():
-            return Step("survey", "survey", protocol.survey)
+            broke_off = cut_short(events, limits) is not None
+            return Step("decision", "decision", [decision_question(decision)], broke_off)
+        case End(reason=reason):
+            broke_off = reason.is_policy_failure or (reason.cuts_short and not task.decision)
+            return Step("survey", "survey", protocol.survey, broke_off)
 
 
 def consents_to_fitting(participant: Participant) -> bool:
@@ -171,14 +185,24 @@ def _advance(db: Session, participant: Participant) -> None:
     elif participant.reply_job is None:
         lease = time.time() + LEASE_SECONDS
         participant.reply_job = ReplyJob(worker=db.info["worker"], lease_until=lease)
-    if isinstance(action, End):
-        if action.reason.is_missing_data or action.reason.is_policy_failure:
-            ours = action.reason.is_missing_data
-            leave(participant, Exit.TECHNICAL_FAILURE if ours else Exit.POLICY_FAILURE)
-            pause_if_arm_keeps_failing(db, participant)
-        elif "survey" in participant.answers:
-            early = action.reason is StopReason.STOPPED_EARLY
-            leave(participant, Exit.STOPPED_EARLY if early else Exit.COMPLETED)
+    if isinstance(action, Speak):
+        return
+    has_answered = "survey" in participant.answers
+    if isinstance(action, End) and (action.reason.is_missing_data or has_answered):
+        leave(participant, _exit_after(action.reason))
+    # As the chat ends, since someone whose chat failed may never send the survey.
+    plan, events = participant.plan, participant.events
+    has_just_ended = not (has_answered or isinstance(events[-1], Decided))
+    if has_just_ended and failure_of(plan.task, events, plan.limits):
+        pause_if_arm_keeps_failing(db, participant)
+
+
+def _exit_after(reason: StopReason) -> Exit:
+    if reason.is_missing_data:
+        return Exit.TECHNICAL_FAILURE
+    if reason.is_policy_failure:
+        return Exit.POLICY_FAILURE
+    return Exit.STOPPED_EARLY if reason is StopReason.STOPPED_EARLY else Exit.COMPLETED
 
 
 def leave(participant: Participant, exit: Exit) -> None:

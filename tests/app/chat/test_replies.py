@@ -81,7 +81,7 @@ def test_a_failing_server_is_a_paid_exit_and_missing_data(site, stand_in, person
 
 def test_a_policy_that_stays_silent_is_a_paid_exit_and_an_outcome(site, stand_in, person):
     stand_in.queue(*[Empty()] * 3)
-    person.chat("Hello?")
+    person.chat("Hello?").submit(**RATINGS)
 
     assert "You will still be paid" in person.text
     [row] = site.rows()

@@ -110,6 +110,7 @@ def test_an_abandoned_chat_is_scored_as_it_stands_and_a_failed_policy_scores_not
     customer(site).chat("Return it.")
     customer(site).chat("Hello?")
     looper = customer(site).chat("Return it.")
+    looper.submit(**ratings(site))
     assert [row["success"] for row in site.rows()] == ["", "", "0.0"]
     assert scored_again(site) == [None, None, False]
 
@@ -122,7 +123,7 @@ def test_an_abandoned_chat_is_scored_as_it_stands_and_a_failed_policy_scores_not
     ] == [
         ("dropout", "abandoned", "1.0", ""),
         ("dropout", "abandoned", "0.0", ""),
-        ("policy_failure", "call_limit", "0.0", ""),
+        ("policy_failure", "call_limit", "0.0", "5.0"),
     ]
     assert looper.code
     assert scored_again(site) == [True, False, False]
