@@ -129,7 +129,7 @@ def run(world: World, studies: int, seed: int = 0) -> dict[str, list[bool]]:
         results = Results(design, people, panel)
         transfer = results.transfers["y"]
         if not effects.any():
-            right["tests"].append(not any(one.is_significant(0.05) for one in results.primary))
+            right["tests"].append(not any(one.contrast.significant for one in results.primary))
             right["verdicts"].append(
                 all(one.verdict == "inconclusive" for one in transfer.contrasts)
             )

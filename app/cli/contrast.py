@@ -60,27 +60,28 @@ def contrast(
         stderr.print(notice)
 
     # SciPy is slow to load, so neither other commands nor a mistyped column wait for it.
-    from study.analysis.contrasts import compare, holm
+    from study.analysis.contrasts import compare, holm, randomised
     from study.analysis.summaries import is_constant
 
     control_values = outcomes.by_arm[outcomes.control]
+
+    def tested(name: str, values: Sequence[float]) -> "Contrast":
+        found = compare(
+            arm=name,
+            control=outcomes.control,
+            values=values,
+            control_values=control_values,
+            test=test,
+        )
+        return randomised(found, values, control_values, test)
+
     family = holm(
-        [
-            compare(
-                arm=name,
-                control=outcomes.control,
-                values=values,
-                control_values=control_values,
-                test=test,
-            )
-            for name, values in outcomes.by_arm.items()
-            if name != outcomes.control
-        ]
+        [tested(*cell) for cell in outcomes.by_arm.items() if cell[0] != outcomes.control]
     )
     compared = {name for row in family if not row.note for name in (row.arm, row.control)}
     for name, values in outcomes.by_arm.items():
         if test == "welch" and name in compared and is_constant(values):
-            stderr.print(f"Arm {name!r} has no variance, so Welch's test takes its mean as exact.")
+            stderr.print(f"Arm {name!r} has no variance, so its interval rules out no effect.")
 
     if as_json:
         typer.echo(json.dumps([asdict(row) for row in family], indent=2, allow_nan=False))
@@ -89,8 +90,15 @@ def contrast(
     stdout.print(_METHODS[test])
     stdout.print(_table(family, _HEADINGS[test]))
     for row in family:
-        if row.note:
-            stdout.print(f"{row.arm}: {row.note}.")
+        stdout.print(f"{row.arm}: {row.note or _conclusion(row)}.", soft_wrap=False)
+
+
+def _conclusion(row: "Contrast") -> str:
+    text = {1: "significantly higher", -1: "significantly lower", 0: "no difference shown"}
+    if row.p_randomisation is None:
+        return text[row.conclusion]
+    p = _p_value(row.p_randomisation)
+    return f"{text[row.conclusion]} (randomisation p: {p})"
 
 
 def _table(family: Sequence["Contrast"], headings: Sequence[str]) -> Table:

@@ -42,8 +42,8 @@ def behaviour(groups: Mapping[str, Sequence[Chat]]) -> dict[str, Behaviour]:
     size = min([MOST_PAIRS, *(one.total() for one in pairs.values() if one)])
     return {
         name: Behaviour(
-            messages=summarise([len(chat) for chat in chats]),
-            words=summarise([fmean(map(len, chat)) for chat in chats if chat]),
+            messages=summarise([len(chat) for chat in chats], minimum=0),
+            words=summarise([fmean(map(len, chat)) for chat in chats if chat], minimum=0),
             variety=_rarefied(pairs[name], size) / size if pairs[name] else None,
             pairs=size,
             same_opening=_collisions(Counter(tuple(chat[0]) for chat in chats if chat)),

@@ -98,7 +98,8 @@ class Statistic:
         if (se := np.sqrt(variances.sum())) > 1e-12 * abs(self.value):
             df = 1 / np.sum((variances / se**2) ** 2 / [one.df for one in parts])
             replicates = self.replicates
-            skewness = np.nanmean(((replicates - np.nanmean(replicates)) / se) ** 3)
+            scores = (replicates - np.nanmean(replicates)) / se
+            skewness = np.nanmean(scores**2 * scores)
             # The first Cornish–Fisher term of a studentised mean (Johnson, 1978).
             t, skew = -special.stdtrit(df, tail), skewness * (2 * squared + 1) / 6
             below, above = se * (t + max(-skew, 0)), se * (t + max(skew, 0))

@@ -6,11 +6,13 @@ from itertools import accumulate
 from typing import Literal
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 from statsmodels.stats.meta_analysis import effectsize_smd
 from statsmodels.stats.proportion import confint_proportions_2indep
 from statsmodels.stats.weightstats import CompareMeans
 
+from study.analysis.randomisation import TIED, randomisation_p
+from study.analysis.small_samples import needs_randomisation
 from study.analysis.summaries import (
     CONFIDENCE,
     checked_cell,
@@ -39,6 +41,23 @@ class Contrast:
     p_adjusted: float | None = None
     hedges_g: float | None = None
     note: str | None = None
+    # None where the arms are large enough to do without that test.
+    p_randomisation: float | None = None
+    # Whether a difference may be claimed. Only `holm` decides it.
+    significant: bool = False
+
+    @property
+    def p_claim(self) -> float | None:
+        """A claim needs both tests, so it rests on the larger of their p-values."""
+        if self.p is None or self.p_randomisation is None:
+            return self.p
+        # An exact p can equal its level, and rounding must not make that significant.
+        return max(self.p, self.p_randomisation * (1 + TIED))
+
+    @property
+    def conclusion(self) -> int:
+        """1 if the arm is significantly higher, -1 if lower, and otherwise 0."""
+        return self.direction if self.significant else 0
 
     @property
     def direction(self) -> int:
@@ -73,16 +92,31 @@ def compare(
         return replace(blank, note=not_estimable("the values are too large or too small"))
 
 
+def randomised(
+    contrast: Contrast, values: Sequence[float], control_values: Sequence[float], test: Test
+) -> Contrast:
+    """Fill in `p_randomisation`, if these values need it. A rank test's is of their ranks."""
+    if contrast.note or not needs_randomisation(values, control_values):
+        return contrast
+    if test == "fisher":
+        # It is the exact randomisation test of a rate, whose variance follows from its mean.
+        return replace(contrast, p_randomisation=contrast.p)
+    pooled = np.array([*values, *control_values], dtype=float)
+    scores = stats.rankdata(pooled) if test == "mann-whitney" else pooled
+    in_arm = np.arange(len(pooled)) < len(values)
+    return replace(contrast, p_randomisation=randomisation_p(scores, in_arm))
+
+
 def t_contrast(blank: Contrast, estimate: float, se: float, df: float) -> Contrast:
-    low, high = stats.t.interval(CONFIDENCE, df, estimate, se)
+    margin = special.stdtrit(df, (1 + CONFIDENCE) / 2) * se
     return replace(
         blank,
         estimate=float(estimate),
-        ci_low=float(low),
-        ci_high=float(high),
+        ci_low=float(estimate - margin),
+        ci_high=float(estimate + margin),
         statistic=float(estimate / se),
         df=float(df),
-        p=float(2 * stats.t.sf(abs(estimate / se), df)),
+        p=float(2 * special.stdtr(df, -abs(estimate / se))),
     )
 
 
@@ -97,13 +131,26 @@ def rate_interval(
     return float(low), float(high)
 
 
-def holm(family: Sequence[Contrast]) -> list[Contrast]:
-    """Fill in `p_adjusted`. A contrast that is not estimable still counts towards the family."""
+def holm(family: Sequence[Contrast], alpha: float = 0.05) -> list[Contrast]:
+    """Fill in `p_adjusted` and `significant`.
+
+    The larger of a contrast's two p-values is valid if either is, so Holm's method on the larger
+    ones holds the family's error. What is not estimable still counts towards the family.
+    """
+    registered = _adjusted([one.p for one in family])
+    claims = _adjusted([one.p_claim for one in family])
+    return [
+        replace(one, p_adjusted=p, significant=claim is not None and claim < alpha)
+        for one, p, claim in zip(family, registered, claims, strict=True)
+    ]
+
+
+def _adjusted(family: Sequence[float | None]) -> list[float | None]:
     # statsmodels' version collects the garbage each time, which takes a tenth of a report's time.
-    ranked = sorted((one.p, place) for place, one in enumerate(family) if one.p is not None)
+    ranked = sorted((p, place) for place, p in enumerate(family) if p is not None)
     scaled = (min(p * (len(family) - rank), 1.0) for rank, (p, _) in enumerate(ranked))
     adjusted = dict(zip((place for _, place in ranked), accumulate(scaled, max), strict=True))
-    return [replace(one, p_adjusted=adjusted.get(place)) for place, one in enumerate(family)]
+    return [adjusted.get(place) for place in range(len(family))]
 
 
 def _obstacle(cells: list[tuple[str, list[float]]], test: Test) -> str | None:

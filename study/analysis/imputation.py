@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+from scipy import special, stats
 
+from study.analysis.r_random import runif_after_set_seed
 from study.analysis.regression import inverse
 from study.analysis.sample import Floats, Measured
-from study.protocol.design import FEWEST_IMPUTATION_DF, IMPUTATIONS
+from study.analysis.summaries import is_constant
+from study.protocol.design import FEWEST_IMPUTATION_DF, FEWEST_TO_IMPUTE_FROM, IMPUTATIONS
 
 SEED = 1
 
@@ -19,8 +21,17 @@ class Pooled:
     df: float
 
 
+def refusal(measured: Measured, arm: str) -> str | None:
+    """Say why nothing is imputed in an arm, if that is so."""
+    if not measured.design.guards_small_samples:
+        return None
+    if len(seen := measured.cell(arm)) < FEWEST_TO_IMPUTE_FROM:
+        return f"{arm} has under {FEWEST_TO_IMPUTE_FROM} values to impute from"
+    return f"{arm} has no variance to impute from" if is_constant(seen) else None
+
+
 def impute(measured: Measured, *, adjusted: bool = True) -> Floats:
-    """Return the values, completed anew in each row. An arm with under two values keeps its NaNs.
+    """Return the values, completed anew in each row. An arm with a `refusal` keeps its NaNs.
 
     The model has arm, scenario and covariates, and a residual variance for each arm. Values are
     not rounded or clipped to the scale, since that would bias the means.
@@ -40,12 +51,14 @@ def impute(measured: Measured, *, adjusted: bool = True) -> Floats:
         return impute(measured, adjusted=False)
     usable = df > 0.99
 
-    draws = r_uniforms(SEED, IMPUTATIONS * (arms + len(observed))).reshape(IMPUTATIONS, -1)
+    draws = runif_after_set_seed(SEED)(IMPUTATIONS * (arms + len(observed)))
+    draws = draws.reshape(IMPUTATIONS, -1)
     squares = residuals**2 @ membership[observed]
     sds = np.sqrt(squares / stats.chi2.ppf(draws[:, :arms], np.where(usable, df, 1))) * usable
-    noise = stats.norm.ppf(draws[:, arms:]) * (sds @ membership.T)
+    noise = special.ndtri(draws[:, arms:]) * (sds @ membership.T)
     # Refitting to perturbed values draws the coefficients from their posterior.
     coefficients = (values + noise[:, observed]) @ solver.T
+    usable &= [not refusal(measured, arm) for arm in measured.design.arms]
     filled = ~observed & (membership @ usable > 0)
     completed[:, filled] = coefficients @ predictors[filled].T + noise[:, filled]
     return completed
@@ -71,14 +84,3 @@ def pooled_welch(values: Floats, control_values: Floats) -> Pooled:
         share**2 / (cell.shape[1] - 1) for share, cell in zip(shares, cells, strict=True)
     )
     return pool(values.mean(axis=1) - control_values.mean(axis=1), variances, dfs.mean())
-
-
-def r_uniforms(seed: int, count: int) -> Floats:
-    """Return R's `set.seed(seed); runif(count)`, so that a reviewer's R draws what we draw."""
-    words = [seed]
-    for _ in range(50 + 625):
-        words.append((69069 * words[-1] + 1) % 2**32)
-    twister = np.random.MT19937()
-    key = np.array(words[-624:], dtype=np.uint32)
-    twister.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 624}}
-    return np.maximum(twister.random_raw(count), 0.5) / 2**32

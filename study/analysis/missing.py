@@ -1,13 +1,14 @@
 """How much a contrast depends on the outcomes that nobody saw."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from study.analysis.contrasts import Contrast, compare
 from study.analysis.planned import Models, Tested
 from study.analysis.sample import Measured
+from study.analysis.summaries import not_estimable
 from study.analysis.tipping import TippingPoint, tipping_point
 from study.protocol.design import Comparison
 
@@ -35,8 +36,12 @@ def sensitivity(models: Models, tested: Tested, family: Sequence[Tested]) -> Sen
     if not any(missing):
         return None
     imputed = models.complete_cases(comparison.model_copy(update={"test": "welch"}))
-    if not imputed.note:
-        imputed = models.imputed(imputed, adjusted=False, rows=np.ones_like(measured.included))
+    everyone = np.ones_like(measured.included)
+    if reason := models.imputation_refusal(comparison, everyone):
+        blank = Contrast(imputed.arm, imputed.control, imputed.n, imputed.n_control)
+        imputed = replace(blank, note=not_estimable(reason))
+    elif not imputed.note:
+        imputed = models.imputed(imputed, adjusted=False, rows=everyone)
     low, high = measured.outcome.minimum, measured.outcome.maximum
     lowest = highest = None
     if low is not None and high is not None:

@@ -5,12 +5,15 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from statsmodels.stats.meta_analysis import effectsize_smd
 
-from study.analysis.contrasts import Contrast, compare, t_contrast
-from study.analysis.imputation import impute, pool, pooled_welch
-from study.analysis.regression import NotEstimable, Regression
+from study.analysis.contrasts import Contrast, compare, randomised, t_contrast
+from study.analysis.imputation import impute, pool, pooled_welch, refusal
+from study.analysis.randomisation import TIED, randomisation_p
+from study.analysis.regression import NotEstimable, Regression, inverse
 from study.analysis.sample import Flags, Floats, Measured
+from study.analysis.small_samples import needs_randomisation
 from study.analysis.summaries import not_estimable
 from study.protocol.design import Comparison
 
@@ -34,13 +37,6 @@ class Tested:
         labels = self.comparison.model_dump(include={"outcome", "test", "family"})
         return labels | asdict(self.contrast) | {"sample": self.sample}
 
-    def is_significant(self, alpha: float) -> bool:
-        return self.contrast.p_adjusted is not None and self.contrast.p_adjusted < alpha
-
-    def conclusion(self, alpha: float) -> int:
-        """1 if the arm is significantly higher, -1 if lower, and otherwise 0."""
-        return self.contrast.direction if self.is_significant(alpha) else 0
-
 
 class Models:
     """Keeps the imputations and the fits, which all contrasts of an outcome share."""
@@ -53,18 +49,44 @@ class Models:
         return impute(self.measured)
 
     def registered(self, comparison: Comparison) -> tuple[Contrast, str]:
-        """Return the contrast, and who is in it."""
+        """Return the registered test's figures, and who is in it."""
         measured, arms = self.measured, (comparison.arm, comparison.control)
-        adjusted = comparison.test == "ols"
-        concerned = np.isin(measured.arms, measured.design.arms if adjusted else arms)
-        gaps = concerned & measured.included & ~measured.observed
-        imputes = measured.design.analysis.imputes(comparison.test) and gaps.any()
         contrast = self.complete_cases(comparison)
-        if imputes and not contrast.note:
-            contrast = self.imputed(contrast, adjusted=adjusted)
+        if self._imputes(comparison) and not contrast.note:
+            contrast = self.imputed(contrast, adjusted=comparison.test == "ols")
             whole = contrast.n + contrast.n_control == sum(map(measured.assigned, arms))
             return contrast, IMPUTED if whole else IMPUTED_BUT_NOT_ALL
         return contrast, COMPLETE_CASES if any(map(measured.missing, arms)) else INTENTION_TO_TREAT
+
+    def randomised(
+        self, contrast: Contrast, comparison: Comparison, values: Floats | None = None
+    ) -> Contrast:
+        """Fill in `p_randomisation` if it is needed, from the observed values unless told."""
+        measured = self.measured
+        if contrast.note or not measured.design.guards_small_samples:
+            return contrast
+        values = measured.values if values is None else values
+        rows = np.isin(measured.arms, [comparison.arm, comparison.control]) & ~np.isnan(values)
+        values, in_arm = values[rows], measured.arms[rows] == comparison.arm
+        cells = values[in_arm].tolist(), values[~in_arm].tolist()
+        if comparison.test != "ols":
+            return randomised(contrast, *cells, comparison.test)
+        if not needs_randomisation(*cells):
+            return contrast
+        # A fit that ignores the arms leaves the same residuals under every reassignment, so
+        # the test stays exact (Rosenbaum, 2002). Scenarios are balanced over arms, so are strata.
+        adjustments = measured.predictors[rows, len(measured.design.arms) :]
+        residuals = values - adjustments @ (inverse(adjustments)[0] @ values)
+        if np.ptp(residuals) <= TIED * np.abs(values).max():
+            return replace(contrast, p_randomisation=1.0)
+        strata = pd.factorize(measured.scenarios[rows])[0]
+        return replace(contrast, p_randomisation=randomisation_p(residuals, in_arm, strata))
+
+    def imputation_refusal(self, comparison: Comparison, rows: Flags | None = None) -> str | None:
+        """Say why the two arms can't be completed, for those included unless told."""
+        gaps = self._arms_with_gaps(self.measured.included if rows is None else rows)
+        arms = [arm for arm in (comparison.arm, comparison.control) if arm in gaps]
+        return " and ".join(filter(None, (refusal(self.measured, arm) for arm in arms))) or None
 
     def complete_cases(self, comparison: Comparison) -> Contrast:
         plain = compare(
@@ -105,6 +127,17 @@ class Models:
         moments = ((one.mean(axis=1), one.std(axis=1, ddof=1), one.shape[1]) for one in cells)
         sizes, _ = effectsize_smd(*(moment for three in moments for moment in three))
         return replace(contrast, hedges_g=float(sizes.mean()))
+
+    def _imputes(self, comparison: Comparison) -> bool:
+        measured, design = self.measured, self.measured.design
+        if not design.analysis.imputes(comparison.test) or self.imputation_refusal(comparison):
+            return False
+        used = design.arms if comparison.test == "ols" else (comparison.arm, comparison.control)
+        gaps = self._arms_with_gaps(measured.included)
+        return any(arm in gaps and not refusal(measured, arm) for arm in used)
+
+    def _arms_with_gaps(self, rows: Flags) -> set[str]:
+        return set(self.measured.arms[rows & ~self.measured.observed])
 
     @cached_property
     def _regression(self) -> Regression:

@@ -1,19 +1,19 @@
 """The registered analysis: a pure function of a protocol and a table of participants."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
-from study.analysis.contrasts import Contrast, holm
+from study.analysis.contrasts import holm
 from study.analysis.missing import Sensitivity, sensitivity
 from study.analysis.planned import PER_PROTOCOL, Models, Tested
 from study.analysis.sample import checked_table, measure
 from study.analysis.secondary import Anova, Reliability, reliability, welch_anova
-from study.analysis.summaries import Summary, summarise
+from study.analysis.summaries import Summary
 from study.analysis.transfer import Transfer, transfer
 from study.protocol.design import Comparison, Design
 from study.protocol.schema import Protocol
@@ -42,17 +42,11 @@ class Results:
     @cached_property
     def arms(self) -> dict[str, dict[str, Summary]]:
         """By outcome, and then by arm."""
-        return {
-            name: {
-                arm: summarise(models.measured.cell(arm), binary=models.measured.outcome.binary)
-                for arm in self.design.arms
-            }
-            for name, models in self.models.items()
-        }
+        return {name: models.measured.summaries for name, models in self.models.items()}
 
     @cached_property
     def primary(self) -> list[Tested]:
-        return _corrected(self.design.comparisons, self._registered)
+        return self._corrected(self._registered(one) for one in self.design.comparisons)
 
     @cached_property
     def per_protocol(self) -> list[Tested]:
@@ -61,9 +55,8 @@ class Results:
             return []
         kept = measure(self.design, self.table.assign(included=self.table["per_protocol"]))
         models = {name: Models(one) for name, one in kept.items()}
-        return _corrected(
-            self.design.comparisons,
-            lambda one: (models[one.outcome].complete_cases(one), PER_PROTOCOL),
+        return self._corrected(
+            _per_protocol(models[one.outcome], one) for one in self.design.comparisons
         )
 
     @cached_property
@@ -72,8 +65,8 @@ class Results:
         if not self.design.covariates and self.table["scenario"].nunique() < 2:
             return []
         pairs = {(one.outcome, one.arm, one.control): one for one in self.design.comparisons}
-        return _corrected(
-            [one.model_copy(update={"test": "ols"}) for one in pairs.values()], self._registered
+        return self._corrected(
+            self._registered(one.model_copy(update={"test": "ols"})) for one in pairs.values()
         )
 
     @cached_property
@@ -117,20 +110,24 @@ class Results:
             for arm, summary in by_arm.items()
         ]
 
-    def _registered(self, comparison: Comparison) -> tuple[Contrast, str]:
-        return self.models[comparison.outcome].registered(comparison)
+    def _registered(self, comparison: Comparison) -> Tested:
+        models = self.models[comparison.outcome]
+        contrast, sample = models.registered(comparison)
+        return Tested(comparison, models.randomised(contrast, comparison), sample)
+
+    def _corrected(self, uncorrected: Iterable[Tested]) -> list[Tested]:
+        """Apply Holm's correction within each family."""
+        tested, families = list(uncorrected), defaultdict(list)
+        for one in tested:
+            families[one.comparison.family].append(one.contrast)
+        alpha = self.design.analysis.alpha
+        adjusted = {family: iter(holm(members, alpha)) for family, members in families.items()}
+        return [replace(one, contrast=next(adjusted[one.comparison.family])) for one in tested]
 
 
-def _corrected(
-    comparisons: Sequence[Comparison], run: Callable[[Comparison], tuple[Contrast, str]]
-) -> list[Tested]:
-    """Run every comparison, and apply Holm's correction within each family."""
-    tested = [Tested(one, *run(one)) for one in comparisons]
-    families = defaultdict(list)
-    for one in tested:
-        families[one.comparison.family].append(one.contrast)
-    adjusted = {family: iter(holm(members)) for family, members in families.items()}
-    return [replace(one, contrast=next(adjusted[one.comparison.family])) for one in tested]
+def _per_protocol(models: Models, comparison: Comparison) -> Tested:
+    contrast = models.randomised(models.complete_cases(comparison), comparison)
+    return Tested(comparison, contrast, PER_PROTOCOL)
 
 
 def results_of(

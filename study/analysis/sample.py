@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from study.analysis.summaries import Summary, summarise
 from study.errors import UserError
 from study.protocol.design import Design, Trait, Variable
 from study.reports.spreadsheets import unguarded
@@ -54,6 +55,29 @@ class Measured:
         columns += [_coded(self.table[one.name], one) for one in self.design.covariates]
         return np.hstack(columns, dtype=float)
 
+    @cached_property
+    def ends(self) -> tuple[float, float]:
+        """The ends of the scale, or else of the values seen."""
+        outcome, seen = self.outcome, self.values[self.observed]
+        return (
+            float(seen.min()) if outcome.minimum is None else outcome.minimum,
+            float(seen.max()) if outcome.maximum is None else outcome.maximum,
+        )
+
+    @cached_property
+    def summaries(self) -> dict[str, Summary]:
+        """Each arm's observed mean, with the one interval that it has wherever it is shown."""
+        outcome, cut = self.outcome, self.design.guards_small_samples
+        return {
+            arm: summarise(
+                self.cell(arm),
+                binary=outcome.binary,
+                minimum=outcome.minimum if cut else None,
+                maximum=outcome.maximum if cut else None,
+            )
+            for arm in self.design.arms
+        }
+
     def cell(self, arm: str) -> list[float]:
         return list(self.values[self.observed & (self.arms == arm)].tolist())
 
@@ -86,6 +110,9 @@ def checked_table(design: Design, participants: pd.DataFrame) -> pd.DataFrame:
         raise UserError(
             f"The table has no column {absent[0]!r}. Give an export's participants.csv."
         )
+    if "status" in participants:
+        # An id that the recruiter does not know is not a person, so it lacks no outcome.
+        participants = participants[participants["status"] != "unrecognised"]
     if not participants["included"].isin([True, False]).all():
         raise UserError("The column 'included' must hold only the booleans True and False.")
     arms = known_names(participants["arm"], design.arms)

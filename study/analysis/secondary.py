@@ -1,13 +1,16 @@
 """Analyses that stand beside the planned contrasts."""
 
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 from statsmodels.stats.oneway import anova_oneway
 
+from study.analysis.contrasts import compare, holm, randomised
 from study.analysis.sample import Measured
+from study.analysis.small_samples import needs_randomisation
 from study.analysis.summaries import (
     CONFIDENCE,
     Summary,
@@ -27,6 +30,7 @@ class Anova:
     df_error: float | None = None
     p: float | None = None
     note: str | None = None
+    significant: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,25 @@ def welch_anova(measured: Measured) -> Anova:
             return Anova(n, note=not_estimable(f"{arm} has {lack}"))
     found = anova_oneway([np.array(cell) for cell in cells.values()], use_var="unequal")
     df, df_error = map(float, found.df)
-    return Anova(n, float(found.statistic), df, df_error, float(found.pvalue))
+    alpha, p = measured.design.analysis.alpha, float(found.pvalue)
+    significant = p < alpha and _borne_out(cells, alpha)
+    return Anova(n, float(found.statistic), df, df_error, p, significant=significant)
+
+
+def _borne_out(cells: dict[str, list[float]], alpha: float) -> bool:
+    """Where arms are too small for F, some pair must differ at Bonferroni's level for all pairs."""
+    pairs = list(combinations(cells.values(), 2))
+    if not any(needs_randomisation(*pair) for pair in pairs):
+        return True
+    level = alpha / len(pairs)
+
+    def differ(one: list[float], other: list[float]) -> bool:
+        found = compare(arm="", control="", values=one, control_values=other, test="welch")
+        if found.p is None or found.p >= level:
+            return False
+        return holm([randomised(found, one, other, "welch")], level)[0].significant
+
+    return any(differ(*pair) for pair in pairs)
 
 
 def reliability(scale: ScaleItems, participants: pd.DataFrame) -> Reliability:

@@ -24,8 +24,14 @@ class Summary:
     note: str | None
 
 
-def summarise(values: Sequence[float], *, binary: bool = False) -> Summary:
-    """Describe a cell with a t interval, or with Wilson's interval if it is binary."""
+def summarise(
+    values: Sequence[float],
+    *,
+    binary: bool = False,
+    minimum: float | None = None,
+    maximum: float | None = None,
+) -> Summary:
+    """Describe a cell with a t interval cut to its scale, or with Wilson's if it is binary."""
     cell = checked_cell(values, binary=binary)
     n = len(cell)
     mean = statistics.mean(cell) if cell else None
@@ -40,7 +46,17 @@ def summarise(values: Sequence[float], *, binary: bool = False) -> Summary:
         low, high = float(wilson.low), float(wilson.high)
     else:
         low, high = map(float, stats.t.interval(CONFIDENCE, n - 1, mean, sd / math.sqrt(n)))
-    return Summary(n, mean, sd, low, high, None)
+    return Summary(n, mean, sd, *within_scale(mean, low, high, minimum, maximum), None)
+
+
+def within_scale(
+    mean: float, low: float, high: float, minimum: float | None, maximum: float | None
+) -> tuple[float, float]:
+    """Cut an interval at the ends of the scale, but never so that it leaves out its mean."""
+    return (
+        low if minimum is None else min(max(low, float(minimum)), mean),
+        high if maximum is None else max(min(high, float(maximum)), mean),
+    )
 
 
 def checked_cell(values: Sequence[float], *, binary: bool) -> list[float]:

@@ -1,13 +1,12 @@
 """How far the missing outcomes must differ from the rest to change a test's conclusion."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import special
 
-from study.analysis.contrasts import compare
+from study.analysis.contrasts import Contrast, compare, t_contrast
 from study.analysis.imputation import pool, pooled_welch
 from study.analysis.planned import Models, Tested
 from study.analysis.regression import NotEstimable, Regression
@@ -38,14 +37,14 @@ def holm_level(others: Sequence[float | None], alpha: float) -> float:
 def tipping_point(models: Models, tested: Tested, family: Sequence[Tested]) -> TippingPoint | None:
     """Rerun an estimable contrast's own test. Return None if nothing within range changes it."""
     alpha = models.measured.design.analysis.alpha
-    level = holm_level([one.contrast.p for one in family if one is not tested], alpha)
-    rerun, found = _Rerun(models, tested, level), tested.conclusion(alpha)
+    level = holm_level([one.contrast.p_claim for one in family if one is not tested], alpha)
+    rerun, found = _Rerun(models, tested, level), tested.contrast.conclusion
     # A finding is pushed towards zero. A null result can become a finding in either direction.
     shifts = [rerun.least_change(found, push) for push in ([-found] if found else [1, -1])]
     shift = min((one for one in shifts if one is not None), key=abs, default=None)
     if shift is None:
         return None
-    filled = rerun.filled(shift)
+    filled = rerun.filled(shift, imputed=rerun.imputes)
     means = (float(filled[:, rows].mean()) if rows.any() else None for rows in rerun.unseen)
     return TippingPoint(abs(shift), *means)
 
@@ -53,16 +52,14 @@ def tipping_point(models: Models, tested: Tested, family: Sequence[Tested]) -> T
 class _Rerun:
     def __init__(self, models: Models, tested: Tested, level: float) -> None:
         self._models, self._measured, self._level = models, models.measured, level
-        measured, outcome = models.measured, models.measured.outcome
-        self._test, self._arms = (
-            tested.comparison.test,
-            (tested.contrast.arm, tested.contrast.control),
-        )
+        measured, self._tested, self._test = models.measured, tested, tested.comparison.test
+        self._arms = tested.contrast.arm, tested.contrast.control
+        everyone = np.ones_like(measured.included)
+        refused = models.imputation_refusal(tested.comparison, everyone)
+        self.imputes = self._test in ("welch", "ols") and not refused
         self._rows = [measured.arms == arm for arm in self._arms]
         self.unseen = [rows & ~measured.observed for rows in self._rows]
-        seen = measured.values[measured.observed]
-        self._low = float(seen.min()) if outcome.minimum is None else outcome.minimum
-        self._high = float(seen.max()) if outcome.maximum is None else outcome.maximum
+        self._low, self._high = measured.ends
 
     def least_change(self, found: int, push: int) -> float | None:
         holds = 0.0
@@ -79,46 +76,52 @@ class _Rerun:
             )
         return float(changes)
 
-    def filled(self, shift: float) -> Floats:
-        """Return everyone's values, a row for each imputation, with the missing ones moved."""
-        pooled = self._test in ("welch", "ols")
-        values = (self._models.completed if pooled else self._measured.values[None]).copy()
+    def filled(self, shift: float, *, imputed: bool) -> Floats:
+        """Return everyone's values with the missing ones moved, in one row or one an imputation."""
+        values = (self._models.completed if imputed else self._measured.values[None]).copy()
         for arm, unseen, own in zip(self._arms, self.unseen, (shift, -shift), strict=True):
             if unseen.any():
                 end = self._high if own > 0 else self._low
                 values[:, unseen] = (
                     _shifted(values[:, unseen], own, end)
-                    if pooled
+                    if imputed
                     else _sent_to_the_end(self._measured.cell(arm), unseen.sum(), own, end)
                 )
         return values
 
     def _conclusion(self, shift: float) -> int:
-        values, (arm, control) = self.filled(shift), self._arms
-        own, theirs = (values[:, rows] for rows in self._rows)
-        if self._test == "fisher" or self._test == "mann-whitney":
-            found = compare(
+        found = self._retested(self.filled(shift, imputed=self.imputes))
+        # The randomisation test is the slower, and can only take a claim away.
+        if found.p is None or found.p >= self._level:
+            return 0
+        on_the_scale = self.filled(shift, imputed=False)[0]
+        p = self._models.randomised(found, self._tested.comparison, on_the_scale).p_claim
+        return found.direction if p is not None and p < self._level else 0
+
+    def _retested(self, values: Floats) -> Contrast:
+        (arm, control), (own, theirs) = self._arms, (values[:, rows] for rows in self._rows)
+        if self._test != "ols" and not self.imputes:
+            return compare(
                 arm=arm,
                 control=control,
-                values=list(own[0]),
-                control_values=list(theirs[0]),
+                values=own[0].tolist(),
+                control_values=theirs[0].tolist(),
                 test=self._test,
             )
-            return found.direction if found.p is not None and found.p < self._level else 0
+        blank = Contrast(arm, control, own.shape[1], theirs.shape[1])
+        if self._test == "welch":
+            return t_contrast(blank, *astuple(pooled_welch(own, theirs)))
         try:
-            pooled = (
-                pooled_welch(own, theirs)
-                if self._test == "welch"
-                else pool(*self._regression.difference(arm, control, values), self._regression.df)
-            )
+            estimates, variances = self._regression.difference(arm, control, values)
         except NotEstimable:
-            return 0
-        clears = abs(pooled.estimate) > -special.stdtrit(pooled.df, self._level / 2) * pooled.se
-        return int(np.sign(pooled.estimate)) if clears else 0
+            return blank
+        if not self.imputes:
+            return t_contrast(blank, estimates[0], np.sqrt(variances[0]), self._regression.df)
+        return t_contrast(blank, *astuple(pool(estimates, variances, self._regression.df)))
 
     @cached_property
     def _regression(self) -> Regression:
-        return Regression(self._measured, ~np.isnan(self._models.completed[0]))
+        return Regression(self._measured, ~np.isnan(self.filled(0, imputed=self.imputes)[0]))
 
 
 def _shifted(imputed: Floats, shift: float, end: float) -> Floats:

@@ -10,10 +10,12 @@ from scipy import stats
 
 from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean, normal_noise
 from study.analysis.contrasts import rate_interval
+from study.analysis.imputation import refusal
 from study.analysis.planned import Models, Tested
 from study.analysis.ranking import ByArm, Rank, contrast_of, rank_simulators
+from study.analysis.ruling_out import allowing_for_unseen, lacks_variance
 from study.analysis.sample import Measured, Names, applies, as_names, known_names
-from study.analysis.summaries import CONFIDENCE, is_constant
+from study.analysis.summaries import CONFIDENCE, is_constant, within_scale
 from study.protocol.design import Comparison, Variable
 
 
@@ -30,6 +32,8 @@ class ArmScores:
     arm: str
     people: Interval | None
     n: int
+    # Whether people's mean includes imputed values.
+    imputed: bool
     # The mean of the held-out simulators.
     panel: Interval | None
     # People minus panel.
@@ -56,8 +60,6 @@ class Transfer:
     outcome: Variable
     # How many scenarios were resampled. None where people have no pool of them.
     scenarios: int | None
-    # Whether people's means include imputed values.
-    imputed: bool
     arms: list[ArmScores]
     contrasts: list[ContrastTransfer]
     ranks: list[Rank]
@@ -101,9 +103,8 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
         units = as_names(panel["episode"]).to_numpy(str)
     joint = Resampler(np.append(units, measured.scenarios) if shared else units, "scenarios")
     people = _people(measured, joint if shared else None)
-    gaps = measured.included & ~measured.observed
-    if imputed := design.analysis.missing == "multiple-imputation" and bool(gaps.any()):
-        people = {arm: _imputed(models, arm, one) for arm, one in people.items()}
+    imputed = [arm for arm in people if _is_imputed(measured, arm)]
+    people |= {arm: _imputed(models, arm, people[arm]) for arm in imputed}
     cells = {
         one.name: {arm: (names == one.name) & (arms == arm) for arm in design.arms}
         for one in design.simulators
@@ -126,10 +127,11 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
     scores = [
         ArmScores(
             arm=arm,
-            people=(own := _on_scale(people[arm], outcome) if arm in people else None),
+            people=_peoples_mean(measured, arm, people[arm]) if arm in people else None,
             n=len(measured.cell(arm)),
+            imputed=arm in imputed,
             panel=_on_scale(held_out[arm], outcome) if arm in held_out else None,
-            gap=_gap(people.get(arm), own, held_out.get(arm)),
+            gap=_gap(measured, people.get(arm), held_out.get(arm), arm),
             simulators={
                 name: _on_scale(one[arm], outcome) for name, one in simulators.items() if arm in one
             },
@@ -141,7 +143,6 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
     return Transfer(
         outcome,
         len(joint.units) if shared else None,
-        imputed,
         scores,
         [_judged(measured, one, found[one], held_out) for one in tested],
         rank_simulators(design.simulators, simulators, found),
@@ -162,6 +163,15 @@ def _people(measured: Measured, scenarios: Resampler | None) -> ByArm:
     return means
 
 
+def _is_imputed(measured: Measured, arm: str) -> bool:
+    own = measured.included & (measured.arms == arm)
+    return (
+        measured.design.analysis.missing == "multiple-imputation"
+        and 1 < (own & measured.observed).sum() < own.sum()
+        and not refusal(measured, arm)
+    )
+
+
 def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
     """The observed values' noise stays, and gains what more the imputations leave uncertain."""
     measured = models.measured
@@ -169,8 +179,6 @@ def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
         models.completed[:, measured.included & (measured.arms == arm)],
         measured.cell(arm),
     )
-    if len(seen) in (1, values.shape[1]):
-        return observed
     means = values.mean(axis=1)
     variance = values.var(axis=1, ddof=1).mean() / values.shape[1] + means.var(ddof=1)
     more = max(variance - np.var(seen, ddof=1) / len(seen), 0)
@@ -180,12 +188,21 @@ def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
     )
 
 
+def _peoples_mean(measured: Measured, arm: str, mean: Statistic) -> Interval:
+    """An observed mean has one interval in the report, so only an imputed one is resampled."""
+    if _is_imputed(measured, arm) or not measured.design.guards_small_samples:
+        return _on_scale(mean, measured.outcome)
+    observed = measured.summaries[arm]
+    assert observed.mean is not None
+    return Interval(observed.mean, observed.ci_low, observed.ci_high)
+
+
 def _on_scale(mean: Statistic, outcome: Variable) -> Interval:
     found = mean.interval()
     if found.ci_low is None or found.ci_high is None:
         return found
-    ends = np.clip([found.ci_low, found.ci_high], outcome.minimum, outcome.maximum).tolist()
-    return Interval(found.estimate, min(ends[0], found.estimate), max(ends[1], found.estimate))
+    ends = within_scale(mean.value, found.ci_low, found.ci_high, outcome.minimum, outcome.maximum)
+    return Interval(found.estimate, *ends)
 
 
 def _as_registered(tested: Tested, people: ByArm) -> Statistic | None:
@@ -197,30 +214,67 @@ def _as_registered(tested: Tested, people: ByArm) -> Statistic | None:
 
 
 def _gap(
-    people: Statistic | None, own: Interval | None, panel: Statistic | None
+    measured: Measured,
+    people: Statistic | None,
+    panel: Statistic | None,
+    arm: str,
+    control: str | None = None,
 ) -> Interval | None:
-    if people is None or own is None or panel is None:
+    if people is None or panel is None:
         return None
     # The panel's noise alone would make people who never varied look exactly known.
-    return (
-        Interval(people.value - panel.value) if own.ci_low is None else (people - panel).interval()
-    )
+    if people.interval().ci_low is None:
+        return Interval(people.value - panel.value)
+    found = (people - panel).interval()
+    return allowing_for_unseen(found, measured, arm, control) if _may_hide(measured) else found
+
+
+def _may_hide(measured: Measured) -> bool:
+    """Tell whether the bootstrap's intervals lack a margin for the unseen, which a rate's have."""
+    return measured.design.guards_small_samples and not measured.outcome.binary
 
 
 def _judged(
     measured: Measured, tested: Tested, people: Statistic | None, held_out: ByArm
 ) -> ContrastTransfer:
-    design, comparison = measured.design, tested.comparison
+    design, comparison, least = measured.design, tested.comparison, measured.outcome.smallest_effect
     confidence = 1 - design.analysis.alpha / design.family_sizes[comparison.family]
-    panel = contrast_of(held_out, comparison)
+    arms, panel = (comparison.arm, comparison.control), contrast_of(held_out, comparison)
     theirs = predicted = judged = None
     if people:
         theirs = _no_narrower(people.interval(confidence), measured, tested, confidence)
+        if _may_hide(measured):
+            theirs = _left_open(theirs, measured, tested, confidence)
     if panel:
         predicted = panel.interval(confidence)
-        judged = verdict(predicted, theirs, measured.outcome.smallest_effect)
-    difference = _gap(people, theirs, panel)
+        if _may_hide(measured) and any(held_out[arm].interval().ci_low is None for arm in arms):
+            predicted = _reaching(predicted, least)
+        judged = verdict(predicted, theirs, least)
+    difference = _gap(measured, people, panel, *arms)
     return ContrastTransfer(comparison, confidence, theirs, predicted, difference, judged)
+
+
+def _left_open(found: Interval, measured: Measured, tested: Tested, confidence: float) -> Interval:
+    """Rule out no more than the values bear out. What the tests showed of the sign stands."""
+    contrast = tested.contrast
+    wider = allowing_for_unseen(found, measured, contrast.arm, contrast.control, confidence)
+    if found.ci_low is not None and found.ci_low > 0:
+        wider = replace(wider, ci_low=found.ci_low)
+    if found.ci_high is not None and found.ci_high < 0:
+        wider = replace(wider, ci_high=found.ci_high)
+    least = measured.outcome.smallest_effect
+    return _reaching(wider, least) if lacks_variance(measured, contrast) else wider
+
+
+def _reaching(found: Interval, smallest_effect: float | None) -> Interval:
+    """A variance of zero rules out no effect of interest, unless its sign is excluded."""
+    if found.ci_low is None or found.ci_high is None or not smallest_effect:
+        return found
+    return Interval(
+        found.estimate,
+        found.ci_low if found.ci_low > 0 else min(found.ci_low, -smallest_effect),
+        found.ci_high if found.ci_high < 0 else max(found.ci_high, smallest_effect),
+    )
 
 
 def _no_narrower(
@@ -241,6 +295,6 @@ def _no_narrower(
         )
         margin = float((contrast.ci_high - resampled.estimate) * wanted / given)
         low, high = resampled.estimate - margin, resampled.estimate + margin
-    conclusion = tested.conclusion(measured.design.analysis.alpha)
+    conclusion = contrast.conclusion
     low, high = low if conclusion > 0 else min(low, 0.0), high if conclusion < 0 else max(high, 0.0)
     return Interval(resampled.estimate, min(low, resampled.ci_low), max(high, resampled.ci_high))

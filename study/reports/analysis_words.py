@@ -1,10 +1,17 @@
 """A plan's analysis in plain text."""
 
 from collections import Counter
+from collections.abc import Collection
 
 from study.dialogue.episode import StopReason
 from study.dialogue.game import Game
-from study.protocol.design import FEWEST_IMPUTATION_DF, IMPUTATIONS
+from study.protocol.design import (
+    FEW_DIFFERING,
+    FEWEST_IMPUTATION_DF,
+    FEWEST_TO_IMPUTE_FROM,
+    IMPUTATIONS,
+    SMALL_ARM,
+)
 from study.protocol.plan import Plan
 from study.protocol.schema import TEST_NAMES
 from study.reports.measure_words import described
@@ -18,6 +25,29 @@ _ESTIMATES = {
     "mann-whitney": "by the normal approximation, with tie and continuity corrections",
     "ols": "by least squares on all arms, with HC2 standard errors and a 95% interval",
 }
+_RANDOMISED = {
+    "fisher": "Fisher's test is already such a test.",
+    "mann-whitney": "For Mann–Whitney's test, it uses their ranks.",
+    "ols": "For a regression, it uses their residuals from a fit that leaves out the arm, and "
+    "reassigns within scenarios.",
+}
+
+
+def small_samples(tests: Collection[str]) -> str:
+    """State the rule for claims about small arms, under the tests that a study uses."""
+    return " ".join(
+        [
+            f"Where an arm has under {SMALL_ARM} observed values or no variance, a claim also "
+            "needs a studentised randomisation test. So it does where the other arm is over a "
+            f"quarter larger, and under {FEW_DIFFERING} of the smaller arm's values differ from "
+            "its commonest. That test's p is the share of reassignments of the two arms' observed "
+            "values whose Welch t is at least as large in size as the one seen. It is exact where "
+            "it can be, and otherwise from seeded random reassignments.",
+            *(text for test, text in _RANDOMISED.items() if test in tests),
+            "Holm's method is then applied to the larger of a contrast's two p-values. No effect "
+            "is ruled out from a variance of zero.",
+        ]
+    )
 
 
 def tests(plan: Plan) -> str:
@@ -58,6 +88,7 @@ def inference(plan: Plan) -> str:
         ("There is no correction across families. " if len(families) > 1 else "")
         + "Their intervals are not adjusted. A contrast that can't be estimated still counts "
         "towards its family.",
+        small_samples({one.test for one in protocol.contrasts}),
     )
 
 
@@ -99,7 +130,8 @@ def _transfer(plan: Plan) -> str:
         "mean of the held-out simulators, and H its interval with people. Both come from a "
         f"bootstrap of {units}, are Bonferroni-adjusted within the family, and are turned so that "
         "the panel's estimate is positive. H is never narrower than the planned test's interval, "
-        "and excludes 0 only if that test is significant in the same direction. "
+        "and excludes 0 only if that test is significant in the same direction. Where few of an "
+        "arm's values vary, H is widened for values that nobody showed. "
         "With δ the smallest effect of interest, the verdict is the first that fits:",
         [
             "reversed: S is above 0, and H below 0",
@@ -164,7 +196,9 @@ def missing_data(plan: Plan) -> str:
             f"Missing outcomes are imputed {IMPUTATIONS} times by Bayesian linear regression on "
             f"the arm and {_adjusters(plan)}, with a variance for each arm, and pooled by Rubin's "
             f"rules. If that leaves an arm under {FEWEST_IMPUTATION_DF} degrees of freedom, the "
-            "model has the arm alone. Those who withdrew their data are left out. Fisher's and "
+            "model has the arm alone. Nothing is imputed in an arm with under "
+            f"{FEWEST_TO_IMPUTE_FROM} observed values or no variance, and a contrast that would "
+            "need it uses complete cases. Those who withdrew their data are left out. Fisher's and "
             "Mann–Whitney's tests can't be pooled, and use complete cases, as does any "
             "per-protocol analysis. "
         )

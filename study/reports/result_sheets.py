@@ -49,6 +49,19 @@ _CONTRAST = [
     Column("p_adjusted", "number", "By Holm's method, within the family", "0 to 1"),
     Column("hedges_g", "number", "The difference in pooled SDs, corrected for small samples"),
     _NOTE,
+    Column(
+        "p_randomisation",
+        "number",
+        "The studentised randomisation test's p, two-sided and unadjusted, on the observed values. "
+        "Empty where the arms are large enough to do without it.",
+        "0 to 1",
+    ),
+    Column(
+        "significant",
+        "boolean",
+        "Whether a difference is claimed: the larger of p and p_randomisation, adjusted by Holm's "
+        "method within the family, is below alpha",
+    ),
     Column("sample", "text", "Who is analysed, such as intention to treat or complete cases"),
 ]
 _ARMS = [
@@ -70,6 +83,12 @@ _ANOVA = [
     Column("df_error", "number", "Its second degrees of freedom"),
     _P,
     _NOTE,
+    Column(
+        "significant",
+        "boolean",
+        "Whether p is below alpha and, if an arm is small, some pair of arms differs significantly "
+        "with Bonferroni's correction",
+    ),
 ]
 _RELIABILITY = [
     Column("scale", "text", "The scale"),
@@ -101,7 +120,7 @@ _MISSING = [
 _GAPS = [
     _OUTCOME,
     _ARM,
-    *_with_interval("people", "The participants' mean", "95% bootstrap"),
+    *_with_interval("people", "The participants' mean, as in arms.csv unless it is imputed"),
     *_with_interval("panel", "The mean of the held-out simulators' means", "95% bootstrap"),
     *_with_interval("gap", "Participants minus panel", "95% bootstrap"),
 ]

@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from functools import partial
 
+from study.protocol.design import Design
 from study.reports.agreement import AGREEMENT_COLUMNS, agreement_rows
 from study.reports.export.codebook import labelled
 from study.reports.result_sheets import result_sheets
 from study.reports.snapshot import Snapshot
 from study.reports.spreadsheets import Sheet
 from study.reports.wording import counted
+from study.verification import after_lock
 from study.verification.checks import Check, Failed, Skipped, differences, require_none, run
 from study.verification.export import Export
 from study.verification.panel import panel_rows
@@ -24,8 +26,9 @@ _REASONS_FOR_NONE = {
 }
 # Any other table is taken for one of results.
 _RECORDS = ("participants.csv", "panel.csv", "codebook.csv")
-_RECORDS_MADE_HERE = ("messages.csv", "assignments.csv", "ratings.csv")
+_RECORDS_MADE_HERE = ("messages.csv", "assignments.csv", "ratings.csv", *after_lock.RECORDS)
 _NEEDS_THE_TASK = "do_nothing"
+_SINCE_ANALYSIS_VERSION_2 = ("p_randomisation", "significant")
 
 
 def result_checks(export: Export) -> Iterator[Check]:
@@ -44,8 +47,15 @@ def result_checks(export: Export) -> Iterator[Check]:
         yield run(name, partial(_compared, export, name, sheets.get(name)))
 
 
+def _as_analysed(export: Export) -> Design:
+    """An export that names no version of the analysis is from 0.1.0, which had the first."""
+    design = export.design
+    named = "analysis_version" in design.model_fields_set
+    return design if named else design.model_copy(update={"analysis_version": 1})
+
+
 def _recomputed(export: Export) -> dict[str, Sheet]:
-    design, rows = export.design, participant_rows(export)
+    design, rows = _as_analysed(export), participant_rows(export)
     columns = export.header("participants.csv")
     snapshot = Snapshot(design, "", columns, rows, panel_rows(export))
     sheets = result_sheets(snapshot, snapshot.analyse())
@@ -53,7 +63,7 @@ def _recomputed(export: Export) -> dict[str, Sheet]:
         agreement = agreement_rows(in_force(export).ratings, rating_rows(export))
         sheets.append(Sheet("agreement.csv", AGREEMENT_COLUMNS, agreement))
     labels = export.manifest.model_dump(include={"simulated", "pilot", "exploratory"})
-    return {sheet.file: labelled(sheet, labels) for sheet in sheets}
+    return {sheet.file: labelled(sheet, labels) for sheet in sheets} | after_lock.recomputed(export)
 
 
 def _compared(export: Export, name: str, sheet: Sheet | None) -> str:
@@ -62,7 +72,11 @@ def _compared(export: Export, name: str, sheet: Sheet | None) -> str:
         raise Failed(f"There should be no such table. {reason}")
     if sheet is None:
         raise Skipped(_REASONS_FOR_NONE[name])
-    columns = [column for column in sheet.columns if column.name != _NEEDS_THE_TASK]
+    older = not _as_analysed(export).guards_small_samples
+    absent = _SINCE_ANALYSIS_VERSION_2 if older else ()
+    if added := [column for column in export.header(name) if column in absent]:
+        raise Failed(f"It has a column {added[0]!r}, which its version of the analysis lacks.")
+    columns = [one for one in sheet.columns if one.name not in (_NEEDS_THE_TASK, *absent)]
     found = export.rows(name, columns)
     if len(found) != len(sheet.rows):
         raise Failed(f"It has {counted(len(found), 'row')}, and should have {len(sheet.rows)}.")
@@ -76,8 +90,9 @@ def _compared(export: Export, name: str, sheet: Sheet | None) -> str:
         ),
         "It is not what the data and the plan give.",
     )
-    but = f", except for `{_NEEDS_THE_TASK}`" * (len(columns) < len(sheet.columns))
-    return f"{counted(len(found), 'row')} recomputed{but}."
+    but = f", except for `{_NEEDS_THE_TASK}`" * (_NEEDS_THE_TASK in export.header(name))
+    how = " as sim2human 0.1.0 did, with no rule for small samples" if older else ""
+    return f"{counted(len(found), 'row')} recomputed{how}{but}."
 
 
 def _plain(cell: object) -> object:

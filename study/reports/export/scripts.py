@@ -9,7 +9,7 @@ from study.reports.spreadsheets import guarded
 
 TEMPLATES = Path(__file__).with_name("templates")
 
-_Value = bool | str | list["_Value"] | dict[str, "_Value"]
+_Value = bool | float | str | list["_Value"] | dict[str, "_Value"]
 # An R script in plain ASCII means the same in every locale.
 _ESCAPED_IN_R = re.compile(r'[^ -~]|["\\]')
 
@@ -36,6 +36,7 @@ def _plan(design: Design) -> dict[str, _Value]:
         "CONTRASTS": [one.model_dump() for one in design.comparisons],
         "CATEGORICAL_COVARIATES": [one.name for one in design.covariates if not one.numeric],
         "NUMERIC_COVARIATES": [one.name for one in design.covariates if one.numeric],
+        "ALPHA": design.analysis.alpha,
         "IMPUTE": design.analysis.missing == "multiple-imputation",
     }
 
@@ -44,6 +45,8 @@ def _in_r(value: _Value) -> str:
     match value:
         case bool():
             return str(value).upper()
+        case int() | float():
+            return repr(value)
         case str():
             return f'"{_ESCAPED_IN_R.sub(_r_escape, guarded(value))}"'
         case dict():
@@ -59,8 +62,8 @@ def _r_escape(found: re.Match[str]) -> str:
 
 def _in_python(value: _Value) -> str:
     match value:
-        case bool():
-            return str(value)
+        case int() | float():
+            return repr(value)
         case str():
             return repr(guarded(value))
         case dict():

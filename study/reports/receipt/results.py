@@ -98,7 +98,12 @@ def _played(task: Task, played: Sequence[PanelEpisode]) -> Json | None:
     return {
         "outcomes": {
             name: estimate(
-                summarise([one[name] for one in scored if name in one], binary=measure.binary)
+                summarise(
+                    [one[name] for one in scored if name in one],
+                    binary=measure.binary,
+                    minimum=measure.minimum,
+                    maximum=measure.maximum,
+                )
             )
             for name, measure in task.measures.items()
         },

@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from study.analysis.missing import Sensitivity
 from study.analysis.planned import Tested
+from study.protocol.design import FEWEST_TO_IMPUTE_FROM
 from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
 from study.reports.numbers import MISSING, number, p_value
 from study.reports.report.evidence import Evidence
 from study.reports.report.plots import Plot, Series, interval_figure
 from study.reports.wording import listed
-
-SMALL_ARM = 15
 
 
 def contrasts(evidence: Evidence) -> Section:
@@ -79,7 +78,7 @@ def _forest(evidence: Evidence) -> Iterator[Picture]:
             "contrasts",
             interval_figure(plots, evidence.mark),
             f"The {evidence.kind} contrasts with {evidence.who}. Bars are uncorrected 95% "
-            "intervals, and p is Holm-adjusted."
+            "intervals, the adjusted p is Holm's, and * marks a significant difference."
             + " The shaded band holds differences too small to be of interest."
             * band,
         )
@@ -90,19 +89,21 @@ def _remark(evidence: Evidence, tested: Tested) -> str:
     if found.note:
         return "not estimable"
     estimate = "ranks only" if found.estimate is None else units.inline(found)
-    return f"{estimate}\nadjusted {evidence.p_is(found.p_adjusted)}"
+    return "\n".join([estimate + " *" * found.significant, *evidence.p_values(found)])
 
 
 def contrast_table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
     mixed = len({one.comparison.outcome for one in tested}) > 1
     sized = any(one.contrast.hedges_g is not None for one in tested)
+    randomised = any(one.contrast.p_randomisation is not None for one in tested)
     alpha, rows = evidence.design.analysis.alpha, []
     for one in tested:
         found, units = one.contrast, evidence.units(one.comparison.outcome)
         figures: list[Cell | str] = [
             units.cell(found),
-            evidence.p(found.p_adjusted) + " *" * one.is_significant(alpha),
+            evidence.p(found.p_adjusted) + " *" * found.significant,
             evidence.p(found.p),
+            *[evidence.p(found.p_randomisation)] * randomised,
             _statistic(one),
             *[number(found.hedges_g)] * sized,
         ]
@@ -118,17 +119,18 @@ def contrast_table(evidence: Evidence, caption: str, tested: Sequence[Tested], n
         Cell("Difference", "95% interval"),
         Cell("p", "Holm-adjusted"),
         Cell("p", "unadjusted"),
+        *[Cell("p", "randomisation")] * randomised,
         "Test",
         *["Hedges' g"] * sized,
         Cell("n", "arm, control"),
     ]
-    regressed = [
-        one.contrast for one in tested if one.comparison.test == "ols" and not one.contrast.note
-    ]
-    if any(min(one.n, one.n_control) < SMALL_ARM for one in regressed):
-        note += f" With under {SMALL_ARM} in an arm, the regression's p can be too small."
-    if any(one.is_significant(alpha) for one in tested):
-        note += f" * marks an adjusted p below {alpha:g}."
+    if randomised:
+        note += (
+            " Where values are few, or few vary, a claim also needs the randomisation test. "
+            f"* marks a contrast whose larger p, adjusted by Holm's method, is below {alpha:g}."
+        )
+    elif any(one.contrast.significant for one in tested):
+        note += f" * marks a significant difference at α = {alpha:g}."
     return Table(caption, header, rows, note)
 
 
@@ -146,10 +148,18 @@ def _anovas(evidence: Evidence) -> Table:
     rows = []
     for name, one in evidence.results.anovas.items():
         dfs = f"{number(one.df, 0)}, {number(one.df_error, 1)}"
-        figures: list[Cell | str] = [number(one.statistic), dfs, p_value(one.p)]
+        figures: list[Cell | str] = [
+            number(one.statistic),
+            dfs,
+            p_value(one.p) + " *" * one.significant,
+        ]
         figures = [Cell(one.note, span=3)] if one.note else figures
         rows.append([evidence.design.outcome(name).label, *figures, str(one.n)])
-    note = "Of the observed values, with no correction across outcomes."
+    note = (
+        "Of the observed values, with no correction across outcomes. * marks a significant "
+        "difference. Where an arm is small, that also needs a pair of arms that differ by Welch's "
+        "test and the randomisation test, with Bonferroni's correction."
+    )
     return Table("Welch's ANOVA over all arms", ["Outcome", "F", "df", "p", "n"], rows, note)
 
 
@@ -178,10 +188,11 @@ def _missing_data(evidence: Evidence) -> Iterator[Block]:
         ],
         rows,
         "Imputation assumes that the missing resemble those in their arm with the same scenario "
-        "and covariates. Lowest and highest are the worst and best cases, with every missing value "
-        "at an end of the scale. The tipping point is how far the imputed values must move, in "
-        "opposite directions in the two arms, to change the planned test's conclusion; "
-        "beneath it is what the missing would then average.",
+        f"and covariates. Nothing is imputed from under {FEWEST_TO_IMPUTE_FROM} values, or from "
+        "values that are all the same. Lowest and highest are the worst and best cases, with "
+        "every missing value at an end of the scale. The tipping point is how far the missing "
+        "values must move, in opposite directions in the two arms, to change the conclusion; "
+        "beneath it is what they would then average.",
     )
 
 

@@ -56,7 +56,7 @@ class Evidence:
     @property
     def plan(self) -> Plan | None:
         conduct = self.snapshot.conduct
-        return conduct.registration.plan if conduct else None
+        return conduct.plan if conduct else None
 
     @property
     def who(self) -> str:
@@ -120,6 +120,11 @@ class Evidence:
     def p_is(self, value: float | None) -> str:
         written = self.p(value)
         return f"p {written}" if written.startswith("<") else f"p = {written}"
+
+    def p_values(self, found: Contrast) -> list[str]:
+        """Name each p that a claim rests on."""
+        named = {"adjusted": found.p_adjusted, "randomisation": found.p_randomisation}
+        return [f"{name} {self.p_is(p)}" for name, p in named.items() if p is not None]
 
     def by_test(self, comparison: Comparison) -> str:
         """Name the test, where an outcome has several."""

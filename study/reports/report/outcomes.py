@@ -50,7 +50,8 @@ def _means(evidence: Evidence) -> Iterator[Block]:
                 ]
                 for one in evidence.outcomes
             ],
-            "These are t intervals, or Wilson's for a rate. Reversed questions are recoded.",
+            "These are t intervals, cut at the ends of the scale, or Wilson's for a rate. Reversed "
+            "questions are recoded.",
         )
 
 

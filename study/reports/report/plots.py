@@ -42,6 +42,7 @@ class Plot:
     @property
     def row_height(self) -> float:
         lines = max(len(wrapped(name, _WIDEST_LABEL)) for name, _ in self.rows) + 1
+        lines = max([lines, *(one.count("\n") + 1 for one in self.remarks)])
         return max(lines * LINE, 0.115 * len(self.series)) + 0.12
 
     @property

@@ -14,7 +14,7 @@ from study.reports.report.evidence import Evidence, Units, level
 from study.reports.report.findings.verdicts import why_no_transfer
 from study.reports.report.plots import Plot, Series, interval_figure
 from study.reports.snapshot import Conduct
-from study.reports.wording import counted
+from study.reports.wording import counted, listed
 
 # Below this, a bootstrap over scenarios has so few degrees of freedom that a reader should know.
 FEW_SCENARIOS = 10
@@ -61,27 +61,29 @@ def _outcome(evidence: Evidence, found: Transfer) -> Iterator[Block]:
     method = "participants within arms, and the panel's personas jointly across arms"
     if found.scenarios:
         method = f"the {found.scenarios} scenarios jointly for every arm, participant and simulator"
-    method = f"Intervals come from resampling {method}. The simulators are fixed."
+    method = (
+        f"An observed mean with {evidence.who} has its interval from Outcomes by arm. The others "
+        f"come from resampling {method}. The simulators are fixed."
+    )
     if found.scenarios and found.scenarios < FEW_SCENARIOS:
         method += " With so few scenarios they are wide."
-    if found.imputed:
-        method += " Missing outcomes are imputed."
+    if imputed := [one.arm for one in found.arms if one.imputed]:
+        method += f" Missing outcomes are imputed in {listed(imputed)}."
     yield _figure(evidence, found, method)
 
     floor = evidence.snapshot.do_nothing(outcome.name)
     yield Table(
-        f"{outcome.label} by arm: means with 95% bootstrap intervals",
+        f"{outcome.label} by arm: means with 95% intervals",
         ["Arm", who, f"Held-out panel{evidence.late}", Cell("Gap", f"{evidence.who} − panel")],
         [
             [
                 one.arm,
-                units.cell(one.people, f"n = {one.n}"),
+                units.cell(one.people, f"n = {one.n}", *["with imputed values"] * one.imputed),
                 *map(units.cell, (one.panel, one.gap)),
             ]
             for one in found.arms
         ],
-        "These intervals allow for skew and for scenarios, so they differ from those under "
-        "Outcomes by arm."
+        "A gap's interval is resampled, and allows for skew and for scenarios."
         + ("" if floor is None else f" An agent that does nothing scores {units(floor)}."),
     )
     simulators = evidence.design.simulators
@@ -142,7 +144,7 @@ def _figure(evidence: Evidence, found: Transfer, method: str) -> Picture:
             )
         )
     rows = [(one.arm, f"n = {one.n}") for one in found.arms]
-    plot = Plot(found.outcome.label, "Mean, with 95% bootstrap interval", rows, series)
+    plot = Plot(found.outcome.label, "Mean, with 95% interval", rows, series)
     return Picture(
         f"panel-{found.outcome.name}",
         interval_figure([plot], evidence.mark),

@@ -41,6 +41,7 @@ def test_agrees_with_r_on_a_published_study(key, outcome, test) -> None:
 
     for row, expected_row in zip(json.loads(result.stdout), expected, strict=True):
         defined = {name: value for name, value in row.items() if value is not None}
+        assert defined.pop("significant") == (expected_row["p_adjusted"] < 0.05)
         assert defined == pytest.approx(expected_row, abs=1e-6)
 
 
@@ -65,7 +66,9 @@ def test_the_table_fits_80_columns_with_every_figure_whole(table, monkeypatch) -
     assert max(map(len, lines)) <= 80
     row = next(line for line in lines if line.startswith("[b]population"))
     assert row.split()[1:9] == ["3", "1.17", "[0.301,", "2.03]", "3.74", "4.0", "0.020", "0.040"]
-    assert lines[-1] == "base: not estimable: base has only one value."
+    assert "base: not estimable: base has only one value." in lines
+    # R: 2 / choose(6, 3), as no value of one arm reaches the other's.
+    assert "no difference shown (randomisation p: 0.100)." in " ".join(" ".join(lines).split())
 
 
 def test_an_export_of_simulated_participants_says_so(table) -> None:

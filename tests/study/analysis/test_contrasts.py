@@ -24,7 +24,8 @@ def figures(contrast):
     return {
         name: value
         for name, value in asdict(contrast).items()
-        if value is not None and name not in {"arm", "control", "n", "n_control", "note"}
+        if value is not None
+        and name not in {"arm", "control", "n", "n_control", "note", "significant"}
     }
 
 

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study.analysis.imputation import pool, r_uniforms
+from study.analysis.imputation import pool
+from study.analysis.r_random import runif_after_set_seed
 from study.analysis.results import Results
 from study.analysis.tipping import holm_level
 from tests.study.analysis.studies import HALIE_ARMS, analysed, design, halie, table
@@ -20,7 +21,7 @@ def only(results):
 def test_the_draws_are_rs_own():
     # R: set.seed(1); runif(700)[c(1, 2, 625, 700)]
     expected = [0.265508663142, 0.372123899637, 0.324865140487, 0.473503098357]
-    assert r_uniforms(1, 700)[[0, 1, 624, 699]] == pytest.approx(expected, abs=1e-11)
+    assert runif_after_set_seed(1)(700)[[0, 1, 624, 699]] == pytest.approx(expected, abs=1e-11)
 
 
 def test_pooling_agrees_with_mice():
@@ -79,12 +80,12 @@ def test_imputation_undoes_dropout_from_the_hard_scenario():
 def test_only_an_analysis_of_everyone_is_called_intention_to_treat(
     test, values, included, sample, n
 ):
-    rows = table({"a": [0, 0, 1, 0], "b": values})
-    rows.loc[7, "included"] = included
+    rows = table({"a": [0, 0, 1, 0], "b": [0, 1] * 4 + values})
+    rows.loc[15, "included"] = included
 
     (tested,) = Results(design(["a", "b"], test=test, analysis=IMPUTE), rows).primary
 
-    assert (tested.sample, tested.contrast.n) == (sample, n)
+    assert (tested.sample, tested.contrast.n) == (sample, 8 + n)
 
 
 def test_imputing_makes_nothing_estimable_that_was_not():
@@ -174,11 +175,12 @@ def test_fishers_tipping_point_is_a_whole_number_of_successes():
 
 
 def test_imputation_drops_the_scenarios_when_too_few_share_them():
-    values = np.random.default_rng(0).normal(size=(2, 10))
-    cells = {"a": [None, None, *values[0, 2:]], "b": [*values[1, :8], None, None]}
+    values = np.random.default_rng(0).normal(size=(2, 12))
+    cells = {"a": [None, None, *values[0, 2:]], "b": [*values[1, :10], None, None]}
 
     alone, spread = (
-        analysed(cells, scenarios=count, analysis=IMPUTE).primary[0] for count in (1, 10)
+        analysed(cells, scenarios=count, analysis=IMPUTE).primary[0] for count in (1, 12)
     )
 
+    assert spread.sample == "intention to treat, imputed"
     assert spread.contrast.p == pytest.approx(alone.contrast.p)

@@ -147,13 +147,13 @@ def test_peoples_interval_is_widened_for_the_family_and_holds_the_registered_one
     assert row.people.ci_high >= welch.high - 1e-9
 
 
-def test_a_means_interval_leans_towards_rare_gifts_and_stays_on_the_scale():
+def test_a_resampled_interval_leans_towards_rare_gifts_and_stays_on_the_scale():
     gifts = {"a": [0] * 10 + [0.25, 2], "b": [0] * 12}
 
     found = transfer(gifts, {"s": gifts}, outcome=OBJECTIVE | {"minimum": 0, "maximum": 2}).arms[0]
 
-    assert found.people.ci_low == 0
-    assert found.people.ci_high > stats.ttest_1samp(gifts["a"], 0).confidence_interval().high
+    assert found.panel.ci_low == 0
+    assert found.panel.ci_high > stats.ttest_1samp(gifts["a"], 0).confidence_interval().high
 
 
 def test_people_who_never_varied_are_not_taken_to_be_exactly_known():

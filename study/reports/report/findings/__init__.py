@@ -26,10 +26,12 @@ def _cautions(evidence: Evidence) -> Iterator[str]:
     waiting = sum(row["status"] == "in_progress" for row in snapshot.participants)
     if conduct.status != "closed":
         yield "The study is not closed, so these figures will change."
-    elif waiting and not snapshot.simulated:
+    elif not (conduct.lock or snapshot.simulated or snapshot.pilot):
+        yield "The data are not locked yet, so these figures may change."
+    elif waiting and snapshot.pilot:
         yield f"The study is closed, but these figures may change: {waiting} still in progress."
     if conduct.registration.unblinded_at:
-        yield "The study was unblinded before it closed. See Registration and deviations."
+        yield "The study was unblinded before the data lock. See Registration and deviations."
     if conduct.stopped_before_its_end:
         yield "This rehearsal stopped before its end."
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT, Tested
+from study.analysis.ruling_out import not_ruled_out
 from study.protocol.design import Variable
 from study.reports.document import Block, Bullets, Heading, Paragraph
 from study.reports.report.evidence import Evidence
@@ -24,7 +25,7 @@ def _count(evidence: Evidence, tested: list[Tested]) -> str:
     if all(one.contrast.note for one in tested):
         return "No contrast can be estimated."
     alpha = evidence.design.analysis.alpha
-    found, noun = sum(one.is_significant(alpha) for one in tested), f"{evidence.kind} contrast"
+    found, noun = sum(one.contrast.significant for one in tested), f"{evidence.kind} contrast"
     if len(tested) == 1:
         lead = f"The {noun} was{'' if found else ' not'}"
     else:
@@ -51,20 +52,35 @@ def _sample(evidence: Evidence, outcome: Variable, tested: list[Tested]) -> str:
     return f"{text}The analysis is of complete cases, which is not intention to treat."
 
 
+def _not_imputed(evidence: Evidence, tested: Tested) -> str:
+    comparison = tested.comparison
+    if tested.contrast.note or not evidence.design.analysis.imputes(comparison.test):
+        return ""
+    reason = evidence.results.models[comparison.outcome].imputation_refusal(comparison)
+    return f"It is of complete cases, as {reason}." if reason else ""
+
+
 def _claim(evidence: Evidence, tested: Tested) -> str:
     found, units = tested.contrast, evidence.units(tested.comparison.outcome)
     arm, control = found.arm, found.control + evidence.by_test(tested.comparison)
     if found.note:
         return f"The contrast of {arm} with {control} is {found.note}."
-    figures, verb = f"adjusted {evidence.p_is(found.p_adjusted)}", "tended to be"
+    figures, verb = "; ".join(evidence.p_values(found)), "tended to be"
     if found.estimate is not None:
         figures = f"difference {units(found.estimate)}, 95% interval {units.span(found)}; {figures}"
         verb = "was"
-    if not (conclusion := tested.conclusion(evidence.design.analysis.alpha)):
-        # Its uncorrected interval may exclude zero, which would read as a contradiction.
-        corrected_away = (found.p or 0) < evidence.design.analysis.alpha
-        lead = "After correction, no" if corrected_away else "No"
-        return f"{lead} difference was shown between {arm} and {control} ({figures})."
+    if not (conclusion := found.conclusion):
+        # Its own interval may exclude zero, which would read as a contradiction.
+        alpha, text = evidence.design.analysis.alpha, f"between {arm} and {control} ({figures})."
+        lead = "After correction, no" if (found.p_claim or 0) < alpha else "No"
+        if (found.p_adjusted or 0) < alpha:
+            text += (
+                " With so few values, or so few that vary, a claim also needs the randomisation "
+                "test."
+                if found.p_randomisation is not None
+                else " The correction also counts the randomisation tests in its family."
+            )
+        return f"{lead} difference was shown {text}"
     way = "higher" if conclusion > 0 else "lower"
     label = evidence.design.outcome(tested.comparison.outcome).label
     return f"{label} {verb} {way} with {arm} than with {control} ({figures})."
@@ -72,25 +88,32 @@ def _claim(evidence: Evidence, tested: Tested) -> str:
 
 def _size(evidence: Evidence, outcome: Variable, tested: Tested) -> str:
     low, high, least = tested.contrast.ci_low, tested.contrast.ci_high, outcome.smallest_effect
-    significant = tested.is_significant(evidence.design.analysis.alpha)
+    significant = tested.contrast.significant
     if least is None or low is None or high is None:
         return "" if significant or tested.contrast.note else "That does not show them to be equal."
-    if -least < low and high < least:
+    lowest, highest = not_ruled_out(evidence.results.models[outcome.name].measured, tested.contrast)
+    if -least < lowest and highest < least:
         return f"That interval excludes any difference large enough to matter (±{least:g})."
+    if -least < low and high < least:
+        return f"Too few values vary to rule out one large enough to matter (±{least:g})."
     if not significant:
         return f"One large enough to matter (±{least:g}) is not ruled out."
-    if low > least or high < -least:
+    if lowest > least or highest < -least:
         return f"The whole interval is large enough to matter (±{least:g})."
+    if low > least or high < -least:
+        return f"Too few values vary to rule out one too small to matter (±{least:g})."
     return f"The difference may be too small to matter (±{least:g})."
 
 
 def _doubts(evidence: Evidence, tested: Tested) -> Iterator[str]:
-    results, alpha = evidence.results, evidence.design.analysis.alpha
+    results = evidence.results
+    yield _not_imputed(evidence, tested)
     checked = results.sensitivities.get(tested.comparison)
     if checked and checked.tipping_point:
         missing = counted(checked.missing + checked.missing_control, "missing outcome")
         yield f"The {missing} could change this."
-    found, pair = tested.conclusion(alpha), tested.comparison.model_dump(exclude={"test", "family"})
+    found = tested.contrast.conclusion
+    pair = tested.comparison.model_dump(exclude={"test", "family"})
     others = {
         "per protocol": (
             one for one in results.per_protocol if one.comparison == tested.comparison
@@ -102,6 +125,6 @@ def _doubts(evidence: Evidence, tested: Tested) -> Iterator[str]:
         ),
     }
     for name, matches in others.items():
-        other = next(matches, tested)
-        if found and not other.contrast.note and other.conclusion(alpha) != found:
-            yield f"It is {'reversed' if other.conclusion(alpha) else 'not significant'} {name}."
+        other = next(matches, tested).contrast
+        if found and not other.note and other.conclusion != found:
+            yield f"It is {'reversed' if other.conclusion else 'not significant'} {name}."

@@ -25,6 +25,7 @@ HOSTILE = (
     "\\input{x} $a$ 5% #_&",
 )
 FIGURES = ("estimate", "ci_low", "ci_high", "statistic", "df", "p", "p_adjusted", "hedges_g")
+FIGURES += ("p_randomisation",)
 LABELS = ("simulated", "pilot", "exploratory")
 
 
