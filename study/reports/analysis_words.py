@@ -208,7 +208,13 @@ def missing_data(plan: Plan) -> str:
         * task.scores_abandoned_chats
         + "What a dropout or a technical failure leaves unrecorded is missing. A chat that ends "
         f"because the agent's {', or its '.join(failures)} is the agent's failure"
-        + (f", and scores {listed(scores)}." if scores else ", and has no survey answers.")
+        + (f", and scores {listed(scores)}" if scores else "")
+        + ". The participant still answers the survey. A chat that outgrows the model's context "
+        "ends there, and is scored as it stands. If a reasoning budget, a provider's filter or a "
+        f"refusal withholds a reply, and {limits.tries_for_a_reply} tries bring none, the chat ends"
+        + (" and the participant still decides. " if task.decision else " with no task score. ")
+        + "Stopping while the model is failing is a technical failure. Every kind of ending is "
+        "counted by arm."
     )
 
 

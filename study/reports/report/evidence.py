@@ -98,7 +98,7 @@ class Evidence:
         if conduct is None:
             return 0
         planned = conduct.registration.plan.panel_episodes * len(self.design.arms)
-        played = sum(not one.episode.stop_reason.is_missing_data for one in conduct.episodes)
+        played = sum(one.episode.outcomes is not None for one in conduct.episodes)
         return planned * len(self.design.simulators) - played
 
     def units(self, outcome: str) -> Units:
