@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict
-from itertools import product
+from itertools import pairwise, product
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from study.dialogue.episode import AGENT, USER, Episode
+from study.dialogue.episode import AGENT, USER, Episode, Left, Said
+from study.dialogue.game import Game
 from study.dialogue.model import ChatModel
 from study.dialogue.play import play
 from study.dialogue.task import Limits, Scenario, Task
@@ -69,6 +70,16 @@ async def play_episode(
     players = {AGENT: agent, USER: simulator}
     episode = await play(task, scenario, players, limits=limits, seed=seed)
     return episode, agent.model.tokens_used + user.tokens_used
+
+
+def is_outdated(task: Task, episode: Episode) -> bool:
+    """Version 0.1.0 gave the agent no turn after words that came with a stop marker."""
+    if isinstance(task, Game) or not task.stop_markers:
+        return False
+    return any(
+        isinstance(said, Said) and said.role == USER and said.text and isinstance(left, Left)
+        for said, left in pairwise(episode.events)
+    )
 
 
 def read_logs(folders: Sequence[Path]) -> dict[str, Played]:

@@ -23,6 +23,7 @@ from study.simulators.episodes import (
     EPISODES_FILE,
     Played,
     episode_key,
+    is_outdated,
     play_episode,
     read_logs,
 )
@@ -99,7 +100,8 @@ async def score_on_panel(
             scenario=scenarios[index],
             grounds=grounds[index],
         )
-        if key not in known or known[key].episode.outcomes is None:
+        old = known[key].episode if key in known else None
+        if old is None or old.outcomes is None or is_outdated(task, old):
             async with room:
                 episode, tokens = await play_episode(
                     task,

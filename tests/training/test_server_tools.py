@@ -176,7 +176,24 @@ def test_a_prompt_too_long_fails_alike_in_process_and_over_http(local, served):
     with pytest.raises(ModelError) as over_http:
         served(greedy)
 
+    with pytest.raises(ModelError) as without_tools:
+        asyncio.run(local.text(CHAT[:2], Decoding(max_tokens=1024), 0))
+
     assert str(over_http.value) == f"HTTP 400: {in_process.value}"
+    failures = (in_process, over_http, without_tools)
+    assert [one.value.reason for one in failures] == ["context_limit"] * 3
+
+
+def test_reasoning_that_uses_up_the_reply_is_withheld_in_process_and_over_http(
+    local, served, writes
+):
+    brief = Decoding(max_tokens=12)
+    for ask in (lambda: asyncio.run(local.act(CHAT, TOOLS, brief, 0)), lambda: served(brief)):
+        writes("<think>Let me think this through.")
+        with pytest.raises(ModelError) as failure:
+            ask()
+
+        assert failure.value.reason == "reasoning_budget"
 
 
 def calling(arguments):

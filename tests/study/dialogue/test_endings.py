@@ -12,6 +12,10 @@ from study.dialogue.loop import End, conclude, next_action
 from study.dialogue.model import Decoding
 from study.dialogue.play import play
 from study.dialogue.task import Limits
+from study.progress import quiet
+from study.runs.weights import Weights
+from study.simulators.members import Member, Panel
+from study.simulators.panel import Policy, score_on_panel
 from study.simulators.prompted import Prompted
 from study.tasks import TASKS
 from study.tasks.coding import applying
@@ -236,3 +240,36 @@ def test_a_call_that_fills_max_tokens_in_small_pieces_is_accepted(stand_in):
     agent = [Calls(("long" * 16, json.dumps({"x": "a" * 1780}))), "Sorry."]
 
     assert ending(played(stand_in, Bank(), agent, ["Hi.", "###STOP###"]))[0] == "finished"
+
+
+def test_the_panel_plays_again_an_old_episode_whose_agent_got_no_last_turn(
+    stand_in, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("study.simulators.panel.EPISODES_AT_ONCE", 1)
+    user = Member(name="user", family="f", use="held-out", endpoint=stand_in.endpoint(USER))
+
+    async def scored():
+        stand_in.queue(*["Yes, please. ###STOP###"] * 2, model=USER)
+        stand_in.queue(*[Calls(moving(5)), "Done."] * 2, model=AGENT)
+        async with Connections() as connections:
+            results = await score_on_panel(
+                Bank(),
+                [Policy("teller", 0, True, Weights(base=AGENT))],
+                Panel(simulators=[user], episodes=2),
+                connect=lambda source: connections.model(
+                    stand_in.endpoint(AGENT) if isinstance(source, Weights) else source
+                ),
+                out=tmp_path,
+                progress=quiet,
+            )
+        return results.scores[0].outcomes["moved"].mean
+
+    asyncio.run(scored())
+    old, new = map(json.loads, (log := tmp_path / "episodes.jsonl").read_text().splitlines())
+    del old["episode"]["events"][2:4]
+    old["episode"]["outcomes"] = {"moved": 0}
+    log.write_text(f"{json.dumps(old)}\n{json.dumps(new)}\n")
+
+    assert asyncio.run(scored()) == 5
+    # An episode takes three requests, and only one was played twice.
+    assert len(stand_in.requests) == 9
