@@ -1,8 +1,10 @@
+import secrets
+
 from fastapi import APIRouter, Depends, Request, Response
 
 from app.admin import accounts
-from app.admin.sessions import COOKIE, AnyRole
-from app.pages import Fields, Refusal, redirect, render
+from app.admin.sessions import COOKIE, AnyRole, ConsoleSession
+from app.pages import Fields, InvalidForm, Refusal, redirect, render
 from app.services import Services
 from study.errors import UserError
 
@@ -43,9 +45,9 @@ def show_link(token: str, services: Services) -> Response:
 
 
 @router.post("/sign-in/{token}", dependencies=[Depends(_from_this_site)])
-def use_link(token: str, request: Request, services: Services) -> Response:
+def use_link(token: str, request: Request, fields: Fields, services: Services) -> Response:
     with services.database.write() as db:
-        session = accounts.use_link(db, token)
+        session = accounts.use_link(db, token, fields.get("page", ""))
     if session:
         return _enter(request, session)
     return _sign_in_page(error=_SPENT_LINK)
@@ -62,23 +64,41 @@ def sign_out(session: AnyRole, services: Services) -> Response:
 
 @router.get("/account")
 def show_account(session: AnyRole, saved: bool = False) -> Response:
-    return render("admin/account.html", session=session, saved=saved, error=None)
+    return _account_page(session, {}, saved=saved)
 
 
 @router.post("/account")
 def set_password(session: AnyRole, fields: Fields, services: Services) -> Response:
+    password, old = fields.get("password", ""), fields.get("old", "")
     try:
-        accounts.set_password(services.database, session.record, fields.get("password", ""))
+        accounts.set_password(services.database, session.record, password, old=old)
     except UserError as error:
-        return render(
-            "admin/account.html", status=422, session=session, saved=False, error=str(error)
-        )
+        errors = error.errors if isinstance(error, InvalidForm) else {"old": str(error)}
+        return _account_page(session, errors)
     return redirect("/admin/account?saved=true")
+
+
+def _account_page(
+    session: ConsoleSession, errors: dict[str, str], *, saved: bool = False
+) -> Response:
+    return render(
+        "admin/account.html",
+        status=422 if errors else 200,
+        session=session,
+        saved=saved,
+        errors=errors,
+        needs_old=accounts.needs_old_password(session.record),
+    )
 
 
 def _sign_in_page(*, error: str = "", name: str = "", link: bool = False) -> Response:
     return render(
-        "admin/sign_in.html", status=403 if error else 200, error=error, name=name, link=link
+        "admin/sign_in.html",
+        status=403 if error else 200,
+        error=error,
+        name=name,
+        link=link,
+        page_key=secrets.token_urlsafe(24),
     )
 
 

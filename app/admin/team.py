@@ -17,6 +17,14 @@ def members(db: Session) -> list[Researcher]:
 
 def add(db: Session, *, name: str, role: str, actor: str) -> Researcher:
     _lock(db)
+    # After a double click, the link that the first one made is never shown.
+    if (
+        (same := accounts.lookup(db, name))
+        and same.role == role
+        and accounts.was_just_invited(db, same)
+    ):
+        log(db, None, actor, "made a sign-in link", f"For {same.name}.")
+        return same
     member = Researcher(name=_free_name(db, name), role=_role(role))
     db.add(member)
     db.flush()
@@ -24,8 +32,24 @@ def add(db: Session, *, name: str, role: str, actor: str) -> Researcher:
     return member
 
 
-def change(db: Session, number: int, *, name: str, role: str, actor: str) -> None:
-    member = _member(db, number)
+def stamp(member: Researcher) -> str:
+    """What a page shows of an account. A form sends it back, so that a stale one is refused."""
+    return f"{member.name} ({member.role})"
+
+
+def find(db: Session, number: int, *, seen: str) -> Researcher:
+    _lock(db)
+    if (member := next((one for one in members(db) if one.id == number), None)) is None:
+        raise UserError("That account has been removed, so nothing was done.")
+    if seen != stamp(member):
+        raise UserError(
+            f"That account has changed since you opened the page, and is now {stamp(member)}. "
+            "Nothing was done."
+        )
+    return member
+
+
+def change(db: Session, member: Researcher, *, name: str, role: str, actor: str) -> None:
     before = member.name, member.role
     after = (
         member.name if accounts.plain_name(name) == member.name else _free_name(db, name),
@@ -40,14 +64,13 @@ def change(db: Session, number: int, *, name: str, role: str, actor: str) -> Non
         )
 
 
-def new_link(db: Session, number: int, *, actor: str) -> tuple[Researcher, str]:
-    member = _member(db, number)
+def new_link(db: Session, member: Researcher, *, actor: str) -> str:
     log(db, None, actor, "made a sign-in link", f"For {member.name}.")
-    return member, accounts.new_link(db, member)
+    return accounts.new_link(db, member)
 
 
-def remove(db: Session, number: int, *, actor: str) -> None:
-    _keep_an_owner(db, member := _member(db, number))
+def remove(db: Session, member: Researcher, *, actor: str) -> None:
+    _keep_an_owner(db, member)
     db.execute(delete(Pass).filter_by(researcher_id=member.id))
     db.delete(member)
     log(db, None, actor, "removed an account", member.name)
@@ -56,13 +79,6 @@ def remove(db: Session, number: int, *, actor: str) -> None:
 def _lock(db: Session) -> None:
     """Two owners who demote each other at once must not both succeed."""
     db.execute(select(Researcher.id).order_by(Researcher.id).with_for_update(key_share=True))
-
-
-def _member(db: Session, number: int) -> Researcher:
-    _lock(db)
-    if member := next((one for one in members(db) if one.id == number), None):
-        return member
-    raise UserError("That account has been removed.")
 
 
 def _keep_an_owner(db: Session, leaving: Researcher) -> None:

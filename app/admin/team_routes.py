@@ -34,18 +34,22 @@ def change_member(
     number: int, request: Request, fields: Fields, session: Owner, services: Services
 ) -> Response:
     name, role = fields.get(f"name-{number}", ""), fields.get(f"role-{number}", "")
-    invited = None
+    invited = member = None
     try:
         with services.database.write() as db:
+            member = team.find(db, number, seen=fields.get("seen", ""))
             match fields.get("do"):
                 case "remove":
-                    team.remove(db, number, actor=session.name)
+                    team.remove(db, member, actor=session.name)
                 case "link":
-                    member, link = team.new_link(db, number, actor=session.name)
+                    link = team.new_link(db, member, actor=session.name)
                     invited = member.name, public_origin(request) + link
                 case _:
-                    team.change(db, number, name=name, role=role, actor=session.name)
+                    team.change(db, member, name=name, role=role, actor=session.name)
     except UserError as error:
+        if member is None:
+            # What was typed is not put back, since saving it would undo the other change.
+            return _page(session, services, errors={"": str(error)})
         return _page(session, services, typed=fields, errors={f"name-{number}": str(error)})
     return _page(session, services, invited=invited) if invited else redirect("/admin/team")
 
@@ -57,5 +61,6 @@ def _page(session: ConsoleSession, services: Services, **context: Any) -> Respon
             status=422 if "errors" in context else 200,
             session=session,
             members=team.members(db),
+            stamp=team.stamp,
             **({"typed": {}, "errors": {}, "invited": None} | context),
         )

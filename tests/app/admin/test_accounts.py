@@ -21,9 +21,9 @@ def with_password(site, password, name="owner"):
     return visitor
 
 
-def set_password(researcher, password=PASSWORD):
+def set_password(researcher, password=PASSWORD, **old):
     researcher.get("/admin/account")
-    return researcher.submit(password=password)
+    return researcher.submit(password=password, **old)
 
 
 def test_there_is_no_default_password(site):
@@ -38,6 +38,49 @@ def test_a_link_works_once_and_is_not_spent_by_looking(site):
     second.post(link)
 
     assert (is_in(first), is_in(second)) == (True, False)
+
+
+def test_a_double_click_on_a_link_signs_in_and_lets_nobody_else_in(site):
+    link, browser, other = site.sign_in_link(), Visitor(site), Visitor(site)
+    forms = [one.get(link) and one.boxes("main form") for one in (browser, other)]
+
+    # The browser drops the first answer, with its cookie.
+    Visitor(site).post(link, **forms[0])
+    browser.post(link, **forms[0])
+    other.post(link, **forms[1])
+
+    assert (is_in(browser), is_in(other)) == (True, False)
+    with site.database.write() as db:
+        db.execute(update(Pass).values(expires_at=Pass.expires_at - 60))
+    assert Visitor(site).post(link, **forms[0]).status_code == 403
+
+
+def test_changing_a_password_takes_the_old_one_and_guesses_are_counted(site):
+    set_password(first := site.researcher())
+    assert set_password(first, "a password of a passer-by").status_code == 422
+    researcher = with_password(site, PASSWORD)
+
+    assert set_password(researcher, "a password of a passer-by", old="a guess").status_code == 422
+    assert set_password(researcher, "my own new password", old=PASSWORD).status_code == 200
+
+    assert is_in(with_password(site, "my own new password"))
+    with site.database.write() as db:
+        db.add_all(SignInTry(name_sha256=sha256("owner")) for _ in range(9))
+    for old in ("a guess", "my own new password"):
+        set_password(researcher, old=old)
+    assert "too many wrong passwords" in researcher.text
+
+
+def test_a_link_replaces_a_forgotten_password_for_an_hour(site):
+    set_password(site.researcher(), "one that I will forget")
+    late = site.researcher()
+    with site.database.write() as db:
+        db.execute(update(Pass).values(may_reset_until=Pass.may_reset_until - 3600))
+
+    assert set_password(late).status_code == 422
+    set_password(site.researcher())
+
+    assert is_in(with_password(site, PASSWORD))
 
 
 def test_a_link_is_not_a_session_and_both_expire(site):

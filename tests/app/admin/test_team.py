@@ -1,7 +1,9 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from sqlalchemy import update
 
+from app.storage.tables import Pass
 from tests.app.cli.running import sim2human
 from tests.app.site import Visitor
 
@@ -65,6 +67,57 @@ def test_there_is_always_an_owner(site):
         list(pool.map(step_down, (1, 2)))
 
     assert sorted(owner.get(TEAM).status_code for owner in owners) == [200, 403]
+
+
+@pytest.mark.usefixtures("each_database")
+def test_a_stale_page_never_removes_whoever_was_added_next(site):
+    stale, owner = site.researcher(), site.researcher()
+    invite(owner, "sam", "editor")
+    stale.get(TEAM)
+    change(owner, 2, do="remove")
+    another_sam = invite(owner, "sam", "editor")
+
+    stale.fill(f"form[action='{TEAM}/2']", {"do": "remove"})
+
+    assert another_sam.get("/admin").url.path == "/admin"
+    assert "That account has been removed" in stale.text
+
+
+def test_a_stale_page_gives_back_no_role_that_was_taken_away(site):
+    stale, owner = site.researcher(), site.researcher()
+    member = invite(owner, "sam", "owner")
+    stale.get(TEAM)
+    change(owner, 2, **{"role-2": "read-only"})
+
+    stale.fill(f"form[action='{TEAM}/2']", {"name-2": "samuel"})
+
+    assert member.get(TEAM).status_code == 403
+    assert "is now sam (read-only)" in stale.text
+
+
+@pytest.mark.parametrize("shown", [0, 1])
+def test_a_double_click_on_add_shows_a_link_that_works_once(site, shown):
+    owner, links = site.researcher(), []
+    owner.get(TEAM)
+    form = owner.boxes(f"form[action='{TEAM}']") | {"name": "sam"}
+    for _ in range(2):
+        assert owner.post(TEAM, **form).status_code == 200
+        links.append(owner.page.select_one("#invitation").text)
+
+    statuses = [Visitor(site).post(links[one]).status_code for one in (shown, 1 - shown)]
+
+    assert statuses == [200, 403]
+    assert owner.post(TEAM, **form).status_code == 422
+
+
+def test_a_new_link_cancels_an_earlier_one(site):
+    earlier = site.sign_in_link()
+    with site.database.write() as db:
+        db.execute(update(Pass).values(expires_at=Pass.expires_at - 60))
+
+    site.sign_in_link()
+
+    assert Visitor(site).post(earlier).status_code == 403
 
 
 @pytest.mark.parametrize("name", ["", " OWNER", "ｏwner", "command line", "x" * 61])
