@@ -66,7 +66,8 @@ def create_server(store: ModelStore, home: Path, preload: Sequence[str] = ()) ->
 
     @server.post("/v1/chat/completions")
     async def complete(request: ChatRequest) -> Response:
-        if request.model not in loaded and request.model not in store.names():
+        # Even if it is loaded, since a fitted simulator that was deleted must not be served.
+        if request.model not in store.names():
             return _refuse(404, f"The model {request.model!r} does not exist.")
         try:
             model = await find(request.model)

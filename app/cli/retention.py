@@ -18,11 +18,14 @@ def retention(
     """Remove Prolific ids, demographics and links from closed studies, for good."""
     from app.audit import COMMAND_LINE
     from app.rights import retention
+    from app.rights.erasure import Eraser
+    from app.simulators.fits import slots
     from app.storage.opening import open_database
     from app.studies import lifecycle
 
     what = "identifiers and text" if text else "identifiers"
-    with open_database(Settings(), create=False) as database:
+    settings = Settings()
+    with open_database(settings, create=False) as database:
         with database.read() as db:
             found = retention.due(db, days=days, text=text)
         for one in found:
@@ -34,14 +37,24 @@ def retention(
                     study = lifecycle.find(db, one.study.name)
                     retention.apply(db, study, text=text, actor=COMMAND_LINE)
                 stdout.print(f"Removed {what} from {label}.")
+                if text and slots(one.study.name):
+                    stderr.print(
+                        "Its fitted simulators can still repeat that text. Delete them in its "
+                        "Simulators tab."
+                    )
             else:
                 stdout.print(f"Would remove {what} from {label}.")
-        database.scrub()
+        cleared = not yes or Eraser(database, settings).tend(wait_seconds=1)
     if not found:
         stdout.print(f"No study that closed {days} or more days ago still holds {what}.")
     elif not yes:
         stdout.print("Nothing was changed. Add --yes to do it; it can't be undone.")
-    if yes and found and any((backups := Settings().backups).glob("*.zip")):
+    if not cleared:
+        stderr.print(
+            "Another program is reading the database, so its files still hold deleted bytes. The "
+            "server clears them when that read ends. With no server running, run this again."
+        )
+    if yes and found and any((backups := settings.backups).glob("*.zip")):
         stderr.print(f"The backups in {backups} may still hold them. Delete those too.")
     if yes and any(one.obstacle for one in found):
         raise typer.Exit(1)

@@ -133,7 +133,8 @@ def _require_models(episodes: Sequence[Fixture], local: LocalServer) -> None:
         require_train_extra("Playing local models")
     if set(names) - set(local.store.names()):
         raise UserError(
-            f"The panel's weights are not in {local.store.folder}. Check SIM2HUMAN_HOME."
+            f"The panel's weights are not in {local.store.folder}. Check SIM2HUMAN_HOME. If a "
+            "fitted simulator was deleted, take it off the panel."
         )
     for endpoint in endpoints(episodes):
         endpoint.api_key()

@@ -51,6 +51,8 @@ def due(db: Session, *, days: int, text: bool) -> list[Due]:
 def _obstacle(db: Session, study: Study) -> str | None:
     if count(db, study).assigned[IN_PROGRESS]:
         return "Someone is still taking part. Wait until they have finished."
+    if not study.locked:
+        return "Its data are not locked. Finish the rating, or lock them, first."
     return prolific.unsettled(db, study)
 
 

@@ -1,9 +1,7 @@
 """The simulators that the console fits. As with runs, all that it knows of them is in files."""
 
 import re
-import shutil
 import time
-from collections.abc import Container
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +11,7 @@ from app.runs.catalogue import KILLED
 from app.runs.control import STOP_SECONDS, one_at_a_time, require_room
 from app.runs.jobs import Job
 from app.settings import Settings
+from app.simulators.copies import Copies, copies_of, remove_folder
 from study.errors import UserError
 from study.runs.fit import FIT_FILE, Control, Fit
 from study.runs.weights import Weights, fitted_weights, read_fit
@@ -58,6 +57,10 @@ class Slot:
         return None
 
     @property
+    def copies(self) -> Copies:
+        return copies_of(fit) if (fit := self.fit) else Copies()
+
+    @property
     def progress(self) -> str:
         line = self.job.log_tail().rpartition("\n")[2]
         return line if re.fullmatch(r".{1,200} \(\d+/\d+\)", line) else "Loading the model."
@@ -99,8 +102,8 @@ def start(slot: Slot, base: Weights) -> None:
         )
 
 
-def delete(slot: Slot, *, on_panels: Container[str]) -> None:
-    """The model server's copy goes too, unless a study's panel names those weights."""
+def delete(slot: Slot) -> Copies:
+    """Return the copies that went with it."""
     with one_at_a_time():
         if slot.job.is_running:
             slot.job.stop_request.touch()
@@ -109,9 +112,9 @@ def delete(slot: Slot, *, on_panels: Container[str]) -> None:
             if time.monotonic() > deadline:
                 raise UserError("It is still stopping. Try again in a moment.")
             time.sleep(0.05)
-        with suppress(UserError):
-            if (name := fitted_weights(slot.folder, {}).name) not in on_panels:
-                shutil.rmtree(Settings().model_store.folder / name, ignore_errors=True)
+        # These go first, since the original is the way to find any that are left.
+        (copies := slot.copies).delete()
         drafts = slot.folder.parent.glob(f".{slot.name}.*.partial")
-        for folder in (slot.folder, slot.job.folder, *drafts):
-            shutil.rmtree(folder, ignore_errors=True)
+        for folder in (*drafts, slot.job.folder, slot.folder):
+            remove_folder(folder)
+        return copies

@@ -14,6 +14,9 @@ from study.errors import UserError
 from study.reports.document import Report
 from study.runs.fit import HELD_OUT
 
+# Chats come with their arms and outcomes, which are masked until then.
+LOCK_FIRST = "Close it and lock its data before you fit a simulator."
+
 
 @dataclass(frozen=True)
 class Overview:

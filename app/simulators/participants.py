@@ -1,4 +1,4 @@
-"""A closed study's chats, as transcripts to fit a simulator to."""
+"""A locked study's chats, as transcripts to fit a simulator to."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,9 @@ from sqlalchemy.orm import Session
 from app.audit import COMMAND_LINE, log
 from app.exports.records import assigned, participant_row, transcript
 from app.settings import Settings
+from app.simulators.overview import LOCK_FIRST
 from app.storage.opening import open_database
-from app.storage.tables import Status, Study
+from app.storage.tables import Study
 from app.studies import lifecycle
 from study.errors import UserError
 from study.simulators.fitted.reading import of_rows
@@ -33,8 +34,8 @@ class Pool:
 
 
 def pool_of(db: Session, study: Study) -> Pool:
-    if study.status != Status.CLOSED:
-        raise UserError(f"{study.name} is {study.status}. Close it before you fit a simulator.")
+    if not study.locked:
+        raise UserError(f"The data of {study.name} are not locked. {LOCK_FIRST}")
     people = assigned(db, study)
     rows = [
         transcript(one, participant_row(one, status).get("stop_reason"))
@@ -51,7 +52,7 @@ def transcripts_for_command(name: str) -> Transcripts:
     with open_database(Settings(), create=False) as database:
         with database.write() as db:
             study = lifecycle.find(db, name)
-            if study.status == Status.CLOSED:
+            if study.locked:
                 log(db, study, COMMAND_LINE, "read the chats for a simulator")
         with database.read() as db:
             return pool_of(db, lifecycle.find(db, name)).transcripts

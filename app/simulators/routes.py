@@ -1,7 +1,10 @@
-"""A closed study's Simulators tab."""
+"""A locked study's Simulators tab."""
+
+from collections.abc import Container
 
 from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, Editor, SignedIn
@@ -11,8 +14,8 @@ from app.pages import Fields, Form, Refusal, redirect
 from app.runs.control import slowed_studies
 from app.services import Running, Services
 from app.simulators import fits
-from app.simulators.overview import Overview, comparison_report, overview
-from app.storage.tables import Status, Study
+from app.simulators.overview import LOCK_FIRST, Overview, comparison_report, overview
+from app.storage.tables import Study
 from study.errors import UserError
 from study.protocol.plan import Plan
 from study.reports import html
@@ -29,7 +32,7 @@ def show_tab(name: str, session: SignedIn, services: Services) -> Response:
 
 @router.post("")
 def start(name: str, fields: Fields, session: Editor, services: Services) -> Response:
-    bases = _bases(_closed_plan(name, services))
+    bases = _bases(_locked_plan(name, services))
     control = next((one for one in fits.CONTROLS if one == fields.get("control")), None)
     try:
         if control is None or (base := bases.get(fields.get("model", ""))) is None:
@@ -85,20 +88,43 @@ def download_page(name: str, control: str, session: SignedIn, services: Services
         return download(db, find(db, name), session, f"{control}-{path.name}", path.read_bytes())
 
 
+@router.get("/{control}/delete")
+def confirm_deletion(name: str, control: str, session: Editor, services: Services) -> Response:
+    copies = (slot := _slot(name, control, services)).copies
+    with services.database.read() as db:
+        seating = _studies_seating(db, copies.models)
+        return study_page(
+            "simulators/delete.html",
+            db,
+            find(db, name),
+            session,
+            slot=slot,
+            runs=list(copies.in_runs),
+            studies=[one.name for one in seating],
+        )
+
+
 @router.post("/{control}/delete")
 def delete(name: str, control: str, session: Editor, services: Services) -> Response:
-    with services.database.read() as db:
-        panels = (one.current.plan.panel for one in db.scalars(select(Study)))
-        seated = {
-            one.weights.name for panel in panels if panel for one in panel.simulators if one.weights
-        }
     try:
-        fits.delete(_slot(name, control, services), on_panels=seated)
+        copies = fits.delete(slot := _slot(name, control, services))
     except UserError as error:
         return _tab(name, session, services, Form(), {"": str(error)})
+    runs = f", and its copies in {', '.join(copies.in_runs)}" if copies.in_runs else ""
     with services.database.write() as db:
-        log(db, find(db, name), session.name, "deleted a simulator", control)
+        log(db, find(db, name), session.name, "deleted a simulator", control + runs)
+        for study in _studies_seating(db, copies.models):
+            log(db, study, session.name, "deleted a simulator of its panel", slot.name)
     return redirect(f"/admin/studies/{name}/simulators")
+
+
+def _studies_seating(db: Session, models: Container[str]) -> list[Study]:
+    return [
+        study
+        for study in db.scalars(select(Study).filter_by(rehearsal=None).order_by(Study.id))
+        if (panel := study.current.plan.panel)
+        and any(one.weights and one.weights.name in models for one in panel.simulators)
+    ]
 
 
 def usable_weights(name: str, services: Running) -> Weights:
@@ -114,7 +140,7 @@ def usable_weights(name: str, services: Running) -> Weights:
 def _tab(
     name: str, session: ConsoleSession, services: Running, typed: Form, errors: dict[str, str]
 ) -> Response:
-    bases, found = _bases(_closed_plan(name, services)), _overview(name, services)
+    bases, found = _bases(_locked_plan(name, services)), _overview(name, services)
     with services.database.read() as db:
         return study_page(
             "simulators/simulators.html",
@@ -131,10 +157,10 @@ def _tab(
         )
 
 
-def _closed_plan(name: str, services: Running) -> Plan:
+def _locked_plan(name: str, services: Running) -> Plan:
     with services.database.read() as db:
-        if (study := find(db, name)).status != Status.CLOSED:
-            raise Refusal(409, "The study is not closed", "Close it before you fit a simulator.")
+        if not (study := find(db, name)).locked:
+            raise Refusal(409, "The study's data are not locked", LOCK_FIRST)
         return study.current.plan
 
 
@@ -151,7 +177,7 @@ def _bases(plan: Plan) -> dict[str, Weights]:
 
 
 def _slot(name: str, control: str, services: Running) -> fits.Slot:
-    _closed_plan(name, services)
+    _locked_plan(name, services)
     if slot := next((one for one in fits.slots(name) if one.control == control), None):
         return slot
     raise Refusal(404, "There is no such simulator", "Go back to the study's Simulators tab.")

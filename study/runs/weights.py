@@ -15,6 +15,8 @@ from study.files import digest, file_digest, new_folder
 from study.runs.fit import FIT_FILE, Fit
 
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
+# All that is left of a run's copy of a fitted simulator, once that has been deleted.
+DELETED_FILE = "deleted.txt"
 
 
 class Weights(Document):
@@ -36,11 +38,19 @@ class Weights(Document):
     def without_path(self) -> Self:
         return self.model_copy(update={"adapter": None})
 
+    def was_deleted(self, folder: Path) -> bool:
+        return self.adapter is not None and (folder / self.adapter / DELETED_FILE).exists()
+
     def located(self, folder: Path) -> Self:
         """Return these weights with an absolute path, having checked the files' hash."""
         if self.adapter is None:
             return self
         path = (folder / self.adapter).resolve()
+        if self.was_deleted(folder):
+            raise UserError(
+                f"The fitted simulator in {path} has been deleted, so it can't play. Use a recipe "
+                "or a panel without it."
+            )
         found = adapter_digest(path)
         if self.sha256 not in (None, found):
             raise UserError(
@@ -121,5 +131,7 @@ class ModelStore:
         return sorted(path.parent.name for path in self.folder.glob("[!.]*/weights.json"))
 
     def get(self, name: str) -> Weights:
+        if name not in self.names():
+            raise UserError(f"The model {name} is not in {self.folder}. It may have been deleted.")
         folder = self.folder / name
         return Weights.model_validate_json((folder / "weights.json").read_bytes()).located(folder)

@@ -42,6 +42,8 @@ def test_a_simulator_is_fitted_compared_and_deleted_after_a_withdrawal(
     page.goto(f"{HERE}/simulators/dynamic")
     see(page, "8 of its chats have been withdrawn")
     press(page, "Delete this simulator")
+    inspect("simulator-deleting")
+    press(page, "Delete it and its copies")
     see(page, "this study has 0")
     assert not folder.exists()
     assert ("editor", "deleted a simulator", "dynamic") in site.log()

@@ -35,7 +35,7 @@ def test_only_those_who_agreed_and_stayed_are_used(site):
     researcher = site.researcher()
     assert researcher.get(f"{HERE}/simulators").status_code == 409
     early = sim2human("simulator", "states", "study:persuasion", "--control", "dynamic")
-    assert "Close it before" in early.stderr
+    assert "are not locked" in early.stderr
     site.move(Status.CLOSED)
 
     assert counts(researcher) == [1, 2, 1, 1]
