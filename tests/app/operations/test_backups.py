@@ -1,5 +1,8 @@
 import json
+import shutil
 import sqlite3
+import subprocess
+import sys
 import zipfile
 from contextlib import closing
 
@@ -9,10 +12,12 @@ from sqlalchemy import select
 from app.settings import Settings
 from app.storage import schema
 from app.storage.opening import open_database
-from app.storage.tables import Base, Rating, Status
+from app.storage.tables import Base, LogEntry, Rating, Status
 from tests.app.cli.running import sim2human
 from tests.app.ratings.rating import add_raters, open_rated_study
 from tests.app.site import Site
+from tests.app.storage.released import released_database
+from tests.transcripts import a_fit, planted
 
 CHANGED_BY_RESTORING = ("heartbeat", "passes", "studies", "study_log")
 
@@ -137,31 +142,92 @@ def test_a_file_that_is_not_a_whole_backup_restores_nothing(site, tmp_path, monk
     succeed("restore", good)
 
 
-def test_an_upgrade_of_sqlite_comes_after_a_backup_that_restores(
-    home, stand_in, tmp_path, monkeypatch
-):
-    with Site(tmp_path, stand_in.url) as site:
-        site.open_study()
-        person = site.person().reach_chat().chat("Before the upgrade")
-        person.post(f"{person.here}/stop")
-        rows = dump(site.database)
-    with closing(sqlite3.connect(home / "sim2human.db")) as old:
-        old.executescript("""
-            DROP TABLE seats; DROP TABLE chat_limits;
-            ALTER TABLE assignments DROP COLUMN waiting_seconds;
-            UPDATE alembic_version SET version_num = '0004';
-        """)
+def test_an_upgrade_of_sqlite_comes_after_a_backup_that_restores(home, tmp_path, monkeypatch):
+    released_database(home)
     succeed("backup", "--out", tmp_path / "by hand.zip")
     with open_database(Settings(), migrate=False) as database, database.snapshot() as connection:
-        assert schema.revision_of(connection) == "0004"
+        assert schema.revision_of(connection) == "0005"
 
     for _ in range(2):
         with open_database(Settings()) as database:
-            assert dump(database) == rows
+            rows = dump(database)
 
     [kept] = (home / "backups").iterdir()
-    assert kept.name.startswith("before-upgrading-0004-")
+    assert kept.name.startswith("before-upgrading-0005-")
     move_house(monkeypatch, tmp_path)
     succeed("restore", kept)
     with open_database(Settings()) as database:
-        assert dump(database) == rows
+        restored = dump(database)
+    for name in ("protocol_versions", "participants", "assignments", "forms", "events"):
+        assert restored[name] == rows[name] != []
+
+
+def test_a_backup_brings_fitted_simulators_and_replaces_none(site, home, tmp_path, monkeypatch):
+    planted(original := home / "simulators/persuasion.dynamic", a_fit())
+    (original / "comparison").mkdir()
+    (original / "comparison/likeness.json").write_text("{}")
+    succeed("backup", "--out", file := tmp_path / "backup.zip")
+    move_house(monkeypatch, tmp_path)
+    planted(own := Settings().simulators / original.name, a_fit())
+
+    assert "another simulator named" in sim2human("restore", file).stderr
+    shutil.rmtree(own)
+    succeed("restore", file)
+
+    assert files_in(own) == files_in(original)
+
+
+def files_in(folder):
+    return {one.relative_to(folder): one.read_bytes() for one in folder.rglob("*.*")}
+
+
+@pytest.mark.usefixtures("each_database")
+def test_a_backup_is_logged_and_so_noted_in_each_study_that_is_collecting_data(site, tmp_path):
+    site.open_study()
+    site.draft_study(name="draft")
+
+    succeed("backup", "--out", tmp_path / "nightly.zip")
+
+    with site.database.read() as db:
+        entries = db.scalars(select(LogEntry).filter_by(actor="command line").order_by(LogEntry.id))
+        assert [(one.study and one.study.name, one.action, one.detail) for one in entries] == [
+            (None, "took a backup", "nightly.zip"),
+            ("persuasion", "backed up before the data were locked", ""),
+        ]
+
+
+# Runs the command line, and waits for ever once it has a whole copy of the database.
+STALLED = """
+import sys, time
+from app.cli.main import run
+from app.operations import restoring
+from app.storage import backups
+
+backups.os.fsync = restoring.copy_rows = lambda *_: (print(flush=True), time.sleep(600))
+run()
+"""
+
+
+@pytest.mark.parametrize("command", ["backup", "restore"])
+def test_the_copy_that_a_killed_command_left_is_removed(home, tmp_path, monkeypatch, command):
+    def copies():
+        return [one for root in (home, tmp_path) for one in root.rglob(".*/sim2human.db")]
+
+    released_database(home)
+    arguments = ["backup", "--out", tmp_path / "another disk/backup.zip"]
+    if command == "restore":
+        succeed(*arguments)
+        move_house(monkeypatch, tmp_path)
+        arguments = ["restore", arguments[-1]]
+    program = [sys.executable, "-c", STALLED, *arguments]
+    with subprocess.Popen(program, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"\n"
+            succeed("retention", "--days", 100_000)
+            assert len(copies()) == 1
+        finally:
+            process.kill()
+
+    succeed("retention", "--days", 100_000)
+
+    assert copies() == []
