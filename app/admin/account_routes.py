@@ -3,7 +3,14 @@ import secrets
 from fastapi import APIRouter, Depends, Request, Response
 
 from app.admin import accounts
-from app.admin.sessions import COOKIE, AnyRole, ConsoleSession
+from app.admin.sessions import (
+    COOKIE,
+    FORMS_COOKIE,
+    FORMS_COOKIE_SECONDS,
+    AnyRole,
+    ConsoleSession,
+    from_another_site,
+)
 from app.pages import Fields, InvalidForm, Refusal, redirect, render
 from app.services import Services
 from study.errors import UserError
@@ -15,7 +22,7 @@ _SPENT_LINK = "That link has been used or has expired."
 
 async def _from_this_site(request: Request) -> None:
     # There is no session yet to tie a token to.
-    if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
+    if from_another_site(request):
         raise Refusal(
             403, "That form came from another site", "Open the console and sign in there."
         )
@@ -104,12 +111,13 @@ def _sign_in_page(*, error: str = "", name: str = "", link: bool = False) -> Res
 
 def _enter(request: Request, token: str) -> Response:
     response = redirect("/admin")
-    response.set_cookie(
-        COOKIE,
-        token,
-        max_age=accounts.SESSION_SECONDS,
-        path="/admin",
-        httponly=True,
-        secure=request.url.scheme == "https",
-    )
+    forms_secret = request.cookies.get(FORMS_COOKIE) or secrets.token_urlsafe(24)
+    secure = request.url.scheme == "https"
+    for name, value, seconds in (
+        (COOKIE, token, accounts.SESSION_SECONDS),
+        (FORMS_COOKIE, forms_secret, FORMS_COOKIE_SECONDS),
+    ):
+        response.set_cookie(
+            name, value, max_age=seconds, path="/admin", httponly=True, secure=secure
+        )
     return response

@@ -7,15 +7,19 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from app.admin.accounts import find_pass
-from app.pages import Fields, Refusal
+from app.pages import Fields, Form, Refusal
 from app.services import Services
 from app.storage.tables import Pass, Role
 
 COOKIE = "sim2human_session"
+# The secret behind forms' tokens. It outlives a sign-in, so that an open form still can be sent.
+FORMS_COOKIE, FORMS_COOKIE_SECONDS = "sim2human_forms", 365 * 24 * 3600
 
 
 class SignInNeeded(Exception):
-    pass
+    def __init__(self, unsent: Form | None) -> None:
+        # A form that the console gave this browser, and that can be sent again after signing in.
+        self.unsent = unsent
 
 
 @dataclass(frozen=True)
@@ -36,16 +40,25 @@ class ConsoleSession:
         return self.role is Role.OWNER
 
 
+def from_another_site(request: Request) -> bool:
+    return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+
+
 def _any_role(request: Request, fields: Fields, services: Services) -> ConsoleSession:
     token = request.cookies.get(COOKIE, "")
     with services.database.read() as db:
         record = find_pass(db, token, one_time=False)
+    secret = request.cookies.get(FORMS_COOKIE) or token
+    csrf = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
+    # A neighbouring site can set our cookies, so the token alone would not keep it out.
+    own_form = (
+        bool(secret)
+        and hmac.compare_digest(fields.get("csrf", "").encode(), csrf.encode())
+        and not from_another_site(request)
+    )
     if record is None:
-        raise SignInNeeded
-    csrf = hmac.new(token.encode(), b"csrf", "sha256").hexdigest()
-    if request.method != "GET" and not hmac.compare_digest(
-        fields.get("csrf", "").encode(), csrf.encode()
-    ):
+        raise SignInNeeded(fields if own_form else None)
+    if request.method != "GET" and not own_form:
         raise Refusal(403, "That form is out of date", "Go back, reload the page and try again.")
     who = record.researcher
     return ConsoleSession(record, who.name, Role(who.role), who.password_hash is not None, csrf)

@@ -179,7 +179,8 @@ def test_a_binding_covers_one_scheme_host_and_port(site):
         try:
             return Endpoint(url=url, model="m", api_key_env=variable).api_key() == SECRET
         except UserError as error:
-            assert "is not bound" in str(error)
+            if "is not bound" not in str(error):
+                raise
             return False
 
     assert sim2human("keys", "bind", VARIABLE, "https://Models.example.org:443/v1/").status == 0
