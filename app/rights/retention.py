@@ -11,11 +11,11 @@ from app.admin.counts import count
 from app.audit import latest, log
 from app.enrolment.entry import new_token
 from app.enrolment.places import IN_PROGRESS, status_column
-from app.exports.records import visit_of
+from app.exports.history import History
+from app.exports.records import keep_scores
 from app.prolific import records as prolific
 from app.storage.tables import (
     EVENT,
-    Form,
     Invitation,
     Participant,
     ProblemReport,
@@ -23,7 +23,7 @@ from app.storage.tables import (
     Status,
     Study,
 )
-from study.protocol.records import FORMS, KEPT_SCORES, task_scores
+from study.protocol.records import FORMS
 from study.reports.privacy import DELETED, masked, masker, rewritten
 
 IDS_REMOVED, TEXT_REMOVED = "removed identifiers", "removed identifiers and text"
@@ -70,13 +70,9 @@ def apply(db: Session, study: Study, *, text: bool, actor: str) -> None:
         # Their old address would still lead from a person to this row.
         participant.token = new_token()
         if participant.assignment and not participant.withdrawn_at:
-            visit = visit_of(participant, status)
-            # A task may be scored on the words, which are about to change.
-            if KEPT_SCORES not in visit.answers:
-                participant.forms.append(
-                    Form(name=KEPT_SCORES, answers=task_scores(visit), signals={})
-                )
-            mask = masker(visit.plan.task, visit.plan.scenario(visit.scenario))
+            keep_scores(History.so_far(participant, status))
+            plan = participant.plan
+            mask = masker(plan.task, plan.scenario(participant.assignment.scenario))
             _rewrite_words(participant, deleted if text else mask)
     for report in db.scalars(select(ProblemReport).join(Participant).filter_by(study_id=study.id)):
         report.text = DELETED if text else masked(report.text)

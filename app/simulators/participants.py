@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from app.audit import COMMAND_LINE, log
-from app.exports.records import assigned, participant_row, transcript
+from app.exports.history import histories
+from app.exports.records import participant_row, transcript
 from app.settings import Settings
 from app.simulators.overview import LOCK_FIRST
 from app.storage.opening import open_database
@@ -36,11 +37,11 @@ class Pool:
 def pool_of(db: Session, study: Study) -> Pool:
     if not study.locked:
         raise UserError(f"The data of {study.name} are not locked. {LOCK_FIRST}")
-    people = assigned(db, study)
+    people, protocol = histories(db, study), study.current.plan.protocol
     rows = [
-        transcript(one, participant_row(one, status).get("stop_reason"))
-        for one, status in people
-        if not one.withdrawn_at
+        transcript(one, participant_row(one, protocol).get("stop_reason"))
+        for one in people
+        if not one.removed_as
     ]
     barred = sum(not row["may_fit"] for row in rows)
     return Pool(
