@@ -39,9 +39,7 @@ class Export:
 
 def read_export(file: TableFile) -> Export:
     try:
-        table = find_table(
-            file, columns=[SUBMISSION, PARTICIPANT, STATUS], expected_words=[], sheet=None
-        )
+        table = find_table(file, columns=[SUBMISSION, PARTICIPANT, STATUS])
     except MissingColumn as error:
         raise UserError(f"{error} {_DOWNLOAD}") from None
     names = (SUBMISSION, PARTICIPANT, STATUS, "Completion code", *TIMES)
@@ -56,7 +54,7 @@ def read_export(file: TableFile) -> Export:
         if not (id or pid):
             continue
         # A row that was passed over would make a real person look made up.
-        if not (PROLIFIC_ID.fullmatch(id) and PROLIFIC_ID.fullmatch(pid)):
+        if not (PROLIFIC_ID.fullmatch(id) and PROLIFIC_ID.fullmatch(pid or id)):
             raise UserError(
                 f"Line {row.line} of {file.name} lacks two ids of 24 letters and digits. "
                 f"{_DOWNLOAD} Use that file as it is."

@@ -4,6 +4,7 @@ from playwright.sync_api import expect
 from app.enrolment.exits import Exit
 from tests.app.browser.using import screens
 from tests.app.prolific.lab import HERE, Lab
+from tests.prolific_rules import Submission, export_of, new_id
 from tests.prolific_stand_in import PAY, LostReply
 
 
@@ -43,9 +44,12 @@ def test_an_owner_publishes_approves_and_settles_a_lost_bonus(site, prolific, pa
     press("Payments")
     press("Review approvals")
     see("Approve these submissions?", "approve")
-    press("Approve and pay $6.00")
+    page.get_by_label(f"Leave out {finisher.participant}").check()
+    press("Leave out those ticked")
+    press("Approve and pay $4.00")
     press("Fetch demographics")
     press("Review bonuses")
+    see("Pay these bonuses?", "quote")
     prolific.queue(PAY, LostReply())
     press("Pay $4.66")
     see("Prolific lists every one", "unknown")
@@ -53,5 +57,23 @@ def test_an_owner_publishes_approves_and_settles_a_lost_bonus(site, prolific, pa
     press("Back to payments")
     see("Ledger", "payments")
 
-    assert (prolific.paid(finisher), prolific.paid(late)) == (350, 200)
+    assert (prolific.paid(finisher), prolific.paid(late)) == (150, 200)
     assert page.errors == []
+
+
+@pytest.mark.parametrize("screen", screens("phone"))
+def test_an_owner_checks_the_ids_against_prolifics_export(site, page, inspect, tmp_path):
+    lab, real = Lab(site, decision="bonus"), Submission(new_id(), new_id(), status="TIMED-OUT")
+    for link in (site.link(real.participant, real.id), site.link()):
+        lab.leave(site.person(link), bonus=150)
+    (export := tmp_path / "export.csv").write_text(export_of([real]))
+    page.goto(site.sign_in_link())
+    page.get_by_role("button", name="Sign in").click()
+    page.goto(f"{HERE}/payments")
+
+    page.get_by_label("Prolific's demographic data").set_input_files(export)
+    page.get_by_label("Nobody has arrived since").check()
+    page.get_by_role("button", name="Check the ids").click()
+
+    expect(page.locator("#accounts")).to_contain_text("Not on Prolific")
+    inspect("prolific-checked")
