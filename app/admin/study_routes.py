@@ -17,6 +17,8 @@ from app.enrolment.entry import start_preview
 from app.monitor.health import health
 from app.pages import Fields, Form, Refusal, redirect, render, whole_number
 from app.processes import can_run_models
+from app.prolific import recognition
+from app.prolific.notices import recruiting_notice
 from app.rehearsal import copies
 from app.services import Services
 from app.simulators import fits
@@ -245,6 +247,7 @@ def _live(db: Session, study: Study) -> dict[str, Any]:
         "counts": count(db, study),
         "health": health(db, study),
         "outstanding": data_lock.outstanding(db, study) if awaiting_lock else None,
+        "prolific_notice": recruiting_notice(db, study),
     }
 
 
@@ -256,5 +259,5 @@ def _confirmation(template: str, db: Session, study: Study, session: ConsoleSess
         session,
         counts=count(db, study),
         outstanding=data_lock.outstanding(db, study),
-        unchecked=0,
+        unchecked=recognition.unchecked(db, study),
     )

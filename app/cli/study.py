@@ -218,9 +218,11 @@ def close(name: StudyArgument) -> None:
     with _changing(name) as (db, found):
         data_lock.close(db, found, actor=ACTOR)
         waiting = None if found.locked else data_lock.outstanding(db, found)
+        _warn_of_unchecked_ids(db, found)
     if waiting:
-        stdout.print(f"{name!r} is closed, and stays masked until its data are locked: {waiting}.")
-        stdout.print(f"They lock when that is done. To lock them now: sim2human study lock {name}")
+        stdout.print(f"{name!r} is closed. It stays masked until its data lock.")
+        stdout.print(f"The lock is waiting for {waiting}.")
+        stdout.print(f"To lock them now: sim2human study lock {name}")
     else:
         stdout.print(f"{name!r} is closed and locked. Next: sim2human export {name} --out DIR")
 
@@ -232,6 +234,7 @@ def lock(name: StudyArgument) -> None:
 
     with _changing(name) as (db, found):
         data_lock.lock(db, found, actor=ACTOR)
+        _warn_of_unchecked_ids(db, found)
     stdout.print(f"The data of {name!r} are locked. Next: sim2human export {name} --out DIR")
 
 
@@ -292,6 +295,16 @@ def _warn(protocol: "Protocol") -> None:
 
     for line in advice(protocol):
         stderr.print(f"Note: {line}")
+
+
+def _warn_of_unchecked_ids(db: "Session", found: "Study") -> None:
+    from app.prolific.recognition import unchecked
+
+    if number := unchecked(db, found):
+        stderr.print(
+            f"Not yet checked against Prolific's records: {number:,}. Give Prolific's own export "
+            f"to `sim2human study check-ids {found.name} FILE`."
+        )
 
 
 def _warn_of_retraining(found: "Study", file: "ProtocolFile | None" = None) -> None:

@@ -7,14 +7,13 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from app.enrolment.exits import Exit
-from app.enrolment.places import status_column
+from app.enrolment.places import UNRECOGNISED, status_column
 from app.storage.tables import EVENT, Assignment, EventRecord, Form, Participant, Study
 from study.dialogue.episode import Event
 from study.protocol.records import KEPT_SCORES
 
 # As KEPT_SCORES, for the chat as it stood at the lock.
 KEPT_AT_LOCK = f"{KEPT_SCORES}-at-lock"
-UNRECOGNISED = "unrecognised"
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from typing import Any
 
 from app.enrolment.exits import Exit
 from app.enrolment.journey import consents_to_fitting
-from app.enrolment.places import DROPOUT, FILLS_PLACE
+from app.enrolment.places import DROPOUT, FILLS_PLACE, IN_PROGRESS, UNRECOGNISED
+from app.enrolment.signals import total
 from app.exports.history import KEPT_AT_LOCK, History
 from app.storage.tables import EVENT, Form, Participant
 from study.dialogue.episode import AGENT, Decided, Event
@@ -24,7 +25,7 @@ def participant_row(history: History, protocol: Protocol) -> dict[str, Any]:
     row = {
         **_identity(participant),
         "status": status,
-        "paid": status in tuple(Exit) and Exit(status).paid,
+        "paid": status not in (IN_PROGRESS, UNRECOGNISED),
         "fills_place": status in FILLS_PLACE,
         "protocol_version": participant.version.edition,
         "stratum": participant.assignment.stratum,
@@ -33,6 +34,7 @@ def participant_row(history: History, protocol: Protocol) -> dict[str, Any]:
     if removed := history.removed_as:
         return row | {
             "status": removed,
+            "paid": removed == Exit.WITHDRAWN,
             "included": False,
             "per_protocol": False,
             "exclusion_reason": REMOVED[removed],
@@ -93,11 +95,12 @@ def _signals(history: History) -> dict[str, float | None]:
     signals += [record.signals for record in history.records]
     ended = participant.exited_at if history.status == participant.exit else None
     waited = participant.assignment.waiting_seconds
+    pasted = total(signals, "pasted_characters")
     return {
         "minutes": ended and round(max(ended - participant.arrived_at - waited, 0) / 60, 2),
         "waiting_seconds": waited,
-        "pasted_characters": round(sum(one.get("pasted_characters", 0) for one in signals)),
-        "away_seconds": round(sum(one.get("away_seconds", 0) for one in signals), 1),
+        "pasted_characters": None if pasted is None else round(pasted),
+        "away_seconds": total(signals, "away_seconds"),
     }
 
 

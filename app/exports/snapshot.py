@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 
 from app.admin.counts import count
 from app.audit import entries
-from app.exports.history import UNRECOGNISED, History, histories
+from app.enrolment.places import UNRECOGNISED
+from app.exports.history import History, histories
 from app.exports.records import assignment_row, iso, participant_row, transcript
 from app.panel.episodes import kept_runs, played
 from app.ratings.records import rating_rows

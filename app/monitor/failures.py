@@ -1,26 +1,21 @@
-"""Stops sending people to a study when one of its arms keeps failing."""
+"""Finds a study's failed chats, and pauses it when one of its arms keeps failing."""
 
 import re
 from collections.abc import Sequence
 from urllib.parse import urlsplit
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from app.audit import SYSTEM, latest
-from app.enrolment.exits import Exit
-from app.storage.tables import Assignment, Participant, Status
+from app.chat.streaks import keeps_failing
+from app.storage.tables import Assignment, Participant, Status, Study
 from app.studies import lifecycle
-from study.dialogue.episode import Event, Failed, StopReason
-from study.dialogue.loop import next_action
+from study.dialogue.episode import Event, Failed, Unanswered
+from study.dialogue.loop import failure_of
 from study.protocol.plan import Plan
 
 FAILURES_IN_A_ROW = 3
-FAILURES = (Exit.TECHNICAL_FAILURE, Exit.POLICY_FAILURE)
-_POLICY_FAILURES: dict[StopReason | None, str] = {
-    StopReason.CALL_LIMIT: "the agent kept calling tools, and never answered",
-    StopReason.TOOL_ERRORS: "too many of the agent's tool calls failed",
-}
 
 
 def pause_if_arm_keeps_failing(db: Session, participant: Participant) -> None:
@@ -31,30 +26,35 @@ def pause_if_arm_keeps_failing(db: Session, participant: Participant) -> None:
     if study.status != Status.OPEN:
         return
     opened = latest(db, study, lifecycle.OPENED)
-    exits = (
-        select(Participant.exit)
-        .join(Assignment)
-        .where(Assignment.study_id == study.id, Assignment.arm == assignment.arm)
-        .where(~Participant.preview, Participant.exited_at >= (opened.at if opened else 0))
-        .order_by(Participant.exited_at.desc())
-        .limit(FAILURES_IN_A_ROW)
-    )
-    # An arm's healthy checkpoints would otherwise hide one that always fails.
-    streaks = (exits, exits.where(Assignment.checkpoint == assignment.checkpoint))
-    if any(
-        sum(exit in FAILURES for exit in db.scalars(one)) == FAILURES_IN_A_ROW for one in streaks
-    ):
+    if keeps_failing(db, assignment, chats=FAILURES_IN_A_ROW, since=opened.at if opened else 0):
         # Everyone can read the log, so it says neither which arm nor how.
         reason = f"An arm failed for {FAILURES_IN_A_ROW} participants in a row."
         lifecycle.move(db, study, Status.PAUSED, actor=SYSTEM, reason=reason)
 
 
-def cause(plan: Plan, events: Sequence[Event]) -> str:
-    failure = next((event for event in events if isinstance(event, Failed)), None)
-    if failure is None:
-        ending = next_action(plan.task, events, plan.limits)
-        return _POLICY_FAILURES.get(getattr(ending, "reason", None), "the replies were empty")
-    return (failure.detail or failure.reason).rstrip(".")
+def failures_by_arm(db: Session, study: Study) -> dict[str, list[str]]:
+    """Return why each failed chat did, the latest first. While masked, a look goes on record."""
+    chats = (
+        select(Assignment.arm, Participant)
+        .join(Participant)
+        .where(Participant.study_id == study.id, ~Participant.preview)
+        .order_by(Participant.id.desc())
+        .options(selectinload(Participant.records))
+    )
+    causes: dict[str, list[str]] = {}
+    for arm, one in db.execute(chats):
+        if why := _cause(one.plan, one.events):
+            causes.setdefault(arm, []).append(why)
+    return causes
+
+
+def _cause(plan: Plan, events: Sequence[Event]) -> str | None:
+    """Say why the chat failed, if it did."""
+    if (reason := failure_of(plan.task, events, plan.limits)) is None:
+        return None
+    failures = (one for one in reversed(events) if isinstance(one, Failed | Unanswered))
+    details = (one.detail for one in failures if one.reason is reason)
+    return (next(details, "") or reason.meaning).rstrip(".")
 
 
 def without_names(plan: Plan, text: str) -> str:

@@ -1,6 +1,5 @@
 """Where people leave, how long they take, and how the models are doing."""
 
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import median, quantiles
@@ -11,7 +10,6 @@ from sqlalchemy.orm import Session
 
 from app.admission import line
 from app.enrolment.exits import Exit
-from app.monitor.failures import FAILURES, cause
 from app.storage.tables import Assignment, EventRecord, Form, Participant, Study
 from app.studies import lifecycle
 from study.dialogue.episode import AGENT, USER
@@ -49,13 +47,6 @@ class Health:
     by_arm: dict[str, ArmHealth]
 
 
-@dataclass(frozen=True)
-class ArmFailures:
-    assigned: int
-    # Why each failed chat did, the latest first.
-    causes: list[str]
-
-
 def health(db: Session, study: Study) -> Health:
     real = (Participant.study_id == study.id) & ~Participant.preview
     taken = select(Participant.exited_at - Participant.arrived_at)
@@ -76,20 +67,6 @@ def health(db: Session, study: Study) -> Health:
         median_minutes=median(one or 0 for one in seconds) / 60 if seconds else None,
         by_arm=by_arm,
     )
-
-
-def failures_by_arm(db: Session, study: Study) -> dict[str, ArmFailures]:
-    """While masked, this is shown only on record."""
-    people = select(Assignment.arm).filter_by(study_id=study.id).where(Assignment.slot >= 0)
-    assigned = Counter(db.scalars(people))
-    failed = people.add_columns(Participant).join(Participant).order_by(Participant.id.desc())
-    causes = defaultdict(list)
-    for arm, one in db.execute(
-        failed.where(Participant.exit.in_(FAILURES), Participant.withdrawn_at.is_(None))
-    ):
-        causes[arm].append(cause(one.plan, one.events))
-    arms = study.current.plan.protocol.arm_names
-    return {arm: ArmFailures(assigned[arm], causes[arm]) for arm in arms}
 
 
 def _funnel(db: Session, study: Study) -> dict[str, int]:
@@ -142,7 +119,7 @@ def _arm_health(rows: Sequence[Any], *, timed: bool) -> ArmHealth:
     return ArmHealth(
         replies=len(good),
         empty=sum(row.kind == "said" and bool(row.empty) for row in rows),
-        failed=sum(row.kind == "failed" for row in rows),
+        failed=sum(row.kind in ("failed", "unanswered") for row in rows),
         first_words=_spread([row.first_words for row in shown if row.first_words is not None]),
         whole_reply=_spread([row.seconds for row in shown]),
     )

@@ -9,7 +9,7 @@ from app.admin.sessions import ConsoleSession, Owner, SignedIn
 from app.admin.study_pages import address, find, study_page
 from app.enrolment import journey
 from app.monitor import people
-from app.monitor.health import failures_by_arm
+from app.monitor.failures import failures_by_arm
 from app.pages import Fields, Page, redirect
 from app.rights.withdrawal import withdraw
 from app.services import Services
@@ -99,15 +99,18 @@ def show_failures(name: str, session: SignedIn, services: Services) -> Response:
         study = find(db, name)
         if lifecycle.is_masked(db, study):
             return redirect(f"{address(study)}#models")
-        return _failures_page(db, study, session)
+        arms = failures_by_arm(db, study)
+        return study_page("monitor/failures.html", db, study, session, arms=arms)
 
 
 @router.post("/failures")
 def unblind_failures(name: str, session: SignedIn, services: Services) -> Response:
-    with services.database.write() as db:
-        mask.lift(db, find(db, name), "failures", actor=session.name)
     with services.database.read() as db:
-        return _failures_page(db, find(db, name), session)
+        arms = failures_by_arm(db, find(db, name))
+    with services.database.write() as db:
+        if arms:
+            mask.lift(db, find(db, name), "failures", actor=session.name)
+        return study_page("monitor/failures.html", db, find(db, name), session, arms=arms)
 
 
 @router.post("/participants/{pseudonym}/withdraw")
@@ -118,10 +121,6 @@ def withdraw_person(name: str, pseudonym: str, session: SignedIn, services: Serv
         page = f"{address(study)}/participants/{pseudonym}"
     services.database.scrub()
     return redirect(page)
-
-
-def _failures_page(db: Session, study: Study, session: ConsoleSession) -> Response:
-    return study_page("monitor/failures.html", db, study, session, arms=failures_by_arm(db, study))
 
 
 def _list_page(

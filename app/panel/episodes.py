@@ -15,12 +15,13 @@ from app.audit import entries
 from app.panel.tables import EpisodeRecord, KeptRun
 from app.storage.tables import Study, parsed_plan
 from app.studies import lifecycle
-from study.dialogue.episode import Episode, Failed
+from study.dialogue.episode import Episode, Failed, Unanswered
 from study.protocol.panel_schedule import Attempt, Fixture, objective_outcomes, schedule
 from study.protocol.plan import Plan
 from study.protocol.resolution import Found
 from study.reports.snapshot import PanelEpisode, Row
 from study.runs.record import RunRecord
+from study.simulators.episodes import is_outdated
 from study.simulators.members import Panel
 
 EPISODE = TypeAdapter(Episode)
@@ -141,6 +142,8 @@ def take_over(db: Session, study: Study, found: Found) -> None:
     last = {key: (number, failed) for key, number, failed in stored}
     post_hoc, rows = would_be_post_hoc(db, study), []
     for one in found.episodes:
+        if is_outdated(study.current.plan.task, one.episode):
+            continue
         number, failed = last.get(one.key, (0, True))
         if number == 0 or (failed and one.episode.outcomes is not None):
             attempt = Attempt(one.episode, one.tokens)
@@ -231,5 +234,8 @@ def kept_runs(db: Session, study: Study) -> dict[str, list[RunRecord]]:
 
 def _without_details(episode: Episode) -> Episode:
     """A failure's detail is a server's own words, which may name its address."""
-    events = (replace(one, detail="") if isinstance(one, Failed) else one for one in episode.events)
+    events = (
+        replace(one, detail="") if isinstance(one, Failed | Unanswered) else one
+        for one in episode.events
+    )
     return replace(episode, events=tuple(events))

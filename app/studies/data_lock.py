@@ -42,7 +42,7 @@ class Outstanding:
     def __str__(self) -> str:
         parts = {
             f"{counted(self.in_progress, 'participant')} in progress": self.in_progress,
-            f"{counted(self.ratings, 'rating')} to come": self.ratings,
+            counted(self.ratings, "missing rating"): self.ratings,
         }
         return listed([part for part, number in parts.items() if number])
 

@@ -6,12 +6,12 @@ They let a researcher follow up a complaint or mend an arm while the results sta
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.audit import entries, log
+from app.monitor.failures import failures_by_arm
 from app.storage.database import Database
-from app.storage.tables import Assignment, Participant, Study
+from app.storage.tables import Participant, Study
 from app.studies import lifecycle
 from study.errors import UserError
 from study.reports.snapshot import Part
@@ -53,8 +53,9 @@ def naming_arms(database: Database, name: str, *, actor: str) -> Iterator[None]:
     try:
         yield
     except UserError:
-        with database.write() as db:
-            study = lifecycle.find(db, name)
-            if db.scalar(select(Assignment.slot).filter_by(study_id=study.id, slot=0)) == 0:
-                lift(db, study, "failures", actor=actor)
+        with database.read() as db:
+            failed = failures_by_arm(db, lifecycle.find(db, name))
+        if failed:
+            with database.write() as db:
+                lift(db, lifecycle.find(db, name), "failures", actor=actor)
         raise

@@ -56,7 +56,7 @@ _RECORDED = (
     Column("exclusion_reason", "text", "Why they are not included"),
     flag("per_protocol", "Whether they have an outcome and broke no exclusion rule"),
     Column("broken_rules", "text", "The exclusion rules that they broke"),
-    flag("paid", "Whether they had earned their pay"),
+    flag("paid", "Whether pay is owed to them"),
     flag("fills_place", "Whether they count towards the sample's target"),
     _VERSION,
     _STRATUM,
@@ -68,8 +68,8 @@ _RECORDED = (
         "minutes", "number", "From their arrival to their exit, less any time in line", FROM_ZERO
     ),
     Column("waiting_seconds", "number", "Their time in line for a chat", FROM_ZERO),
-    Column("pasted_characters", "integer", "How much they pasted, by their browser", FROM_ZERO),
-    Column("away_seconds", "number", "Their time away from the tab, by their browser", FROM_ZERO),
+    Column("pasted_characters", "integer", "How much they pasted. Empty if unmeasured.", FROM_ZERO),
+    Column("away_seconds", "number", "Time away from the tab. Empty if unmeasured.", FROM_ZERO),
     Column("raters", "integer", "How many third-party raters rated their chat", FROM_ZERO),
 )
 

@@ -67,7 +67,8 @@ class Visits(RuleBasedStateMachine):
 
     def teardown(self):
         self.let_replies_go()
-        self.limit_chats(None)
+        if not self.closed:
+            self.limit_chats(None)
         for person in self.people:
             if person.here:
                 self.finish(person)
@@ -187,6 +188,7 @@ class Visits(RuleBasedStateMachine):
         self.paused = not self.paused
         self.site.move(Status.PAUSED if self.paused else Status.OPEN, self.name)
 
+    @precondition(lambda self: not self.closed)
     @rule(chats=st.sampled_from([None, 1, 2]))
     def limit_chats(self, chats):
         with self.site.database.write() as db:

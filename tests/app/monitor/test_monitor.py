@@ -142,3 +142,16 @@ def test_an_owner_finds_a_person_by_their_prolific_id_and_downloads_are_logged(s
         ("owner", "downloaded", "key.csv"),
         ("owner", "downloaded", "export.zip"),
     ]
+
+
+def test_the_overview_says_when_prolific_is_out_of_step(site):
+    site.open_study()
+    site.person().reach_chat()
+    researcher = site.researcher()
+    researcher.get(HERE)
+    assert not researcher.page.select("#prolific-notice")
+
+    site.move(Status.PAUSED)
+    researcher.get(f"{HERE}/live")
+
+    assert "Prolific may still be recruiting" in researcher.text

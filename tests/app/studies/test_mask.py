@@ -54,10 +54,8 @@ def test_the_failing_arm_can_be_found_on_record_without_unmasking_the_results(si
 
     researcher.fill("form[action$=failures]")
 
-    assert [row[:3] for row in researcher.table("main table")[1:]] == [
-        [ARMS[0], "3", "0"],
-        [ARMS[1], "3", "3"],
-    ]
+    assert f"{ARMS[1]}: 3 failed chats" in researcher.text
+    assert ARMS[0] not in researcher.received
     assert f"The model `model-{ARMS[1]}` is gone" in researcher.text
     assert unblindings(site) == [("unblinded the failures by arm", "")]
     assert researcher.get(f"{HERE}/export.zip").url.path == f"{HERE}/results"
