@@ -1,20 +1,27 @@
 """Simulates whole studies with known truths, and counts how often the analysis is wrong.
 
-    python benchmarks/error_rates.py [--studies 1000] [--json]
+    python benchmarks/error_rates.py [--only small-arms|worlds] [--studies N] [--json]
 
-Each world is run that often with no effect, and as often again with one. Every number is made up.
+Each cell of small arms is run up to that often with no effect. Each world is run that often with
+no effect, and as often again with one. Every number is made up, and a seed is a position in a list.
 """
 
 import argparse
 import json
-from collections import defaultdict
-from dataclasses import dataclass
+import sys
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import product
 
 import numpy as np
 import pandas as pd
 from scipy import special, stats
 
+from study.analysis.contrasts import compare
+from study.analysis.planned import Models, Tested
 from study.analysis.results import Results
+from study.analysis.sample import measure
 from study.protocol.design import Comparison, Design, Simulator, Trait, Variable
 from study.protocol.schema import AnalysisPlan
 
@@ -161,7 +168,7 @@ def summary(right: dict[str, list[bool]]) -> dict:
     errors = stats.binomtest(right["tests"].count(False), len(right["tests"]))
     return {
         "family_wise_error": errors.statistic,
-        "family_wise_error_interval": list(errors.proportion_ci()),
+        "family_wise_error_interval": [round(end, 4) for end in errors.proportion_ci()],
         "false_verdicts": 1 - np.mean(right["verdicts"]),
         "denied_effects": 1 - np.mean(right["verdicts on effects"]),
         **{
@@ -171,23 +178,153 @@ def summary(right: dict[str, list[bool]]) -> dict:
     }
 
 
+@dataclass(frozen=True)
+class SmallArms:
+    """Two arms that don't differ, met in five scenarios, with one covariate."""
+
+    outcome: str
+    # How many have the outcome. With imputation, half as many again were assigned and lack it.
+    n: int
+    n_control: int
+    imputed: bool
+
+    @property
+    def tests(self) -> tuple[str, ...]:
+        return ("welch", "mann-whitney", "ols", *["fisher"] * (self.outcome == "binary"))
+
+
+SIZES = [(n, control) for n in (3, 5, 10, 15, 20, 30) for control in (40, n)] + [(30, 120)]
+SMALL_ARMS = [
+    SmallArms(outcome, *sizes, imputed)
+    for sizes, outcome, imputed in product(
+        SIZES, ("mostly zero", "binary", "Likert"), (False, True)
+    )
+]
+# Of the answers 1 to 7, which crowd the top as ratings do.
+LIKERT_CHANCES = [0.03, 0.05, 0.07, 0.10, 0.20, 0.30, 0.25]
+# This many studies are the outcomes of one table, since making a table takes longer than a test.
+BATCH = 25
+TARGET = 0.06
+
+
+def small_studies(cell: SmallArms, rng: np.random.Generator) -> tuple[Design, pd.DataFrame]:
+    """Return a batch of studies. Each test is a family of its own, which is the least strict."""
+    sizes = cell.n_control, cell.n
+    turn = np.concatenate([rng.permutation(n + n // 2 * cell.imputed) for n in sizes])
+    arm = np.repeat([0, 1], [n + n // 2 * cell.imputed for n in sizes])
+    scenario, trait = (np.arange(len(arm)) % 5), rng.normal(size=len(arm))
+    latent = rng.normal(0, SCENARIO_SD, (BATCH, 5))[:, scenario] + TRAIT_SLOPE * trait
+    latent += rng.normal(size=latent.shape)
+    quantile = special.ndtr(latent / np.sqrt(1 + SCENARIO_SD**2 + TRAIT_SLOPE**2))
+    if cell.outcome == "Likert":
+        values = 1.0 + np.searchsorted(np.cumsum(LIKERT_CHANCES), quantile)
+    else:
+        binary = cell.outcome == "binary"
+        values = (quantile > 0.75) * (
+            1.0 if binary else rng.choice(GIFTS, latent.shape, p=GIFT_CHANCES)
+        )
+    values[:, turn >= np.array(sizes)[arm]] = np.nan
+    names = [f"y{number}" for number in range(BATCH)]
+    design = Design(
+        title="Simulated studies",
+        arms=ARMS[:2],
+        outcomes=[
+            Variable(name=name, label=name, binary=cell.outcome == "binary") for name in names
+        ],
+        comparisons=[
+            Comparison(outcome=name, arm=ARMS[1], control=ARMS[0], test=test, family=name + test)
+            for name, test in product(names, cell.tests)
+        ],
+        analysis=AnalysisPlan(
+            missing="multiple-imputation" if cell.imputed else "complete-cases",
+            covariates=["trait"],
+        ),
+        traits=[Trait(name="trait", label="Trait", numeric=True)],
+    )
+    people = {"arm": np.array(ARMS)[arm], "scenario": scenario.astype(str), "trait": trait}
+    return design, pd.DataFrame(people | dict(zip(names, values, strict=True)) | {"included": True})
+
+
+@cache
+def unadjusted_p(test: str, values: tuple[float, ...], control_values: tuple[float, ...]):
+    return compare(arm="", control="", values=values, control_values=control_values, test=test).p
+
+
+def registered_p(models: Models, one: Comparison) -> float | None:
+    if one.test == "ols" or models.measured.design.analysis.imputes(one.test):
+        return models.registered(one)[0].p
+    cells = (tuple(sorted(models.measured.cell(arm))) for arm in (one.arm, one.control))
+    return unadjusted_p(one.test, *cells)
+
+
+def claims(design: Design, people: pd.DataFrame) -> list[Tested]:
+    """Return what the report says of each test whose own p is below alpha, as a claim needs."""
+    models = {name: Models(one) for name, one in measure(design, people).items()}
+    rejecting = [
+        one
+        for one in design.comparisons
+        if (p := registered_p(models[one.outcome], one)) is not None and p < 0.05
+    ]
+    outcomes = [design.outcome(name) for name in dict.fromkeys(one.outcome for one in rejecting)]
+    reduced = design.model_copy(update={"comparisons": rejecting, "outcomes": outcomes})
+    return Results(reduced, people).primary
+
+
+def false_claims(cell: SmallArms, most: int, seed: int = 0) -> list[dict]:
+    """Return a row for each test: how often its own p was below alpha, and a claim was made.
+
+    It stops at a whole thousand of studies once each test's 99% interval is below the target.
+    """
+    rejected, claimed, studies = Counter(), Counter(), 0
+    while studies < most:
+        tested = claims(*small_studies(cell, np.random.default_rng([seed, studies])))
+        rejected.update(one.comparison.test for one in tested)
+        claimed.update(one.comparison.test for one in tested if one.contrast.significant)
+        studies += BATCH
+        if studies % 1000 == 0:
+            worst = stats.binomtest(max(claimed.values(), default=0), studies)
+            if worst.proportion_ci(0.99).high < TARGET:
+                break
+    return [
+        asdict(cell)
+        | {"test": test, "studies": studies}
+        | {"p_below_alpha": rejected[test] / studies, "false_claims": claimed[test] / studies}
+        for test in cell.tests
+    ]
+
+
+def small_arms(studies: int) -> list[dict]:
+    rows = []
+    for seed, cell in enumerate(SMALL_ARMS):
+        rows += (found := false_claims(cell, studies, seed))
+        print(*map(json.dumps, found), sep="\n", file=sys.stderr, flush=True)
+    return rows
+
+
+def worlds(studies: int) -> list[dict]:
+    return [
+        {"world": name} | summary(run(world, studies, seed))
+        for seed, (name, world) in enumerate(WORLDS.items())
+    ]
+
+
 def main() -> None:
+    parts = {"small-arms": (small_arms, 8000), "worlds": (worlds, 1000)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--studies", type=int, default=1000)
+    parser.add_argument("--only", choices=parts)
+    parser.add_argument("--studies", type=int, help="up to 8,000 a cell, and 1,000 a world")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args()
     found = {
-        name: summary(run(world, arguments.studies, seed))
-        for seed, (name, world) in enumerate(WORLDS.items())
+        name: part(arguments.studies or studies)
+        for name, (part, studies) in parts.items()
+        if arguments.only in (None, name)
     }
     if arguments.json:
         print(json.dumps(found))
         return
-    table = pd.DataFrame(found).T
-    table["family_wise_error_interval"] = table["family_wise_error_interval"].map(
-        lambda ends: f"{ends[0]:.3f} to {ends[1]:.3f}"
-    )
-    print(table.to_string(float_format="{:.3f}".format))
+    for rows in found.values():
+        print(pd.DataFrame(rows).to_string(index=False, float_format="{:.3f}".format))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from study.analysis.r_random import runif_after_set_seed
 from study.analysis.regression import inverse
@@ -54,7 +54,8 @@ def impute(measured: Measured, *, adjusted: bool = True) -> Floats:
     draws = runif_after_set_seed(SEED)(IMPUTATIONS * (arms + len(observed)))
     draws = draws.reshape(IMPUTATIONS, -1)
     squares = residuals**2 @ membership[observed]
-    sds = np.sqrt(squares / stats.chi2.ppf(draws[:, :arms], np.where(usable, df, 1))) * usable
+    chi_squared = 2 * special.gammaincinv(np.where(usable, df, 1) / 2, draws[:, :arms])
+    sds = np.sqrt(squares / chi_squared) * usable
     noise = special.ndtri(draws[:, arms:]) * (sds @ membership.T)
     # Refitting to perturbed values draws the coefficients from their posterior.
     coefficients = (values + noise[:, observed]) @ solver.T

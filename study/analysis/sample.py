@@ -90,7 +90,11 @@ class Measured:
 
 def measure(design: Design, table: pd.DataFrame) -> dict[str, Measured]:
     return {
-        outcome.name: Measured(design, outcome, table[applies(outcome, table["scenario"])])
+        outcome.name: Measured(
+            design,
+            outcome,
+            table[applies(outcome, table["scenario"])] if outcome.scenario_prefixes else table,
+        )
         for outcome in design.outcomes
     }
 
@@ -160,6 +164,8 @@ def _coded(column: "pd.Series[Any]", trait: Trait) -> Floats:
     """Randomisation makes it safe to treat a missing covariate as a value of its own."""
     if not trait.numeric:
         return _indicators(as_names(column).to_numpy(str)).astype(float)
-    spread = column.max() - column.min()
-    scaled = ((column - column.mean()) / (spread if spread > 0 else 1)).fillna(0)
-    return np.column_stack([scaled, column.isna()]).astype(float)
+    values = column.to_numpy(float)
+    scaled, missing = np.zeros(len(values)), np.isnan(values)
+    if len(seen := values[~missing]):
+        scaled[~missing] = (seen - seen.mean()) / (np.ptp(seen) or 1)
+    return np.column_stack([scaled, missing]).astype(float)
