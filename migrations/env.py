@@ -1,5 +1,6 @@
 from alembic import context
 
+import app.editor.tables
 import app.prolific.tables  # noqa: F401
 from app.storage.tables import Base
 

@@ -63,7 +63,9 @@ def _serving(what: str) -> "Serving":
     else:
         settings = Settings()
         with open_database(settings) as database, database.read() as db:
-            plan = found.current.plan if (found := lifecycle.lookup(db, what)) else None
+            if found := lifecycle.lookup(db, what):
+                lifecycle.require_finished(found)
+            plan = found.current.plan if found else None
         if plan:
             store = settings.model_store
             needed = {one.identity for arm in plan.arms for one in arm.checkpoints if one.weights}

@@ -13,30 +13,25 @@ from study.protocol.schema import Arm, Protocol
 
 
 def add_arm(database: Database, name: str, arm: Arm, *, actor: str) -> None:
-    section = SECTIONS["arms"]
-    while True:
-        with database.read() as db:
-            study = lifecycle.find(db, name)
-            if study.status != Status.DRAFT or study.is_copy:
-                raise UserError(f"{name} is not a draft. Change its arms by an amendment.")
-            present = drafts.working(study)
-        form = SectionForm.showing(
-            section, drafts.part(present.model_copy(update={"arms": (*present.arms, arm)}))
-        )
-        form.items[-1][WAS] = ""
-        try:
-            seen = drafts.stamp(present, section)
-            return drafts.save_section(database, name, form, seen=seen, actor=actor)
-        except drafts.Conflict:
-            # Adding to what someone else has just saved overwrites none of it.
-            continue
+    with database.read() as db:
+        study = lifecycle.find(db, name)
+        if study.status != Status.DRAFT or study.is_copy:
+            raise UserError(f"{name} is not a draft. Change its arms by an amendment.")
+        data = drafts.as_data(drafts.working(study))
+    form = SectionForm.showing(SECTIONS["arms"], data)
+    (row,) = SectionForm.showing(form.section, {"arms": [arm.model_dump(mode="json")]}).items
+    form.items.append(row | {WAS: ""})
+    try:
+        drafts.save_section(database, name, form, actor=actor)
+    except drafts.Conflict:
+        raise UserError(f"Someone has just added an arm {arm.name!r}. Use another name.") from None
 
 
 def two_armed(task: str, *, name: str, arm: Arm, control: Arm) -> Protocol:
     """Return the task's built-in protocol, with these in place of its arms."""
     if task not in BUILT_IN:
         raise UserError(f"The task {task} has no built-in protocol. Create a draft for it first.")
-    data = drafts.part(read_protocol(BUILT_IN[task]))
+    data = drafts.as_data(read_protocol(BUILT_IN[task]))
     data |= {
         "name": name,
         "title": f"{arm.name} against {control.name}",

@@ -1,15 +1,17 @@
 """Saves edits. A draft takes them at once; a registered study keeps them for an amendment."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from app.audit import log
-from app.editor.fields import get
+from app.editor import merging
 from app.editor.forms import SectionForm
-from app.editor.sections import Section
+from app.editor.renaming import follow_renames
+from app.editor.sections import Section, sections_for
+from app.editor.tables import KeptChat
 from app.pages import InvalidForm
 from app.panel.episodes import inherit, take_over
 from app.settings import Settings
@@ -20,19 +22,19 @@ from app.studies.models import retrained_since, run_records, store_weights
 from study.documents import Fault, InvalidDocument, validate
 from study.errors import UserError
 from study.files import digest
-from study.protocol.changes import Change, changes
+from study.protocol.changes import changes
 from study.protocol.load import ProtocolFile
 from study.protocol.pins import Retrained, chosen_anew, with_new_weights
 from study.protocol.plan import Plan
 from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.schema import STORED, UNFINISHED, Protocol
-from study.tasks.chat import Chat
+from study.tasks.chat import Chat, ChatSettings
 
 PLACES_LOGGED = 8
 
 
 class Conflict(Exception):
-    """Someone else has saved the same section since its page was opened."""
+    """The edit would undo something that was saved after its page was opened."""
 
 
 def working(study: Study) -> Protocol:
@@ -41,18 +43,22 @@ def working(study: Study) -> Protocol:
     return study.current.plan.protocol
 
 
+def is_unfinished(study: Study) -> bool:
+    """Whether it is a draft whose latest edits have faults, so that its plan is out of date."""
+    return study.status == Status.DRAFT and study.working_copy is not None
+
+
 def as_file(protocol: Protocol) -> ProtocolFile:
     """In the console, paths are relative to the server's folder of runs."""
     return ProtocolFile(protocol, Settings().runs, "The protocol")
 
 
-def part(protocol: Protocol, section: Section | None = None) -> dict[str, Any]:
-    data = protocol.model_dump(mode="json")
-    return {".".join(path): get(data, path) for path in section.paths} if section else data
+def as_data(protocol: Protocol) -> dict[str, Any]:
+    return protocol.model_dump(mode="json")
 
 
-def stamp(protocol: Protocol, section: Section | None = None) -> str:
-    return digest(part(protocol, section))
+def stamp(protocol: Protocol) -> str:
+    return digest(as_data(protocol))
 
 
 def faults_of(study: Study) -> list[Fault]:
@@ -72,8 +78,12 @@ def create(
     actor: str,
     origin: str,
     copied: tuple[str, float] | None = None,
+    unfinished: Protocol | None = None,
 ) -> Study:
-    """`copied` is the study whose panel episodes it inherits, and how far they are public."""
+    """`copied` is the study whose panel episodes it inherits, and how far they are public.
+
+    `unfinished` is that study's latest draft, if faults have kept it from becoming a plan.
+    """
     name = resolved.plan.protocol.name
     store_weights(Settings(), resolved)
     with database.write() as db:
@@ -83,23 +93,30 @@ def create(
         if copied:
             inherit(db, study, lifecycle.find(db, copied[0]), until=copied[1])
         take_over(db, study, resolved.found)
+        if unfinished:
+            study.working_copy = WorkingCopy(protocol=as_data(unfinished) | {"name": name})
         return study
 
 
-def save_section(
-    database: Database, name: str, form: SectionForm, *, seen: str, actor: str
-) -> None:
+def save_section(database: Database, name: str, form: SectionForm, *, actor: str) -> None:
+    """What others have saved meanwhile is merged into `form`, whose boxes any errors name."""
     try:
-        _save(database, name, partial(_edited, form), form.section, seen=seen, actor=actor)
+        _save(database, name, partial(_edited, form), form.section, seen=None, actor=actor)
     except InvalidDocument as invalid:
         raise InvalidForm(form.errors_for(invalid.faults)) from None
 
 
-def overwritten_by(form: SectionForm, present: Protocol) -> list[Change]:
-    return changes(part(present, form.section), part(_edited(form, present), form.section))
+def conflicts(form: SectionForm, present: Protocol) -> list[merging.MergeConflict]:
+    if form.section.name not in sections_for(present):
+        return []
+    return merging.conflicts(form, SectionForm.showing(form.section, as_data(present)))
 
 
 def replace(database: Database, name: str, protocol: Protocol, *, seen: str, actor: str) -> None:
+    with database.read() as db:
+        # The file may be an export's, which has aliases for paths and private addresses.
+        protocol = lifecycle.find(db, name).current.aliases.restore(protocol)
+
     def edit(present: Protocol) -> Protocol:
         return protocol.model_copy(update={"name": present.name})
 
@@ -131,13 +148,33 @@ def discard(db: Session, study: Study, *, seen: str, actor: str) -> None:
 
 
 def _edited(form: SectionForm, present: Protocol) -> Protocol:
-    form.apply_to(data := part(present))
+    if form.section.name not in sections_for(present):
+        problem = f"Someone has changed the task to {present.task}, which has no such part."
+        raise InvalidForm({"": f"{problem} Change it back in another tab, then save this again."})
+    # Such as a form that was sent twice.
+    if _filled_in(form, present) == present:
+        return present
+    saved = SectionForm.showing(form.section, as_data(present))
+    if not merging.rebase(form, saved):
+        raise Conflict
+    # Checked first, so that a bad name is reported where it was typed and nowhere else.
+    data = as_data(_filled_in(form, present))
+    follow_renames(data, form.section.name, form.renames(saved))
+    return Protocol.model_validate(data, context=UNFINISHED)
+
+
+def _filled_in(form: SectionForm, present: Protocol) -> Protocol:
+    form.apply_to(data := as_data(present))
     if data["task"] != Chat.name:
         data["chat"] = None
-    # Checked first, so that a bad name is reported where it was typed and nowhere else.
-    data = part(validate(Protocol, data, source="The protocol", context=UNFINISHED))
-    _follow_renames(data, form.section.name, form.renames())
-    return Protocol.model_validate(data, context=UNFINISHED)
+    return validate(Protocol, data, source="The protocol", context=UNFINISHED)
+
+
+def _with_kept_chat(db: Session, study: Study, edited: Protocol) -> Protocol:
+    if edited.task == Chat.name and not edited.chat and (kept := db.get(KeptChat, study.id)):
+        chat = ChatSettings.model_validate(kept.settings, context=STORED)
+        return edited.model_copy(update={"chat": chat})
+    return edited
 
 
 def _save(
@@ -146,19 +183,21 @@ def _save(
     edit: Callable[[Protocol], Protocol],
     section: Section | None,
     *,
-    seen: str,
+    seen: str | None,
     actor: str,
 ) -> None:
+    """`seen` is the stamp that an edit of the whole protocol began from."""
     # Finding and copying weights can be slow, so it is done outside the write, which then checks
     # that nobody has saved in the meantime.
     while True:
         with database.read() as db:
             study = lifecycle.find(db, name)
             present, based_on = working(study), study.current.number
-            edited = edit(present)
-            if edited == present:
+            edited = _with_kept_chat(db, study, edit(present))
+            # A fault can be mended outside the editor, as when a run's folder is put back.
+            if edited == present and (not is_unfinished(study) or faults_of(study)):
                 return
-            if stamp(present, section) != seen:
+            if edited != present and seen not in (None, stamp(present)):
                 raise Conflict
             if study.working_copy:
                 edited = chosen_anew(present, edited, study.current.plan, Settings().runs)
@@ -172,6 +211,8 @@ def _save(
             lifecycle.lock(db, study := lifecycle.find(db, name))
             if (working(study), study.current.number) == (present, based_on):
                 _store(db, study, edited, resolved)
+                if present.chat and not edited.chat:
+                    db.merge(KeptChat(study_id=study.id, settings=present.chat.model_dump()))
                 action = "edited the draft" if study.status == Status.DRAFT else "proposed a change"
                 log(db, study, actor, action, _places(present, edited))
                 return
@@ -199,35 +240,12 @@ def _store(db: Session, study: Study, edited: Protocol, resolved: Resolved | Non
     if edited == study.current.plan.protocol:
         study.working_copy = None
     elif study.working_copy:
-        study.working_copy.protocol = edited.model_dump(mode="json")
+        study.working_copy.protocol = as_data(edited)
     else:
-        study.working_copy = WorkingCopy(protocol=edited.model_dump(mode="json"))
+        study.working_copy = WorkingCopy(protocol=as_data(edited))
 
 
 def _places(before: Protocol, after: Protocol) -> str:
-    places = list({one.place: None for one in changes(part(before), part(after))})
+    places = list({one.place: None for one in changes(as_data(before), as_data(after))})
     more = f", and {len(places) - PLACES_LOGGED} more" * (len(places) > PLACES_LOGGED)
     return ", ".join(places[:PLACES_LOGGED]) + more
-
-
-def _follow_renames(data: dict[str, Any], section: str, renames: Mapping[str, str]) -> None:
-    def renamed(name: str) -> str:
-        return renames.get(name, name)
-
-    if section == "arms":
-        for contrast in data["contrasts"]:
-            contrast["control"] = renamed(contrast["control"])
-            contrast["arms"] = contrast["arms"] and [renamed(arm) for arm in contrast["arms"]]
-    elif section == "outcomes":
-        for contrast in data["contrasts"]:
-            contrast["outcome"] = renamed(contrast["outcome"])
-    elif section == "questionnaire":
-        data["randomisation"]["strata"] = [renamed(one) for one in data["randomisation"]["strata"]]
-        analysis = data["analysis"]
-        analysis["covariates"] = [renamed(one) for one in analysis["covariates"]]
-    elif section in ("survey", "ratings", "scales"):
-        for scale in data["scales"] if section != "scales" else ():
-            scale["items"] = [renamed(one) for one in scale["items"]]
-        for outcome in data["outcomes"]:
-            if renamed(source := outcome["source"] or outcome["name"]) != source:
-                outcome["source"] = renamed(source)

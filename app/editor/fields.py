@@ -57,6 +57,15 @@ class Field:
             return f"{Decimal(repr(value)).normalize():f}"
         return "on" if value is True else str(value)
 
+    def plain(self, typed: Typed) -> Typed:
+        """Return one spelling for each value, so that 2.50 is no change from 2.5."""
+        if not isinstance(typed, str):
+            return sorted(typed)
+        try:
+            return self.write(self.read(typed))
+        except ValueError:
+            return clean_text(typed)
+
     def read(self, typed: Typed) -> Any:
         """Return None for an empty box, or raise ValueError with what to do."""
         if not isinstance(typed, str):

@@ -2,21 +2,34 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
 
 from app.editor.fields import Field, Typed, get, put
 from app.editor.lists import UNSERVED
 from app.editor.sections import Section
 from app.pages import Form, InvalidForm
 from study.documents import Fault
+from study.files import digest
 
 MAX_ITEMS = 100
-# Holds the name that an item had when the page was opened, so that a rename can be followed.
+# Holds an item's place among those that the form first showed. It is empty for a new item.
 WAS = "was"
+# Begins the name of the radio buttons that settle a conflict.
+CHOICE = "keep-"
 
 Boxes = dict[str, Typed]
+Hashes = dict[str, str]
 Errors = dict[str, str]
+
+
+class Shown(BaseModel):
+    """A hash of each box as the form first showed it. It travels in the form's `seen`."""
+
+    boxes: Hashes = {}
+    items: list[Hashes] = []
 
 
 @dataclass
@@ -24,25 +37,45 @@ class SectionForm:
     section: Section
     boxes: Boxes
     items: list[Boxes]
+    shown: Shown
+    # "mine" or "theirs", by the name of each conflict that has been settled.
+    choices: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def showing(cls, section: Section, data: Mapping[str, Any]) -> Self:
-        form = cls(section, _written(section.fields, data), [])
+        boxes = _written(section.fields, data)
+        form = cls(section, boxes, [], Shown(boxes=hashes(section.fields, boxes)))
         if listed := section.items:
-            for item in get(data, listed.path):
+            for index, item in enumerate(get(data, listed.path)):
                 boxes = _written(listed.fields, _spelt_out(listed.key, item))
-                form.items.append(boxes | {WAS: item.get("name", "")})
+                form.items.append(boxes | {WAS: str(index)})
+                form.shown.items.append(hashes(listed.fields, boxes))
         return form
 
     @classmethod
     def sent(cls, section: Section, sent: Form) -> Self:
-        form = cls(section, _typed(section.fields, sent, ""), [])
+        try:
+            shown = Shown.model_validate_json(sent.get("seen", ""))
+        except ValidationError:
+            # Every box that differs from the saved one is then a conflict.
+            shown = Shown()
+        choices = {
+            name: choice
+            for name, choice in sent.items()
+            if name.startswith(CHOICE) and choice in ("mine", "theirs")
+        }
+        form = cls(section, _typed(section.fields, sent, ""), [], shown, choices)
         while listed := section.items:
             prefix = f"{listed.key}.{len(form.items)}."
             if prefix + WAS not in sent:
                 break
             form.items.append(_typed(listed.fields, sent, prefix) | {WAS: sent[prefix + WAS]})
         return form
+
+    @property
+    def version(self) -> str:
+        """Changes when the saved section does, or when items move."""
+        return digest([self.shown.model_dump(), [item[WAS] for item in self.items]])[:12]
 
     def rearrange(self, command: str) -> int | None:
         """Add, copy, move or remove an item. Return the index of the one to show."""
@@ -86,8 +119,13 @@ class SectionForm:
         if errors:
             raise InvalidForm(errors)
 
-    def renames(self) -> dict[str, str]:
-        return {str(one[WAS]): str(one.get("name", "")).strip() for one in self.items if one[WAS]}
+    def renames(self, saved: Self) -> dict[str, str]:
+        """`saved` is the form that this one began as, or was rebased on."""
+        return {
+            str(saved.items[int(str(one[WAS]))]["name"]): str(one["name"]).strip()
+            for one in self.items
+            if one[WAS] and "name" in one
+        }
 
     def errors_for(self, faults: Iterable[Fault]) -> Errors:
         """Put each fault beside its box, or else at the top of its item or of the form."""
@@ -128,12 +166,17 @@ def in_plain_words(fault: Fault, section: Section) -> str:
     """Reword a message that was written for a TOML file, by using the form's own labels."""
     fields = [*section.fields, *(section.items.fields if section.items else ())]
     labels = {one.path[-1]: one.label for one in fields}
+    labels.setdefault("literal_braces", "Title and hypotheses › Literal braces")
     message = re.sub(r"; found .*", ".", fault.message, flags=re.DOTALL)
     message = re.sub(r"^(Input|String|Tuple) should", "It should", message).replace(
         " after validation", ""
     )
     message = re.sub(r"`(\w+)( = true)?`", lambda key: f"“{labels.get(key[1], key[1])}”", message)
     return message[:1].upper() + message[1:]
+
+
+def hashes(fields: Iterable[Field], boxes: Boxes) -> Hashes:
+    return {one.key: digest(one.plain(boxes[one.key]))[:10] for one in fields}
 
 
 def _written(fields: Iterable[Field], data: Mapping[str, Any]) -> Boxes:

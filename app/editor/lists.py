@@ -23,6 +23,11 @@ class Items:
     at_least: int = 0
 
     @property
+    def identity(self) -> str:
+        """The box that tells one item from another."""
+        return self.headline[0]
+
+    @property
     def path(self) -> tuple[str, ...]:
         return tuple(self.key.split("."))
 
@@ -88,7 +93,7 @@ ENDPOINT = (
     Field(
         "endpoint.api_key_env",
         "Key's environment variable",
-        hint="Its name on this server. Never paste the key.",
+        hint="Its name on this server, never the key. An owner binds it to this host under Keys.",
         required=False,
         only_for=_SERVED,
     ),

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 from fastapi import APIRouter, Response
@@ -7,17 +8,16 @@ from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import address, find, study_page
 from app.editor import drafts
-from app.editor.forms import SectionForm, in_plain_words
-from app.editor.sections import SECTIONS, Section, section_of, sections_for
+from app.editor.forms import SectionForm
+from app.editor.sections import SECTIONS, Section, sections_for
 from app.editor.starting import uploaded_protocol
+from app.editor.unfinished import faults_by_section
 from app.pages import Fields, InvalidForm, Refusal, redirect
 from app.services import Services
 from app.storage.tables import Study
 from study.errors import UserError
 from study.protocol.advice import advice
-from study.protocol.changes import Change
 from study.protocol.load import protocol_toml
-from study.protocol.schema import Protocol
 
 router = APIRouter(prefix="/admin/studies/{name}")
 
@@ -83,11 +83,10 @@ def discard(name: str, fields: Fields, session: SignedIn, services: Services) ->
 def show_section(name: str, part: str, session: SignedIn, services: Services) -> Response:
     with services.database.read() as db:
         study = find(db, name, original=True)
-        section = _section(protocol := drafts.working(study), part)
-        form = SectionForm.showing(section, protocol.model_dump(mode="json"))
+        section = _section(sections_for(protocol := drafts.working(study)), part)
+        form = SectionForm.showing(section, drafts.as_data(protocol))
         faults = [one for one in drafts.faults_of(study) if section.holds(one.location)]
-        seen = drafts.stamp(protocol, section)
-        return _section_page(db, study, session, form, seen, errors=form.errors_for(faults))
+        return _section_page(db, study, session, form, errors=form.errors_for(faults))
 
 
 @router.post("/protocol/{part}")
@@ -95,42 +94,32 @@ def save_section(
     name: str, part: str, fields: Fields, session: SignedIn, services: Services
 ) -> Response:
     with services.database.read() as db:
-        study = find(db, name, original=True)
-        here, section = address(study), _section(drafts.working(study), part)
-    form, seen = SectionForm.sent(section, fields), fields.get("seen", "")
-    context: dict[str, Any] = {"unsaved": True}
+        here = address(find(db, name, original=True))
+    form = SectionForm.sent(_section(SECTIONS, part), fields)
+    context: dict[str, Any]
     try:
         if (command := fields.get("do", "save")) == "save":
-            drafts.save_section(services.database, name, form, seen=seen, actor=session.name)
+            drafts.save_section(services.database, name, form, actor=session.name)
             return redirect(f"{here}/protocol?saved={part}")
-        context |= {"shown": form.rearrange(command)}
+        context = {"shown": form.rearrange(command)}
     except InvalidForm as invalid:
-        context |= {"status": 422, "errors": invalid.errors}
+        context = {"status": 422, "errors": invalid.errors}
     except drafts.Conflict:
-        context |= {"status": 409}
+        context = {"status": 409}
     with services.database.read() as db:
-        study = find(db, name)
-        if context.get("status") == 409:
-            # Now that they are shown the other's version, saving again is a choice to replace it.
-            seen = drafts.stamp(drafts.working(study), form.section)
-            context["conflict"] = drafts.overwritten_by(form, drafts.working(study))
-        return _section_page(db, study, session, form, seen, **context)
+        return _section_page(db, find(db, name), session, form, unsaved=True, **context)
 
 
-def _section(protocol: Protocol, name: str) -> Section:
-    if name not in sections_for(protocol):
+def _section(sections: Mapping[str, Section], name: str) -> Section:
+    if name not in sections:
         raise Refusal(404, "The protocol has no such part", "Go back to the study's Protocol tab.")
-    return SECTIONS[name]
+    return sections[name]
 
 
 def _protocol_page(
     db: Session, study: Study, session: ConsoleSession, *, saved: str = "", **context: Any
 ) -> Response:
     protocol = drafts.working(study)
-    faults: dict[str, dict[str, None]] = {}
-    for fault in drafts.faults_of(study):
-        section = section_of(fault.location)
-        faults.setdefault(section.name, {})[in_plain_words(fault, section)] = None
     return study_page(
         "editor/protocol.html",
         db,
@@ -138,7 +127,7 @@ def _protocol_page(
         session,
         protocol=protocol,
         sections=sections_for(protocol),
-        faults=faults,
+        faults=faults_by_section(study),
         advice=list(advice(protocol)),
         retrained=drafts.retrained(study),
         seen=drafts.stamp(protocol),
@@ -152,11 +141,9 @@ def _section_page(
     study: Study,
     session: ConsoleSession,
     form: SectionForm,
-    seen: str,
     *,
     unsaved: bool = False,
     shown: int | None = None,
-    conflict: list[Change] | None = None,
     **context: Any,
 ) -> Response:
     return study_page(
@@ -167,9 +154,8 @@ def _section_page(
         protocol=(protocol := drafts.working(study)),
         sections=sections_for(protocol),
         form=form,
-        seen=seen,
         unsaved=unsaved,
         shown=shown,
-        conflict=conflict,
+        conflicts=drafts.conflicts(form, protocol) if unsaved else [],
         **context,
     )

@@ -50,6 +50,15 @@ _ALL = (
                 "select",
                 options=lambda _: lists.as_options(TASKS.for_people()),
             ),
+            Field(
+                "literal_braces",
+                "Literal braces",
+                "lines",
+                "Texts such as {answer} that people or models should get as they stand. One on "
+                "each line.",
+                False,
+                wide=True,
+            ),
         ),
     ),
     Section(

@@ -40,6 +40,7 @@ def create(fields: Fields, session: Editor, services: Services) -> Response:
         with services.database.read() as db:
             source = lifecycle.find(db, fields["source"]) if earlier else None
             until, records = (public_until(db, source), run_records(source)) if source else (0, {})
+            unfinished = drafts.working(source) if source and drafts.is_unfinished(source) else None
         resolved = resolve(file, earlier=earlier, records=records)
     except UserError as error:
         box = {"upload": "file", "copy": "source"}.get(start, "")
@@ -48,7 +49,12 @@ def create(fields: Fields, session: Editor, services: Services) -> Response:
         try:
             copied = (fields["source"], until) if earlier else None
             study = drafts.create(
-                services.database, resolved, actor=session.name, origin=origin, copied=copied
+                services.database,
+                resolved,
+                actor=session.name,
+                origin=origin,
+                copied=copied,
+                unfinished=unfinished,
             )
             return redirect(f"{address(study)}/protocol")
         except InvalidForm as invalid:

@@ -5,12 +5,14 @@ from sqlalchemy.orm import Session
 
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import address, find, study_page
+from app.editor.unfinished import unfinished_page
 from app.pages import Fields, redirect
 from app.panel import jobs
 from app.panel.episodes import keeper
 from app.panel.standing import HIDDEN, offer, standing
 from app.services import Services
 from app.storage.tables import Study
+from app.studies import lifecycle
 from study.errors import UserError
 
 router = APIRouter(prefix="/admin/studies/{name}/panel")
@@ -34,7 +36,7 @@ def show_progress(name: str, request: Request, session: SignedIn, services: Serv
 @router.get("/summary")
 def show_summary(name: str, session: SignedIn, services: Services) -> Response:
     with services.database.read() as db:
-        study = find(db, name)
+        lifecycle.require_finished(study := find(db, name))
         return study_page("panel/summary.html", db, study, session, standing=standing(db, study))
 
 
@@ -58,6 +60,9 @@ def stop(name: str, session: SignedIn, services: Services) -> Response:
 
 
 def _page(db: Session, study: Study, session: ConsoleSession, **context: Any) -> Response:
+    # A panel that is being played keeps its page, where it can be stopped.
+    if not jobs.running_job(db, study) and (page := unfinished_page(db, study, session, "Panel")):
+        return page
     return study_page(
         "panel/panel.html",
         db,

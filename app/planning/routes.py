@@ -2,9 +2,11 @@ from fastapi import APIRouter, Request, Response
 
 from app.admin.sessions import SignedIn
 from app.admin.study_pages import find, study_page
+from app.editor.unfinished import unfinished_page
 from app.pages import render
 from app.planning.what_if import read_what_if, tested_outcomes
 from app.services import Services
+from app.studies import lifecycle
 from study.protocol.cost import estimate_cost, hourly_pay
 from study.protocol.schema import TEST_NAMES
 from study.reports import power_words, wording
@@ -16,7 +18,9 @@ router = APIRouter(prefix="/admin")
 @router.get("/studies/{name}/planning")
 def show_planning(name: str, request: Request, session: SignedIn, services: Services) -> Response:
     with services.database.read() as db:
-        saved = find(db, name).current.plan.protocol
+        if page := unfinished_page(db, study := find(db, name), session, "Planning"):
+            return page
+        saved = study.current.plan.protocol
     typed = dict(request.query_params)
     what_if = read_what_if(saved, typed)
     figures, curve = services.reports.run(power_and_curve, what_if.protocol, what_if.wanted)
@@ -46,6 +50,7 @@ def show_planning(name: str, request: Request, session: SignedIn, services: Serv
 def show_verdict(name: str, session: SignedIn, services: Services) -> Response:
     """Fetched by pages that should not wait for the child process to start."""
     with services.database.read() as db:
-        protocol = find(db, name).current.plan.protocol
+        lifecycle.require_finished(study := find(db, name))
+        protocol = study.current.plan.protocol
     enough, verdict = power_words.verdict(services.reports.run(protocol_power, protocol))
     return render("planning/verdict.html", enough=enough, verdict=verdict)

@@ -8,6 +8,7 @@ from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import address, find, study_page
 from app.editor import drafts
+from app.editor.unfinished import unfinished_page
 from app.pages import Fields, Form, Refusal, redirect
 from app.registration.packet import prompts, sheets
 from app.registration.records import registration
@@ -75,7 +76,10 @@ def show_text(name: str, registry: str, session: SignedIn, services: Services) -
         raise Refusal(404, "There is no such registry", "Go back to the Registration tab.")
     title, write = REGISTRIES[registry]
     with services.database.read() as db:
-        registered = registration(db, find(db, name, original=True))
+        study = find(db, name, original=True)
+        if page := unfinished_page(db, study, session, "Registration"):
+            return page
+        registered = registration(db, study)
     answers = services.reports.run(write, registered)
     with services.database.read() as db:
         return study_page(
@@ -86,7 +90,10 @@ def show_text(name: str, registry: str, session: SignedIn, services: Services) -
 @router.get("/preregistration.md")
 def download_text(name: str, session: SignedIn, services: Services) -> Response:
     with services.database.read() as db:
-        registered = registration(db, find(db, name, original=True))
+        study = find(db, name, original=True)
+        if page := unfinished_page(db, study, session, "Registration"):
+            return page
+        registered = registration(db, study)
     text = services.reports.run(preregistration.markdown, registered)
     with services.database.write() as db:
         return download(db, find(db, name), session, "preregistration.md", text)
@@ -111,7 +118,8 @@ def show_packet(
     name: str, session: SignedIn, services: Services, proposed: bool = False
 ) -> Response:
     with services.database.read() as db:
-        study = find(db, name)
+        if page := unfinished_page(db, study := find(db, name), session, "Registration"):
+            return page
         pending = drafts.proposed_plan(study) if proposed and study.working_copy else None
         plan = pending or study.current.plan
         return study_page(
@@ -147,6 +155,8 @@ def _attempt(
 
 
 def _page(db: Session, study: Study, session: ConsoleSession, **context: Any) -> Response:
+    if page := unfinished_page(db, study, session, "Registration"):
+        return page
     present, proposed = study.current.plan.protocol, drafts.working(study)
     return study_page(
         "registration/registration.html",
@@ -155,7 +165,7 @@ def _page(db: Session, study: Study, session: ConsoleSession, **context: Any) ->
         session,
         advice=list(advice(proposed)),
         running_pilot=lifecycle.running_pilot(study),
-        proposed=changes(drafts.part(present), drafts.part(proposed)),
+        proposed=changes(drafts.as_data(present), drafts.as_data(proposed)),
         seen=drafts.stamp(proposed),
         faults=drafts.faults_of(study),
         never_asked=outcomes_never_asked(present, proposed),

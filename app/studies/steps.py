@@ -2,16 +2,17 @@
 
 import asyncio
 import secrets
-from itertools import count
+from itertools import count, pairwise
 
 from sqlalchemy.orm import Session
 
 from app.audit import latest, log
 from app.processes import LocalServer
 from app.storage.database import Database
-from app.storage.tables import LogEntry, Status, Study
-from app.studies import lifecycle
+from app.storage.tables import Status, Study
+from app.studies import lifecycle, mask
 from study.errors import UserError
+from study.protocol.amending import SERVED
 from study.protocol.plan import Plan
 from study.protocol.preflight import preflight
 
@@ -27,21 +28,42 @@ def check(database: Database, local: LocalServer, name: str, *, actor: str) -> N
     with database.read() as db:
         lifecycle.require_finished(study := lifecycle.find(db, name))
         plan = study.current.plan
-    try:
-        run_preflight(plan, local)
-    except UserError:
+    _logged_preflight(database, local, name, plan, actor=actor)
+
+
+def _logged_preflight(
+    database: Database, local: LocalServer, name: str, plan: Plan, *, actor: str
+) -> Plan:
+    def record(result: str, detail: str = "") -> None:
         with database.write() as db:
-            log(db, lifecycle.find(db, name), actor, FAILED, "Its report named the arm.")
+            # If the plan has changed meanwhile, the result says nothing about the new one.
+            if (study := lifecycle.find(db, name)).current.plan == plan:
+                log(db, study, actor, result, detail)
+
+    try:
+        with mask.naming_arms(database, name, actor=actor):
+            checked = run_preflight(plan, local)
+    except UserError:
+        record(FAILED, "Its report named the arm.")
         raise
-    with database.write() as db:
-        if (study := lifecycle.find(db, name)).current.plan == plan:
-            log(db, study, actor, PASSED)
+    record(PASSED)
+    return checked
 
 
-def last_check(db: Session, study: Study) -> LogEntry | None:
-    """Return the latest preflight, unless the protocol has changed since."""
-    entry = latest(db, study, PASSED, FAILED)
-    return entry if entry and entry.at > study.current.created_at else None
+def last_check(db: Session, study: Study) -> bool | None:
+    """Say whether the latest preflight of the plan in force passed, or None if it has had none."""
+    if versions := study.registered_versions:
+        # Registering passed one, and so did each amendment that changed what is served.
+        since = versions[0].created_at
+        for before, version in pairwise(versions):
+            was, now = (one.plan.protocol.model_dump(include=SERVED) for one in (before, version))
+            if was != now:
+                since = version.created_at
+    else:
+        since = study.current.created_at
+    if (entry := latest(db, study, PASSED, FAILED)) and entry.at > since:
+        return entry.action == PASSED
+    return True if versions else None
 
 
 def register(
@@ -62,7 +84,7 @@ def register(
                 "The draft has changed since you opened this page. Read it again first."
             )
         plan = study.current.plan
-    checked = run_preflight(plan, local)
+    checked = _logged_preflight(database, local, name, plan, actor=actor)
     with database.write() as db:
         lifecycle.register(db, study := lifecycle.find(db, name), checked, link=link, actor=actor)
         return study.current.sha256
@@ -82,7 +104,7 @@ def start_pilot(
     with database.read() as db:
         _check_pilot(study := lifecycle.find(db, name))
         plan = study.current.plan
-    checked = run_preflight(plan, local)
+    checked = _logged_preflight(database, local, name, plan, actor=actor)
     with database.write() as db:
         lifecycle.lock(db, study := lifecycle.find(db, name))
         _check_pilot(study)

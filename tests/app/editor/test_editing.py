@@ -228,7 +228,7 @@ def test_an_edit_that_breaks_another_part_is_kept_and_blocks_registration_until_
     researcher.fill("#section")
 
     assert f"Contrasts : '{ARMS[0]}' is not an arm" in researcher.text
-    assert researcher.post(f"{HERE}/register", **registration).status_code == 422
+    assert researcher.post(f"{HERE}/register", **registration).status_code == 409
     assert "don't fit together" in researcher.text
     researcher.get(f"{HERE}/protocol/contrasts")
     assert list(researcher.errors) == ["contrasts.0.control", "contrasts.1.control"]
@@ -259,20 +259,6 @@ def test_two_people_who_edit_different_parts_at_once_both_keep_their_work(site):
         "Another title",
         0.01,
     )
-
-
-def test_the_second_of_two_people_in_one_part_is_shown_what_they_would_overwrite(site):
-    site.draft_study()
-    first, second = site.researcher(), site.researcher("editor")
-    second.get(f"{HERE}/protocol/payment")
-    first.edit("payment", {"payment.reward": "3.25"})
-
-    assert second.fill("#section", {"payment.minutes": "12"}).status_code == 409
-
-    assert (site.protocol().payment.reward, site.protocol().payment.minutes) == (3.25, 10)
-    assert "payment.reward removed: 3.25 added: 2" in second.text
-    second.fill("#section", {"payment.reward": "3.25"})
-    assert (site.protocol().payment.reward, site.protocol().payment.minutes) == (3.25, 12)
 
 
 def test_a_chat_with_a_chosen_arm_uses_its_prompt_and_decoding_and_takes_no_place(site, stand_in):

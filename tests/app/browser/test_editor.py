@@ -1,0 +1,100 @@
+"""The editor under a real browser's Back button, which puts typed text back into a fresh page."""
+
+import pytest
+from playwright.sync_api import expect
+from sqlalchemy import delete
+
+from app.storage.tables import Pass
+from tests.app.browser.using import press, screens, see
+from tests.protocols import ARMS
+
+PROTOCOL = "/admin/studies/persuasion/protocol"
+
+
+@pytest.fixture(autouse=True)
+def signed_in_to_a_draft(site, page):
+    site.draft_study()
+    sign_in(site, page)
+
+
+def sign_in(site, page):
+    page.goto(site.sign_in_link())
+    press(page, "Sign in")
+    page.wait_for_url("/admin")
+
+
+def box(page, name):
+    return page.locator(f"[name='{name}']")
+
+
+def save(page):
+    press(page, "Save")
+    see(page, "Saved:")
+
+
+def test_save_back_and_save_keeps_a_colleagues_consent_text(site, page):
+    page.goto(f"{PROTOCOL}/pages")
+    box(page, "pages.consent").fill("My first try.")
+    save(page)
+    site.researcher("editor").edit("pages", {"pages.consent": "As the board approved it."})
+
+    page.go_back()
+    box(page, "pages.debrief").fill("Thank you.")
+    save(page)
+
+    pages = site.protocol().pages
+    assert (pages.consent, pages.debrief) == ("As the board approved it.", "Thank you.")
+
+
+def test_save_back_and_save_gives_no_arm_anothers_prompt(site, page):
+    page.goto(f"{PROTOCOL}/arms")
+    page.locator("summary", has_text=ARMS[1]).click()
+    box(page, "arms.1.prompt").fill("Be warm.")
+    press(page, "Move up arm 2")
+    save(page)
+
+    with page.expect_navigation():
+        page.evaluate("history.go(-2)")
+    save(page)
+
+    assert {arm.name: arm.prompt for arm in site.protocol().arms if arm.prompt} == {
+        ARMS[1]: "Be warm."
+    }
+
+
+def test_back_from_a_save_that_never_arrived_keeps_the_text(site, page):
+    page.goto(f"{PROTOCOL}/pages")
+    box(page, "pages.consent").fill("An hour's work.")
+    page.route("**/pages", lambda route: route.fulfill(status=502, body="Bad gateway"), times=1)
+    press(page, "Save")
+    see(page, "Bad gateway")
+
+    page.go_back()
+
+    expect(box(page, "pages.consent")).to_have_value("An hour's work.")
+
+
+@pytest.mark.parametrize("screen", screens("phone"))
+def test_a_conflict_and_an_ended_sign_in_lose_nothing(site, page, inspect):
+    page.goto(f"{PROTOCOL}/pages")
+    box(page, "pages.consent").fill("You will chat with an AI system.\n\nIt takes ten minutes.")
+    theirs = {"pages.consent": "You will chat with a computer.", "pages.title": "A short chat"}
+    site.researcher("editor").edit("pages", theirs)
+    with site.database.write() as db:
+        db.execute(delete(Pass))
+
+    press(page, "Save")
+    see(page, "Your sign-in has ended")
+    inspect("unsent")
+    with page.expect_popup() as tab:
+        press(page, "Sign in again, in a new tab")
+    sign_in(site, tab.value)
+    press(page, "Send it again")
+    see(page, "Someone else has changed the same")
+    inspect("conflict")
+    page.get_by_label("Keep mine").check()
+    save(page)
+
+    pages = site.protocol().pages
+    assert pages.consent == "You will chat with an AI system.\n\nIt takes ten minutes."
+    assert pages.title == "A short chat"
