@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 
 from app.admin.sessions import SignInNeeded
-from app.pages import Refusal, redirect, render, wants_events
+from app.pages import Form, Refusal, redirect, render, wants_events
 from app.prolific.views import Explained
 from app.storage.database import UNAVAILABLE, is_disk_full
 from study.errors import UserError
@@ -23,7 +23,7 @@ def error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, Explained):
         return error.page
     if isinstance(error, SignInNeeded):
-        return redirect("/admin/sign-in", request)
+        return _ask_to_sign_in(request, error.unsent)
     in_console = request.scope["path"].startswith("/admin")
     refusal = _refusal(error, in_console=in_console)
     if wants_events(request):
@@ -37,6 +37,14 @@ def error_page(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         page.headers.update(error.headers or {})
     return page
+
+
+def _ask_to_sign_in(request: Request, unsent: Form | None) -> Response:
+    """Hand back what was typed, unless that is nothing or a password."""
+    typed = set(unsent or ()) - {"csrf"}
+    if not typed or any("password" in name for name in typed):
+        return redirect("/admin/sign-in", request)
+    return render("admin/unsent.html", status=403, form=unsent, address=request.url.path)
 
 
 def _refusal(error: Exception, *, in_console: bool) -> Refusal:
