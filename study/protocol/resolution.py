@@ -87,7 +87,7 @@ def resolve(
                 _check_sibling(seed, seeds)
                 seeds.append(seed)
             arms.append(_trained_arm(arm, seeds))
-            if run_panel is None:
+            if warm_start is None:
                 run_panel, warm_start = _inherited(arm.run, seeds[0], file, earlier, found)
         except UserError as error:
             key = "other_runs" if 0 < len(seeds) < len(arm.runs) else "run"
@@ -131,21 +131,25 @@ def _simulated_user(run: Run) -> Weights:
 def _inheritable(members: Sequence[Member], run: Run) -> list[Member]:
     """Leave out a training simulator whose server or base folder may be the trainer's alone."""
     own_base = run.manifest.checkpoints[0].weights.base
+    # A fitted simulator is deleted when someone withdraws, and the policy can still be studied.
+    kept = [one for one in members if not (one.weights and one.weights.was_deleted(run.folder))]
     return [
         one
-        for one in members
+        for one in kept
         if one.use != "training"
         or (one.weights and (one.weights.base == own_base or not is_path(one.weights.base)))
     ]
 
 
-def _panel_of(run: Run, found: Found) -> Panel:
+def _panel_of(run: Run, found: Found) -> Panel | None:
     members = []
     for member in _inheritable(run.manifest.panel.simulators, run):
         if member.weights:
             found.weights.append(weights := member.weights.located(run.folder))
             member = member.model_copy(update={"weights": weights.without_path()})
         members.append(member)
+    if not members:
+        return None
     return run.manifest.panel.model_copy(update={"simulators": tuple(members)})
 
 
