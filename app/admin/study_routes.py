@@ -66,7 +66,7 @@ def show_live(
 @router.post("/studies/{name}/preview")
 def preview(name: str, fields: Fields, session: SignedIn, services: Services) -> Response:
     with services.database.write() as db:
-        study = find(db, name, lock=True)
+        lifecycle.require_finished(study := find(db, name, lock=True))
         if reason := why_unservable(study, services.local):
             raise Refusal(409, "This study can't run here", reason)
         arms = {str(index): arm.name for index, arm in enumerate(study.current.plan.arms)}

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -83,9 +83,8 @@ def check(
 ) -> None:
     """Check a protocol or a study, and that each arm answers as the model it names."""
     from app.storage.opening import open_database
-    from app.studies import lifecycle, mask
+    from app.studies import lifecycle, steps
     from app.studies.models import store_weights
-    from app.studies.steps import run_preflight
     from study.protocol.load import open_protocol
     from study.protocol.resolution import resolve
 
@@ -93,21 +92,21 @@ def check(
     if not Path(what).is_file():
         with open_database(settings) as database, database.read() as db:
             if found := lifecycle.lookup(db, what):
+                lifecycle.require_finished(found)
                 plan = found.current.plan
                 _warn_of_retraining(found)
-    with ExitStack() as stack:
-        if plan is None:
-            resolved = resolve(open_protocol(what))
-            plan = resolved.plan
-            if not offline:
-                store_weights(settings, resolved)
-        else:
-            # A stored study may be an editor's, so with the database open its keys must be bound.
-            database = stack.enter_context(open_database(settings))
-            stack.enter_context(mask.naming_arms(database, what, actor=ACTOR))
+    if plan is None:
+        resolved = resolve(open_protocol(what))
+        plan = resolved.plan
         if not offline:
+            store_weights(settings, resolved)
             stderr.print("Checking that each arm answers…")
-            run_preflight(plan, stack.enter_context(closing(LocalServer(settings))))
+            with closing(LocalServer(settings)) as local:
+                steps.run_preflight(plan, local)
+    elif not offline:
+        stderr.print("Checking that each arm answers…")
+        with _workbench() as (database, local):
+            steps.check(database, local, what, actor=ACTOR)
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:

@@ -24,6 +24,7 @@ def export_study(database: Database, name: str, out: Path, *, actor: str) -> Sna
         with database.write() as db:
             study = lifecycle.find(db, name)
             # An export that is going to be refused must unblind nobody.
+            lifecycle.require_finished(study)
             study.current.plan.require_same_data()
             lifecycle.unblind(db, study, actor=actor, reason="Exported the data.")
             log(db, study, actor, "exported the data")

@@ -5,6 +5,7 @@ from fastapi import APIRouter, Response
 from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import find, study_page
+from app.editor.unfinished import unfinished_page
 from app.exports.export import made_from_study
 from app.services import Running, Services
 from app.studies import lifecycle
@@ -16,6 +17,9 @@ router = APIRouter(prefix="/admin/studies/{name}")
 
 @router.get("/receipt")
 def show_receipt(name: str, session: SignedIn, services: Services) -> Response:
+    with services.database.read() as db:
+        if page := unfinished_page(db, find(db, name), session, "Receipt"):
+            return page
     body = html.body(_receipt(name, services).report)
     with services.database.read() as db:
         return study_page("receipts/receipt.html", db, find(db, name), session, body=body)

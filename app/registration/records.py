@@ -3,12 +3,13 @@ from sqlalchemy.orm import Session
 from app.exports.records import iso
 from app.storage.tables import Study
 from app.studies.amendments import amendments, enrolled
-from app.studies.lifecycle import unblindings
+from app.studies.lifecycle import require_finished, unblindings
 from study.reports.preregistration import Amendment, Registration
 from study.reports.privacy import masked
 
 
 def registration(db: Session, study: Study) -> Registration:
+    require_finished(study)
     first = next(iter(study.registered_versions), None)
     aliases = study.current.aliases
     return Registration(
