@@ -6,6 +6,7 @@ import typer
 
 from app.cli.output import stderr, stdout
 from study.errors import UserError
+from study.protocol.design import SMALL_ARM
 from study.reports.planning import DEFAULT_POWER
 from study.reports.wording import chance
 
@@ -76,7 +77,7 @@ def power(
         _check_power(wanted, level)
 
     # SciPy is slow to load, so other commands don't wait for it.
-    from study.analysis.power import MAX_EXACT_N, Means, Rates
+    from study.analysis.power import MAX_EXACT_N, Means, Rates, as_finding
 
     _check_sizes(d, rates, n)
     effect: Effect
@@ -108,6 +109,11 @@ def power(
             f"{chance(answer['power'], digits=1)} (two-sided, alpha = {level:.3g})."
         )
     (stderr if as_json else stdout).print(f"Method: {answer['method']}.")
+    if size < SMALL_ARM and (finding := as_finding(effect)) is not effect:
+        (stderr if as_json else stdout).print(
+            f"With under {SMALL_ARM} in an arm, a finding also needs the randomisation test, which "
+            f"leaves a power of about {chance(finding.power(size, level))}."
+        )
     if rates and test != "fisher":
         stderr.print(
             "The normal approximation usually overstates the power of Fisher's test. Add "

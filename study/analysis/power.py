@@ -6,12 +6,14 @@ A significant result in either direction counts, as with `strict = TRUE` in R.
 import math
 from bisect import bisect_left
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from fractions import Fraction
 
 from scipy import optimize, stats
 from statsmodels.stats.power import normal_power_het
 
 from study.analysis.fisher_power import fisher_power
+from study.protocol.design import SMALL_ARM
 
 MIN_N = 2
 MAX_N = 100_000_000
@@ -76,7 +78,39 @@ class Rates:
         )
 
 
-Effect = Means | Rates
+@dataclass(frozen=True)
+class Finding:
+    """The chance that a report claims an effect, which in small arms takes a second test."""
+
+    effect: Means | Rates
+
+    def power(self, n: float, alpha: float) -> float:
+        if n >= SMALL_ARM:
+            return self.effect.power(n, alpha)
+        if isinstance(self.effect, Rates):
+            # Between equal arms, the randomisation test of a rate is Fisher's.
+            return replace(self.effect, fisher=True).power(n, alpha)
+        # An exact p moves in steps. By simulation, needing both tests costs under a person an arm.
+        step = Fraction(2, math.comb(2 * int(n), int(n)))
+        level = float((math.ceil(Fraction(str(alpha)) / step) - 1) * step)
+        return self.effect.power(n - 1, level) if level and n > MIN_N else 0.0
+
+    def method(self, n: float) -> str:
+        if n >= SMALL_ARM:
+            return self.effect.method(n)
+        if isinstance(self.effect, Rates):
+            return replace(self.effect, fisher=True).method(n)
+        return f"{self.effect.method(n)}, less an allowance for the randomisation test"
+
+
+Effect = Means | Rates | Finding
+
+
+def as_finding(effect: Effect) -> Effect:
+    """Fisher's test is exact already, so a finding needs nothing more."""
+    if isinstance(effect, Finding) or (isinstance(effect, Rates) and effect.fisher):
+        return effect
+    return Finding(effect)
 
 
 def needed_n(effect: Effect, *, power: float, alpha: float) -> int | None:

@@ -95,3 +95,9 @@ def test_a_mistake_gets_one_message(arguments, message):
     assert (outcome.status, outcome.stdout) == (1, "")
     assert len(outcome.stderr.splitlines()) == 1
     assert message in outcome.stderr
+
+
+def test_small_arms_are_also_told_the_power_of_a_finding():
+    # Three against three have an exact p of 0.1 at the least.
+    assert "leaves a power of about 0%." in power("--d 5 --n 3").stdout
+    assert "randomisation" not in power("--d 0.5 --n 30").stdout

@@ -7,9 +7,17 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study.analysis.contrasts import compare
+from study.analysis.contrasts import compare, holm, randomised
 from study.analysis.fisher_power import fisher_power
-from study.analysis.power import MAX_EXACT_N, Means, Rates, needed_n, smallest_d, unrounded_n
+from study.analysis.power import (
+    MAX_EXACT_N,
+    Finding,
+    Means,
+    Rates,
+    needed_n,
+    smallest_d,
+    unrounded_n,
+)
 from tests.needs import shared
 
 
@@ -139,3 +147,16 @@ def test_the_stated_power_is_how_often_our_own_test_rejects(test):
     # Three standard errors.
     stated = Means(d, mann_whitney=test == "mann-whitney").power(n, alpha)
     assert rate == pytest.approx(stated, abs=0.039)
+
+
+def test_the_power_of_a_finding_in_small_arms_is_not_overstated():
+    def is_found(values, control_values):
+        cells = {"values": values, "control_values": control_values, "test": "welch"}
+        return holm([randomised(compare(arm="a", control="b", **cells), **cells)])[0].significant
+
+    draws = np.random.default_rng(7).normal(size=(400, 2, 4))
+
+    rate = np.mean([is_found(list(a + 2.4), list(b)) for a, b in draws])
+
+    # R: power.t.test(4, 2.4) gives 0.81, of the t test alone.
+    assert rate - 0.25 < Finding(Means(2.4)).power(4, 0.05) < rate < 0.7

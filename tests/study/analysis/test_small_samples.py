@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.error_rates import SmallArms, false_claims
 from study.analysis.results import Results
 from study.reports.report.contrasts import robustness
 from study.reports.report.evidence import Evidence
@@ -205,3 +206,11 @@ def test_an_older_export_is_verified_by_the_rules_that_made_it(tmp_path):
 
     assert [name for name, check in checks.items() if check.result == "failed"] == []
     assert "with no rule for small samples" in checks["contrasts.csv"].detail
+
+
+def test_the_benchmark_counts_the_reports_claims():
+    rows = false_claims(SmallArms("mostly zero", 3, 40, imputed=False), 100)
+
+    welch = next(row for row in rows if row["test"] == "welch")
+    assert welch["p_below_alpha"] > 0.2
+    assert max(row["false_claims"] for row in rows) <= 0.06
