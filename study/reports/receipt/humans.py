@@ -100,4 +100,6 @@ def _contrast(tested: Tested) -> Json:
         "n": one.n,
         "n_control": one.n_control,
         **{name: absent if value is None else value for name, value in figures.items()},
+        "p_randomisation": one.p_randomisation,
+        "significant": one.significant,
     }

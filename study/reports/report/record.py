@@ -9,6 +9,7 @@ from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTIO
 from study.protocol.design import IMPUTATIONS
 from study.protocol.plan import Plan, ServedArm
 from study.protocol.schema import STORED, TEST_NAMES
+from study.reports.analysis_words import small_samples
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
 from study.reports.report import after_lock
 from study.reports.report.evidence import Evidence, day
@@ -251,6 +252,8 @@ def _analysis(evidence: Evidence) -> Iterator[str]:
             else f"each of {len(design.family_sizes)} families."
         )
     )
+    if any(one.contrast.p_randomisation is not None for one in tested):
+        yield small_samples({one.test for one in design.comparisons})
     samples = {one.sample for one in tested}
     if samples == {INTENTION_TO_TREAT}:
         yield "No contrast lacked an outcome" + (

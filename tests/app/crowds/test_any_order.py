@@ -7,7 +7,7 @@ from itertools import count
 
 import httpx
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -314,6 +314,8 @@ def test_no_order_of_steps_loses_or_doubles_anything(site, stand_in, machine, ex
         max_examples=int(os.environ.get("TEST_EXAMPLES", examples)),
         stateful_step_count=25,
         deadline=None,
+        # Shrinking takes many minutes, and the steps of a failure are printed anyway.
+        phases=[Phase.generate],
         derandomize=True,
         database=None,
         suppress_health_check=list(HealthCheck),

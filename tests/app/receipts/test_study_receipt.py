@@ -68,7 +68,7 @@ def test_outcomes_are_masked_everywhere_until_the_study_closes(site, stand_in):
 
     assert "1.37" not in shown
     assert "4 assigned and 4 finished" in shown
-    assert "Outcomes are masked until the study closes" in reader.text
+    assert "Outcomes are masked until the data are locked" in reader.text
     assert not any(arm in json.dumps(masked) for arm in ARMS)
     assert (masked["sample"]["assigned"], list(masked["outcomes"])) == (4, ["unknown"])
     with site.database.read() as db:
@@ -90,6 +90,7 @@ def test_outcomes_are_masked_everywhere_until_the_study_closes(site, stand_in):
         (arm, 2, 1.37) for arm in ARMS[:2]
     ]
     assert "not estimable" in humans["contrasts"][0]["p_adjusted"]["unknown"]
+    assert humans["contrasts"][0]["significant"] is False
     assert not any(humans[label] for label in ("simulated", "pilot", "exploratory"))
 
 
@@ -232,7 +233,7 @@ def test_what_only_a_study_can_get_wrong(site):
     assert receipt["training"]["arms"][0]["checkpoints"] == {"unknown": "it is a hosted model"}
     scored, unplayed = receipt["results"]["study_panel"]["arms"]
     # R: t.test(c(0.5, 1.5))$conf.int. The time-out is missing data, and no zero.
-    assert scored["held_out"]["donation"]["interval"] == pytest.approx([-5.353102, 7.353102])
+    assert scored["held_out"]["donation"]["interval"] == [0, 2]  # Cut to the scale.
     assert (scored["post_hoc_episodes"], list(unplayed["held_out"])) == (2, ["unknown"])
     page = receipt_files(snapshot)["receipt.html"]
     assert "Of 3 episodes, 1 had no score" in page

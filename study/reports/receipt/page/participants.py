@@ -41,7 +41,8 @@ def section(humans: Json | None) -> Section:
                 f"{label}: the contrasts of primary outcomes, as arm minus control",
                 ["Contrast", "Difference", "Adjusted p", "Analysis"],
                 [_contrast(one, primary[one["outcome"]]) for one in contrasts],
-                note="The 95% intervals are not adjusted. The p-values have Holm's correction.",
+                note="The 95% intervals are not adjusted. The adjusted p has Holm's correction. In "
+                "small arms, a significant difference also needs the randomisation test.",
             )
         )
     return Section(who, blocks)
@@ -83,8 +84,14 @@ def _outcomes(humans: Json, label: str) -> Table:
                 for one in humans["outcomes"]
             ),
         ],
-        note="Means of the observed values, with 95% t intervals, or Wilson's for 0 or 1.",
+        note="Means of the observed values, with 95% t intervals cut to the scale, or Wilson's "
+        "for 0 or 1.",
     )
+
+
+def _claim(one: Json) -> str:
+    text, p = "significant" if one["significant"] else "not significant", one["p_randomisation"]
+    return text if p is None else f"{text}\nrandomisation p: {p_value(p)}"
 
 
 def _contrast(one: Json, label: str) -> list[Cell | str]:
@@ -94,6 +101,6 @@ def _contrast(one: Json, label: str) -> list[Cell | str]:
         explained(difference)
         if is_unknown(difference)
         else Cell(words(difference, number), ends(one["interval"])),
-        words(one["p_adjusted"], p_value),
+        Cell(words(one["p_adjusted"], p_value), _claim(one)),
         Cell(TEST_NAMES[one["test"]], f"{one['sample']}, n = {one['n']} and {one['n_control']}"),
     ]
