@@ -14,10 +14,11 @@ from app.prolific.reconciling import check, check_soon
 from app.prolific.tables import Kind, Submission
 
 
-def to_approve(books: Books, *, left_out: Collection[str] = ()) -> list[Account]:
+def to_approve(books: Books, *, among: Collection[str] | None = None) -> list[Account]:
     waiting = books.standing(Standing.TO_APPROVE)
-    chosen = [one for one in waiting if one.submission and one.submission.id not in left_out]
-    return chosen[:MOST_APPROVALS]
+    if among is not None:
+        waiting = [one for one in waiting if one.submission and one.submission.id in among]
+    return waiting[:MOST_APPROVALS]
 
 
 def approve(desk: Desk, shown: Collection[str]) -> int:

@@ -56,11 +56,16 @@ def review_approvals(visit: ThisVisit, _: Owner) -> Response:
 
 @router.post("/approve/without")
 def review_fewer_approvals(visit: ThisVisit, _: Owner) -> Response:
-    return _approvals_page(visit)
+    shown = set(visit.fields.get("submissions", "").split())
+    if not (left := shown.difference(visit.fields.all("left_out"))):
+        return payments_tab(visit, status=409, errors={"": ledger.NOBODY_LEFT})
+    return _approvals_page(visit, left)
 
 
 @router.post("/approve")
-def approve(visit: ThisVisit, _: Owner) -> Response:
+def approve(visit: ThisVisit, owner: Owner) -> Response:
+    if "left_out" in visit.fields:
+        return review_fewer_approvals(visit, owner)
     with visit.explained_on(payments_tab):
         number = approvals.approve(visit.desk, set(visit.fields.get("submissions", "").split()))
     return visit.go(f"payments?done={'approved' if number else 'none-to-approve'}")
@@ -94,7 +99,9 @@ def quote_without(batch_id: str, visit: ThisVisit, _: Owner) -> Response:
 
 
 @router.post("/ledger/{batch_id}/pay")
-def pay(batch_id: str, visit: ThisVisit, _: Owner) -> Response:
+def pay(batch_id: str, visit: ThisVisit, owner: Owner) -> Response:
+    if "left_out" in visit.fields:
+        return quote_without(batch_id, visit, owner)
     with visit.explained_on(payments_tab):
         ledger.pay(visit.desk, batch_id)
     return visit.go(f"payments/ledger/{batch_id}")
@@ -123,16 +130,11 @@ def download_demographics(visit: ThisVisit, session: Owner) -> Response:
         return download(db, study, session, "demographics.csv", text)
 
 
-def _approvals_page(visit: Visit) -> Response:
-    left_out = visit.fields.all("left_out")
-    with visit.explained_on(payments_tab), visit.desk.read() as (db, study):
+def _approvals_page(visit: Visit, among: set[str] | None = None) -> Response:
+    with visit.desk.read() as (db, study):
         books = read_books(db, study)
-        if accounts := approvals.to_approve(books, left_out=left_out):
-            return visit.page(
-                "approve", db, study, books=books, accounts=accounts, left_out=left_out
-            )
-        if left_out:
-            raise UserError(ledger.NOBODY_LEFT)
+        if accounts := approvals.to_approve(books, among=among):
+            return visit.page("approve", db, study, books=books, accounts=accounts)
     return visit.go("payments?done=none-to-approve")
 
 

@@ -50,6 +50,7 @@ def test_an_owner_publishes_approves_and_settles_a_lost_bonus(site, prolific, pa
     press("Fetch demographics")
     press("Review bonuses")
     see("Pay these bonuses?", "quote")
+    press("Leave out those ticked")
     prolific.queue(PAY, LostReply())
     press("Pay $4.66")
     see("Prolific lists every one", "unknown")

@@ -2,9 +2,13 @@
 
 import re
 
+from sqlalchemy import delete
+
 from app.admission.limits import set_limit
 from app.enrolment.exits import Exit
 from app.rights.withdrawal import withdraw
+from app.storage.tables import LogEntry
+from app.studies.lifecycle import UNBLINDED
 from tests.app.prolific.lab import Lab
 
 
@@ -102,14 +106,14 @@ def test_a_one_off_bonus_counts_towards_a_reward_or_settles_it_or_is_extra(lab, 
 def test_someone_who_is_left_out_of_a_batch_is_not_paid_and_is_still_owed(lab, prolific):
     lab.publish()
     paid, left_out = lab.take_part(bonus=100), lab.take_part(bonus=60)
-    lab.open("payments/approve").fill("#leave-out", {"left_out": left_out.id})
+    # With someone ticked, even the button that pays only shows the new total.
+    lab.open("payments/approve").submit(left_out=left_out.id)
     assert "Approve and pay $2.00" in lab.owner.text
     lab.owner.submit()
     lab.post("payments/quote", group="bonuses")
     whole_batch = lab.second_tab()
-    everyone = {"left_out": [paid.id, left_out.id]}
-    assert "leaves nobody" in lab.second_tab().fill("#leave-out", everyone).text
-    lab.owner.fill("#leave-out", {"left_out": left_out.id})
+    assert "leaves nobody" in lab.second_tab().submit(left_out=[paid.id, left_out.id]).text
+    lab.owner.submit(left_out=left_out.id)
     assert "Pay $1.33" in lab.owner.text
     lab.owner.submit()
 
@@ -166,3 +170,17 @@ def test_while_masked_payments_is_the_same_whatever_people_gave_or_met(site, pro
 
     # Sorted, since people are listed in the order of their random ids.
     assert sorted(gave_all) == sorted(gave_some)
+
+
+def test_a_decision_bonus_that_an_earlier_version_paid_is_masked_in_the_ledger(site, prolific):
+    lab = Lab(site, prolific, decision="bonus").publish()
+    lab.take_part(bonus=165)
+    lab.unblind()
+    pay_bonuses(lab)
+    batch = lab.path
+    assert "1.65" in lab.open("payments").text
+
+    with site.database.write() as db:
+        db.execute(delete(LogEntry).filter_by(action=UNBLINDED))
+
+    assert "1.65" not in lab.open("payments").text + lab.open(batch).text
