@@ -18,7 +18,7 @@ from tests.protocols import protocol_data
 HERE = "/admin/studies/persuasion"
 OWN_ACCOUNT = ("/admin/account", "/admin/sign-out")
 OWNERS_ALONE = re.compile(
-    r"/admin/team|/key\.csv|/payments/(?!check)|/recruit/(?!pause|resume|check)"
+    r"/admin/team|/admin/keys|/key\.csv|/payments/(?!check)|/recruit/(?!pause|resume|check)"
 )
 
 

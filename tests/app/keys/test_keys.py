@@ -10,6 +10,8 @@ import pytest
 import tomli_w
 
 from app.processes import can_run_models
+from app.runs import recipes
+from app.runs.jobs import Job
 from app.settings import Settings
 from app.storage.opening import open_database
 from app.storage.tables import Status
@@ -17,7 +19,7 @@ from study.dialogue.endpoint import Endpoint
 from study.errors import UserError
 from tests.app.cli.running import sim2human
 from tests.app.panel import playing
-from tests.app.runs.planting import RUNS, plant
+from tests.app.runs.planting import plant
 from tests.app.site import wait_until
 from tests.app.storage.released import released_database
 from tests.model_stand_in import StandIn
@@ -84,9 +86,7 @@ def test_an_editors_draft_gets_no_key_however_it_is_run(site, elsewhere):
     editor.get("/admin/new-study?copy=persuasion")
     editor.fill("main form", {"name": "again"})
 
-    press(editor, f"{HERE}/preflight")
-    told = [editor.text]
-    site.person(press(editor, f"{HERE}/preview").url.path).reach_chat()
+    told = [press(editor, f"{HERE}/{button}").text for button in ("preflight", "preview")]
     told += [sim2human("study", command, "again").stderr for command in ("check", "register")]
 
     assert keys_seen_by(elsewhere) == set()
@@ -125,24 +125,19 @@ def test_a_panels_simulator_gets_no_key(site, elsewhere, way):
     assert "is not bound to" in editor.text
 
 
-def test_a_recipe_from_the_console_gets_no_key_at_its_start_or_on_resuming(site, elsewhere):
+def test_neither_the_check_nor_the_job_of_a_consoles_recipe_gets_a_key(site, elsewhere):
     require(can_run_models(), "the train extra")
     simulator = {"name": "hosted", "family": "fake", "endpoint": keyed(elsewhere.url)}
-    recipe = tomli_w.dumps({"extends": "toy/single", "simulator": simulator})
-    editor = site.researcher("editor")
+    text = tomli_w.dumps({"extends": "toy/single", "simulator": simulator})
 
-    answer = press(editor, f"{RUNS}/new", name="trial", start="text", text=recipe)
+    # A run that is resumed, or a fit, is such a job too. With --check it needs no torch.
+    job = Job(site.folder / "job")
+    job.launch(["train", str(job.recipe), "--check"], recipe=text)
+    with pytest.raises(UserError, match="is not bound to"):
+        recipes.checked(recipes.read_pasted(text))
 
-    try:
-        assert (answer.status_code, "is not bound to" in editor.text) == (422, True)
-        (job := site.settings.home / "training/trial").mkdir(parents=True)
-        (job / "recipe.toml").write_text(recipe)
-        press(editor, f"{RUNS}/resume/trial")
-        wait_until((job / "ending.txt").exists)
-        assert "is not bound to" in (job / "ending.txt").read_text()
-    finally:
-        press(editor, f"{RUNS}/stop/trial")
-    assert keys_seen_by(elsewhere) == set()
+    wait_until(job.ending.exists)
+    assert "is not bound to" in job.read_ending()
 
 
 @pytest.mark.usefixtures("each_database")

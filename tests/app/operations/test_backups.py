@@ -211,7 +211,7 @@ run()
 @pytest.mark.parametrize("command", ["backup", "restore"])
 def test_the_copy_that_a_killed_command_left_is_removed(home, tmp_path, monkeypatch, command):
     def copies():
-        return [one for root in (home, tmp_path) for one in root.rglob(".*/sim2human.db")]
+        return {one.resolve() for at in (home, tmp_path) for one in at.rglob(".*/sim2human.db")}
 
     released_database(home)
     arguments = ["backup", "--out", tmp_path / "another disk/backup.zip"]
@@ -230,4 +230,4 @@ def test_the_copy_that_a_killed_command_left_is_removed(home, tmp_path, monkeypa
 
     succeed("retention", "--days", 100_000)
 
-    assert copies() == []
+    assert copies() == set()

@@ -72,7 +72,8 @@ def test_the_backup_that_an_upgrade_took_goes_with_the_next_withdrawal(home, tmp
 
 
 def test_retention_and_fitting_wait_for_the_lock(site):
-    open_rated_study(site, chats=1)
+    open_rated_study(site, payment=UNPAID)
+    site.person().reach_chat().chat("Rate this.").hurry()
     site.move(Status.CLOSED)
 
     retention = sim2human("retention", "--days", 0, "--yes")

@@ -7,5 +7,5 @@ ARCHIVE = Path(__file__).parents[2] / "released/0.1.0.tar.xz"
 def released_database(home):
     """Put the database that version 0.1.0 wrote into a home."""
     with tarfile.open(ARCHIVE) as archive:
-        (path := home / "sim2human.db").write_bytes(archive.extractfile("sim2human.db").read())
+        (path := home / "sim2human.db").write_bytes(archive.extractfile("./sim2human.db").read())
     return path
