@@ -12,7 +12,7 @@ from study.analysis.summaries import summarise
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.fingerprint import describe, pool_digest
 from study.dialogue.model import ChatModel
-from study.dialogue.task import Scenario, Task
+from study.dialogue.task import Measure, Scenario, Task
 from study.files import make_folder, write_text
 from study.progress import Progress
 from study.runs.manifest import Run
@@ -165,13 +165,18 @@ def _score(
         family=member.family,
         use=member.use,
         outcomes={
-            name: Estimate(**asdict(summarise(values, binary=task.measures[name].binary)))
+            name: _estimate(values, task.measures[name])
             for name, values in _by_measure(task, scored).items()
         },
         pool_sha256=pool,
         stop_reasons=Counter(one.episode.stop_reason.value for one in played),
         tokens=sum(one.tokens for one in played),
     )
+
+
+def _estimate(values: Sequence[float], measure: Measure) -> Estimate:
+    ends = {"minimum": measure.minimum, "maximum": measure.maximum}
+    return Estimate(**asdict(summarise(values, binary=measure.binary, **ends)))
 
 
 def _append(folder: Path, played: Played) -> None:

@@ -54,15 +54,16 @@ def logged(folder):
 
 
 def test_failed_episodes_are_counted_and_left_out_of_the_mean(score, stand_in, tmp_path):
-    stand_in.queue(*deciding("0.50"), Status(500), *deciding("1.00"), model="user")
-    stand_in.queue(*deciding("1.50"), model="user")
+    stand_in.queue(*deciding("0.50"), Status(500), *deciding("0.25"), model="user")
+    stand_in.queue(*deciding("0.00"), model="user")
 
     [result] = score("a", episodes=4).scores
 
-    # A mean of 1 and an SD of 0.5, with t(0.975, 2) = 4.302653 from the tables.
-    estimate, half_width = result.outcomes["donation"], 4.302653 * 0.5 / 3**0.5
-    assert (estimate.n, estimate.mean) == (3, 1)
-    assert (estimate.ci_low, estimate.ci_high) == pytest.approx((1 - half_width, 1 + half_width))
+    # A mean and an SD of 0.25, with t(0.975, 2) = 4.302653 from the tables.
+    estimate, half_width = result.outcomes["donation"], 4.302653 * 0.25 / 3**0.5
+    assert (estimate.n, estimate.mean) == (3, 0.25)
+    # No donation is below 0.
+    assert (estimate.ci_low, estimate.ci_high) == pytest.approx((0, 0.25 + half_width))
     assert result.stop_reasons == {"finished": 3, "server_error": 1}
     assert read_scores(tmp_path).scores == (result,)
 
