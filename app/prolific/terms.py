@@ -12,6 +12,7 @@ from app.enrolment.exits import Exit, completion_code
 from app.prolific.api import RemoteStudy
 from app.prolific.exclusions import BLOCKLISTS, blocklists, let_in
 from app.storage.tables import Study
+from app.studies.lifecycle import require_finished
 
 _RETURN_REASONS = {
     Exit.NO_CONSENT: "You chose not to take part.",
@@ -79,6 +80,7 @@ class Terms:
 
 
 def terms_of(db: Session, study: Study, origin: str) -> Terms:
+    require_finished(study)
     protocol = study.current.plan.protocol
     fields = {
         # The protocol's own title may give the hypothesis away.
