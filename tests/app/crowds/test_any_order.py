@@ -38,9 +38,9 @@ AMENDMENTS = [
     lambda now: {"analysis": now["analysis"] | {"missing": "multiple-imputation"}},
     lambda now: {"contrasts": [one | {"test": "mann-whitney"} for one in now["contrasts"]]},
     lambda now: {"ratings": [*now["ratings"][:2], likert("warm", "How warm was the AI?")]},
-    lambda now: {"ratings": [one | {"reversed": not one["reversed"]} for one in now["ratings"]]},
     lambda now: {"raters_per_transcript": 1},
     lambda now: {"sample": now["sample"] | {"idle_minutes": 5, "target": 4}},
+    lambda now: {"ratings": [one | {"reversed": not one["reversed"]} for one in now["ratings"]]},
 ]
 numbers = count()
 
@@ -254,7 +254,10 @@ class LateVisits(Visits):
         assert all(row["p"] for row in self.locked["contrasts"])
 
     def teardown(self):
+        """Whatever was drawn, everyone finishes late, and a rating and an amendment follow."""
         super().teardown()
+        self.amend(AMENDMENTS[-1])
+        self.rate(1, "7")
         self.the_primary_contrasts_never_move()
 
     def analysis(self):
@@ -275,8 +278,7 @@ class LateVisits(Visits):
     @rule(change=st.sampled_from(AMENDMENTS))
     def amend(self, change):
         now = self.site.protocol(self.name).model_dump(mode="json")
-        if (changes := change(now)) != {key: now[key] for key in changes}:
-            amend(self.site, self.name, **changes)
+        amend(self.site, self.name, **change(now), title=f"Version {next(numbers)}")
 
     @invariant()
     def the_primary_contrasts_never_move(self):
