@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Literal
 
 from study.analysis.reading.grids import Cell, as_text
@@ -50,6 +51,7 @@ def truth_value(cell: Cell) -> float | None:
     return {"1": 1.0, "0": 0.0}.get(word, _TRUTH.get(word))
 
 
+@lru_cache(maxsize=4096)
 def is_number(cell: Cell) -> bool:
     return any(pattern.fullmatch(_bare(as_text(cell))) for pattern in _PATTERNS.values())
 
@@ -121,6 +123,7 @@ def refuse_missing_codes(cells: Mapping[int, Cell], numbers: Mapping[int, float]
             )
 
 
+@lru_cache(maxsize=4096)
 def _bare(text: str) -> str:
     return _UNIT.sub(r"\1", text).translate(_PLAIN_SIGNS)
 
