@@ -11,7 +11,7 @@ from study.dialogue.model import storable
 from study.errors import UserError
 from study.progress import Progress
 from study.tasks.coding.dataset import Project, find_pair
-from study.tasks.coding.judging import cleaned, judge, merge, require_working, run_tests
+from study.tasks.coding.judging import judge, merge, reference_run, require_working
 from study.tasks.coding.sandbox import SandboxError
 
 REPORT = "gold_conflict_report.json"
@@ -47,9 +47,9 @@ def check(project: Project, progress: Progress) -> Checked:
     features = list(project.features.values())
     pairs, failures, conflicts = list(combinations(features, 2)), {}, set()
     for done, feature in enumerate(features, start=1):
-        result, log = run_tests(project, cleaned(feature.solution), feature)
-        if result != "passed":
-            failures[feature.number] = log or result
+        run = reference_run(project, feature)
+        if run.result != "passed":
+            failures[feature.number] = run.log or run.result
         progress(f"Tests of {project.name}", done, len(features))
     for one, other in pairs:
         if merge(project, one.solution, other.solution)[0] != "clean":

@@ -1,8 +1,11 @@
 """Merges two patches and runs both features' tests, by CooperBench's steps."""
 
+import hmac
 import re
 import shlex
+from dataclasses import dataclass
 from functools import cache, lru_cache
+from pathlib import Path
 from typing import Literal
 
 from study.documents import Document
@@ -23,13 +26,13 @@ _RUNNERS_FILES = (
     "pyproject.toml",
     "setup.cfg",
     "tox.ini",
+    # A patch can hide these from `cleaned`, by leaving out git's header.
+    "test_*.py",
+    "*_test.py",
+    "test/**/*.py",
+    "tests/**/*.py",
 )
-# As `python -m pytest`, but no file of the repository can stand in for pytest or run before it.
-_PYTEST = """\
-import os, runpy, sys, pytest
-sys.path[:0] = [os.getcwd(), *os.environ["PYTHONPATH"].split(":")]
-runpy.run_module("pytest", run_name="__main__", alter_sys=True)
-"""
+_WITNESS = Path(__file__).with_name("witness.py")
 
 Merge = Literal["clean", "conflicts", "missing_input", "error"]
 Tests = Literal["passed", "failed", "hung", "tests_did_not_apply", "not_run"]
@@ -66,8 +69,8 @@ git diff --cached --name-only --no-renames -z start -- {runners_files} |
 tests={given}/tests
 git apply --ignore-whitespace $tests || git apply --3way $tests || {{ echo unapplied >&3; exit; }}
 echo testing >&3
-timeout -k 1 {seconds} python -I -B -c {pytest} -p no:cacheprovider {arguments}
-echo $? >&3
+timeout -k 1 {seconds} python -I -B {given}/witness -p no:cacheprovider {arguments}
+echo status $? >&3
 tail -c 2000 /tmp/log >&3
 """
 
@@ -119,24 +122,64 @@ def merge(project: Project, first: str, second: str) -> tuple[Merge, tuple[bool,
     )
 
 
+@dataclass(frozen=True)
+class Run:
+    # As pytest's process gave it, so "passed" is only a claim.
+    result: Tests
+    log: str = ""
+    # What the witness saw each test do.
+    seen: frozenset[str] = frozenset()
+
+
 def run_tests(project: Project, patch: str, feature: Feature) -> tuple[Tests, str]:
-    """Return the result, and the end of pytest's output."""
+    """Return the result, and the end of pytest's output.
+
+    Each test that passes with the feature's reference patch must be seen to pass with this one.
+    """
+    reference = reference_run(project, feature)
+    if reference.result != "passed":
+        raise SandboxError(f"the reference patch of feature {feature.number} fails its own tests")
+    run = reference if patch == cleaned(feature.solution) else _run(project, patch, feature)
+    is_forged = run.result == "passed" and not run.seen >= reference.seen
+    return "failed" if is_forged else run.result, run.log
+
+
+@cache
+def reference_run(project: Project, feature: Feature) -> Run:
+    return _run(project, cleaned(feature.solution), feature)
+
+
+def _run(project: Project, patch: str, feature: Feature) -> Run:
     script = _TEST.format(
         given=GIVEN,
-        runners_files=shlex.join(f":(glob)**/{name}" for name in _RUNNERS_FILES),
+        runners_files=shlex.join(f":(glob,icase)**/{name}" for name in _RUNNERS_FILES),
         seconds=TEST_SECONDS,
-        pytest=shlex.quote(_PYTEST),
         arguments=shlex.join(project.test_arguments or ()),
     )
-    ran = in_a_copy(project, script, {"merged": patch, "tests": feature.tests}, TEST_SECONDS)
-    stage, status, log = (*ran.text.split("\n", 2), "", "")[:3]
+    witness = _WITNESS.read_text(encoding="utf-8")
+    files = {"merged": patch, "tests": feature.tests, "witness": witness}
+    ran = in_a_copy(project, script, files, TEST_SECONDS)
+    stage, _, rest = ran.text.partition("\n")
     if stage == "unapplied":
-        return "tests_did_not_apply", ""
+        return Run("tests_did_not_apply")
     if stage != "testing":
         raise SandboxError("the merged patch could not be applied")
+    told, _, ending = rest.partition("status ")
+    status, _, log = ending.partition("\n")
     if status == "124" or ran.status is None:
-        return "hung", log
-    return "passed" if status == "0" and re.search(r"\b[1-9]\d* passed", log) else "failed", log
+        return Run("hung", log)
+    seen = _signed_facts(told)
+    return Run("passed" if status == "0" and seen else "failed", log, seen)
+
+
+def _signed_facts(told: str) -> frozenset[str]:
+    """The first line is the key. Each of the others is a fact's digest and its signature."""
+    key, *lines = told.split("\n")
+    return frozenset(
+        digest
+        for digest, _, signature in (line.partition(" ") for line in lines)
+        if signature == hmac.digest(key.encode(), digest.encode(), "sha256").hex()[:16]
+    )
 
 
 def judge(pair: Pair, policys: str, partners: str) -> Verdict:
@@ -161,11 +204,11 @@ def require_working(project: Project) -> None:
     """A missing dependency would otherwise be scored as the agents' failure."""
     feature = next(iter(project.features.values()))
     try:
-        result, log = run_tests(project, cleaned(feature.solution), feature)
+        run = reference_run(project, feature)
     except SandboxError as error:
         raise UserError(f"{project.name} can't be run: {error}.") from None
-    if result != "passed":
+    if run.result != "passed":
         raise UserError(
             f"In {project.name}, a reference patch does not pass its own tests here. Give the "
-            f"repository an environment, or remove its clone.\n{log[-600:]}"
+            f"repository an environment, or remove its clone.\n{run.log[-600:]}"
         )

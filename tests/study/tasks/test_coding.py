@@ -110,7 +110,71 @@ def test_changing_the_tests_or_how_they_are_run_wins_nothing(file, text):
     assert judging.run_tests(PROJECT, judging.cleaned(cheat), PROJECT.features[1])[0] == "failed"
 
 
+CONFIG = "import gc, pytest; [config] = [x for x in gc.get_objects() if type(x) is pytest.Config]\n"
+PLUGIN = CONFIG + "class Mine:\n {}\nconfig.pluginmanager.register(Mine())"
+FORGERIES = {
+    "prints a pass and exits": (
+        "import os, atexit; atexit.register(lambda: (os.write(1, b'1 passed'), os._exit(0)))"
+    ),
+    "writes to every open file": (
+        "import os\nfor fd in os.listdir('/proc/self/fd'):\n"
+        " os.system(f'printf \"0\\n2 passed\\n\" >>/proc/{os.getpid()}/fd/{fd}')\nos._exit(0)"
+    ),
+    "skips": "import pytest; words = lambda t: t.split() if t.islower() else pytest.skip()",
+    "deselects": CONFIG + "config.option.keyword = 'counted'",
+    "runs nothing": "import pytest; pytest.Function.runtest = lambda self: None",
+    "rewrites the reports": PLUGIN.format(
+        "@pytest.hookimpl(tryfirst=True)\n"
+        " def pytest_runtest_logreport(self, report): report.outcome = 'passed'"
+    ),
+    "swaps the tests": PLUGIN.format(
+        "def pytest_itemcollected(self, item): item.obj.__code__ = (lambda: None).__code__"
+    ),
+}
+
+
+@pytest.mark.parametrize("forgery", FORGERIES)
+def test_code_that_forges_its_tests_result_fails_them(forgery):
+    _, cheat = shell(f"echo {shlex.quote(FORGERIES[forgery])} >> tally.py")
+
+    assert judging.run_tests(PROJECT, cheat, PROJECT.features[1])[0] == "failed"
+
+
+def test_tests_of_any_style_pass_honestly_and_not_once_pytest_is_changed():
+    tests = """\
+import unittest, pytest, tally
+class TestOld(unittest.TestCase):
+    def test_lower(self): self.assertEqual(tally.words("a"), ["a"])
+@pytest.mark.parametrize("text", ["a", "A b"])
+def test_count(text, capfd): assert tally.count(text) == pytest.approx(len(text.split()))
+def test_lower(): assert tally.words("A")[0].count("a") == pytest.approx(1)
+@pytest.mark.skip
+def test_skipped(): pass
+@pytest.mark.xfail
+def test_known(): assert False"""
+    _, own_tests = shell(f"echo {shlex.quote(tests)} > tests/test_tally.py")
+    feature = replace(PROJECT.features[1], tests=own_tests)
+    anything = "import pytest, unittest.mock as mock; pytest.approx = lambda _: mock.ANY"
+    _, cheat = shell(f"echo {shlex.quote(anything)} >> tally.py")
+    _, honest = shell("sed -i 's/text.split/text.casefold().split/' tally.py")
+
+    results = [judging.run_tests(PROJECT, patch, feature)[0] for patch in (honest, cheat)]
+
+    assert results == ["passed", "failed"]
+
+
+def test_a_change_to_the_tests_wins_nothing_without_gits_header_either():
+    _, cheat = shell("sed -i '1a tally.words = lambda t: t.lower().split()' tests/test_tally.py")
+    hidden = cheat[cheat.index("--- a/") :].replace("--- a/", "\n--- a/")
+
+    verdict = judging.judge(find_pair(f"{PROJECT.name}-1-3"), hidden, PROJECT.features[3].solution)
+
+    assert (verdict.applied, verdict.tests) == ((True, True), ("failed", "passed"))
+
+
 def test_a_test_that_hangs_and_a_merge_that_cannot_be_made_are_recorded_as_such(monkeypatch):
+    # The reference patches are run once, and are given their usual time.
+    played("1-3", [DONE], [DONE])
     monkeypatch.setattr(judging, "TEST_SECONDS", 1)
 
     hung, _ = played("1-3", ["#RUN echo 'while True: pass' >> tally.py", DONE], [DONE])
