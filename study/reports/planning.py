@@ -162,11 +162,11 @@ def _room(control: float | None) -> float:
 
 
 def _effect(row: ContrastPower) -> "Effect":
-    from study.analysis.power import Means, Rates
+    from study.analysis.power import Means, Rates, as_finding
 
     if row.binary:
-        return Rates(*row.rates or (0.5, 0.5), fisher=row.contrast.test == "fisher")
-    return Means(row.d or 0, mann_whitney=row.contrast.test == "mann-whitney")
+        return as_finding(Rates(*row.rates or (0.5, 0.5), fisher=row.contrast.test == "fisher"))
+    return as_finding(Means(row.d or 0, mann_whitney=row.contrast.test == "mann-whitney"))
 
 
 def _with_power(protocol: Protocol, row: ContrastPower, n: int, wanted: float) -> ContrastPower:
@@ -206,7 +206,7 @@ def _needed_target(protocol: Protocol, effect: "Effect", wanted: float, level: f
 
 
 def _with_detectable(row: ContrastPower, n: int, wanted: float) -> ContrastPower:
-    from study.analysis.power import MIN_N, smallest_d, smallest_difference
+    from study.analysis.power import MAX_D, MIN_N, smallest_difference
 
     if n < MIN_N:
         return row
@@ -220,6 +220,8 @@ def _with_detectable(row: ContrastPower, n: int, wanted: float) -> ContrastPower
             alpha=row.level,
         )
         return replace(row, detectable=difference)
-    ranks, sd = row.contrast.test == "mann-whitney", row.outcome.expected_sd
-    d = smallest_d(n, power=wanted, alpha=row.level, mann_whitney=ranks)
+    sd = row.outcome.expected_sd
+    d = smallest_difference(
+        lambda one: _effect(replace(row, d=one)), MAX_D, n, power=wanted, alpha=row.level
+    )
     return replace(row, detectable_d=d, detectable=d * sd if d and sd else None)

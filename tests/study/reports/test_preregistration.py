@@ -139,6 +139,8 @@ def test_the_adjustments_the_imputation_and_the_verdicts_are_registered(write, t
         "Each contrast on donation gets a verdict on transfer",
         "did not transfer: S is above 0, and H below δ",
         "ranks the simulators",
+        "under 30 observed values or no variance, a claim also needs a studentised randomisation",
+        "Nothing is imputed in an arm with under 10 observed values",
     ]
     assert [phrase for phrase in expected if phrase not in text] == []
     assert [one for one in ("imputes nothing", "No outcome combines") if one in text] == []
