@@ -3,6 +3,7 @@ import shutil
 import pytest
 
 from app.storage.tables import Status
+from tests.app.cli.running import sim2human
 from tests.app.site import UNDERSTOOD, wait_until
 
 pytestmark = pytest.mark.usefixtures("each_database")
@@ -143,6 +144,7 @@ def test_closing_lets_the_assigned_finish_and_pays_those_still_reading(site):
 def test_nobody_is_let_in_while_an_arm_lacks_its_key(site, monkeypatch):
     endpoint = {"url": site.model_url, "model": "m", "api_key_env": "STUDY_TEST_KEY"}
     site.open_study(arms=[{"name": name, "endpoint": endpoint} for name in ("aardvark", "other")])
+    assert sim2human("keys", "bind", "STUDY_TEST_KEY", site.model_url).status == 0
 
     assert site.person().response.status_code == 503
     researcher = site.researcher()
