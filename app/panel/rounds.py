@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from anyio.to_thread import run_sync
 from sqlalchemy.orm import Session
 
+from app.audit import SYSTEM, log
 from app.enrolment.journey import LEASE_SECONDS
 from app.panel import jobs
 from app.panel.episodes import record
@@ -20,7 +21,7 @@ from app.panel.tables import PanelJob
 from app.processes import LocalServer
 from app.storage.database import Database
 from app.storage.tables import Study
-from app.studies import lifecycle
+from app.studies import lifecycle, steps
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import Episode
 from study.errors import UserError
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 FAILURES_IN_A_ROW = 8
 AT_ONCE_BESIDE_PEOPLE = 4
 CHECK_SECONDS = 0.25
+_FAILED_PREFLIGHT = "An arm did not pass the preflight. Check the arms' servers."
 
 
 class _GiveUp(UserError):
@@ -74,6 +76,8 @@ class Round:
             problem = "An unexpected error stopped it. The server's log has the details."
         with self._job() as (db, study, job):
             if job:
+                if problem == _FAILED_PREFLIGHT:
+                    log(db, study, SYSTEM, steps.FAILED, "It ran before the panel.")
                 jobs.finish(db, study, job, problem, culprit)
 
     async def _play_while_held(self) -> bool:
@@ -119,8 +123,7 @@ class Round:
         except UserError as error:
             if plan.task_has_changed:
                 raise
-            problem = "An arm did not pass the preflight. Check the arms' servers."
-            raise _GiveUp(problem, str(error)) from None
+            raise _GiveUp(_FAILED_PREFLIGHT, str(error)) from None
 
     def _count(self, fixture: Fixture, episode: Episode) -> None:
         arm, simulator = (fixture.arm.name, fixture.checkpoint), fixture.member.name

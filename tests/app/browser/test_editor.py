@@ -1,5 +1,7 @@
 """The editor under a real browser's Back button, which puts typed text back into a fresh page."""
 
+import shutil
+
 import pytest
 from playwright.sync_api import expect
 from sqlalchemy import delete
@@ -9,6 +11,7 @@ from tests.app.browser.using import press, screens, see
 from tests.protocols import ARMS
 
 PROTOCOL = "/admin/studies/persuasion/protocol"
+CACHE_ALL = "CacheControlNoStoreEnterBackForwardCache:level/restore-unless-cookie-change"
 
 
 @pytest.fixture(autouse=True)
@@ -72,6 +75,36 @@ def test_back_from_a_save_that_never_arrived_keeps_the_text(site, page):
     page.go_back()
 
     expect(box(page, "pages.consent")).to_have_value("An hour's work.")
+
+
+def test_a_page_from_the_back_buttons_cache_is_kept_until_it_is_out_of_date(site, browser):
+    # Playwright turns off this cache, which Chrome has on.
+    with browser.browser_type.launch(
+        executable_path=shutil.which("chromium") or shutil.which("chromium-browser"),
+        ignore_default_args=["--disable-back-forward-cache"],
+        args=[f"--enable-features={CACHE_ALL}"],
+    ) as caching:
+        sign_in(site, page := caching.new_page(base_url=site.url))
+        page.goto(f"{PROTOCOL}/pages")
+        box(page, "pages.consent").fill("An hour's work.")
+        page.evaluate("document.querySelector('#section').action += '/nowhere'")
+        press(page, "Save")
+        see(page, "We can't find that page")
+
+        with page.expect_response(f"{PROTOCOL}/pages") as asked:
+            page.evaluate("history.back()")
+
+        assert asked.value.request.resource_type == "fetch"
+        consent = "document.querySelector('textarea').value"
+        assert page.evaluate(consent) == "An hour's work."
+
+        page.evaluate("document.querySelector('#section').action = location.href")
+        page.evaluate("document.querySelector('#section').requestSubmit()")
+        page.wait_for_url(f"{PROTOCOL}?saved=pages")
+        site.researcher("editor").edit("pages", {"pages.consent": "As the board approved it."})
+        page.evaluate("history.back()")
+
+        expect(box(page, "pages.consent")).to_have_value("As the board approved it.")
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

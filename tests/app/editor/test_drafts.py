@@ -7,6 +7,7 @@ from app.storage.tables import Status, WorkingCopy
 from app.studies import lifecycle
 from study.protocol.design import Design
 from tests.app.cli.running import sim2human
+from tests.app.panel.playing import create, play, two_arms
 from tests.model_stand_in import Status as Refuse
 from tests.protocols import ARMS
 
@@ -177,6 +178,14 @@ def test_the_preflight_shows_its_latest_result_whatever_ran_it(site, stand_in, p
     researcher.fill(f"form[action$={step}]")
 
     assert preflight_badge(researcher) == "Failed"
+
+
+def test_a_preflight_that_fails_before_the_panel_shows_too(site, stand_in):
+    create(site, two_arms(stand_in.url))
+    site.move(Status.REGISTERED)
+    stand_in.queue(Refuse(401), model=f"model-{ARMS[0]}")
+
+    assert preflight_badge(play(site)) == "Failed"
 
 
 def test_only_an_amendment_that_asks_the_arms_again_clears_a_failed_preflight(site, stand_in):
