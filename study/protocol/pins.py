@@ -49,7 +49,7 @@ def pinned_checkpoints(
         ]
 
     offers = [
-        {was.name: pins for was in earlier.protocol.arms if any(pins := kept(arm, was))}
+        {was.name: fit for was in earlier.protocol.arms if any(fit := kept(arm, was))}
         for arm in protocol.arms
     ]
     found = []
@@ -156,12 +156,13 @@ def retrained(protocol: Protocol, plan: Plan, places: Sequence[Path]) -> Iterato
 def _folders(model: Arm | Member) -> set[str | None]:
     if isinstance(model, Arm):
         return {split_run(run)[0] for run in model.runs}
-    return {model.weights and model.weights.adapter}
+    return {model.weights.adapter} if model.weights else set()
 
 
 def chosen_anew(before: Protocol, after: Protocol, plan: Plan, place: Path) -> Protocol:
     """Give the new weights to whatever an edit has put back, though `plan` still has its old."""
-    named = {one for model in (*before.arms, *before.panel.simulators) for one in _folders(model)}
+    models: list[Arm | Member] = [*before.arms, *before.panel.simulators]
+    named = {one for model in models for one in _folders(model)}
     changed = retrained(after, plan, [place])
     return with_new_weights(after, [one for one in changed if not _folders(one.renewed) & named])
 
@@ -177,7 +178,8 @@ def with_new_weights(protocol: Protocol, chosen: Sequence[Retrained]) -> Protoco
 def _renewed_run(
     reference: str, pin: ServedCheckpoint | None, step: int | None, places: Sequence[Path]
 ) -> str:
-    folder, found = split_run(reference)[0], {}
+    folder = split_run(reference)[0]
+    found: dict[str, str] = {}
     for place in places if pin else ():
         with suppress(UserError):
             if weights := _recorded_weights(run := open_run(folder, relative_to=place), step):

@@ -195,7 +195,7 @@ def _hosted_arm(arm: Arm, earlier: Plan | None) -> ServedArm:
 def _recorded_run(
     reference: str, pin: ServedCheckpoint, file: ProtocolFile, records: Mapping[str, str]
 ) -> Run:
-    if pin.run_sha256 not in records:
+    if pin.run_sha256 is None or pin.run_sha256 not in records:
         return _unchanged_run(reference, pin, file)
     record = RunRecord.model_validate_json(records[pin.run_sha256])
     return Run(record.name, file.folder / split_run(reference)[0], record.manifest)

@@ -22,8 +22,8 @@ def contents(runs: Sequence[RunRecord], snapshot: Snapshot | None, *, masked: bo
     conduct = snapshot.conduct if snapshot else None
     subjects = subjects_of(runs, conduct)
     # The runs name their simulators by their real paths, and the study's are compared with those.
-    registration = conduct.registration if conduct else None
-    castings = cast(subjects, registration and registration.aliases.restore(registration.plan))
+    plan = conduct.registration.aliases.restore(conduct.registration.plan) if conduct else None
+    castings = cast(subjects, plan)
     return {
         "format": RECEIPT_FORMAT,
         "software": f"sim2human {version('sim2human')}",
