@@ -22,7 +22,18 @@ def explained_by_age(snapshot):
     return replace(snapshot, participants=rows)
 
 
+def unequal_arms():
+    """Arms that need no randomisation test, and arms that take each way of drawing for it."""
+    sizes = {"a": 150, "few": 8, "skewed": 45, "many": 150}
+    snapshot = study(6, sizes=sizes, missing=IMPUTED, scenarios=1, adjusted=False)
+    kept = [one for one in snapshot.design.comparisons if one.outcome == "amount"]
+    design = snapshot.design.model_copy(update={"comparisons": kept})
+    unknown = snapshot.participants[0] | {"arm": "a", "status": "unrecognised", "included": False}
+    return replace(snapshot, design=design, participants=[unknown, *snapshot.participants])
+
+
 STUDIES = {
+    "unequal": unequal_arms(),
     "complete cases": study(1, sizes=dict.fromkeys(HOSTILE, 12) | {"one": 1, "none": 0}),
     "imputed": explained_by_age(study(2, sizes={"NA": 30, "007": 25, "7": 20}, missing=IMPUTED)),
     "sparse": study(3, sizes={"a": 7, "b\r\nc": 6, "+": 3}, missing=IMPUTED, scenarios=1),
@@ -68,6 +79,8 @@ def test_these_studies_reach_every_kind_of_row(folders):
     assert estimated == {("fisher", False), ("mann-whitney", False)} | {
         (test, imputed) for test in ("welch", "ols") for imputed in (False, True)
     }
+    claims = {(bool(row["p_randomisation"]), row["significant"]) for row in rows if row["p"]}
+    assert claims >= {(False, "true"), (True, "true"), (True, "false")}
     reasons = (
         *("no values", "only one value", "in either arm", "is tied", "told apart"),
         *("too few participants", "no variance is left"),
