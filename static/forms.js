@@ -87,7 +87,8 @@ for (const form of document.querySelectorAll("form[data-remember]")) {
 if (document.querySelector("[data-forget]")) drafts.forget(document.querySelector("main").dataset.here);
 document.querySelector("[data-focus]")?.focus();
 
-// A page restored from the back button's cache may show a step that is over.
+// A page restored from the back button's cache may show a step that is over. The protocol's
+// editor decides for itself, in editor.js.
 addEventListener("pageshow", (event) => {
-  if (event.persisted) location.reload();
+  if (event.persisted && !document.getElementById("section")) location.reload();
 });
