@@ -9,6 +9,7 @@ from fastapi import Response
 from app.admission.line import LONGEST_WAIT_MINUTES
 from app.enrolment.exits import Exit, completion_code
 from app.enrolment.journey import Step, comprehension_tries, current_step
+from app.enrolment.places import exit_on_withdrawing
 from app.pages import render
 from app.storage.tables import Participant
 from study.dialogue.episode import USER, Event, Said
@@ -54,6 +55,8 @@ def frame(participant: Participant, step: Step) -> dict[str, Any]:
         "stratified": bool(plan.protocol.randomisation.strata),
         "on_prolific": not participant.invited,
         "may_withdraw": may_withdraw(participant),
+        "assigned": participant.assignment is not None,
+        "paid_if_withdrawn": may_withdraw(participant) and exit_on_withdrawing(participant).paid,
     }
 
 
@@ -112,7 +115,6 @@ def step_page(
             "kept_waiting": participant.exit == Exit.KEPT_WAITING,
             "withdrawn": participant.withdrawn_at is not None,
             "bonus_cents": participant.bonus_cents,
-            "debriefed": participant.assignment is not None,
             "code": code,
             "prolific": code and COMPLETION_ADDRESS + code,
         }

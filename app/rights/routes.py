@@ -2,7 +2,6 @@ from fastapi import APIRouter, Response
 
 from app.audit import PARTICIPANT
 from app.enrolment import journey
-from app.enrolment.places import exit_on_withdrawing
 from app.enrolment.views import address, frame, may_withdraw
 from app.pages import redirect, render
 from app.rights.withdrawal import withdraw
@@ -17,12 +16,8 @@ def confirm_withdrawal(token: str, services: Services) -> Response:
         participant = journey.find(db, token)
         if not may_withdraw(participant):
             return redirect(address(participant))
-        return render(
-            "enrolment/withdraw.html",
-            assigned=participant.assignment is not None,
-            paid=exit_on_withdrawing(participant).paid,
-            **frame(participant, journey.current_step(participant)),
-        )
+        context = frame(participant, journey.current_step(participant))
+        return render("enrolment/withdraw.html", **context)
 
 
 @router.post("")

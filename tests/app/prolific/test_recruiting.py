@@ -2,7 +2,6 @@ import pytest
 
 from app.enrolment.exits import Exit
 from app.prolific import recruiting
-from app.prolific.notices import recruiting_notice
 from app.prolific.terms import is_public
 from app.storage.tables import Status
 from app.studies import lifecycle
@@ -118,8 +117,9 @@ def test_the_totals_are_at_the_workspaces_rates(site, prolific):
 
 def test_the_overview_says_when_prolific_is_out_of_step_with_the_study(lab, site, prolific):
     def notice():
-        with site.database.read() as db:
-            return recruiting_notice(db, lifecycle.find(db, lab.name))
+        lab.owner.get(lab.here)
+        shown = lab.owner.page.select_one("#prolific-notice")
+        return shown and shown.text
 
     lab.create()
     assert "still a draft" in notice()
