@@ -1,5 +1,6 @@
 import io
 import zipfile
+from pathlib import Path
 
 from app.storage.tables import Study
 from tests.app.cli.running import sim2human
@@ -7,6 +8,7 @@ from tests.app.site import read_csv
 from tests.protocols import protocol_data
 
 FORM = "form[action='/admin/import']"
+TABLES = Path(__file__).parents[2] / "study/importing/tables"
 TABLE = "arm;quality\nbaseline;1.250\nbaseline;2\ncandidate;4\ncandidate;5\n"
 
 
@@ -83,3 +85,22 @@ def test_an_export_comes_back_with_the_same_contrasts_and_labels(site, tmp_path,
     ]
     assert people[0] == people[1]
     assert {"withdrawn", "in_progress"} < {row[1] for row in people[1]}
+
+
+def test_the_console_reads_a_qualtrics_export_and_refuses_what_the_command_does(site):
+    editor = site.researcher("editor")
+    editor.get("/admin/import")
+    plan = (TABLES / "plan.toml").read_text()
+
+    def sent(name, protocol=plan):
+        table = (name, (TABLES / name).read_text().replace(",", "\t").encode("utf-16"))
+        return editor.fill(FORM, {"protocol": protocol}, files={"table": table})
+
+    assert sent("repeated-people.csv").status_code == 422
+    assert "column 'participant'. One participant" in editor.errors["table"]
+    assert sent("qualtrics-previews.csv", "a." * 40_000 + "a = 1").status_code == 422
+    assert "a key of over 16 parts" in editor.errors["protocol"]
+    archive = zipfile.ZipFile(io.BytesIO(sent("qualtrics-previews.csv").content))
+    # R: t.test gives b - a = 2.833333 for the twelve people.
+    assert ",b,a,6,6,2.83333" in archive.read("contrasts.csv").decode()
+    assert "Left out lines 2, 3, 4: a preview" in archive.read("import-notes.txt").decode()
