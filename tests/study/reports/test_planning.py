@@ -161,3 +161,18 @@ def test_the_curve_marks_the_target_and_the_wanted_power(outcome, test, target, 
     # Matplotlib draws text as outlines, and names it in comments.
     for label in (f"Target: {target:,}", "90%", line):
         assert f">{label}</text>" in svg
+
+
+def test_arms_too_small_for_the_randomisation_test_have_no_power():
+    huge = {"smallest_effect": 1.5, "expected_sd": 0.1}
+
+    # Four against four have an exact p of 2 / 70 at the least, which is over 0.05 / 3.
+    row = only_row(huge, target=16)
+
+    assert (row.power, row.detectable_d, row.needed_target) == (0, None, 20)
+
+
+def test_rates_in_small_arms_have_the_power_of_the_exact_test():
+    welch, fisher = (only_row(GAVE, target=80, test=test) for test in ("welch", "fisher"))
+
+    assert welch.power == fisher.power
