@@ -1,5 +1,6 @@
 """Reads a study for its report and export: as it was locked, with what came later kept apart."""
 
+import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -62,6 +63,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             stopped_before_its_end=bool(study.rehearsal and study.rehearsal.error),
             unblinded_because=next((masked(hide_in(one.detail)) for one in looks), None),
             unblinded_in_part=[Look(iso(at), what) for at, what in mask.lifted(db, study)],
+            restored_at=_restores(db, study),
             withdrawn_by_an_unmasked_researcher=len(entries(db, study, WITHDREW_UNMASKED)),
             seed=study.seed if study.status == Status.CLOSED else None,
             unassigned=dict(count(db, study).unassigned),
@@ -76,6 +78,13 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
         ),
     )
     return replace(snapshot, after_lock=lock and _after_lock(db, study, snapshot, so_far))
+
+
+def _restores(db: Session, study: Study) -> list[str]:
+    opened = entries(db, study, lifecycle.OPENED)
+    until = study.data_lock.at if study.data_lock else math.inf
+    restores = entries(db, study, lifecycle.RESTORED) if opened else []
+    return [iso(one.at) for one in restores if opened[0].at < one.at < until]
 
 
 def _lock(study: Study, lock: DataLock, people: Sequence[History]) -> Lock:

@@ -99,6 +99,8 @@ class Conduct:
     # The reason given for the first early unblinding.
     unblinded_because: str | None = None
     unblinded_in_part: list[Look] = field(default_factory=list)
+    # When it was restored from a backup, between its opening and its lock.
+    restored_at: list[str] = field(default_factory=list)
     withdrawn_by_an_unmasked_researcher: int = 0
     # Secret until the study closes.
     seed: str | None = None

@@ -126,6 +126,11 @@ def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
             f": “{conduct.unblinded_because}”" if conduct.unblinded_because else "."
         )
     yield from _partial_unblindings(conduct)
+    for at in conduct.restored_at:
+        yield (
+            f"It was restored from a backup on {day(at)}. If anyone took part after that backup "
+            "was taken, they are missing, and their slots were given out again."
+        )
     if record.sha256 and conduct.status == "closed":
         yield from _against_target(snapshot, conduct.plan.protocol.sample.target)
     if conduct.lock:

@@ -254,3 +254,15 @@ def test_someone_whom_prolific_does_not_know_is_not_analysed(site):
     assert int(contrast["n"]) + int(contrast["n_control"]) == 5
     assert "after the lock, 1 participant turned out to be unknown to Prolific" in report(export)
     assert failures(export) == []
+
+
+def test_the_report_says_that_a_running_study_was_restored(site, tmp_path, monkeypatch):
+    site.open_study()
+    assert sim2human("backup", "--out", tmp_path / "backup.zip").status == 0
+    monkeypatch.setenv("SIM2HUMAN_HOME", str(tmp_path / "elsewhere"))
+
+    sim2human("restore", tmp_path / "backup.zip")
+    sim2human("study", "close", "persuasion")
+    sim2human("export", "persuasion", "--out", tmp_path / "export")
+
+    assert "It was restored from a backup on" in report(tmp_path / "export")
