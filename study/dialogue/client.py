@@ -213,7 +213,7 @@ class RemoteModel:
     async def _stream(self, body: dict[str, Any], on_text: OnText | None) -> Reply:
         try:
             # Checking that the key is bound to this host reads the database.
-            key = self.endpoint.binding and await asyncio.to_thread(self.endpoint.api_key)
+            key = await asyncio.to_thread(self.endpoint.api_key) if self.endpoint.binding else None
         except UserError as error:
             raise ModelError(str(error)) from None
         silence = self.endpoint.timeout_seconds

@@ -177,6 +177,17 @@ def test_a_reply_that_outgrows_the_context_has_a_reason_of_its_own(ask, vllm, ad
     assert ask(speak) == (StopReason.CONTEXT_LIMIT, [])
 
 
+def test_a_reply_past_max_tokens_is_refused(ask, vllm, adapter, monkeypatch):
+    async def speak(models):
+        complete = vllm._complete
+        endless = {"max_tokens": 5, "stop_token_ids": ()}
+        monkeypatch.setattr(vllm, "_complete", lambda body: complete(body | endless))
+        with pytest.raises(ModelError, match="ignored max_tokens = 2"):
+            await models.sampled(adapter).text(OPENING, Decoding(max_tokens=2), 0)
+
+    ask(speak)
+
+
 def test_processes_share_a_name_and_outlive_each_others_unloading(session, vllm, adapter, tmp_path):
     elsewhere = copied(adapter, tmp_path / "another run")
 

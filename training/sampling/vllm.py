@@ -133,6 +133,8 @@ class VllmModel:
             stop_ids=sorted(self.tokens.stop_ids),
             stop_texts=stop_texts,
         )
+        if len(written.tokens) > room:
+            raise ModelError(f"vLLM ignored max_tokens = {room}")
         unfinished = written.hit_a_limit and written.tokens[-1] not in self.tokens.stop_ids
         if unfinished and len(written.tokens) < decoding.max_tokens:
             # Neither the policy nor the recipe ended this reply, so it must not be learnt from.

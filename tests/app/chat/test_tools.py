@@ -35,7 +35,10 @@ def scored_again(site):
 
 def transcript(researcher):
     researcher.get(f"{HERE}/participants")
-    return researcher.get(researcher.page.select_one("tbody a")["href"])
+    researcher.get(researcher.page.select_one("tbody a")["href"])
+    if researcher.page.select_one(on_record := "form[action$=read]"):
+        researcher.submit(on_record)
+    return researcher.response
 
 
 @pytest.mark.usefixtures("each_database")

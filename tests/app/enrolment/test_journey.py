@@ -119,6 +119,7 @@ def test_nothing_sent_to_the_browser_names_the_arm_model_or_endpoint(site, stand
         person.send("x" * 5000)
         person.get(f"{person.here}/reply?turn=what")
         person.reload().finish()
+    people[1].submit(**RATINGS)
 
     assert people[0].text == people[1].text
     for person in people:
