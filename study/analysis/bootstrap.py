@@ -11,6 +11,7 @@ from study.analysis.summaries import CONFIDENCE, is_constant
 from study.files import derive_seed
 
 REPLICATES = 4000
+_BLOCK_DRAWS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,19 @@ class Resampler:
         count = len(self.units)
         # Only this generator's draws are the same in every NumPy, which `verify` relies on.
         generator = np.random.RandomState(derive_seed(name))
-        drawn = generator.randint(count, size=(REPLICATES, count), dtype=np.int64)
-        drawn += count * np.arange(REPLICATES)[:, None]
-        # How often each replicate holds each unit.
-        self.weights = np.bincount(drawn.ravel(), minlength=drawn.size).reshape(drawn.shape)
+        # How often each replicate holds each unit, in blocks that stay small for 100,000 people.
+        self._blocks = []
+        rows = max(_BLOCK_DRAWS // max(count, 1), 1)
+        for start in range(0, REPLICATES, rows):
+            shape = min(rows, REPLICATES - start), count
+            drawn = generator.randint(count, size=shape, dtype=np.int64)
+            drawn += count * np.arange(len(drawn))[:, None]
+            counts = np.bincount(drawn.ravel(), minlength=drawn.size)
+            self._blocks.append(counts.reshape(shape).astype(np.uint8))
+
+    def totals(self, values: Floats) -> Floats:
+        """Return each replicate's sum of the units' values."""
+        return np.concatenate([block @ values for block in self._blocks])
 
 
 @dataclass(frozen=True)
@@ -121,7 +131,7 @@ def mean(values: Floats, units: Names, resampler: Resampler, *, binary: bool) ->
     sums = np.bincount(places, centred, minlength=count)
     occupied = int(np.count_nonzero(sizes))
     with np.errstate(invalid="ignore"):
-        deviations = (resampler.weights @ sums) / (resampler.weights @ sizes)
+        deviations = resampler.totals(sums) / resampler.totals(sizes.astype(float))
     # A bootstrap's variance is too small by this factor.
     deviations *= np.sqrt(occupied / max(occupied - 1, 1))
     if binary:

@@ -13,6 +13,8 @@ from study.protocol.design import FEWEST_IMPUTATION_DF, FEWEST_TO_IMPUTE_FROM, I
 
 SEED = 1
 
+Moments = tuple[Floats, Floats, int]
+
 
 @dataclass(frozen=True)
 class Pooled:
@@ -78,10 +80,19 @@ def pool(estimates: Floats, variances: Floats, complete_df: float) -> Pooled:
 
 def pooled_welch(values: Floats, control_values: Floats) -> Pooled:
     """Each has a row for each imputation."""
-    cells = values, control_values
-    shares = [cell.var(axis=1, ddof=1) / cell.shape[1] for cell in cells]
-    variances = shares[0] + shares[1]
-    dfs = variances**2 / sum(
-        share**2 / (cell.shape[1] - 1) for share, cell in zip(shares, cells, strict=True)
-    )
-    return pool(values.mean(axis=1) - control_values.mean(axis=1), variances, dfs.mean())
+    return welch_of_moments(*(moments(np.empty(0), cell) for cell in (values, control_values)))
+
+
+def moments(seen: Floats, imputed: Floats) -> Moments:
+    """Return an arm's mean and variance in each imputation, and its size."""
+    count, centre = len(seen) + imputed.shape[1], seen.sum() / max(len(seen), 1)
+    means = (seen.sum() + imputed.sum(axis=1)) / count
+    squares = ((seen - centre) ** 2).sum() + len(seen) * (means - centre) ** 2
+    return means, (squares + ((imputed - means[:, None]) ** 2).sum(axis=1)) / (count - 1), count
+
+
+def welch_of_moments(arm: Moments, control: Moments) -> Pooled:
+    shares = [(variances / count, count) for _, variances, count in (arm, control)]
+    variances = shares[0][0] + shares[1][0]
+    dfs = variances**2 / sum(share**2 / (count - 1) for share, count in shares)
+    return pool(arm[0] - control[0], variances, dfs.mean())

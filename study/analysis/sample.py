@@ -51,7 +51,8 @@ class Measured:
     @cached_property
     def predictors(self) -> Floats:
         """A column for each arm in the design's order, and then for all that is adjusted for."""
-        columns = [self.arms[:, None] == np.array(self.design.arms), _indicators(self.scenarios)]
+        scenarios = _indicators(self.table["scenario"])
+        columns = [self.arms[:, None] == np.array(self.design.arms), scenarios]
         columns += [_coded(self.table[one.name], one) for one in self.design.covariates]
         return np.hstack(columns, dtype=float)
 
@@ -156,14 +157,15 @@ def _numbers(column: "pd.Series[Any]") -> "pd.Series[float]":
     return numbers
 
 
-def _indicators(labels: Names) -> Flags:
-    return np.asarray(labels[:, None] == np.unique(labels))
+def _indicators(labels: "pd.Series[str]") -> Flags:
+    places, names = pd.factorize(labels, sort=True)
+    return np.asarray(places[:, None] == np.arange(len(names)))
 
 
 def _coded(column: "pd.Series[Any]", trait: Trait) -> Floats:
     """Randomisation makes it safe to treat a missing covariate as a value of its own."""
     if not trait.numeric:
-        return _indicators(as_names(column).to_numpy(str)).astype(float)
+        return _indicators(as_names(column)).astype(float)
     values = column.to_numpy(float)
     scaled, missing = np.zeros(len(values)), np.isnan(values)
     if len(seen := values[~missing]):

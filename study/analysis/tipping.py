@@ -1,16 +1,16 @@
 """How far the missing outcomes must differ from the rest to change a test's conclusion."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import numpy as np
 
 from study.analysis.contrasts import Contrast, compare, t_contrast
-from study.analysis.imputation import pool, pooled_welch
+from study.analysis.imputation import moments, pool, welch_of_moments
 from study.analysis.planned import Models, Tested
 from study.analysis.regression import NotEstimable, Regression
-from study.analysis.sample import Floats
+from study.analysis.sample import Flags, Floats
 
 _STEPS, _HALVINGS = 12, 12
 
@@ -44,8 +44,8 @@ def tipping_point(models: Models, tested: Tested, family: Sequence[Tested]) -> T
     shift = min((one for one in shifts if one is not None), key=abs, default=None)
     if shift is None:
         return None
-    filled = rerun.filled(shift, imputed=rerun.imputes)
-    means = (float(filled[:, rows].mean()) if rows.any() else None for rows in rerun.unseen)
+    moved = rerun.moved(shift, imputed=rerun.imputes)
+    means = (float(values.mean()) if values.size else None for values in moved)
     return TippingPoint(abs(shift), *means)
 
 
@@ -59,6 +59,7 @@ class _Rerun:
         self.imputes = self._test in ("welch", "ols") and not refused
         self._rows = [measured.arms == arm for arm in self._arms]
         self.unseen = [rows & ~measured.observed for rows in self._rows]
+        self._seen = [measured.values[rows & measured.observed] for rows in self._rows]
         self._low, self._high = measured.ends
 
     def least_change(self, found: int, push: int) -> float | None:
@@ -76,52 +77,76 @@ class _Rerun:
             )
         return float(changes)
 
-    def filled(self, shift: float, *, imputed: bool) -> Floats:
-        """Return everyone's values with the missing ones moved, in one row or one an imputation."""
-        values = (self._models.completed if imputed else self._measured.values[None]).copy()
-        for arm, unseen, own in zip(self._arms, self.unseen, (shift, -shift), strict=True):
-            if unseen.any():
-                end = self._high if own > 0 else self._low
-                values[:, unseen] = (
-                    _shifted(values[:, unseen], own, end)
-                    if imputed
-                    else _sent_to_the_end(self._measured.cell(arm), unseen.sum(), own, end)
-                )
+    def moved(self, shift: float, *, imputed: bool) -> list[Floats]:
+        """Return each arm's missing values after the shift, in one row or one an imputation."""
+        moved = []
+        for at, own in enumerate((shift, -shift)):
+            count, end = self.unseen[at].sum(), self._high if own > 0 else self._low
+            if imputed:
+                moved.append(_shifted(self._imputed[at], own, end) if count else self._imputed[at])
+            else:
+                moved.append(_sent_to_the_end(self._seen[at], count, own, end)[None])
+        return moved
+
+    def _filled(self, moved: Sequence[Floats], values: Floats) -> Floats:
+        """Return everyone's values, with the first row of the moved ones among them."""
+        values = values.copy()
+        for unseen, own in zip(self.unseen, moved, strict=True):
+            values[unseen] = own[0]
         return values
 
     def _conclusion(self, shift: float) -> int:
-        found = self._retested(self.filled(shift, imputed=self.imputes))
+        found = self._retested(self.moved(shift, imputed=self.imputes))
         # The randomisation test is the slower, and can only take a claim away.
         if found.p is None or found.p >= self._level:
             return 0
-        on_the_scale = self.filled(shift, imputed=False)[0]
+        on_the_scale = self._filled(self.moved(shift, imputed=False), self._measured.values)
         p = self._models.randomised(found, self._tested.comparison, on_the_scale).p_claim
         return found.direction if p is not None and p < self._level else 0
 
-    def _retested(self, values: Floats) -> Contrast:
-        (arm, control), (own, theirs) = self._arms, (values[:, rows] for rows in self._rows)
+    def _retested(self, moved: Sequence[Floats]) -> Contrast:
+        arm, control = self._arms
         if self._test != "ols" and not self.imputes:
+            values = self._filled(moved, self._measured.values)
+            own, theirs = (values[rows].tolist() for rows in self._rows)
             return compare(
-                arm=arm,
-                control=control,
-                values=own[0].tolist(),
-                control_values=theirs[0].tolist(),
-                test=self._test,
+                arm=arm, control=control, values=own, control_values=theirs, test=self._test
             )
-        blank = Contrast(arm, control, own.shape[1], theirs.shape[1])
+        blank = Contrast(arm, control, *(int(rows.sum()) for rows in self._rows))
         if self._test == "welch":
-            return t_contrast(blank, *astuple(pooled_welch(own, theirs)))
+            return t_contrast(blank, *astuple(welch_of_moments(*map(moments, self._seen, moved))))
+        missing, values, regression = self._missing
+        for unseen, one in zip(self.unseen, moved, strict=True):
+            values[:, unseen[missing]] = one
         try:
-            estimates, variances = self._regression.difference(arm, control, values)
+            estimates, variances = self._refit(values)
         except NotEstimable:
             return blank
         if not self.imputes:
-            return t_contrast(blank, estimates[0], np.sqrt(variances[0]), self._regression.df)
-        return t_contrast(blank, *astuple(pool(estimates, variances, self._regression.df)))
+            return t_contrast(blank, estimates[0], np.sqrt(variances[0]), regression.df)
+        return t_contrast(blank, *astuple(pool(estimates, variances, regression.df)))
 
     @cached_property
-    def _regression(self) -> Regression:
-        return Regression(self._measured, ~np.isnan(self.filled(0, imputed=self.imputes)[0]))
+    def _imputed(self) -> list[Floats]:
+        return [self._models.completed[:, unseen] for unseen in self.unseen]
+
+    @cached_property
+    def _unshifted(self) -> Floats:
+        if self.imputes:
+            return self._models.completed
+        return self._filled(self.moved(0, imputed=False), self._measured.values)[None]
+
+    @cached_property
+    def _missing(self) -> tuple[Flags, Floats, Regression]:
+        """Who is filled in for the regression, in any arm; their values; and the model."""
+        rows = ~np.isnan(self._unshifted[0])
+        missing = rows & ~self._measured.observed
+        return missing, self._unshifted[:, missing], Regression(self._measured, rows)
+
+    @cached_property
+    def _refit(self) -> Callable[[Floats], tuple[Floats, Floats]]:
+        missing, _, regression = self._missing
+        return regression.refitting(*self._arms, self._unshifted[0], missing)
 
 
 def _shifted(imputed: Floats, shift: float, end: float) -> Floats:
@@ -133,7 +158,7 @@ def _shifted(imputed: Floats, shift: float, end: float) -> Floats:
     )
 
 
-def _sent_to_the_end(seen: list[float], count: int, shift: float, end: float) -> Floats:
+def _sent_to_the_end(seen: Floats, count: int, shift: float, end: float) -> Floats:
     """For a test that needs values of the scale: copy those seen, then move them one by one."""
     values = np.quantile(seen, (np.arange(count) + 0.5) / count, method="inverted_cdf")
     values = values[np.argsort(-np.abs(end - values))]
