@@ -82,7 +82,7 @@ class Records:
         table = self._table
         named = table.column(column) if self.has(column) else None
         taken = {at for name in others for at in table.columns(name)}
-        ids = id_columns(table, named=named, others=taken) if column else []
+        ids = id_columns(table, arm_at=self._arm_at, named=named, others=taken) if column else []
         self._read.update(ids)
         self.notes += require_one_row_each(
             table, self._rows, ids, arm_at=self._arm_at, source=self.name

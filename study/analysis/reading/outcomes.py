@@ -71,7 +71,7 @@ def read_outcomes(
             + "".join(f"\n{notice}" for notice in left_out_notices)
         )
     used = [row for row in rows if row.line in cells]
-    ids = id_columns(table, named=None, others={arm_at, outcome_at})
+    ids = id_columns(table, arm_at=arm_at, named=None, others={outcome_at})
     id_notices = require_one_row_each(table, used, ids, arm_at=arm_at, source=str(path))
 
     cells, label_notices = without_labels(cells)

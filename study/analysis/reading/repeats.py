@@ -1,7 +1,7 @@
 """Finds a person who has several rows, which every test here would count as several people."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from study.analysis.reading.grids import Row, as_text
@@ -19,26 +19,37 @@ _CLEAR = re.compile(f"participant|{_PERSON}{_ID}|id{_PERSON}")
 # Such a column may hold something else: a topic, a message, a flag or a party.
 _VAGUE = re.compile(f"{_PERSON}|id|pid|uid")
 # An unfilled link or form field, a code for none, or a long id that a spreadsheet has rounded.
-_NOBODY = re.compile(r".*[{\[%*].*|-\d+|anonymous|unknown|undefined|\d[.,]\d+e\+\d+")
+_NOBODY = re.compile(
+    r"(?:\{\{|\$\{|%).*|\[\D*\]|\*+|-\d+|anonymous|unknown|undefined|\d[.,]\d+e\+\d+"
+)
 _MOST_PARTIES = 9
 
 
-def id_columns(table: Table, *, named: int | None, others: Collection[int]) -> list[int]:
+def id_columns(
+    table: Table, *, arm_at: int, named: int | None, others: Collection[int]
+) -> list[int]:
     """Return the columns that identify people. `others` are known to hold something else."""
     names = {
         at: letters_and_digits(as_text(cell))
         for at, cell in enumerate(table.header.cells)
-        if at not in others
+        if at != arm_at and at not in others
     }
 
     def matching(pattern: re.Pattern[str]) -> list[int]:
         return [at for at, name in names.items() if pattern.fullmatch(name)]
 
     def could_be_ids(at: int) -> bool:
-        values = set(_ids(table.rows, at).values())
+        ids = _ids(table.rows, at)
+        values = Counter(ids.values())
         if names[at] == "pid" and len(values) <= _MOST_PARTIES and all(map(str.isdecimal, values)):
             return False
-        return len(values) > 2 and all(re.fullmatch(r"\S*\d\S*", one) for one in values)
+        if len(values) <= 2 or any(" " in one for one in values):
+            return False
+        # Unlike a topic, a person's name or initials stay within one arm.
+        arms = _arms(table.rows, arm_at)
+        within_arms = len({(arms[line], one) for line, one in ids.items()}) == len(values)
+        has_digits = all(re.search(r"\d", one) for one in values)
+        return has_digits or (within_arms and min(values.values()) > 1)
 
     own = [named] if named is not None else matching(_CLEAR)
     own = own or list(filter(could_be_ids, matching(_VAGUE)))
@@ -57,7 +68,7 @@ def require_one_row_each(
         lines = repeated_lines(ids)
         # Arms that were collected apart are often each numbered from 1.
         if lines and label_key(name) == "id" and all(map(str.isdecimal, ids.values())):
-            arms = {row.line: label_key(as_text(row.cell(arm_at))) for row in rows}
+            arms = _arms(rows, arm_at)
             notices.append(
                 f"Column {name!r} has the same number in different arms, as on "
                 f"{name_lines(lines)}. Took these as different people."
@@ -83,6 +94,10 @@ def repeated_lines(keys: Mapping[int, object]) -> list[int]:
     for line, key in keys.items():
         lines[key].append(line)
     return next((own for own in lines.values() if len(own) > 1), [])
+
+
+def _arms(rows: Sequence[Row], at: int) -> dict[int, str]:
+    return {row.line: label_key(as_text(row.cell(at))) for row in rows}
 
 
 def _ids(rows: Sequence[Row], at: int) -> dict[int, str]:

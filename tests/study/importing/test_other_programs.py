@@ -96,6 +96,7 @@ TWELVE_PEOPLE = {
     "long scenario": (as_csv(rows_of("long-scenario.csv")), ""),
     "oTree's bots": (as_csv(rows_of("otree-bots.csv")), "simulated"),
     "a topic as the subject": (twelve(subject=["Maths 1", "Maths 2", "Art 1"] * 4), ""),
+    "a topic in one word": (twelve(subject=["Maths", "Law", "Art"] * 4), ""),
     "party identification": (twelve(pid=[1, 2, 3] * 4), ""),
     "a flag for workers": (twelve(worker=[0, 1] * 6), ""),
     "ids that start again in each arm": (twelve(id=[*range(1, 7)] * 2), "Column 'id'"),
@@ -152,6 +153,12 @@ def test_six_people_are_never_counted_as_twenty_four(contrast, name):
     assert message in " ".join(ran.stderr.split())
     with pytest.raises(UserError, match=message):
         imported(content)
+
+
+@pytest.mark.parametrize("ids", [["AB", "CD", "EF", "GH"], [f"{{7A-{n}}}" for n in range(4)]])
+def test_initials_and_braced_guids_are_ids_too(ids):
+    with pytest.raises(UserError, match=r"'subject'. One participant is on lines 2, 3, 4"):
+        imported(twelve(subject=sorted(ids * 3)))
 
 
 def test_someone_who_took_part_twice_is_found_although_each_response_has_its_own_id():
