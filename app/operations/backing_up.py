@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Connection, insert, inspect, select
+from sqlalchemy import ColumnElement, Connection, insert, inspect, select
 
 from app.audit import COMMAND_LINE
 from app.settings import Settings
@@ -33,7 +33,7 @@ def back_up(database: Database, settings: Settings, path: Path) -> list[str]:
 
 
 def _collecting(connection: Connection) -> list[int]:
-    under_way = Study.status.in_((Status.OPEN, Status.PAUSED))
+    under_way: ColumnElement[bool] = Study.status.in_((Status.OPEN, Status.PAUSED))
     if inspect(connection).has_table(DataLock.__tablename__):
         under_way |= (Study.status == Status.CLOSED) & Study.id.not_in(select(DataLock.study_id))
     real = Study.pilot_of_id.is_(None) & Study.id.not_in(select(Rehearsal.study_id))
