@@ -52,7 +52,7 @@ def test_only_real_chats_that_ended_with_something_to_judge_are_rated(site, stan
         stand_in.queue(*[failure] * 3)
         person.chat(said)
     stand_in.queue(*[Empty()] * 3)
-    assert site.person().reach_chat().step == "exit"
+    assert site.person().reach_chat().step == "survey"
     researcher = site.researcher()
     researcher.get("/admin/studies/persuasion")
     researcher.submit("form[action$='/preview']")
