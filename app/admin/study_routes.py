@@ -24,7 +24,7 @@ from app.services import Services
 from app.simulators import fits
 from app.simulators.routes import usable_weights
 from app.storage.tables import Participant, ProblemReport, Rehearsal, Status, Study
-from app.studies import data_lock, lifecycle, steps
+from app.studies import data_lock, lifecycle, mask, steps
 from app.studies.models import why_unservable
 from study.errors import UserError
 from study.protocol.advice import advice
@@ -72,6 +72,8 @@ def preview(name: str, fields: Fields, session: SignedIn, services: Services) ->
         arms = {str(index): arm.name for index, arm in enumerate(study.current.plan.arms)}
         participant = start_preview(db, study, arm=arms.get(fields.get("arm", "")))
         chat = jobs.opening(db, participant)
+    if fields.get("arm") in arms:
+        mask.try_arms(services.database, name, actor=session.name)
     services.replies.start_from_thread(chat)
     return redirect(views.address(participant))
 

@@ -45,7 +45,9 @@ def receipt(
     for warning in made.contents["warnings"]:
         stdout.print(f"Warning ({warning['kind']}): {warning['message']}")
     if masked:
-        stdout.print("The study's outcomes are masked until it closes. Nothing was unblinded.")
+        stdout.print(
+            "The study's outcomes are masked until its data are locked. Nothing was unblinded."
+        )
     stdout.print(f"Wrote receipt.json and receipt.html to {out}.")
 
 

@@ -150,9 +150,9 @@ def amend(
 
     file = open_protocol(protocol)
     with _workbench() as (database, local):
-        bind_keys_of(database, file.protocol)
         with database.read() as db:
             _warn_of_retraining(lifecycle.find(db, name), file)
+        bind_keys_of(database, file.protocol)
         amendments.amend(database, local, name, file, reason=reason, actor=ACTOR)
         with database.read() as db:
             amended = amendments.amendments(lifecycle.find(db, name))[-1]

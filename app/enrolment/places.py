@@ -10,6 +10,7 @@ from app.enrolment.exits import Exit
 from app.prolific.desk import listed, places_left
 from app.storage.tables import Assignment, Heartbeat, Participant, ReplyJob, Seat, Study
 from study.dialogue.episode import Decided
+from study.dialogue.loop import End, next_action
 
 IN_PROGRESS, DROPOUT, UNRECOGNISED = "in_progress", "dropout", "unrecognised"
 FILLS_PLACE = (IN_PROGRESS, *(exit.value for exit in Exit if exit.fills_place))
@@ -75,7 +76,7 @@ def exit_on_withdrawing(participant: Participant) -> Exit:
 
 
 def bonus_cents(participant: Participant) -> int:
-    """Return the bonus fixed at their exit, or else what they kept of a decision already made."""
+    """Return the bonus fixed at their exit, or else what their chat has already earned them."""
     if participant.exit:
         return participant.bonus_cents
     plan = participant.plan
@@ -83,6 +84,10 @@ def bonus_cents(participant: Participant) -> int:
         for event in participant.events:
             if isinstance(event, Decided):
                 return round(100 * (plan.task.decision.maximum - event.value))
+        # They are never asked, and are analysed as having given nothing.
+        ending = next_action(plan.task, participant.events, plan.limits)
+        if isinstance(ending, End) and ending.reason.is_policy_failure:
+            return round(100 * plan.task.decision.maximum)
     return 0
 
 

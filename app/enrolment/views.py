@@ -114,7 +114,6 @@ def step_page(
             "exit": exit,
             "kept_waiting": participant.exit == Exit.KEPT_WAITING,
             "withdrawn": participant.withdrawn_at is not None,
-            "bonus_cents": participant.bonus_cents,
             "code": code,
             "prolific": code and COMPLETION_ADDRESS + code,
         }

@@ -32,6 +32,7 @@ class Standing(Enum):
     UNKNOWN_STATUS = auto()
     NOT_PAID_IN_FULL = auto()
     NEEDS_TOKEN = auto()
+    NEEDS_EXPORT = auto()
     TO_DECIDE = auto()
     NOT_ON_PROLIFIC = auto()
     OWED_AS_BONUS = auto()
@@ -50,6 +51,7 @@ _OUTSTANDING = (
     Standing.UNKNOWN_STATUS,
     Standing.NOT_PAID_IN_FULL,
     Standing.NEEDS_TOKEN,
+    Standing.NEEDS_EXPORT,
     Standing.OWED_AS_BONUS,
     Standing.TO_APPROVE,
     Standing.APPROVAL_SENT,
@@ -270,7 +272,10 @@ def _standing_when_owed(account: Account, books: Books) -> Standing:
         return Standing.MADE_UP_FOR
     if status in statuses.GIVEN_UP or (status is None and not account.has_code):
         # Without the token our status is old, and they may have been approved since.
-        return Standing.NEEDS_TOKEN if books.by_hand and books.listing else Standing.OWED_AS_BONUS
+        if books.by_hand and books.listing:
+            return Standing.NEEDS_TOKEN
+        # A submission that is still live may yet be approved, which would pay them twice.
+        return Standing.OWED_AS_BONUS if status else Standing.NEEDS_EXPORT
     # By hand, a status that is under way may be old too, so whoever got a code is offered.
     if status in statuses.UNDER_WAY and not (books.by_hand and account.has_code):
         return Standing.AWAITING_CODE

@@ -15,6 +15,7 @@ def registration(db: Session, study: Study) -> Registration:
     return Registration(
         plan=study.current.published_plan,
         aliases=aliases,
+        predates_rules=first is not None and first.aliases_json is None,
         sha256=first.sha256 if first else None,
         registered_at=iso(first.created_at) if first else None,
         registry_link=first.registry_link if first else None,

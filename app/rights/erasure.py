@@ -2,8 +2,7 @@
 
 from contextlib import suppress
 
-from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy import Select, func, select
 
 from app.audit import SYSTEM, log
 from app.rights.retention import IDS_REMOVED, TEXT_REMOVED
@@ -11,10 +10,12 @@ from app.settings import Settings
 from app.storage.backups import BEFORE_UPGRADING
 from app.storage.database import Database
 from app.storage.scratch import remove_abandoned
-from app.storage.tables import LogEntry, Participant
+from app.storage.tables import LogEntry, Participant, Rehearsal
 
 # While a long read is in the way, participants' writes wait this long at each try.
 RETRY_WAIT_SECONDS = 0.05
+# With the revision, the date and the time. A backup that a user named never has this shape.
+_UPGRADE_BACKUPS = f"{BEFORE_UPGRADING}-{'[0-9]' * 4}-{'[0-9]' * 8}-{'[0-9]' * 6}.zip"
 
 
 class Eraser:
@@ -28,29 +29,41 @@ class Eraser:
         """Return False if a long read is in the way, so that it must be tried again."""
         remove_abandoned(self._settings.home)
         with self._database.read() as db:
-            deletions, latest = _deletions(db)
+            deletions = sum(db.scalars(one).one() for one in _deletions())
         if deletions != self._cleared:
-            self._delete_upgrade_backups(before=latest)
+            self._delete_upgrade_backups()
             if self._database.scrub(wait_seconds=wait_seconds):
                 self._cleared = deletions
         return deletions == self._cleared
 
-    def _delete_upgrade_backups(self, *, before: float) -> None:
+    def _delete_upgrade_backups(self) -> None:
         """Nobody asked for these, so nobody can be expected to delete them."""
-        for path in self._settings.backups.glob(f"{BEFORE_UPGRADING}-*.zip"):
+        for path in self._settings.backups.glob(_UPGRADE_BACKUPS):
             # Another worker may be first.
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime <= before:
+                if self._has_deleted_data(taken_at=path.stat().st_mtime):
                     path.unlink()
                     with self._database.write() as db:
                         reason = f"{path.name} held data that have since been deleted."
                         log(db, None, SYSTEM, "deleted a backup", reason)
 
+    def _has_deleted_data(self, *, taken_at: float) -> bool:
+        withdrawals, retentions = _deletions()
+        withdrawals = withdrawals.where(
+            Participant.arrived_at <= taken_at,
+            Participant.withdrawn_at >= taken_at,
+            ~Participant.preview,
+            Participant.study_id.not_in(select(Rehearsal.study_id)),
+        )
+        retentions = retentions.where(LogEntry.at >= taken_at)
+        with self._database.read() as db:
+            return any(db.scalar(one) for one in (withdrawals, retentions))
 
-def _deletions(db: Session) -> tuple[int, float]:
-    """Return how many there have been, and the time of the latest."""
-    withdrawals = select(Participant.withdrawn_at.label("at"))
-    retentions = select(LogEntry.at).where(LogEntry.action.in_((IDS_REMOVED, TEXT_REMOVED)))
-    at = withdrawals.union_all(retentions).subquery().c.at
-    number, latest = db.execute(select(func.count(at), func.max(at))).one()
-    return number, latest or 0
+
+def _deletions() -> tuple[Select[int], Select[int]]:
+    """Count the withdrawals, and the times that retention has been applied."""
+    retentions = LogEntry.action.in_((IDS_REMOVED, TEXT_REMOVED))
+    return (
+        select(func.count(Participant.withdrawn_at)),
+        select(func.count(LogEntry.id)).where(retentions),
+    )

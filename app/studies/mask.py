@@ -24,7 +24,7 @@ _ACTIONS: dict[Part, str] = {
 
 
 def lift(db: Session, study: Study, part: Part, *, actor: str, detail: str = "") -> None:
-    if lifecycle.is_running(study) and lifecycle.is_masked(db, study):
+    if _is_at_stake(db, study):
         log(db, study, actor, _ACTIONS[part], detail)
 
 
@@ -47,15 +47,25 @@ def has_seen(db: Session, participant: Participant) -> bool:
     return shows_chat(db, participant) or bool(scores and participant.ratings)
 
 
+def try_arms(database: Database, name: str, *, actor: str) -> None:
+    """To find out which arm fails is to find out the arm of those whose chats failed."""
+    with database.read() as db:
+        study = lifecycle.find(db, name)
+        failed = _is_at_stake(db, study) and failures_by_arm(db, study)
+    if failed:
+        with database.write() as db:
+            lift(db, lifecycle.find(db, name), "failures", actor=actor)
+
+
 @contextmanager
 def naming_arms(database: Database, name: str, *, actor: str) -> Iterator[None]:
-    """Wrap a preflight. To name a failing arm is to name the arm of those who met the failure."""
+    """Wrap a preflight, whose refusal names the arm."""
     try:
         yield
     except UserError:
-        with database.read() as db:
-            failed = failures_by_arm(db, lifecycle.find(db, name))
-        if failed:
-            with database.write() as db:
-                lift(db, lifecycle.find(db, name), "failures", actor=actor)
+        try_arms(database, name, actor=actor)
         raise
+
+
+def _is_at_stake(db: Session, study: Study) -> bool:
+    return lifecycle.is_running(study) and lifecycle.is_masked(db, study)

@@ -1,4 +1,4 @@
-"""Add the data lock, and lock each study that is already closed as it stands."""
+"""Add the data lock and three columns, and lock each closed study as it stands."""
 
 import json
 import time

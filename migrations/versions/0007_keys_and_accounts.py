@@ -11,10 +11,12 @@ from study.dialogue.endpoint import host_of
 revision = "0007"
 down_revision = "0006"
 
-# Each study's latest plan, and any earlier one that somebody is still taking part under.
+# Each study's latest plan, and any earlier one that somebody is still taking part under. Nobody
+# has vouched for the hosts in a draft.
 _PLANS_IN_USE = """
     SELECT canonical FROM protocol_versions v
-    WHERE v.study_id NOT IN (SELECT study_id FROM rehearsals) AND (
+    WHERE v.study_id IN (SELECT id FROM studies WHERE status <> 'draft')
+    AND v.study_id NOT IN (SELECT study_id FROM rehearsals) AND (
       v.number = (SELECT max(number) FROM protocol_versions WHERE study_id = v.study_id)
       OR v.id IN (SELECT version_id FROM participants WHERE exit IS NULL AND NOT preview))
 """

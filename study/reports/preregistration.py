@@ -15,6 +15,12 @@ from study.reports.wording import bullets, counted, paragraphs
 
 # What Markdown would take for formatting, a link, HTML, a heading or a rule.
 _MARKUP = re.compile(r"[\\`*\[<&~]|(?<![^\W_])_|_(?![^\W_])|(?<!\S)[#>]|^[-=](?=[-=]*\s*$)", re.M)
+LATER_RULES = (
+    "The study was registered with sim2human 0.1.0. These rules came with a later version, and "
+    "were not registered: the data lock, the randomisation test and the limits on imputing in "
+    "small arms, leaving out those whom Prolific does not know, and how a chat is scored when its "
+    "context fills or a reply is withheld."
+)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Registration:
     unblinded_at: tuple[str, ...] = ()
     # What the plan's aliases stand for, which must not be written anywhere.
     aliases: Aliases = field(default_factory=Aliases)
+    # Whether version 0.1.0 registered it, before the software had the rules in LATER_RULES.
+    predates_rules: bool = False
 
 
 @dataclass(frozen=True)
@@ -187,6 +195,8 @@ def _lock(registration: Registration) -> str:
         " The hash covers the protocol, the prompts, the decoding, each arm's weights or reported "
         "model name, the panel, and the hash of the randomisation seed."
     )
+    if registration.predates_rules:
+        text += f" {LATER_RULES}"
     if registration.registry_link:
         return f"{text} The researchers give its registry entry as {registration.registry_link}"
     return f"{text} It is locked locally: no registry entry has been recorded."

@@ -77,6 +77,8 @@ def test_studies_open_whole_and_a_chat_can_be_finished(source, home, tmp_path, s
         assert_holds(read_csv(Path("again", name)), read_csv(Path("export", name)))
     for name in ("registration.json", "amendment-1.json"):
         assert Path("again", name).read_bytes() == Path("export", name).read_bytes()
+    for name in ("preregistration.md", "report.html"):
+        assert "were not registered: the data lock" in Path("again", name).read_text("utf-8")
     with Site(tmp_path, stand_in.url) as site:
         chat = read_json("chat.json")
         person = site.person(chat["link"])

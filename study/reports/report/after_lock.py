@@ -35,7 +35,7 @@ def additions(later: Snapshot) -> Iterator[str]:
     assert conduct
     assert conduct.lock
     if chats := conduct.transcripts:
-        yield f"{counted(len(chats), 'participant')} went on after the lock."
+        yield f"Answers from {counted(len(chats), 'participant')} were added after the lock."
     if ratings := conduct.ratings:
         yield f"{counted(len(ratings), 'rating')} came after the lock."
     for number in conduct.lock.later_amendments:

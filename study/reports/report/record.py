@@ -11,6 +11,7 @@ from study.protocol.plan import Plan, ServedArm
 from study.protocol.schema import STORED, TEST_NAMES
 from study.reports.analysis_words import small_samples
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
+from study.reports.preregistration import LATER_RULES
 from study.reports.report import after_lock
 from study.reports.report.evidence import Evidence, day
 from study.reports.snapshot import Conduct, Snapshot, finished
@@ -115,6 +116,8 @@ def _arm(arm: ServedArm) -> list[Cell | str]:
 
 def _deviations(evidence: Evidence, conduct: Conduct) -> Iterator[str]:
     record, snapshot = conduct.registration, evidence.snapshot
+    if record.predates_rules:
+        yield LATER_RULES
     for one in record.amendments:
         yield (
             f"Amendment {one.number}, on {day(one.at)}, with {one.enrolled:,} "

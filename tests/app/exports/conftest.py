@@ -7,7 +7,7 @@ from unittest.mock import patch
 import pytest
 from sqlalchemy import select
 
-from app.exports.export import take_snapshot
+from app.exports.snapshot import take_snapshot
 from app.panel import episodes
 from app.storage.tables import Participant, Rater, Rating, Status
 from app.studies import lifecycle

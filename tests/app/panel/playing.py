@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from app.exports.export import take_snapshot
+from app.exports.snapshot import take_snapshot
 from app.panel.tables import EpisodeRecord, PanelJob
 from app.storage.tables import Status
 from app.studies import lifecycle

@@ -109,3 +109,18 @@ def test_the_command_strikes_out_ids_that_an_earlier_version_let_in(site, tmp_pa
 
     assert (result.status, lab.status_of(made_up.person)) == (0, "unrecognised")
     assert lab.log()[-1] == "command line marked as not on Prolific 1 person"
+
+
+def test_a_dropout_is_paid_by_a_bonus_only_once_an_export_shows_that_they_timed_out(site):
+    lab = Lab(site)
+    gone = Submission(STUDY, new_id(), status="TIMED-OUT", started_at=hours_ago(2))
+    lab.go_quiet(site.person(site.link(gone.participant, gone.id)).reach_chat())
+    assert lab.owed("bonuses") == "Nothing owed"
+    assert lab.rows()[gone.participant][0].startswith("Owed: check an export")
+    assert lab.unsettled()
+
+    upload(lab, [gone])
+    lab.post("payments/quote", group="bonuses").submit()
+
+    assert lab.owner.page.select_one("#list").get_text() == f"{gone.participant},2.00"
+    assert lab.owed("approvals") == "Nothing owed"

@@ -10,6 +10,7 @@ from app.rights.withdrawal import withdraw
 from app.storage.tables import LogEntry
 from app.studies.lifecycle import UNBLINDED
 from tests.app.prolific.lab import Lab
+from tests.model_stand_in import Empty
 
 
 def pay_bonuses(lab):
@@ -79,14 +80,18 @@ def test_withdrawing_a_dropout_changes_nothing_that_is_owed(site, prolific):
     assert before == lab.owed("bonuses") == "$5.50 to 2 people"
 
 
-def test_without_a_token_someone_who_got_no_code_is_paid_by_a_bonus(site):
-    lab = Lab(site)
-    lab.go_quiet(site.person(site.link("a" * 24)).reach_chat())
+def test_someone_who_leaves_after_the_agent_failed_keeps_the_whole_bonus(site, prolific, stand_in):
+    lab = Lab(site, prolific, decision="bonus").publish()
+    stand_in.queue(*[Empty()] * 3)
+    failed = begin(lab)
+    assert failed.person.step == "survey"
+    lab.go_quiet(failed.person)
+    failed.status = "TIMED-OUT"
+    lab.unblind()
 
     pay_bonuses(lab)
 
-    assert lab.owner.page.select_one("#list").get_text() == "a" * 24 + ",2.00"
-    assert lab.owed("approvals") == "Nothing owed"
+    assert prolific.paid(failed) == 200 + 200
 
 
 def test_a_one_off_bonus_counts_towards_a_reward_or_settles_it_or_is_extra(lab, prolific):

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from app.exports.export import take_snapshot
+from app.exports.snapshot import take_snapshot
 from app.storage.tables import Status
 from app.studies import lifecycle
 from study.dialogue.episode import Episode, StopReason

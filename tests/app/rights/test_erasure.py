@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 from sqlalchemy import select
 
+from app.rights.erasure import Eraser
 from app.storage.tables import Participant, Status
 from tests.app.cli.running import sim2human
 from tests.app.ratings.rating import open_rated_study
@@ -58,7 +59,11 @@ def test_the_backup_that_an_upgrade_took_goes_with_the_next_withdrawal(home, tmp
     released_database(home)
     with Site(tmp_path, stand_in.url) as site:
         [kept] = (home / "backups").iterdir()
-        assert sim2human("backup", "--out", own := home / "backups/nightly.zip").status == 0
+        own = home / "backups/before-upgrading-by-hand.zip"
+        assert sim2human("backup", "--out", own).status == 0
+        newcomer = site.person(site.link(study="ongoing")).consent()
+        newcomer.post(f"{newcomer.here}/withdraw")
+        assert Eraser(site.database, site.settings).tend(wait_seconds=5)
         assert sim2human("retention", "--days", 100_000, "--yes").status == 0
         assert kept.exists()
         with site.database.read() as db:

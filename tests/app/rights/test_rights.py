@@ -3,6 +3,7 @@ import threading
 import pytest
 from sqlalchemy import func, select, update
 
+from app.enrolment import journey
 from app.storage.tables import EventRecord, LogEntry, Participant, Status
 from tests.app.cli.running import sim2human
 from tests.app.site import UNDERSTOOD, read_csv, wait_until
@@ -39,7 +40,9 @@ def test_withdrawing_afterwards_deletes_the_content_and_keeps_the_count_and_the_
     withdraw(person)
 
     assert "You have withdrawn" in person.text
-    assert (person.code, "Your bonus is $1.25" in person.text) == (code, True)
+    assert (person.code, "1.25" in person.received) == (code, False)
+    with site.database.read() as db:
+        assert journey.find(db, person.here.removeprefix("/p/")).bonus_cents == 125
     assert person.post(f"{person.here}/problem", problem=SECRET).status_code == 422
     assert SECRET.encode() not in on_disk(home)
     researcher = site.researcher()

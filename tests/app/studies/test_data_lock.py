@@ -103,7 +103,7 @@ def test_a_dropout_who_finishes_after_the_lock_is_paid_and_reported_apart(site):
     assert "I am back." in chat
     apart = read_csv(after / "after-lock-contrasts.csv")[0]
     assert (int(apart["n"]) + int(apart["n_control"]), apart["exploratory"]) == (7, "true")
-    assert "1 participant went on after the lock" in report(after)
+    assert "Answers from 1 participant were added after the lock" in report(after)
     assert "no other deviation" not in report(after)
     assert failures(after) == []
 

@@ -75,6 +75,16 @@ def test_a_preflight_that_names_an_arm_after_failed_chats_is_on_record(site):
     assert unblindings(site) == [("unblinded the failures by arm", "")]
 
 
+@pytest.mark.usefixtures("paused")
+def test_trying_an_arm_after_failed_chats_is_on_record(site):
+    researcher = site.researcher("editor")
+    researcher.get(f"{HERE}/protocol")
+
+    researcher.fill("form[action$=preview]", {"arm": "1"})
+
+    assert unblindings(site) == [("unblinded the failures by arm", "")]
+
+
 def test_a_chat_is_read_only_on_record_and_never_with_its_arm_or_answers(site):
     site.open_study()
     person = site.person().reach_chat().chat("<i>Mail</i> me at kim@example.org")
