@@ -131,7 +131,7 @@ def mean(values: Floats, units: Names, resampler: Resampler, *, binary: bool) ->
     sums = np.bincount(places, centred, minlength=count)
     occupied = int(np.count_nonzero(sizes))
     with np.errstate(invalid="ignore"):
-        deviations = resampler.totals(sums) / resampler.totals(sizes.astype(float))
+        deviations = resampler.totals(sums.astype(float)) / resampler.totals(sizes.astype(float))
     # A bootstrap's variance is too small by this factor.
     deviations *= np.sqrt(occupied / max(occupied - 1, 1))
     if binary:

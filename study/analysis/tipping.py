@@ -112,7 +112,7 @@ class _Rerun:
             return compare(
                 arm=arm, control=control, values=own, control_values=theirs, test=self._test
             )
-        blank = Contrast(arm, control, *(int(rows.sum()) for rows in self._rows))
+        blank = Contrast(arm, control, int(self._rows[0].sum()), int(self._rows[1].sum()))
         if self._test == "welch":
             return t_contrast(blank, *astuple(welch_of_moments(*map(moments, self._seen, moved))))
         missing, values, regression = self._missing
