@@ -165,7 +165,8 @@ def _places(shown: Sequence[Hashes], now: Sequence[Hashes], identity: str) -> di
     """Say where each row that was shown is now. Leave out those that are gone or in doubt.
 
     A row that has changed is known by its identity box or, if it was renamed, by all its other
-    boxes. Where those point to different rows, as after two names are swapped, nothing is guessed.
+    boxes. If its other boxes are more like another row's, as after two names are swapped, nothing
+    is guessed.
     """
 
     def clues(row: Hashes) -> tuple[object, object]:
@@ -188,11 +189,20 @@ def _places(shown: Sequence[Hashes], now: Sequence[Hashes], identity: str) -> di
         if was not in places
     }
     claims = Counter(at for found in candidates.values() for at in found)
+
+    def shared(was: int, at: int) -> int:
+        return sum(shown[was].get(key) == now[at][key] for key in now[at] if key != identity)
+
+    def has_no_rival(was: int, at: int) -> bool:
+        rivals = [(was, other) for other in claimable] + [(other, at) for other in candidates]
+        return shared(was, at) == max(shared(*pair) for pair in rivals)
+
+    claimable = [at for left in identical.values() for at in left]
     return places | {
         was: at
         for was, found in candidates.items()
         for at in found
-        if len(found) == claims[at] == 1
+        if len(found) == claims[at] == 1 and has_no_rival(was, at)
     }
 
 

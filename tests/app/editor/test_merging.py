@@ -39,6 +39,11 @@ def prompts(site):
     return {arm.name: arm.prompt for arm in site.protocol().arms if arm.prompt}
 
 
+def renamed(index, name):
+    """Rename an arm, and change one more of its boxes."""
+    return {f"arms.{index}.name": name, f"arms.{index}.endpoint.timeout_seconds": "9"}
+
+
 def new_question(name):
     return {f"survey.8.{key}": text for key, text in (QUESTION | {"name": name}).items()}
 
@@ -151,6 +156,8 @@ def test_a_row_that_one_removed_and_the_other_changed_is_a_conflict(site, people
     [
         # Either arm could be the one that was meant.
         ("arms", [{"arms.1.name": ARMS[2], "arms.2.name": ARMS[1]}], [{"arms.1.prompt": "Hi"}]),
+        ("arms", [renamed(1, ARMS[2]) | renamed(2, ARMS[1])], [{"arms.1.prompt": "Hi"}]),
+        ("arms", [renamed(3, ARMS[2]) | {"do": "remove:2"}, {}], [{"arms.2.prompt": "Hi"}]),
         ("arms", [{"arms.3.name": "new", "arms.3.prompt": "Hi"}], [{"do": "remove:3"}, {}]),
         # A label would be dropped, since a free text has none.
         ("survey", [{"survey.6.kind": "text"}], [{"survey.6.low": "Never ever"}]),
