@@ -130,6 +130,6 @@ def test_pay_place_and_inclusion_are_separate(site, stand_in):
     keys = ("status", "paid", "fills_place", "included", "donation", "attention_failures")
     assert [tuple(row[key] for key in keys) for row in site.rows()] == [
         ("technical_failure", "true", "false", "false", "", ""),
-        ("dropout", "false", "false", "true", "0.5", ""),
+        ("dropout", "true", "false", "true", "0.5", ""),
         ("completed", "true", "true", "true", "1.0", "1"),
     ]
