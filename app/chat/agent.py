@@ -28,7 +28,9 @@ class Agent:
         self._connections, self._local = connections, local
         self._loaded: set[tuple[str, str, bool]] = set()
 
-    async def move(self, live: LiveReply, on_retry: OnRetry) -> tuple[Event, dict[str, Any]]:
+    async def move(
+        self, live: LiveReply, on_retry: OnRetry, on_recovery: Callable[[], object]
+    ) -> tuple[Event, dict[str, Any]]:
         """Return the event, and what was measured of it."""
         chat, plan = live.chat, live.chat.plan
         signals: dict[str, Any] = {}
@@ -40,6 +42,8 @@ class Agent:
 
             def heard(text: str) -> None:
                 live.heard_at = time.monotonic()
+                if text and live.stored_failure:
+                    on_recovery()
                 # A game's move is not shown as it was written, and may not be shown at all.
                 if not game:
                     on_text(text)
@@ -68,7 +72,7 @@ class Agent:
                 event = await run_sync(carry_out, plan.task, scenario, chat.events, reply.move)
         except ModelError as error:
             logger.warning("A model gave no reply.", extra={"cause": error.reason})
-            event = no_reply(chat.events, AGENT, error)
+            event = no_reply(plan.task, chat.events, AGENT, error)
         signals["seconds"] = round(time.monotonic() - chat.asked_at, 3)
         if live.first_token_at:
             signals["first_token_seconds"] = round(live.first_token_at - chat.asked_at, 3)

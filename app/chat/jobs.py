@@ -10,8 +10,9 @@ from sqlalchemy.orm import Session
 from app.chat import records
 from app.chat.records import Chat
 from app.enrolment.journey import LEASE_SECONDS
-from app.storage.tables import EVENT, EventRecord, Participant, ReplyJob
+from app.storage.tables import EventRecord, Participant, ReplyJob
 from study.dialogue.episode import AGENT, Event, Failed, StopReason
+from study.dialogue.loop import failed_try
 
 # A reply that has outlived this many workers is probably what kills them.
 MAX_TAKEOVERS = 10
@@ -56,7 +57,7 @@ def set_failure(connection: Connection, chat: Chat, failure: Failed | None) -> N
     connection.execute(
         update(ReplyJob)
         .where(ReplyJob.participant_id == chat.participant_id, ~stored.exists())
-        .values(failure=failure and EVENT.dump_json(failure).decode())
+        .values(failure=records.as_json(failure))
     )
 
 
@@ -80,6 +81,7 @@ def take_over(connection: Connection, token: str) -> Chat | None:
             worker=connection.info["worker"],
             lease_until=now + LEASE_SECONDS,
             takeovers=ReplyJob.takeovers + 1,
+            failure=records.as_json(failed_try(chat.events)),
         )
         .returning(ReplyJob.takeovers)
     )

@@ -5,6 +5,7 @@ import time
 
 from app.chat.records import Chat
 from study.dialogue.episode import AGENT, Failed, StopReason
+from study.dialogue.loop import failed_try
 
 # Someone who stops after waiting this long for the model's next word did not choose to leave.
 STALLED_SECONDS = 20
@@ -16,9 +17,8 @@ class LiveReply:
         self.began_at = time.monotonic()
         # When the model last wrote anything, or None once it has finished.
         self.heard_at: float | None = self.began_at
-        # The latest attempt that failed, and the failure that the database knows of.
-        self.failed_attempt: Failed | None = None
-        self.stored_failure: Failed | None = None
+        # The latest attempt that failed, until words come, and what the database knows of it.
+        self.failed_attempt = self.stored_failure = failed_try(chat.events)
         self.text = ""
         self.first_token_at: float | None = None
         self.over = False

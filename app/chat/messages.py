@@ -10,8 +10,8 @@ from app.chat import records
 from app.chat.records import Chat
 from app.enrolment import journey
 from app.storage.tables import EVENT, Participant, ProblemReport
-from study.dialogue.episode import AGENT, USER, Event, Failed, Left, Said, StopReason
-from study.dialogue.loop import failed_try, spoken
+from study.dialogue.episode import USER, Event, Left, Said
+from study.dialogue.loop import spoken
 from study.protocol.questions import Question, clean_text
 
 MAX_KEY_CHARACTERS = 64
@@ -65,12 +65,8 @@ def leave_chat(db: Session, participant: Participant, signals: dict[str, Any]) -
 
 def present_failure(participant: Participant) -> Event | None:
     """Return how the reply that they are waiting for is failing, if it is."""
-    if (job := participant.reply_job) is None:
-        return None
-    if job.failure:
-        return EVENT.validate_json(job.failure)
-    reason = failed_try(participant.events)
-    return Failed(AGENT, StopReason.SERVER_ERROR, reason.meaning) if reason else None
+    job = participant.reply_job
+    return EVENT.validate_json(job.failure) if job and job.failure else None
 
 
 def report_problem(db: Session, participant: Participant, typed: str) -> None:

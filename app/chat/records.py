@@ -18,8 +18,8 @@ from sqlalchemy.orm import Session
 from app.enrolment import journey
 from app.storage.database import session_on
 from app.storage.tables import EVENT, ProtocolVersion
-from study.dialogue.episode import AGENT, USER, Event
-from study.dialogue.loop import Speak, next_action
+from study.dialogue.episode import AGENT, USER, Event, Failed
+from study.dialogue.loop import Speak, failed_try, next_action
 from study.protocol.plan import Plan, ServedArm
 
 _LOCK = "UPDATE participants SET idle_since = :now WHERE token = :token AND exit IS NULL"
@@ -46,7 +46,7 @@ _OWE_REPLY = """
     INSERT INTO reply_jobs (participant_id, worker, lease_until, takeovers)
     VALUES (:id, :worker, :until, 0)
     ON CONFLICT (participant_id) DO UPDATE
-    SET worker = :worker, lease_until = :until, failure = NULL
+    SET worker = :worker, lease_until = :until, failure = :failure
 """
 _OWE_NOTHING = "DELETE FROM reply_jobs WHERE participant_id = :id"
 
@@ -146,13 +146,17 @@ def add(
     )
     if chat.speaker == AGENT:
         lease = {"worker": connection.info["worker"], "until": now + journey.LEASE_SECONDS}
-        _run(connection, _OWE_REPLY, person | lease)
+        _run(connection, _OWE_REPLY, person | lease | {"failure": as_json(failed_try(chat.events))})
     elif chat.speaker:
         _run(connection, _OWE_NOTHING, person)
     else:
         with session_on(connection) as db:
             journey.advance(db, journey.find(db, chat.token))
     return chat
+
+
+def as_json(failure: Failed | None) -> str | None:
+    return None if failure is None else EVENT.dump_json(failure).decode()
 
 
 def _plan(connection: Connection, sha256: str) -> Plan:

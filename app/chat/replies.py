@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -50,9 +51,7 @@ class Replies:
         """Begin a reply whose job this worker has just committed."""
         if chat.speaker == AGENT and chat.moment not in self._live:
             self._live[chat.moment] = live = LiveReply(chat)
-            task = self._loop.create_task(self._write(live))
-            self._tasks.add(task)
-            task.add_done_callback(self._tasks.discard)
+            self._run(self._write(live))
 
     def start_from_thread(self, chat: Chat | None) -> None:
         if chat:
@@ -91,6 +90,11 @@ class Replies:
         self._ending = self._ending or self._loop.create_task(self._wind_down())
         return self._ending
 
+    def _run(self, work: Coroutine[Any, Any, None]) -> None:
+        task = self._loop.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
     async def _wind_down(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(self._grace):
@@ -119,17 +123,26 @@ class Replies:
     async def _store_failure(self, live: LiveReply) -> None:
         """Their Stop may arrive at any worker, which must know whether the model is failing."""
         if (failure := live.failure) != live.stored_failure:
-            await self._writer.commit(partial(jobs.set_failure, chat=live.chat, failure=failure))
-            live.stored_failure = failure
+            before, live.stored_failure = live.stored_failure, failure
+            try:
+                await self._writer.commit(
+                    partial(jobs.set_failure, chat=live.chat, failure=failure)
+                )
+            except UNAVAILABLE:
+                # `tend` will try again.
+                live.stored_failure = before
 
     async def _write(self, live: LiveReply) -> None:
         async def on_retry(error: ModelError) -> None:
             live.failed_attempt = failed(AGENT, error)
-            with suppress(*UNAVAILABLE):
-                await self._store_failure(live)
+            await self._store_failure(live)
+
+        def on_recovery() -> None:
+            live.failed_attempt = None
+            self._run(self._store_failure(live))
 
         try:
-            event, signals = await self._agent.move(live, on_retry)
+            event, signals = await self._agent.move(live, on_retry, on_recovery)
             live.result = await self._store(live.chat, event, signals)
             if live.result:
                 metrics.count_reply(event, signals)

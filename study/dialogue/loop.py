@@ -104,10 +104,12 @@ def failure_of(task: Task, events: Sequence[Event], limits: Limits) -> StopReaso
     return reason if reason and reason.is_failure else None
 
 
-def no_reply(events: Sequence[Event], role: str, error: ModelError) -> Unanswered | Failed:
+def no_reply(
+    task: Task, events: Sequence[Event], role: str, error: ModelError
+) -> Unanswered | Failed:
     """Return the event to record when a role was asked to speak, and its model could not."""
     # A prompt that never fitted is a fault of the set-up, and not a chat that grew too long.
-    has_begun = any(role != USER or event.role == USER for event in events)
+    has_begun = any(event.role == role for event in events[1 if task.greeting else 0 :])
     if error.reason.is_withheld or (error.reason is StopReason.CONTEXT_LIMIT and has_begun):
         return Unanswered(role, error.reason, str(error))
     return failed(role, error)
@@ -118,11 +120,12 @@ def failed(role: str, error: ModelError) -> Failed:
     return Failed(role, reason, str(error))
 
 
-def failed_try(events: Sequence[Event]) -> StopReason | None:
+def failed_try(events: Sequence[Event]) -> Failed | None:
     """Return what went wrong, if the last event is a try that brought no reply."""
-    if events and isinstance(events[-1], Unanswered):
-        return events[-1].reason
-    return StopReason.EMPTY_REPLY if events and _is_empty(events[-1]) else None
+    if not events or not (isinstance(last := events[-1], Unanswered) or _is_empty(last)):
+        return None
+    reason = last.reason if isinstance(last, Unanswered) else StopReason.EMPTY_REPLY
+    return Failed(last.role, StopReason.SERVER_ERROR, reason.meaning)
 
 
 def leaves_no_outcome(task: Task, reason: StopReason) -> bool:

@@ -78,7 +78,7 @@ async def play(
             else:
                 events.append(Said(action.role, await player.speak(messages, turn_seed)))
         except ModelError as error:
-            events.append(_without_a_move(events, action, error))
+            events.append(_without_a_move(task, events, action, error))
         if is_leaving and not _awaits_a_reply(task, following := next_action(task, events, limits)):
             is_leaving = False
             # After a failure, the failure stays the last event.
@@ -104,7 +104,7 @@ async def _play_game(
             move = partial(game.carry_out, scenario, events, action, text)
             events.append(await asyncio.to_thread(move) if game.blocks else move())
         except ModelError as error:
-            events.append(_without_a_move(events, action, error))
+            events.append(_without_a_move(game, events, action, error))
     return conclude(game, scenario, events, action)
 
 
@@ -121,10 +121,12 @@ async def within_context(
             messages = [messages[0], *messages[3:]]
 
 
-def _without_a_move(events: Sequence[Event], action: Speak | Decide, error: ModelError) -> Event:
+def _without_a_move(
+    task: Task, events: Sequence[Event], action: Speak | Decide, error: ModelError
+) -> Event:
     if isinstance(action, Decide):
         return failed(action.role, error)
-    return no_reply(events, action.role, error)
+    return no_reply(task, events, action.role, error)
 
 
 def _awaits_a_reply(task: Task, action: Action) -> bool:

@@ -233,7 +233,7 @@ def test_a_step_in_which_the_policy_never_speaks_is_logged(train, monkeypatch):
 
 def test_a_chat_that_outgrows_the_context_is_scored_and_counted(train, rollouts, monkeypatch):
     async def ramble(self, messages, decoding, seed):
-        return "Dark. " * (200 if seed % 2 else 1)
+        return "Dark. " * (200 if seed % 2 and len(messages) > 2 else 1)
 
     monkeypatch.setattr(LocalModel, "text", ramble)
 

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from study.dialogue.episode import StopReason
+from study.dialogue.loop import leaves_no_outcome
+from study.dialogue.task import Task
 from study.reports.receipt.subjects import Subject
 from study.reports.receipt.values import NOT_RECORDED, Json, public, unknown
 from study.runs.manifest import Checkpoint
+from study.tasks import TASKS
 
 ALWAYS_REPORTED = ("reward", "entropy", "kl", "zero_variance_share", "all_fail_share")
 NOT_IN_THE_METRICS = unknown("it is not in the run's metrics")
@@ -30,7 +33,7 @@ def _of_run(subject: Subject) -> Json:
         },
         "checkpoints": [*map(_diagnosed, subject.manifest.checkpoints)],
         "collapses": [*map(asdict, subject.collapses)],
-        "failures": _failures(lines),
+        "failures": _failures(TASKS[subject.manifest.task], lines),
         "steps": public(lines) or NOT_IN_THE_METRICS,
     }
 
@@ -52,7 +55,7 @@ def _ends(lines: Sequence[Json], name: str) -> Json | None:
     return {"first": points[0], "last": points[-1]} if points else None
 
 
-def _failures(lines: Sequence[Json]) -> Json:
+def _failures(task: Task, lines: Sequence[Json]) -> Json:
     if not lines or any(line.get("stop_reasons") is None for line in lines):
         return NOT_IN_THE_METRICS
     reasons: Counter[str] = Counter()
@@ -61,6 +64,6 @@ def _failures(lines: Sequence[Json]) -> Json:
     return {
         "episodes": reasons.total(),
         "policy_failures": sum(reasons[one] for one in StopReason if one.is_policy_failure),
-        "missing": sum(reasons[one] for one in StopReason if one.is_missing_data),
+        "missing": sum(reasons[one] for one in StopReason if leaves_no_outcome(task, one)),
         "stop_reasons": dict(reasons),
     }

@@ -116,6 +116,18 @@ def test_stop_after_the_model_has_recovered_is_their_choice(site, stand_in, pers
     assert summary(site.rows()[0]) == ("stopped_early", "stopped_early", "0.5", "5.0")
 
 
+@pytest.mark.parametrize("failure", [Status(429, "0"), Empty()], ids=["429", "empty"])
+def test_stop_while_a_second_try_is_streaming_is_their_choice(site, stand_in, person, failure):
+    stand_in.queue(failure, reply := Text("One two.", threading.Event()))
+    person.send("Hello?")
+    assert reply.paused.wait(30)
+
+    wait_until(lambda: "questions follow" in person.get(f"{person.here}/stop").text, 10, 0.2)
+    person.hurry("0.50")
+
+    assert summary(site.rows()[0]) == ("stopped_early", "stopped_early", "0.5", "5.0")
+
+
 def test_signals_that_no_script_measured_are_missing_and_break_no_rule(site, stand_in):
     site.open_study(exclusions=[{"signal": "away_seconds", "below": 1, "above": 60}])
 

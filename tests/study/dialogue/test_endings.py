@@ -117,6 +117,10 @@ def test_a_simulator_with_no_room_for_one_message_is_missing_data(stand_in, user
     assert ending(played(stand_in, PERSUASION, [], user)) == ("server_error", None)
 
 
+def test_a_prompt_that_never_fits_is_missing_data_though_a_greeting_came_first(stand_in):
+    assert ending(played(stand_in, Bank(), [OVERFLOW], ["Move it."])) == ("server_error", None)
+
+
 def test_work_done_before_the_context_ran_out_is_scored(stand_in):
     episode = played(stand_in, Bank(), [Calls(moving(3)), OVERFLOW], ["Move it."])
 
