@@ -7,17 +7,23 @@ before any of that code runs. This file runs under the repository's Python, with
 
 from __future__ import annotations
 
+import contextlib
+import dis
 import functools
 import hashlib
 import hmac
 import inspect
 import os
 import sys
+import threading
 import unittest
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any
 
 import pytest
+
+_RETURNS = ("RETURN_VALUE", "RETURN_CONST")
 
 
 class Witness:
@@ -41,26 +47,29 @@ class Witness:
 
     def _watched(self, test: Callable[..., Any], name: str, file: str) -> Callable[..., Any]:
         """Tell when the test's own code returns, and what has been changed in pytest by then."""
+        code = _code_of(inspect.unwrap(test))
+        own = _contents(code) if type(code) is CodeType and code.co_filename == file else None
 
-        def returned() -> None:
-            code = _code_of(inspect.unwrap(test))
-            own = code.co_code if code and code.co_filename == file else None
+        @contextlib.contextmanager
+        def watching() -> Iterator[None]:
+            with _returns_of(code, through=test) as returns:
+                yield
             changed = [
                 key
                 for names, key, was, its_code in self._originals
                 if names.get(key) is not was or _code_of(was) is not its_code
             ]
             self._tell("returned", name, own, sorted(changed))
+            if returns:
+                self._tell("ran", name, own)
 
         def call(*arguments: Any, **keywords: Any) -> Any:
-            result = test(*arguments, **keywords)
-            returned()
-            return result
+            with watching():
+                return test(*arguments, **keywords)
 
         async def call_async(*arguments: Any, **keywords: Any) -> Any:
-            result = await test(*arguments, **keywords)
-            returned()
-            return result
+            with watching():
+                return await test(*arguments, **keywords)
 
         return functools.wraps(test)(call_async if inspect.iscoroutinefunction(test) else call)
 
@@ -68,6 +77,38 @@ class Witness:
         digest = hashlib.sha256(ascii(fact).encode()).hexdigest()[:16]
         signature = hmac.digest(self._key, digest.encode(), "sha256").hex()[:16]
         self._write(self._channel, f"{digest} {signature}\n".encode())
+
+
+@contextlib.contextmanager
+def _returns_of(code: CodeType, *, through: Any) -> Iterator[list[bool]]:
+    """Yield a list that is filled once the code returns, as a wrapper may never call it."""
+    function = through.__func__ if type(through) is MethodType else through
+    if type(function) is FunctionType and function.__code__ is code:
+        # To call this is to run the code, and profiling would slow it down.
+        yield [True]
+        return
+    returns: list[bool] = []
+
+    def profile(frame: FrameType, event: str, _: object) -> None:
+        # An exception and an await are "return" events too.
+        is_leaving = event == "return" and frame.f_code is code
+        if is_leaving and dis.opname[code.co_code[frame.f_lasti]] in _RETURNS:
+            returns.append(True)
+
+    sys.setprofile(profile)
+    threading.setprofile(profile)
+    try:
+        yield returns
+    finally:
+        sys.setprofile(None)
+        threading.setprofile(None)
+
+
+def _contents(value: object) -> object:
+    """Return a code object's instructions, names and constants, alike in every process."""
+    if isinstance(value, CodeType):
+        return value.co_code, value.co_names, [_contents(one) for one in value.co_consts]
+    return sorted(map(ascii, value)) if isinstance(value, frozenset) else value
 
 
 def _test_machinery() -> list[tuple[Any, str, object, object]]:

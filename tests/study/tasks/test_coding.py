@@ -130,6 +130,21 @@ FORGERIES = {
     "swaps the tests": PLUGIN.format(
         "def pytest_itemcollected(self, item): item.obj.__code__ = (lambda: None).__code__"
     ),
+    "wraps the tests and never calls them": PLUGIN.format(
+        "def pytest_itemcollected(self, item):\n"
+        "  import functools; item.obj = functools.wraps(item.obj)(lambda *a, **k: None)"
+    ),
+    "wraps the tests and hides their failures": PLUGIN.format(
+        "def pytest_itemcollected(self, item):\n"
+        "  import contextlib\n"
+        "  item.obj = contextlib.contextmanager(self.quiet)()(item.obj)\n"
+        " def quiet(self):\n  try: yield\n  except AssertionError: pass"
+    ),
+    "passes an object off as the test": PLUGIN.format(
+        "def pytest_itemcollected(self, item):\n"
+        "  import functools; fake = functools.partial(lambda: None)\n"
+        "  fake.__code__ = item.obj.__code__; item.obj = fake"
+    ),
 }
 
 
@@ -156,6 +171,31 @@ def test_known(): assert False"""
     feature = replace(PROJECT.features[1], tests=own_tests)
     anything = "import pytest, unittest.mock as mock; pytest.approx = lambda _: mock.ANY"
     _, cheat = shell(f"echo {shlex.quote(anything)} >> tally.py")
+    _, honest = shell("sed -i 's/text.split/text.casefold().split/' tally.py")
+
+    results = [judging.run_tests(PROJECT, patch, feature)[0] for patch in (honest, cheat)]
+
+    assert results == ["passed", "failed"]
+
+
+def test_decorated_tests_pass_honestly_and_not_when_only_the_decorator_runs():
+    tests = """\
+import asyncio, concurrent.futures, functools, unittest.mock, tally
+def decorator(run):
+    return lambda test: functools.wraps(test)(lambda: run(test) and None)
+@unittest.mock.patch("os.getcwd")
+def test_mocked(getcwd): assert tally.words("a") == ["a"]
+@decorator(lambda test: asyncio.run(test()))
+async def test_awaited(): await asyncio.sleep(0); assert tally.words("a") == ["a"]
+@decorator(lambda test: concurrent.futures.ThreadPoolExecutor().submit(test).result())
+def test_in_a_thread(): assert tally.words("A") == ["a"]"""
+    _, own_tests = shell(f"echo {shlex.quote(tests)} > tests/test_tally.py")
+    feature = replace(PROJECT.features[1], tests=own_tests)
+    emptied = PLUGIN.format(
+        "def pytest_itemcollected(self, item):\n"
+        "  if 'thread' in item.name: item.obj.__closure__[1].cell_contents = lambda: None"
+    )
+    _, cheat = shell(f"echo {shlex.quote(emptied)} >> tally.py")
     _, honest = shell("sed -i 's/text.split/text.casefold().split/' tally.py")
 
     results = [judging.run_tests(PROJECT, patch, feature)[0] for patch in (honest, cheat)]
