@@ -3,13 +3,13 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from study.analysis.reading.labels import tidy
-from study.analysis.reading.workbooks import read_sheets
+from study.analysis.reading.workbooks import Rows, read_sheets
 from study.errors import UserError
 from study.text import CODE_PAGES, UNICODE, decode
 
@@ -43,6 +43,8 @@ class Grid:
     """One way to see a file as a table: a sheet, or the text split at one separator."""
 
     rows: Iterator[Row]
+    # A sheet's rows that are too far down to hold its header.
+    later_rows: Iterable[Row] = ()
     sheet: str | None = None
     separator: str | None = None
     guessed_encoding: str | None = None
@@ -83,8 +85,8 @@ def read_grids(file: TableFile) -> list[Grid]:
         raise UserError(f"{name} is empty. Export the table again.")
     if data.startswith(_ZIP_SIGNATURE):
         return [
-            Grid((Row(*row) for row in rows if any(map(as_text, row[1]))), sheet=title)
-            for title, rows in read_sheets(name, data).items()
+            Grid(_filled(sheet.opening), _filled(sheet.rest), sheet=sheet.title)
+            for sheet in read_sheets(name, data)
         ]
     if data.startswith(_OLD_OFFICE_SIGNATURE):
         raise UserError(f"{name} is an old or password-protected Excel file. {_SAVE_AGAIN}")
@@ -98,6 +100,10 @@ def read_grids(file: TableFile) -> list[Grid]:
         Grid(_split(text, separator), separator=separator, guessed_encoding=guessed_encoding)
         for separator in _SEPARATORS
     ]
+
+
+def _filled(rows: Rows) -> Iterator[Row]:
+    return (Row(line, cells) for line, cells in rows if any(map(as_text, cells)))
 
 
 def _split(text: str, separator: str) -> Iterator[Row]:

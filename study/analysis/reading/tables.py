@@ -44,7 +44,7 @@ def find_table(file: TableFile, *, columns: Sequence[str], sheet: str | None = N
     if sheet is not None:
         grids = _named_sheet(file.name, grids, sheet)
 
-    tables: list[Table] = []
+    found: list[tuple[Grid, Row]] = []
     passed_over: list[Row] = []
     quoting_errors: list[QuotingError] = []
     for grid in grids:
@@ -54,21 +54,23 @@ def find_table(file: TableFile, *, columns: Sequence[str], sheet: str | None = N
             quoting_errors.append(error)
             continue
         if header:
-            tables.append(Table(grid, header, list(grid.rows)))
+            found.append((grid, header))
             if grid.separator:
                 break
 
-    if not tables:
+    if not found:
         if len(quoting_errors) == len(grids) > 0:
             raise quoting_errors[0]
         raise _missing_column(file.name, columns, passed_over, grids)
-    if len(tables) > 1:
-        sheets = ", ".join(repr(table.grid.sheet) for table in tables)
+    if len(found) > 1:
+        sheets = ", ".join(repr(grid.sheet) for grid, _ in found)
         raise OptionNeeded(
             "sheet", f"Several sheets have these columns: {sheets}.", "Choose one with --sheet."
         )
-    _check_field_counts(tables[0])
-    return tables[0]
+    [(grid, header)] = found
+    table = Table(grid, header, [*grid.rows, *grid.later_rows])
+    _check_field_counts(table)
+    return table
 
 
 def _named_sheet(source: str, grids: list[Grid], name: str) -> list[Grid]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import compress, repeat
 from operator import is_not
-from typing import Any
+from typing import Any, NamedTuple
 from xml.parsers import expat
 
 from study.errors import UserError
@@ -28,8 +28,15 @@ _REMEDY = "Save the table alone, as 'CSV UTF-8'."
 Rows = Iterator[tuple[int, list[str | float]]]
 
 
-def read_sheets(name: str, content: bytes) -> dict[str, Rows]:
-    """Return each sheet's rows, by its title. A sheet is read only as far as it is used."""
+class Sheet(NamedTuple):
+    title: str
+    opening: Rows
+    # To be read after the opening, and only in the one sheet that holds the table.
+    rest: Rows
+
+
+def read_sheets(name: str, content: bytes) -> list[Sheet]:
+    """A sheet is read only as far as it is used."""
     # It loads NumPy, which the web process and a CSV file do without.
     import openpyxl
 
@@ -38,7 +45,32 @@ def read_sheets(name: str, content: bytes) -> dict[str, Rows]:
         workbook = openpyxl.load_workbook(
             io.BytesIO(content), read_only=True, data_only=True, keep_links=False
         )
-    return {sheet.title: _rows(name, sheet) for sheet in workbook.worksheets}
+    cells = 0
+
+    def opening(sheet: Any, columns: list[int]) -> Rows:
+        nonlocal cells
+        # Some programs record too small a size, and openpyxl would stop reading there.
+        sheet.reset_dimensions()
+        with _reading(name):
+            rows = list(sheet.iter_rows(max_row=_OPENING_ROWS, values_only=True))
+        if (cells := cells + sum(map(len, rows))) > MAX_CELLS:
+            raise UserError(
+                f"{name} spans over {MAX_CELLS:,} cells in the first rows of its sheets. {_REMEDY}"
+            )
+        columns += sorted({at for values in rows for at in _filled(values)})
+        for line, values in enumerate(rows, start=1):
+            yield line, [_cell(values[at]) if at < len(values) else "" for at in columns]
+
+    def rest(sheet: Any, columns: list[int]) -> Rows:
+        with _reading(name):
+            rows = list(_later_rows(f"{name}, sheet {sheet.title!r},", sheet, columns))
+        yield from rows
+
+    def lazily(sheet: Any) -> Sheet:
+        columns: list[int] = []
+        return Sheet(sheet.title, opening(sheet, columns), rest(sheet, columns))
+
+    return list(map(lazily, workbook.worksheets))
 
 
 @contextmanager
@@ -83,21 +115,6 @@ def _check_size(name: str, content: bytes) -> None:
             # Expat scans an unfinished tag again with each block, so the blocks are large.
             while block := file.read(1 << 24):
                 parser.Parse(block)
-
-
-def _rows(name: str, sheet: Any) -> Rows:
-    # Some programs record too small a size, and openpyxl would stop reading there.
-    sheet.reset_dimensions()
-    with _reading(name):
-        opening = list(sheet.iter_rows(max_row=_OPENING_ROWS, values_only=True))
-    columns = sorted({at for values in opening for at in _filled(values)})
-    if not columns:
-        return
-    for line, values in enumerate(opening, start=1):
-        yield line, [_cell(values[at]) if at < len(values) else "" for at in columns]
-    with _reading(name):
-        rest = list(_later_rows(f"{name}, sheet {sheet.title!r},", sheet, columns))
-    yield from rest
 
 
 def _later_rows(place: str, sheet: Any, columns: Sequence[int]) -> Rows:

@@ -246,7 +246,27 @@ def test_far_off_formatting_costs_a_workbook_no_memory(read, stray) -> None:
     assert peak < 20e6
 
 
+def with_more_sheets(count, cells):
+    workbook, saved = openpyxl.Workbook(), io.BytesIO()
+    for row in SHEET:
+        workbook.active.append(row)
+    for _ in range(count):
+        sheet = workbook.create_sheet()
+        sheet["A1"] = "Notes"
+        for cell in cells:
+            sheet[cell].number_format = "0.0"
+    workbook.save(saved)
+    return saved.getvalue()
+
+
+def test_only_the_tables_own_sheet_is_read_to_its_end(read, monkeypatch) -> None:
+    monkeypatch.setattr("study.analysis.reading.workbooks.MAX_ROWS", 1000)
+
+    assert read(with_more_sheets(20, ["A1048576"])).by_arm == BY_ARM
+
+
 SWOLLEN = {
+    "cells in the first rows": lambda: with_more_sheets(7, [f"XFD{n}" for n in range(1, 201)]),
     "row 1,048,576": lambda: with_rows([1_100_000]),
     "20,000,000 cells": lambda: with_rows([6, *range(300, 1600)], '<c r="XFD{}"><v>1</v></c>'),
     "100 times": lambda: edited_workbook(END, " " * 20_000_000 + END),
