@@ -17,7 +17,12 @@ from study.analysis.reading.numbers import (
 )
 from study.analysis.reading.options import OptionNeeded
 from study.analysis.reading.platforms import simulated_columns
-from study.analysis.reading.repeats import id_columns, lines_without_id, require_one_row_each
+from study.analysis.reading.repeats import (
+    IdColumns,
+    id_columns,
+    lines_without_id,
+    require_one_row_each,
+)
 from study.analysis.reading.rows import NO_ARM, file_notices, is_summary, name_lines, sort_rows
 from study.analysis.reading.scale_points import without_labels
 from study.analysis.reading.tables import MissingColumn, Table, find_table
@@ -82,10 +87,12 @@ class Records:
         table = self._table
         named = table.column(column) if self.has(column) else None
         taken = {at for name in others for at in table.columns(name)}
-        ids = id_columns(table, arm_at=self._arm_at, named=named, others=taken) if column else []
-        self._read.update(ids)
+        found = IdColumns([], [])
+        if column:
+            found = id_columns(table, arm_at=self._arm_at, named=named, others=taken)
+        self._read.update(ids := found.taken)
         self.notes += require_one_row_each(
-            table, self._rows, ids, arm_at=self._arm_at, source=self.name
+            table, self._rows, found, arm_at=self._arm_at, source=self.name
         )
         if unnamed := lines_without_id(self._rows, ids):
             where = f"on {name_lines(unnamed)}" if ids else "column (see `columns.participant`)"

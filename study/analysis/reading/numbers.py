@@ -119,7 +119,8 @@ def refuse_missing_codes(cells: Mapping[int, Cell], numbers: Mapping[int, float]
             raise UserError(
                 f"Line {line}: {as_text(cells[line])!r} looks like a code for a missing value, "
                 f"since the others are from {low:g} to {high:g}. Empty such cells. If it is a "
-                f"real value, write it as {code:.1f}, in a CSV file."
+                f"real value, write it in a CSV file as {code:g}.0, or as {code:g},0 if the file "
+                "has decimal commas."
             )
 
 

@@ -3,21 +3,23 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from study.analysis.reading.grids import Row, as_text
+from study.analysis.reading.id_names import Kind, kind_of
 from study.analysis.reading.labels import label_key, letters_and_digits
 from study.analysis.reading.numbers import is_missing
 from study.analysis.reading.rows import name_lines
 from study.analysis.reading.tables import Table
 from study.errors import UserError
 
-_PERSON = "(?:participant|subject|subj|respondent|person|user|worker|turker|panelist|pp|ppt)"
-_ID = "(?:id|pid|uid|uuid|code|number|num|nr|no)"
-# These match a name's letters and digits. A platform's id is checked beside any other.
-_PLATFORMS = re.compile(f"(?:prolific|mturk|turk|sona){_PERSON}?{_ID}|workerid|responseid")
-_CLEAR = re.compile(f"participant|{_PERSON}{_ID}|id{_PERSON}")
-# Such a column may hold something else: a topic, a message, a flag or a party.
-_VAGUE = re.compile(f"{_PERSON}|id|pid|uid")
+# The best evidence first. Once a rank names most rows' people, the lower ones are not checked.
+_RANKS = (
+    (Kind.PLATFORM, Kind.PARTICIPANT),
+    (Kind.PERSON, Kind.NAME),
+    (Kind.VAGUE,),
+    (Kind.STAND_IN, Kind.SESSION),
+)
 # An unfilled link or form field, a code for none, or a long id that a spreadsheet has rounded.
 _NOBODY = re.compile(
     r"(?:\{\{|\$\{|%).*|\[\D*\]|\*+|-\d+|anonymous|unknown|undefined|\d[.,]\d+e\+\d+"
@@ -25,60 +27,95 @@ _NOBODY = re.compile(
 _MOST_PARTIES = 9
 
 
+class IdColumns(NamedTuple):
+    taken: list[int]
+    # These might identify people, but were not taken to.
+    doubtful: list[int]
+
+
 def id_columns(
     table: Table, *, arm_at: int, named: int | None, others: Collection[int]
-) -> list[int]:
-    """Return the columns that identify people. `others` are known to hold something else."""
-    names = {
-        at: letters_and_digits(as_text(cell))
+) -> IdColumns:
+    """Find the columns that identify people. `others` are known to hold something else."""
+    kinds = {
+        at: kind
         for at, cell in enumerate(table.header.cells)
-        if at != arm_at and at not in others
+        if at != arm_at and at not in others and (kind := kind_of(as_text(cell)))
     }
-
-    def matching(pattern: re.Pattern[str]) -> list[int]:
-        return [at for at, name in names.items() if pattern.fullmatch(name)]
-
-    def could_be_ids(at: int) -> bool:
-        ids = _ids(table.rows, at)
-        values = Counter(ids.values())
-        if names[at] == "pid" and len(values) <= _MOST_PARTIES and all(map(str.isdecimal, values)):
-            return False
-        if len(values) <= 2 or any(" " in one for one in values):
-            return False
-        # Unlike a topic, a person's name or initials stay within one arm.
-        arms = _arms(table.rows, arm_at)
-        within_arms = len({(arms[line], one) for line, one in ids.items()}) == len(values)
-        has_digits = all(re.search(r"\d", one) for one in values)
-        return has_digits or (within_arms and min(values.values()) > 1)
-
-    own = [named] if named is not None else matching(_CLEAR)
-    own = own or list(filter(could_be_ids, matching(_VAGUE)))
+    ids = {at: _ids(table.rows, at) for at in kinds}
     # One value throughout is what is left of ids that were removed for privacy.
-    found = dict.fromkeys([*own, *matching(_PLATFORMS)])
-    return [at for at in found if at == named or len(set(_ids(table.rows, at).values())) > 1]
+    kinds = {at: kind for at, kind in kinds.items() if len(set(ids[at].values())) > 1}
+    always = [at for at, kind in kinds.items() if kind in (Kind.PLATFORM, Kind.RESPONSE)]
+    if named is not None:
+        return IdColumns(list(dict.fromkeys([named, *always])), [])
+
+    arms, taken = _arms(table.rows, arm_at), []
+    for rank in _RANKS:
+        own = [
+            at
+            for at, kind in kinds.items()
+            if kind in rank and _could_be_ids(as_text(table.header.cell(at)), kind, ids[at], arms)
+        ]
+        taken += own
+        if any(2 * len(ids[at]) > len(table.rows) for at in own):
+            break
+    is_certain = any(kinds[at] in _RANKS[0] for at in taken)
+    taken = list(dict.fromkeys([*taken, *always]))
+    return IdColumns(taken, [] if is_certain else [at for at in kinds if at not in taken])
+
+
+def _could_be_ids(name: str, kind: Kind, ids: Mapping[int, str], arms: Mapping[int, str]) -> bool:
+    if kind in (Kind.PLATFORM, Kind.PARTICIPANT, Kind.PERSON):
+        return True
+    values = Counter(ids.values())
+    is_party = letters_and_digits(name) == "pid" and all(map(str.isdecimal, values))
+    if len(values) <= (_MOST_PARTIES if is_party else 2):
+        return False
+    mostly_repeat = 2 * sum(count > 1 for count in values.values()) > len(values)
+    within_arms = len({(arms[line], one) for line, one in ids.items()}) == len(values)
+    if kind is Kind.STAND_IN:
+        return True
+    if kind is Kind.NAME:
+        return mostly_repeat
+    if kind is Kind.SESSION:
+        return within_arms and len(values) ** 2 > len(ids)
+    one_word = not any(" " in one for one in values)
+    if one_word and all(re.search(r"\d", one) for one in values):
+        return True
+    # Topics are few, have many rows each, and are found in every arm. People's names are not so.
+    return mostly_repeat and (len(values) ** 2 > len(ids) or (one_word and within_arms))
 
 
 def require_one_row_each(
-    table: Table, rows: Sequence[Row], columns: Sequence[int], *, arm_at: int, source: str
+    table: Table, rows: Sequence[Row], columns: IdColumns, *, arm_at: int, source: str
 ) -> list[str]:
     """Return notices about what was assumed."""
-    notices = []
-    for at in columns:
+    notices, arms = [], _arms(rows, arm_at)
+    for at in columns.taken:
         name, ids = as_text(table.header.cell(at)), _ids(rows, at)
-        lines = repeated_lines(ids)
+        if not (lines := repeated_lines(ids)):
+            continue
         # Arms that were collected apart are often each numbered from 1.
-        if lines and label_key(name) == "id" and all(map(str.isdecimal, ids.values())):
-            arms = _arms(rows, arm_at)
+        within_an_arm = repeated_lines({line: (arms[line], one) for line, one in ids.items()})
+        may_restart = not within_an_arm and all(map(str.isdecimal, ids.values()))
+        if may_restart and label_key(name) == "id":
             notices.append(
                 f"Column {name!r} has the same number in different arms, as on "
                 f"{name_lines(lines)}. Took these as different people."
             )
-            lines = repeated_lines({line: (arms[line], one) for line, one in ids.items()})
-        if lines:
-            raise UserError(
-                f"{source}, column {name!r}. One participant is on {name_lines(lines)}. The "
-                "participant is the unit of analysis, so keep one row each, or average their "
-                "rows. If the column does not identify people, rename it."
+            continue
+        afresh = " If each arm numbers its people afresh, name the column 'id'."
+        raise UserError(
+            f"{source}, column {name!r}. One participant is on {name_lines(within_an_arm or lines)}"
+            ". The participant is the unit of analysis, so keep one row each, or average their "
+            f"rows.{afresh if may_restart else ''} If the column does not identify people, "
+            "rename it."
+        )
+    for at in columns.doubtful:
+        if lines := repeated_lines(_ids(rows, at)):
+            notices.append(
+                f"Column {as_text(table.header.cell(at))!r} repeats, as on {name_lines(lines[:2])}"
+                ", but was not read as a participant id, so each row was taken for a new person."
             )
     return notices
 

@@ -76,6 +76,7 @@ CODES = {"IP Address": "0", "Survey Preview": "1", "Spam": "8"}
 NUMERIC = [[CODES.get(cell, cell) for cell in row] for row in PREVIEWED]
 HEADERS_LEFT_OUT = "Left out lines 2, 3: a further row of headings."
 PREVIEWS_LEFT_OUT = "Left out lines 2, 3, 4: a preview or a test in Qualtrics."
+IN_THREES = sorted(["s1", "s2", "s3", "s4"] * 3)
 TWELVE_PEOPLE = {
     "Qualtrics' CSV": (as_csv(HEADED), HEADERS_LEFT_OUT),
     "Qualtrics' TSV": (as_csv(HEADED, "\t", "utf-16"), HEADERS_LEFT_OUT),
@@ -93,6 +94,11 @@ TWELVE_PEOPLE = {
     "labelled ends": (as_csv(rows_of("labelled-ends.csv")), "'Superb - 7' as 7"),
     "labels after": (labelled("1 = Not at all", "7 (Very)"), "'7 (Very)' as 7"),
     "labels above": (labelled("Not at all\n1", "Very much\n7"), "'Not at all 1' as 1"),
+    "a label about knowing": (labelled(1, "Very knowledgeable - 7"), "7' as 7"),
+    "a label about preferring": (
+        labelled("1 = Does not apply at all", "7 = Strongly prefer B"),
+        "",
+    ),
     "long scenario": (as_csv(rows_of("long-scenario.csv")), ""),
     "oTree's bots": (as_csv(rows_of("otree-bots.csv")), "simulated"),
     "a topic as the subject": (twelve(subject=["Maths 1", "Maths 2", "Art 1"] * 4), ""),
@@ -102,6 +108,27 @@ TWELVE_PEOPLE = {
     "ids that start again in each arm": (twelve(id=[*range(1, 7)] * 2), "Column 'id'"),
     "an id of something else": (twelve(participant_id=range(12), id=[1, 2, 3] * 4), ""),
     "sessions and studies": (twelve(session_id=["s1", "s2"] * 6, STUDY_ID=["5f"] * 12), ""),
+    "facts about participants": (
+        twelve(
+            participant_age=[20, 21, 22] * 4,
+            participant_gender=[*"fmx"] * 4,
+            participant_zip_code=[10115, 20095, 80331] * 4,
+            participant_group_id=sorted([1, 2, 3, 4] * 3),
+        ),
+        "",
+    ),
+    "a lab's sessions": (twelve(session=IN_THREES, **{"session.code": IN_THREES}), ""),
+    "oTree's numbers within a session": (
+        twelve(**{"participant.id_in_session": [1, 2, 3] * 4, "participant.code": range(12)}),
+        "",
+    ),
+    "raters of participants": (twelve(participant=range(12), rater_id=IN_THREES), ""),
+    "raters of students": (twelve(student_id=range(12), rater_id=IN_THREES), ""),
+    "two people with one name": (
+        twelve(participant_name=[*"ABCDEFGHIJKA"]),
+        "Column 'participant_name' repeats, as on lines 2, 13",
+    ),
+    "what may be an id": (twelve(run_id=IN_THREES), "each row was taken for a new person"),
     "ids that were removed": (twelve(PROLIFIC_PID=["XXXX"] * 12), ""),
     "ids that were not filled in": (
         twelve(PROLIFIC_PID=["{{%PROLIFIC_PID%}}", "", "NA"] * 2 + [f"5f{n}" for n in range(6)]),
@@ -140,6 +167,9 @@ def test_a_long_scenario_goes_whole_into_an_export_that_verifies(tmp_path):
     [
         *("participant", "PROLIFIC_PID", "Participant id", "ResponseId", "worker_id", "WorkerId"),
         *("participant.code", "subject", "Subject Number", "respondent_id", "user_id", "id", "pid"),
+        *("Participant Private ID", "Participant Public ID", "participant.label", "email"),
+        *("participant_name", "Submission id", "SESSION_ID", "PROLIFIC_PID_1", "Input.worker_id"),
+        *("rater_id", "student_id", "patient_id", "hashedParticipantID", "ID of the respondent"),
     ],
 )
 def test_six_people_are_never_counted_as_twenty_four(contrast, name):
@@ -159,6 +189,21 @@ def test_six_people_are_never_counted_as_twenty_four(contrast, name):
 def test_initials_and_braced_guids_are_ids_too(ids):
     with pytest.raises(UserError, match=r"'subject'. One participant is on lines 2, 3, 4"):
         imported(twelve(subject=sorted(ids * 3)))
+
+
+def test_names_are_people_although_each_is_in_both_arms(contrast):
+    ran = contrast(twelve(subject=["Ann", "Bob", "Cy", "Di Lee", "Ed", "Flo"] * 2))
+
+    assert "'subject'. One participant is on lines 2, 8." in " ".join(ran.stderr.split())
+
+
+def test_numbers_that_start_again_in_each_arm_are_refused_with_a_remedy_that_works(contrast):
+    numbers = [*range(1, 7)] * 2
+
+    refusal = " ".join(contrast(twelve(participant=numbers)).stderr.split())
+
+    assert "If each arm numbers its people afresh, name the column 'id'" in refusal
+    assert contrast(twelve(id=numbers)).status == 0
 
 
 def test_someone_who_took_part_twice_is_found_although_each_response_has_its_own_id():
@@ -214,6 +259,11 @@ def test_spss_files_keep_their_decimals_and_their_missing_value(contrast, conten
         ("-99", "7", "'-99' looks like a code for a missing value"),
         ("1", "999", "'999' looks like a code for a missing value"),
         ("1", "Don't know (8)", "is not a number"),
+        ("1", "Not sure (7)", "is not a number"),
+        ("Dreadful (1)", "No opinion (8)", "is not a number"),
+        ("Dreadful (1)", "Other (8)", "is not a number"),
+        ("Schlecht - 1", "Weiß nicht (8)", "is not a number"),
+        ("Sehr gut (7)", "Weiß nicht (8)", "is not a number"),
         ("1", "7 or more", "is not a number"),
         ("Dreadful-1", "Superb-7", "is not a number"),
     ],
@@ -231,6 +281,18 @@ def test_a_value_like_a_code_is_kept_where_the_range_or_its_neighbours_allow_it(
 
     assert max(column(imported(labelled(1, 99), outcomes=[within]), "rating")) == 99
     assert contrast(labelled(60, 99)).status == contrast(labelled(1, "99.0")).status == 0
+
+
+def test_a_labelled_midpoint_is_a_point_of_the_scale():
+    content = labelled("1 = Bad", "7 = Good").replace(b",4", b",4 = Neither")
+
+    assert column(imported(content), "rating") == A + B
+
+
+@pytest.mark.parametrize(("other", "remedy"), [("0.5", "-9.0"), ("0,5", "-9,0")])
+def test_a_real_value_like_a_code_is_read_once_written_as_the_refusal_says(contrast, other, remedy):
+    assert remedy in contrast(labelled("-9", other)).stderr
+    assert contrast(labelled(remedy, other)).status == 0
 
 
 def test_a_study_as_large_as_a_published_one_is_read():
