@@ -237,7 +237,7 @@ def test_a_chat_that_outgrows_the_context_is_scored_and_counted(train, rollouts,
 
     monkeypatch.setattr(LocalModel, "text", ramble)
 
-    line = first_step(train())
+    line = first_step(train("rollouts.exchanges = 2"))
 
     cut = [one for one in rollouts if one.episode.stop_reason == "context_limit"]
     assert 0 < line["stop_reasons"]["context_limit"] == len(cut) < 8
