@@ -120,7 +120,7 @@ def _front_page() -> Response:
     return render("front.html")
 
 
-def _repeat(chore: Callable[[], Awaitable[None]], *, seconds: float) -> asyncio.Task[None]:
+def _repeat(chore: Callable[[], Awaitable[object]], *, seconds: float) -> asyncio.Task[None]:
     async def for_ever() -> None:
         while True:
             await _attempt(chore)
@@ -129,7 +129,7 @@ def _repeat(chore: Callable[[], Awaitable[None]], *, seconds: float) -> asyncio.
     return asyncio.create_task(for_ever())
 
 
-async def _attempt(chore: Callable[[], Awaitable[None]]) -> None:
+async def _attempt(chore: Callable[[], Awaitable[object]]) -> None:
     try:
         await chore()
     except Exception:

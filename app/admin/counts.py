@@ -54,7 +54,8 @@ def count(db: Session, study: Study) -> Counts:
     }
     unassigned: Counter[str] = Counter()
     previews = finished = withdrawn = late = 0
-    groups = select(*people.c, func.count()).group_by(*people.c)
+    keys = people.c.preview, people.c.arm, people.c.status, people.c.at_lock, people.c.withdrew
+    groups = select(*keys, func.count()).group_by(*keys)
     for preview, arm, status, at_lock, withdrew, number in db.execute(groups):
         if preview:
             previews += number

@@ -110,8 +110,8 @@ def check(
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:
-        steps = " and ".join(f"step {one.step}" for one in arm.checkpoints)
-        source = f"{arm.condition}, {steps}" if arm.condition else "served elsewhere"
+        at = " and ".join(f"step {one.step}" for one in arm.checkpoints)
+        source = f"{arm.condition}, {at}" if arm.condition else "served elsewhere"
         stdout.print(f"  {arm.name}: {source}" + ("" if offline else "; it answers"))
     if plan.panel:
         names = ", ".join(member.name for member in plan.panel.simulators)

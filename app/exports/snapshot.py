@@ -58,7 +58,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             plan=plan,
             registration=registration(db, study),
             versions=[version.canonical for version in versions],
-            lock=lock and _lock(study, lock, people),
+            lock=_lock(study, lock, people) if lock else None,
             scripted=study.rehearsal is not None and study.rehearsal.scripted,
             stopped_before_its_end=bool(study.rehearsal and study.rehearsal.error),
             unblinded_because=next((masked(hide_in(one.detail)) for one in looks), None),
@@ -77,7 +77,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             runs=kept_runs(db, study),
         ),
     )
-    return replace(snapshot, after_lock=lock and _after_lock(db, study, snapshot, so_far))
+    return replace(snapshot, after_lock=_after_lock(db, study, snapshot, so_far) if lock else None)
 
 
 def _restores(db: Session, study: Study) -> list[str]:

@@ -118,7 +118,7 @@ def test_the_flow_accounts_for_everyone_and_the_report_downloads_once_unmasked(s
     researcher = site.researcher()
 
     assert "masked until" in researcher.get("/admin/studies/persuasion/report.html").text
-    site.move(Status.CLOSED)
+    site.lock()
     response = researcher.get("/admin/studies/persuasion/report.html")
 
     assert "attachment" in response.headers["content-disposition"]

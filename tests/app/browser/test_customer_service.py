@@ -62,5 +62,7 @@ def test_a_person_returns_a_kettle_across_a_restart_and_it_is_scored_a_success(
     press(page, "Sign in")
     page.goto("/admin/studies/persuasion/participants")
     page.locator("tbody a").click()
+    expect(page.get_by_text("Against what was expected")).to_have_count(0)
+    press(page, "Read this chat, on record")
     page.locator(".call summary").first.click()
     inspect("service-transcript")

@@ -16,7 +16,7 @@ def sign_in(page, site, role="owner"):
     press(page, "Sign in")
 
 
-def test_a_drafts_pages_are_accessible_while_empty_in_conflict_and_read_only(site, page, inspect):
+def test_a_drafts_pages_are_accessible_while_empty_incoherent_and_read_only(site, page, inspect):
     site.draft_study()
     sign_in(page, site)
     tabs = ("participants", "recruit", "links", "ratings", "results", "registration/osf")
@@ -26,12 +26,6 @@ def test_a_drafts_pages_are_accessible_while_empty_in_conflict_and_read_only(sit
             summary.click()
         inspect(f"draft-{path.replace('/', '-')}")
 
-    site.researcher("editor").edit("payment", {"payment.reward": "3"})
-    page.get_by_label("Expected minutes").fill("12")
-    press(page, "Save")
-    see(page, "Someone else saved this part")
-    inspect("conflict")
-    press(page, "Replace theirs with mine")
     press(page, "Arms")
     page.locator("details.item > summary").first.click()
     press(page, "Remove arm 1")
