@@ -171,11 +171,12 @@ def test_a_scale_and_a_covariate_reach_the_report(site):
     assert {"20.0 (–)", "40.0 (–)"} < set(captioned(researcher, "The sample")[1])
 
 
-def test_a_closed_study_says_when_its_figures_can_still_change(site):
+def test_a_study_that_is_unblinded_before_its_lock_says_that_its_figures_can_change(site):
     site.open_study()
     person, researcher = site.person().reach_chat(), site.researcher()
     site.move(Status.CLOSED)
+    researcher.get(RESULTS)
 
-    assert "may change: 1 still in progress" in researcher.get(RESULTS).text
+    assert "not locked yet, so these figures may change" in researcher.submit(reason="To see.").text
     person.finish()
     assert "may change" not in researcher.get(RESULTS).text

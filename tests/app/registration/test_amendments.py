@@ -204,7 +204,7 @@ def test_changing_the_analysis_after_unblinding_makes_the_results_exploratory(
 def test_the_amended_analysis_covers_those_who_came_before_it(site, stand_in):
     site.open_study()
     site.person().reach_chat().hurry(amount="0.50", empathy="3", comments="Fine.")
-    site.move(Status.CLOSED)
+    site.export()
     survey = [
         one | {"reversed": True} if one["name"] == "empathy" else one
         for one in protocol_data()["survey"]
