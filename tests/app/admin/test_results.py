@@ -34,7 +34,7 @@ def give(site, gifts):
 
 
 @pytest.mark.usefixtures("each_database")
-def test_an_open_study_shows_counts_by_masked_arm_and_no_outcomes(site):
+def test_an_open_study_shows_totals_and_no_outcomes(site):
     site.open_study()
     site.person().reach_chat().finish(amount="1.37")
     for _ in range(3):
@@ -46,9 +46,8 @@ def test_an_open_study_shows_counts_by_masked_arm_and_no_outcomes(site):
     researcher.get("/admin/studies/persuasion/live")
     researcher.get(RESULTS)
 
-    assert [row[:2] for row in counts[1:]] == [*([f"Arm {x}", "1"] for x in "ABCD"), ["All", "4"]]
-    assert counts[-1][2:5] == ["1", "0", "3"]
-    assert "masked until the study closes" in researcher.text
+    assert [row[:4] for row in counts[1:]] == [["All arms", "4", "1", "3"]]
+    assert "masked until the data are locked" in researcher.text
     assert not any(secret in researcher.received for secret in (*ARMS, "1.37"))
 
 
@@ -76,19 +75,21 @@ def test_results_are_arm_minus_control_and_a_constant_outcome_says_why_not(site)
 
     researcher.get(RESULTS)
 
-    assert captioned(researcher, "Observed means")[1][2].startswith("1.50 [0.26, 2.74]")
+    assert captioned(researcher, "Observed means")[1][2].startswith("1.50 [0.26, 2.00]")
     assert captioned(researcher, "Planned contrasts on Donation ($)")[1] == [
         "barnacle − aardvark",
         "1.25 [0.21, 2.29]",
-        "0.032 *",
         "0.032",
+        "0.032",
+        # Two of the 20 ways to split six people are as extreme.
+        "0.100",
         "t = 3.87 Welch, df 2.9",
         "2.53",
         "3, 3 intention to treat",
     ]
     assert "not estimable" in captioned(researcher, "Planned contrasts on Naturalness")[1][1]
-    assert "Donation ($) was higher with barnacle than with aardvark" in researcher.text
-    assert "6 finished and kept their data in, short of the registered 160" in researcher.text
+    assert "was higher with barnacle" not in researcher.text
+    assert "6 finished, short of the registered 160" in researcher.text
     assert "locked locally" in researcher.text
     assert "The study has no panel" in researcher.text
     assert "Unblinded" not in researcher.text

@@ -30,7 +30,7 @@ def test_a_drafts_pages_are_accessible_while_empty_incoherent_and_read_only(site
     page.locator("details.item > summary").first.click()
     press(page, "Remove arm 1")
     press(page, "Save")
-    see(page, "no longer fit the rest")
+    see(page, "don't fit together with the rest")
     inspect("incoherent")
 
     sign_in(page, site, "read-only")

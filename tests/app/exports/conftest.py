@@ -121,7 +121,8 @@ def _open(site):
     # As an arm of three training runs would have.
     several = plan.arms[1].model_copy(update={"checkpoints": plan.arms[1].checkpoints * 3})
     plan = plan.model_copy(update={"arms": (plan.arms[0], several)})
-    with site.database.write() as db, patch("secrets.token_hex", return_value=SEED):
+    with site.database.write() as db, patch.object(lifecycle, "secrets") as secrets:
+        secrets.token_hex.return_value = SEED
         lifecycle.create(db, plan, name="persuasion", actor="test")
     site.move(Status.REGISTERED)
     site.move(Status.OPEN)
