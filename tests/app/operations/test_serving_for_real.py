@@ -185,8 +185,10 @@ def test_a_full_disk_acknowledges_nothing_and_loses_nothing(home, disk, stand_in
     served.open_study(stand_in.url)
     with served:
         person = chatting(served)
-        other = Person(served, LINK.replace("a" * 24, "d" * 24)).reach_chat()
-        reader = Person(served, LINK.replace("a" * 24, "e" * 24))
+        other = Person(
+            served, LINK.replace("a" * 24, "d" * 24).replace("c" * 24, "1" * 24)
+        ).reach_chat()
+        reader = Person(served, LINK.replace("a" * 24, "e" * 24).replace("c" * 24, "2" * 24))
         stand_in.queue(reply := Text("Written meanwhile.", threading.Event()))
         other.send("Why?")
         assert reply.paused.wait(30)

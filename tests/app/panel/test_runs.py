@@ -107,7 +107,8 @@ def test_one_failing_checkpoint_pauses_the_study_without_giving_its_name(site, s
             person.hurry()
 
     assert site.status() == Status.PAUSED
-    assert site.log()[-1][2].endswith("The last time: HTTP 404.")
     researcher = site.researcher()
     researcher.get("/admin/studies/persuasion")
-    assert "HTTP 404: No … here." in researcher.text
+    assert model not in researcher.received
+    researcher.fill("form[action$=failures]")
+    assert f"HTTP 404: No {model} here." in researcher.text
