@@ -77,7 +77,11 @@ def test_ratings_become_outcomes_with_an_agreement_figure(site):
         ["'=Ada", "1", "2"],
         ["Ben B", "2", "3"],
     ]
-    assert logged(site) == [("added raters", "rater-1, rater-2"), ("downloaded", "ratings.csv")]
+    assert logged(site) == [
+        ("added raters", "rater-1, rater-2"),
+        ("unblinded the raters' scores", ""),
+        ("downloaded", "ratings.csv"),
+    ]
     with site.database.read() as db:
         exported = rating_rows(db, lifecycle.find(db, "persuasion"))
     assert [row["rater"] for row in exported] == ["rater-1", "rater-2"] * 3

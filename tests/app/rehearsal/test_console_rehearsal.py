@@ -36,7 +36,7 @@ def test_a_rehearsal_fills_a_labelled_copy_and_leaves_the_study_untouched(site, 
     assert [row["status"] for row in copy.participants] == ["completed"] * 8
     assert "People" not in researcher.text
     researcher.get(STUDY)
-    assert researcher.table("#counts table")[-1][:2] == ["All", "0"]
+    assert researcher.table("#counts table")[-1][:2] == ["All arms", "0"]
     assert "Arms are masked" in researcher.text
     assert stand_in.requests == []
 
