@@ -64,5 +64,7 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
 });
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
   const { status } = detail.xhr;
-  if (!leaving) document.getElementById("lost-server").hidden = status > 0 && status < 500;
+  const notice = document.getElementById("lost-server");
+  notice.hidden = leaving || (status > 0 && status < 500);
+  if (!notice.hidden) notice.textContent ||= "This page has lost the server, so what it shows may be out of date. It keeps trying.";
 });

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from app.admin.sessions import ConsoleSession, SignedIn
 from app.admin.study_pages import address, find, study_page
+from app.editor.unfinished import unfinished_page
 from app.pages import Fields, Form, InvalidForm, Refusal, public_origin, redirect
 from app.prolific import (
     demographics,
@@ -93,6 +94,8 @@ ThisVisit = Annotated[Visit, Depends(_visit)]
 
 def recruit_tab(visit: Visit, **context: Any) -> Response:
     with visit.desk.read() as (db, study):
+        if page := unfinished_page(db, study, visit.session, "Recruit"):
+            return page
         stored = db.get(Listing, study.id)
         on_prolific = bool(stored and stored.prolific_id)
         begun = drafts.has_entrants(db, study)

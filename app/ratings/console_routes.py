@@ -5,6 +5,7 @@ from fastapi import APIRouter, Request, Response
 from app.admin.downloads import download
 from app.admin.sessions import ConsoleSession, Editor, SignedIn
 from app.admin.study_pages import address, find, study_page
+from app.editor.unfinished import unfinished_page
 from app.pages import Fields, public_origin, redirect
 from app.ratings import raters
 from app.ratings.pool import HOLD_MINUTES, transcripts
@@ -67,6 +68,8 @@ def _ratings_page(
 ) -> Response:
     with services.database.read() as db:
         study = find(db, name)
+        if page := unfinished_page(db, study, session, "Ratings"):
+            return page
         questions, rows = study.current.plan.protocol.ratings, rating_rows(db, study)
         if study.simulated or not questions:
             return study_page("ratings/unused.html", db, study, session)

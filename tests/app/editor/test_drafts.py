@@ -85,7 +85,7 @@ def test_renaming_an_outcome_neither_splits_nor_joins_holm_families(site, famili
     [
         ["planning", "planning/verdict", "packet", "panel", "panel/summary"],
         ["registration/osf", "registration/aspredicted", "preregistration.md"],
-        ["receipt", "receipt.json"],
+        ["receipt", "receipt.json", "recruit", "ratings"],
     ],
 )
 def test_no_page_is_made_from_an_older_version_while_a_draft_has_a_fault(site, addresses):

@@ -37,7 +37,7 @@ def test_a_rehearsal_fills_a_labelled_copy_and_leaves_the_study_untouched(site, 
     assert "People" not in researcher.text
     researcher.get(STUDY)
     assert researcher.table("#counts table")[-1][:2] == ["All arms", "0"]
-    assert "Arms are masked" in researcher.text
+    assert "Nothing is shown by arm" in researcher.text
     assert stand_in.requests == []
 
 
