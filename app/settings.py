@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import Field, SecretStr, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from study.corpora import data_folder
-from study.errors import UserError
-from study.runs.weights import ModelStore
+from study.common.corpora import data_folder
+from study.common.errors import UserError
+from study.simulators.weights import ModelStore
 
 _PACKAGE = Path(__file__).resolve().parent
 # A checkout keeps templates, static files and migrations beside the package; a wheel, inside it.

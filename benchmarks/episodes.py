@@ -19,8 +19,8 @@ import psutil
 from study.dialogue.episode import AGENT, USER, Event, Said
 from study.dialogue.loop import carry_out
 from study.dialogue.model import Move
-from study.dialogue.records import Records
 from study.dialogue.task import Scenario
+from study.dialogue.tool_data import Records
 from study.tasks.service import CustomerService
 
 TARGET_MEGABYTES = 100

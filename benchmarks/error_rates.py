@@ -18,12 +18,12 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from study.analysis.contrasts import compare
 from study.analysis.planned import Models, Tested
 from study.analysis.results import Results
 from study.analysis.sample import measure
-from study.protocol.design import Comparison, Design, Simulator, Trait, Variable
+from study.protocol.analysis_spec import AnalysisSpec, Comparison, Simulator, Trait, Variable
 from study.protocol.schema import AnalysisPlan
+from study.stats.contrasts import compare
 
 ARMS = ("control", "a", "b", "c")
 PER_ARM = EPISODES = 40
@@ -58,8 +58,8 @@ WORLDS = {
 }
 
 
-def design_of(world: World) -> Design:
-    return Design(
+def design_of(world: World) -> AnalysisSpec:
+    return AnalysisSpec(
         title="A simulated study",
         arms=ARMS,
         outcomes=[
@@ -207,7 +207,7 @@ BATCH = 25
 TARGET = 0.06
 
 
-def small_studies(cell: SmallArms, rng: np.random.Generator) -> tuple[Design, pd.DataFrame]:
+def small_studies(cell: SmallArms, rng: np.random.Generator) -> tuple[AnalysisSpec, pd.DataFrame]:
     """Return a batch of studies. Each test is a family of its own, which is the least strict."""
     sizes = cell.n_control, cell.n
     turn = np.concatenate([rng.permutation(n + n // 2 * cell.imputed) for n in sizes])
@@ -225,7 +225,7 @@ def small_studies(cell: SmallArms, rng: np.random.Generator) -> tuple[Design, pd
         )
     values[:, turn >= np.array(sizes)[arm]] = np.nan
     names = [f"y{number}" for number in range(BATCH)]
-    design = Design(
+    design = AnalysisSpec(
         title="Simulated studies",
         arms=ARMS[:2],
         outcomes=[
@@ -257,7 +257,7 @@ def registered_p(models: Models, one: Comparison) -> float | None:
     return unadjusted_p(one.test, *cells)
 
 
-def claims(design: Design, people: pd.DataFrame) -> list[Tested]:
+def claims(design: AnalysisSpec, people: pd.DataFrame) -> list[Tested]:
     """Return what the report says of each test whose own p is below alpha, as a claim needs."""
     models = {name: Models(one) for name, one in measure(design, people).items()}
     rejecting = [

@@ -27,16 +27,16 @@ import uvloop
 # Run as a script, Python would look only in this folder.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from app.admin import accounts
+from app.accounts import accounts
 from app.studies import lifecycle
 from benchmarks.crowds import otree
 from benchmarks.crowds.measuring import measure
 from benchmarks.crowds.stored import add_finished
 from study.dialogue.client import gather_seconds
-from tests.crowd.model import CrowdModel
-from tests.crowd.person import CrowdPerson
-from tests.crowd.served import Served
-from tests.postgres import Postgres
+from tests.support.crowd.model import CrowdModel
+from tests.support.crowd.person import CrowdPerson
+from tests.support.crowd.served import Served
+from tests.support.postgres import Postgres
 
 TARGET_PEOPLE, TARGET_CPU, TARGET_DELAY = 160, 1 / 2, 1 / 4
 COLUMNS = {

@@ -9,13 +9,13 @@ from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
 
-from study.progress import quiet
+from study.common.progress import quiet
 from study.tasks.qa.calibration import read_trials
 from study.tasks.qa.corpora import collection, find_library, is_present
 from study.tasks.qa.f1 import tokens
 from study.tasks.qa.toy_world import MEMORISED, NOT_MEMORISED
 from training.recipes.load import load_recipe
-from training.trainer import train
+from training.trainer.training_run import train
 
 
 def recall() -> None:

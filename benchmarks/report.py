@@ -20,11 +20,11 @@ from statistics import median
 # Run as a script, Python would look only in this folder.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from app.panel.episodes import take_over
-from app.rehearsal.copies import create_rehearsal
 from app.settings import Settings
+from app.simulation.rehearsal.copies import create_rehearsal
 from app.storage.opening import open_database
 from app.storage.tables import Heartbeat, Status
+from app.studies.records.panel_episodes import take_over
 from benchmarks.crowds.stored import add_finished
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve

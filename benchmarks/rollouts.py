@@ -24,12 +24,12 @@ from benchmarks.sampler.measures import Stopwatch, largest_gap, product_limit, w
 from benchmarks.sampler.models import SMOL, load_twice, save_random_adapter
 from benchmarks.sampler.players import TEMPERATURE, play_with_engine, play_with_generate
 from study.dialogue.episode import AGENT, USER
-from training.backbone import Backbone
-from training.grpo import Attempt, Learner
-from training.hardware import describe_hardware
+from training.model.backbone import Backbone
+from training.model.hardware import describe_hardware
 from training.recipes.tables import Update
 from training.sampling.engine import Engine
-from training.team import Team
+from training.trainer.grpo import Attempt, Learner
+from training.trainer.process_group import ProcessGroup
 
 TARGET_RATIO = 2.5
 # How far our log-probabilities may be from transformers'.
@@ -51,12 +51,17 @@ def time_update(
     backbone: Backbone, dialogues: list[Dialogue], update: Update, watch: Stopwatch
 ) -> None:
     learner = Learner(
-        backbone, "learner", reference=USER, temperature=TEMPERATURE, update=update, team=Team()
+        backbone,
+        "learner",
+        reference=USER,
+        temperature=TEMPERATURE,
+        update=update,
+        team=ProcessGroup(),
     )
     attempts = [Attempt(one.turns[AGENT], (-1) ** at) for at, one in enumerate(dialogues)]
     with (
-        watch.calls_to("training.grpo.logprobs_beside_reference", "logprobs"),
-        watch.calls_to("training.grpo.take_step", "optimiser"),
+        watch.calls_to("training.trainer.grpo.logprobs_beside_reference", "logprobs"),
+        watch.calls_to("training.trainer.grpo.take_step", "optimiser"),
         watch.phase("backward"),
     ):
         learner.learn(attempts)

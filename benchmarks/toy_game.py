@@ -12,15 +12,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 
-from study.analysis.summaries import summarise
-from study.progress import quiet
+from study.common.progress import quiet
 from study.runs.collapse import collapses
 from study.runs.conditions import CONDITIONS
 from study.runs.manifest import Run
 from study.runs.record import RunRecord
+from study.stats.summaries import summarise
 from study.tasks.persuasion import MAX_DONATION
 from training.recipes.load import load_recipe
-from training.trainer import train
+from training.trainer.training_run import train
 
 REPAIRS = ("ensemble", "verbalized", "co-training", "population")
 CHECKPOINTS = ("selected", "final")

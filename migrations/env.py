@@ -1,7 +1,7 @@
 from alembic import context
 
-import app.editor.tables
-import app.prolific.tables  # noqa: F401
+import app.storage.panel_tables
+import app.storage.prolific_tables  # noqa: F401
 from app.storage.tables import Base
 
 context.configure(

@@ -1,10 +1,10 @@
 """The public Python interface. Every other name in sim2human is private."""
 
 from study.analysis.results import Analysis, analyse
+from study.common.errors import UserError
 from study.dialogue.episode import Called, Event, Said, StopReason, ToolCall
-from study.dialogue.records import Records, ToolError
 from study.dialogue.task import Limits, Measure, Scenario, Solution, Task
-from study.errors import UserError
+from study.dialogue.tool_data import Records, ToolError
 from study.protocol.load import read_protocol
 
 __all__ = [

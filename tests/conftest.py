@@ -6,11 +6,11 @@ from collections.abc import Mapping
 import pytest
 from filelock import FileLock
 
-from study.progress import quiet
+from study.common.progress import quiet
 from study.runs.conditions import WITH_A_SIMULATOR
-from tests.model_stand_in import StandIn
-from tests.needs import require
-from tests.prolific_stand_in import prolific  # noqa: F401
+from tests.support.model_stand_in import StandIn
+from tests.support.needs import require
+from tests.support.prolific_stand_in import prolific  # noqa: F401
 
 # Before any fixture runs, since a developer's own token can spend their money.
 for variable in ("PROLIFIC_TOKEN", "PROLIFIC_URL", "PUBLIC_URL"):
@@ -65,7 +65,7 @@ def stand_in():
 @pytest.fixture(scope="session")
 def toy_home(tmp_path_factory):
     """A home that holds the toy model, shared by the whole session."""
-    from app.processes import can_run_models
+    from app.jobs.processes import can_run_models
 
     require(can_run_models(), "the train extra")
     from training.toy.model import toy_model
@@ -88,7 +88,7 @@ class ToyRuns(Mapping):
 
     def __getitem__(self, condition):
         from training.recipes.load import load_recipe
-        from training.trainer import train
+        from training.trainer.training_run import train
 
         def make(folder):
             recipe, out = load_recipe(f"toy/{condition}"), folder / condition

@@ -9,7 +9,7 @@ from app.settings import Settings
 
 def backup(out: Annotated[Path, typer.Option(help="A new file, such as backup.zip.")]) -> None:
     """Save the database, adapters and fitted simulators in one file. A study can carry on."""
-    from app.operations.backing_up import back_up
+    from app.storage.backups import back_up
     from app.storage.opening import open_database
 
     settings = Settings()
@@ -22,7 +22,7 @@ def backup(out: Annotated[Path, typer.Option(help="A new file, such as backup.zi
 
 def restore(file: Annotated[Path, typer.Argument(help="Made by `sim2human backup`.")]) -> None:
     """Bring a backup into a database that has no study, on SQLite or PostgreSQL."""
-    from app.operations import restoring
+    from app.storage import restoring
     from app.storage.opening import open_database
     from app.storage.tables import Status
 

@@ -8,8 +8,8 @@ from rich import box
 from rich.table import Table
 
 from app.cli.output import stdout
-from study.errors import UserError
-from study.files import make_folder, write_text
+from study.common.errors import UserError
+from study.common.files import make_folder, write_text
 
 if TYPE_CHECKING:
     from study.runs.manifest import Run
@@ -30,9 +30,9 @@ def calibration(
 
 
 def show_calibration(runs: Sequence["Run"], out: Path) -> None:
+    from study.common.formatting import number, with_interval
     from study.reports import html
     from study.reports.calibration import CURVES, report
-    from study.reports.numbers import number, with_interval
     from study.reports.receipt.values import distinct
     from study.tasks.qa.calibration import read_trials, summary
 

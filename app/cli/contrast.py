@@ -11,7 +11,7 @@ from rich.table import Table
 from app.cli.output import stderr, stdout
 
 if TYPE_CHECKING:
-    from study.analysis.contrasts import Contrast
+    from study.stats.contrasts import Contrast
 
 _METHODS = {
     "welch": "Welch's t test",
@@ -45,7 +45,7 @@ def contrast(
     as_json: Annotated[bool, typer.Option("--json", help="Print the rows as JSON.")] = False,
 ) -> None:
     """Compare each arm with the control, with Holm's correction."""
-    from study.analysis.reading.outcomes import read_outcomes
+    from study.importing.reading.outcomes import read_outcomes
 
     outcomes = read_outcomes(
         file,
@@ -60,8 +60,8 @@ def contrast(
         stderr.print(notice)
 
     # SciPy is slow to load, so neither other commands nor a mistyped column wait for it.
-    from study.analysis.contrasts import compare, holm, randomised
-    from study.analysis.summaries import is_constant
+    from study.stats.contrasts import compare, holm, randomised
+    from study.stats.summaries import is_constant
 
     control_values = outcomes.by_arm[outcomes.control]
 

@@ -4,8 +4,8 @@ import typer
 
 from app.cli.output import progress_bars, stderr, stdout
 from app.settings import Settings
-from study.corpora import CORPORA, find_corpus
-from study.errors import UserError, suggest
+from study.common.corpora import CORPORA, find_corpus
+from study.common.errors import UserError, suggest
 
 data = typer.Typer(help="Public corpora.", no_args_is_help=True)
 

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import typer
 from pydantic import ValidationError
 
+from study.common.errors import UserError
 from study.dialogue.endpoint import Endpoint
-from study.errors import UserError
 
 ModelName = Annotated[
     str | None, typer.Option(metavar="NAME", help="The model's name on that server.")

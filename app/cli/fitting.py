@@ -12,19 +12,19 @@ from rich import box
 from rich.table import Table
 
 from app.cli.output import progress_bars, stderr, stdout
-from app.processes import require_train_extra
+from app.jobs.processes import require_train_extra
 from app.settings import Settings
+from study.common.errors import UserError
+from study.common.files import new_folder, require_empty
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
-from study.errors import UserError
-from study.files import new_folder, require_empty
-from study.runs.fit import DEFAULT_BASE, DEFAULT_REVISION, Fit
-from study.runs.weights import Weights, fitted_weights
+from study.simulators.fit_record import DEFAULT_BASE, DEFAULT_REVISION, Fit
+from study.simulators.weights import Weights, fitted_weights
 
 if TYPE_CHECKING:
-    from study.simulators.fitted.comparison import Entrant
-    from study.simulators.fitted.transcripts import Transcripts
-    from training.likeness import Agent
+    from study.fitting.realism import Entrant
+    from study.fitting.transcripts import Transcripts
+    from training.trainer.realism import Agent
 
 DIALOGUES_COMPARED = 100
 TOKENS_A_TURN = 120
@@ -41,7 +41,7 @@ def base_weights(model: str, revision: str | None) -> Weights:
 
 
 def fit(out: Path, **plan: Any) -> Fit:
-    from training import fitting
+    from training.trainer import fitting
 
     with progress_bars() as progress:
         home, notify = Settings().make_home(), stderr.print
@@ -63,9 +63,9 @@ def compare(
     temperature: float = 1.0,
     seed: int = 0,
 ) -> None:
+    from study.fitting import controls, split
+    from study.fitting.realism import PAGE_FILE, PROMPTED, RECORDED, comparison
     from study.reports.receipt.values import distinct
-    from study.simulators.fitted import controls, split
-    from study.simulators.fitted.comparison import PAGE_FILE, PROMPTED, RECORDED, comparison
 
     if out:
         require_empty(out)
@@ -83,7 +83,7 @@ def compare(
     if transcripts.outcome and fits[0].outcome:
         transcripts = replace(transcripts, outcome=fits[0].outcome)
     require_train_extra("Comparing simulators")
-    from training.likeness import Trial, enter
+    from training.trainer.realism import Trial, enter
 
     opposite = dict(_agent(one, transcripts) for one in agents or [RECORDED])
     decoding, states = Decoding(temperature=temperature, max_tokens=TOKENS_A_TURN), []
@@ -109,9 +109,9 @@ def compare(
 
 
 def _agent(reference: str | Endpoint, transcripts: "Transcripts") -> tuple[str, "Agent | None"]:
+    from study.fitting.realism import RECORDED
     from study.runs.manifest import open_run
-    from study.simulators.fitted.comparison import RECORDED
-    from training.likeness import Agent
+    from training.trainer.realism import Agent
 
     if isinstance(reference, Endpoint):
         return reference.model, Agent(reference, Decoding(), reference.model)
@@ -128,9 +128,9 @@ def _agent(reference: str | Endpoint, transcripts: "Transcripts") -> tuple[str, 
 
 
 def _write(found: dict[str, Any], entrants: Sequence["Entrant"], out: Path) -> None:
+    from study.fitting.realism import COMPARISON_FILE, PAGE_FILE, RECORDED
     from study.reports import html
-    from study.reports.likeness import report
-    from study.simulators.fitted.comparison import COMPARISON_FILE, PAGE_FILE, RECORDED
+    from study.reports.realism import report
 
     chats = (
         {"format": 1, "simulated": True, "simulator": one.name, "agent": agent, **asdict(episode)}
@@ -150,8 +150,8 @@ def _write(found: dict[str, Any], entrants: Sequence["Entrant"], out: Path) -> N
 
 
 def _print(found: dict[str, Any]) -> None:
-    from study.reports.likeness_words import MEASURES, matches, notices, people_label
-    from study.reports.numbers import MISSING, interval, number
+    from study.common.formatting import MISSING, interval, number
+    from study.reports.realism_summary import MEASURES, matches, notices, people_label
 
     def cell(value: dict[str, Any] | None) -> str:
         if value is None:

@@ -28,12 +28,12 @@ def import_table(
     ] = None,
 ) -> None:
     """Write the report and the export of a study that ran elsewhere."""
-    from study.analysis.reading.grids import open_table
-    from study.documents import read_text
-    from study.files import new_folder
+    from study.common.documents import read_text
+    from study.common.files import new_folder
+    from study.export import write_export
     from study.importing.imported import read_study
     from study.importing.layout import read_layout
-    from study.reports.export import write_export
+    from study.importing.reading.grids import open_table
 
     layout = read_layout(read_text(protocol), source=str(protocol))
     imported = read_study(

@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from app.cli.output import stderr
+from study.common.errors import UserError
 from study.dialogue.chat_files import Line, read_lines
-from study.errors import UserError
 
 T = TypeVar("T")
 

@@ -25,7 +25,7 @@ from app.cli.study import export, study
 from app.cli.training import compare, model_server, recipes, train
 from app.cli.verify import verify
 from app.cli.vllm import vllm
-from study.errors import UserError
+from study.common.errors import UserError
 
 cli = typer.Typer(
     help="Train agents against simulated users, then test them with people.",

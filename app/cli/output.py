@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from rich import progress as rich
 from rich.console import Console
 
-from study.progress import Progress
+from study.common.progress import Progress
 
 LOG_EVERY_SECONDS = 10
 

@@ -7,9 +7,9 @@ from rich.table import Table
 
 from app.cli.comparison import show_comparison
 from app.cli.output import progress_bars, stderr, stdout
-from app.processes import local_models
+from app.jobs.processes import local_models
 from app.settings import Settings
-from study.errors import UserError
+from study.common.errors import UserError
 
 if TYPE_CHECKING:
     from study.simulators.scores import PanelScores
@@ -26,16 +26,16 @@ def panel(
     ] = None,
 ) -> None:
     """Score runs against a panel of simulators, and compare their conditions."""
+    from study.common.files import require_empty
     from study.dialogue.client import Connections
     from study.dialogue.endpoint import Endpoint, local_endpoint
     from study.dialogue.model import ChatModel
-    from study.files import require_empty
     from study.reports.comparison import Scored
+    from study.runs.lineup import line_up
     from study.runs.manifest import PANEL_FOLDER, open_run
-    from study.runs.weights import Weights
+    from study.runs.panel import score_on_panel
     from study.simulators.episodes import EPISODES_FILE
-    from study.simulators.lineup import line_up
-    from study.simulators.panel import score_on_panel
+    from study.simulators.weights import Weights
 
     opened = [open_run(run) for run in runs]
     task, policies, members = line_up(opened, simulators)
@@ -84,8 +84,8 @@ def panel(
 
 
 def print_scores(results: "PanelScores") -> None:
+    from study.common.formatting import number, with_interval
     from study.dialogue.episode import cut_short_counts
-    from study.reports.numbers import number, with_interval
 
     outcomes = [name for name in results.scores[0].outcomes if name in results.do_nothing] or list(
         results.scores[0].outcomes

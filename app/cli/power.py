@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 from app.cli.output import stderr, stdout
-from study.errors import UserError
-from study.protocol.design import SMALL_ARM
+from study.common.errors import UserError
+from study.common.formatting import chance
+from study.protocol.analysis_spec import SMALL_ARM
 from study.reports.planning import DEFAULT_POWER
-from study.reports.wording import chance
 
 if TYPE_CHECKING:
-    from study.analysis.power import Effect
+    from study.stats.power import Effect
 
 Test = Literal["welch", "fisher", "mann-whitney"]
 
@@ -77,7 +77,7 @@ def power(
         _check_power(wanted, level)
 
     # SciPy is slow to load, so other commands don't wait for it.
-    from study.analysis.power import MAX_EXACT_N, Means, Rates, as_finding
+    from study.stats.power import MAX_EXACT_N, Means, Rates, as_finding
 
     _check_sizes(d, rates, n)
     effect: Effect
@@ -176,7 +176,7 @@ def _check_power(wanted: float, level: float) -> None:
 
 
 def _check_sizes(d: float | None, rates: tuple[float, float] | None, n: int | None) -> None:
-    from study.analysis.power import MAX_D, MAX_N, MIN_N
+    from study.stats.power import MAX_D, MAX_N, MIN_N
 
     if d is not None and d < 0 and math.isfinite(d):
         raise UserError(f"--d is negative. The test is two-sided, so give its size: --d {-d:g}.")
@@ -198,7 +198,7 @@ def _check_sizes(d: float | None, rates: tuple[float, float] | None, n: int | No
 
 
 def _smallest_d(n: int, wanted: float, level: float, test: Test | None) -> float:
-    from study.analysis.power import smallest_d
+    from study.stats.power import smallest_d
 
     d = smallest_d(n, power=wanted, alpha=level, mann_whitney=test == "mann-whitney")
     if d is None:
@@ -207,7 +207,7 @@ def _smallest_d(n: int, wanted: float, level: float, test: Test | None) -> float
 
 
 def _needed(effect: "Effect", wanted: float, level: float) -> tuple[int, float | None]:
-    from study.analysis.power import MAX_N, needed_n, unrounded_n
+    from study.stats.power import MAX_N, needed_n, unrounded_n
 
     n = needed_n(effect, power=wanted, alpha=level)
     if n is None:

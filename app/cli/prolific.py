@@ -21,11 +21,11 @@ def check_ids(
     ] = False,
 ) -> None:
     """Check participants against Prolific's export. Those it doesn't know are not analysed."""
-    from app.prolific import recognition, uploads
+    from app.recruiting.prolific import recognition, uploads
     from app.storage.opening import open_database
     from app.storage.tables import Participant
     from app.studies import lifecycle
-    from study.analysis.reading.grids import open_table
+    from study.importing.reading.grids import open_table
 
     listed = uploads.read_export(open_table(export))
     with open_database(Settings(), create=False) as database:

@@ -5,7 +5,7 @@ import typer
 
 from app.cli.output import stdout
 from app.settings import Settings
-from study.errors import UserError
+from study.common.errors import UserError
 
 if TYPE_CHECKING:
     from study.reports.snapshot import Snapshot
@@ -22,7 +22,7 @@ def receipt(
     ] = None,
 ) -> None:
     """Record who trained, selected and tested each policy, and warn of weak points."""
-    from study.files import make_folder, write_text
+    from study.common.files import make_folder, write_text
     from study.reports.receipt import make_receipt
     from study.runs.manifest import open_run
     from study.runs.record import RunRecord
@@ -52,10 +52,10 @@ def receipt(
 
 
 def _read_study(name: str) -> tuple["Snapshot", bool]:
-    from app.audit import COMMAND_LINE, log
-    from app.exports.snapshot import take_snapshot
+    from app.storage.audit import COMMAND_LINE, log
     from app.storage.opening import open_database
     from app.studies import lifecycle
+    from app.studies.snapshot import take_snapshot
 
     with open_database(Settings(), create=False) as database:
         # Logged before anything is read, so that no look goes unrecorded.

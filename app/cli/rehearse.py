@@ -5,11 +5,11 @@ from typing import Annotated
 
 import typer
 
+from app.cli.controls import Steer, read_steer
 from app.cli.output import progress_bars, stdout
-from app.cli.steering import Steer, read_steer
 from app.cli.study import ProtocolArgument
-from app.processes import require_train_extra
-from study.errors import UserError
+from app.jobs.processes import require_train_extra
+from study.common.errors import UserError
 
 
 def rehearse(
@@ -27,10 +27,10 @@ def rehearse(
     steer: Steer = None,
 ) -> None:
     """Send simulated participants through the real pages of a throwaway app."""
-    from app.rehearsal import throwaway
+    from app.web import rehearsal_server
     from study.protocol.load import open_protocol
     from study.protocol.resolution import resolve
-    from study.runs.weights import fitted_weights
+    from study.simulators.weights import fitted_weights
 
     if simulator and scripted:
         raise UserError("With --scripted no model plays. Leave out that, or --simulator.")
@@ -43,7 +43,7 @@ def rehearse(
     if not scripted:
         require_train_extra("A rehearsal without --scripted")
     with progress_bars() as progress:
-        snapshot = throwaway.rehearse(
+        snapshot = rehearsal_server.rehearse(
             resolved,
             out,
             participants=participants,

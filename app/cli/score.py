@@ -14,8 +14,8 @@ from app.cli import score_games
 from app.cli.endpoints import Dialect, KeyVariable, ModelName, endpoint_of
 from app.cli.lines import each_line
 from app.cli.output import progress_bars, stderr, stdout
+from study.common.errors import UserError
 from study.dialogue.endpoint import Endpoint
-from study.errors import UserError
 from study.tasks.service.domains import SOURCES
 from study.tasks.service.replay import Replay, replay
 from study.tasks.service.transcripts import read_transcript

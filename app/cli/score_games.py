@@ -10,7 +10,7 @@ import typer
 
 from app.cli.lines import each_line
 from app.cli.output import stderr, stdout
-from study.reports.wording import counted
+from study.common.formatting import counted
 
 
 def qa(file: Path, *, as_json: bool, search_cost: float) -> None:

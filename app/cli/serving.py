@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from app.cli.output import stderr, stdout
-from app.processes import (
+from app.jobs.processes import (
     LocalServer,
     SupervisorsServer,
     end_with_parent,
@@ -19,7 +19,7 @@ from app.processes import (
     require_train_extra,
 )
 from app.settings import Settings
-from study.errors import UserError
+from study.common.errors import UserError
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
 
@@ -32,8 +32,8 @@ def serve(
     ] = 1,
 ) -> None:
     """Run the app: the participants' pages, and the console under /admin."""
-    from app.admin import accounts
-    from app.operations.logs import start_logging
+    from app.accounts import accounts
+    from app.jobs.logs import start_logging
     from app.storage.opening import open_database
 
     settings = Settings()
@@ -56,12 +56,12 @@ def serve(
         if link:
             stdout.print(f"One-time sign-in: {console}{link}")
         if workers == 1:
-            from app.hosting import host_app
+            from app.web.hosting import host_app
 
             host_app(database, local, listener)
         else:
-            from app.operations.workers import supervise
-            from app.prolific import api
+            from app.recruiting.prolific import api
+            from app.web.workers import supervise
 
             # A setting that no worker could start with is refused here, and not for ever.
             api.connect(settings)
@@ -72,9 +72,9 @@ def worker(
     model_server: str, alarm: Path, descriptor: Annotated[int, typer.Option("--socket")]
 ) -> None:
     end_with_parent()
-    from app.hosting import host_app
-    from app.operations.logs import start_logging
+    from app.jobs.logs import start_logging
     from app.storage.opening import open_database
+    from app.web.hosting import host_app
 
     start_logging((settings := Settings()).log_level)
     try:
@@ -95,12 +95,12 @@ def demo(port: Port = 8000) -> None:
         stderr.print("Loading the model. The first time, this downloads 270 MB.")
         # Torch takes longest to import, so it starts first.
         local.url()
-        from app.admin import accounts
-        from app.enrolment.entry import Link
-        from app.hosting import host_app
-        from app.operations.logs import start_logging
+        from app.accounts import accounts
+        from app.jobs.logs import start_logging
+        from app.participants.entry import Link
         from app.storage.opening import open_database
         from app.studies.demo import open_demo
+        from app.web.hosting import host_app
 
         start_logging(settings.log_level)
         with open_database(settings) as database:
@@ -120,8 +120,8 @@ def sign_in(
     ] = None,
 ) -> None:
     """Print a one-time link into the console."""
-    from app.admin import accounts
-    from app.audit import COMMAND_LINE, log
+    from app.accounts import accounts
+    from app.storage.audit import COMMAND_LINE, log
     from app.storage.opening import open_database
 
     with open_database(Settings()) as database, database.write() as db:

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli import fitting
+from app.cli.controls import Steer, read_steer
 from app.cli.endpoints import Dialect, KeyVariable, ModelName, endpoint_of
 from app.cli.output import progress_bars, stderr, stdout
-from app.cli.steering import Steer, read_steer
-from app.processes import require_train_extra
+from app.jobs.processes import require_train_extra
 from app.settings import Settings
-from study.errors import UserError
-from study.files import require_empty
-from study.runs.fit import DEFAULT_BASE, HELD_OUT, Control, weights_line, written
+from study.common.errors import UserError
+from study.common.files import require_empty
+from study.simulators.fit_record import DEFAULT_BASE, HELD_OUT, Control, weights_line, written
 
 if TYPE_CHECKING:
-    from study.simulators.fitted.transcripts import Transcripts
+    from study.fitting.transcripts import Transcripts
 
 simulator = typer.Typer(help="Simulators fitted to transcripts.", no_args_is_help=True)
 
@@ -65,7 +65,7 @@ def fit(
     annotator_dialect: Dialect = "vllm",
 ) -> None:
     """Train a simulator on people's side of their dialogues."""
-    from study.simulators.fitted import controls, split
+    from study.fitting import controls, split
 
     annotator = endpoint_of(
         "annotator", annotator_url, annotator_model, annotator_key_env, annotator_dialect
@@ -117,7 +117,7 @@ def states(
     annotator_dialect: Dialect = "vllm",
 ) -> None:
     """Show what a control would tell the simulator at each of the person's turns."""
-    from study.simulators.fitted import controls
+    from study.fitting import controls
 
     annotator = endpoint_of(
         "annotator", annotator_url, annotator_model, annotator_key_env, annotator_dialect
@@ -190,10 +190,10 @@ def compare(
 
 
 def _open(reference: str, task: str | None, *, with_a_user: bool) -> "Transcripts":
-    from study.simulators.fitted.reading import open_transcripts
+    from study.fitting.reading import open_transcripts
 
     if reference.startswith(STUDY_PREFIX):
-        from app.simulators.participants import transcripts_for_command
+        from app.runs.simulators.participants import transcripts_for_command
 
         read = transcripts_for_command(reference.removeprefix(STUDY_PREFIX))
     else:

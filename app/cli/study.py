@@ -11,7 +11,7 @@ from rich.table import Table
 
 from app.cli.keys import bind_keys_of
 from app.cli.output import stderr, stdout
-from app.processes import LocalServer
+from app.jobs.processes import LocalServer
 from app.settings import Settings
 
 if TYPE_CHECKING:
@@ -51,10 +51,10 @@ def create(
     replace: Annotated[bool, typer.Option("--replace", help="Replace a draft's protocol.")] = False,
 ) -> None:
     """Create a draft study from a protocol."""
-    from app.panel.episodes import take_over
     from app.storage.opening import open_database
     from app.studies import lifecycle
     from app.studies.models import store_weights
+    from app.studies.records.panel_episodes import take_over
     from study.protocol.changes import plan_changes
     from study.protocol.load import open_protocol
     from study.protocol.resolution import resolve
@@ -182,7 +182,7 @@ def panel(
 @study.command("open")
 def open_study(name: StudyArgument) -> None:
     """Run the preflight, then let participants in."""
-    from app.enrolment.entry import PROLIFIC_QUERY
+    from app.participants.entry import PROLIFIC_QUERY
     from app.studies import lifecycle, steps
 
     with _workbench() as (database, local):
@@ -242,9 +242,9 @@ def list_studies() -> None:
     """List the studies and rehearsals."""
     from sqlalchemy import select
 
-    from app.admin.counts import count
     from app.storage.opening import open_database
     from app.storage.tables import Study
+    from app.studies.records.counts import count
 
     table = Table("Study", "Status", "Finished", "Participants", box=None)
     table.columns[0].overflow = "fold"
@@ -264,9 +264,9 @@ def export(
     name: StudyArgument, out: Annotated[Path, typer.Option(help="A new folder for the files.")]
 ) -> None:
     """Write a study's participants, contrasts and transcripts."""
-    from app.exports.export import export_study
     from app.storage.opening import open_database
     from app.studies import data_lock, lifecycle
+    from app.studies.export import export_study
 
     with open_database(Settings(), create=False) as database:
         data_lock.lock_finished_studies(database)
@@ -297,7 +297,7 @@ def _warn(protocol: "Protocol") -> None:
 
 
 def _warn_of_unchecked_ids(db: "Session", found: "Study") -> None:
-    from app.prolific.recognition import unchecked
+    from app.recruiting.prolific.recognition import unchecked
 
     if number := unchecked(db, found):
         stderr.print(
@@ -307,7 +307,7 @@ def _warn_of_unchecked_ids(db: "Session", found: "Study") -> None:
 
 
 def _warn_of_retraining(found: "Study", file: "ProtocolFile | None" = None) -> None:
-    from app.editor.drafts import as_file
+    from app.studies.editing.drafts import as_file
     from app.studies.models import retrained_since
 
     for one in retrained_since(found, file or as_file(found.current.plan.protocol)):

@@ -6,19 +6,18 @@ import time
 import typer
 from rich.table import Table
 
-from app.audit import COMMAND_LINE
 from app.cli.output import progress_bars, stderr, stdout
-from app.panel import jobs
-from app.panel.rounds import Round
-from app.panel.standing import HIDDEN, Standing, offer, standing
-from app.processes import LocalServer
+from app.jobs.processes import LocalServer
+from app.simulation.panel import jobs
+from app.simulation.panel.playing import Round
+from app.simulation.panel.progress import HIDDEN, Standing, offer, standing
+from app.storage.audit import COMMAND_LINE
 from app.storage.database import Database
 from app.studies import lifecycle
+from study.common.errors import UserError
+from study.common.formatting import counted, number
+from study.common.progress import Progress
 from study.dialogue.client import Retries
-from study.errors import UserError
-from study.progress import Progress
-from study.reports.numbers import number
-from study.reports.wording import counted
 
 RETRIES = Retries()
 WATCH_SECONDS = 0.5

@@ -15,12 +15,12 @@ from app.cli.comparison import show_comparison
 from app.cli.estimate import print_estimate
 from app.cli.output import progress_bars, stderr, stdout
 from app.cli.panel import print_scores
-from app.processes import end_with_parent, require_train_extra
+from app.jobs.processes import end_with_parent, require_train_extra
 from app.settings import Settings
-from study.errors import UserError
+from study.common.errors import UserError
 
 if TYPE_CHECKING:
-    from study.vllm.arms import Serving
+    from study.protocol.vllm_servers import Serving
     from training.recipes.schema import Recipe
 
 
@@ -39,8 +39,8 @@ def train(
     check: Annotated[bool, typer.Option("--check", hidden=True)] = False,
 ) -> None:
     """Train a policy, and score it on its recipe's panel."""
+    from training.conditions.requirements import check_without_models
     from training.recipes.load import load_recipe
-    from training.requirements import check_without_models
 
     plan, settings = load_recipe(recipe, **({} if seed is None else {"seed": seed})), Settings()
     if check:
@@ -77,18 +77,18 @@ def _train(
     require_train_extra("Training")
     if tensorboard and not find_spec("tensorboard"):
         raise UserError("--tensorboard needs TensorBoard. Run: pip install tensorboard")
-    from training import trainer
-    from training.journal import Journal
-    from training.team import Team
+    from training.trainer import training_run
+    from training.trainer.process_group import ProcessGroup
+    from training.trainer.run_state import RunState
 
     with progress_bars() as progress, ExitStack() as stack:
         events = None
         if tensorboard:
-            from training.events import Events
+            from training.trainer.tensorboard import Events
 
             events = stack.enter_context(closing(Events()))
 
-        def watch(journal: Journal) -> None:
+        def watch(journal: RunState) -> None:
             if events:
                 events(journal)
             if journal.metrics[-1].get("collapse_warning"):
@@ -96,10 +96,10 @@ def _train(
                 stderr.print(f"Collapse warning: {sign}")
 
         home, data = settings.make_home(), settings.corpora
-        run = trainer.train(
+        run = training_run.train(
             plan, out, resume=resume, home=home, data=data, progress=progress, watch=watch
         )
-    team = Team()
+    team = ProcessGroup()
     team.disband()
     if not team.is_first:
         return
@@ -128,12 +128,12 @@ def compare(
     ] = False,
 ) -> None:
     """Train a set of conditions and seeds from one recipe, and compare them."""
-    from training.sweep_plan import parse_conditions, parse_seeds
+    from training.trainer.sweep_plan import parse_conditions, parse_seeds
 
     chosen, numbers, settings = parse_conditions(conditions), parse_seeds(seeds), Settings()
     require_train_extra("Training")
-    from training.sweep import sweep
-    from training.team import Team
+    from training.trainer.process_group import ProcessGroup
+    from training.trainer.sweep import sweep
 
     with progress_bars() as progress:
         swept = sweep(
@@ -147,7 +147,7 @@ def compare(
             progress=progress,
             notify=stderr.print,
         )
-    Team().disband()
+    ProcessGroup().disband()
     if swept and swept.runs:
         show_comparison(swept.runs, out, left_out=swept.left_out)
         show_any_calibration(swept.runs, out)
@@ -202,7 +202,7 @@ def model_server(
     end_with_parent()
     import uvicorn
 
-    from training.server import create_server
+    from training.sampling.server import create_server
 
     settings = Settings()
     server = create_server(settings.model_store, settings.home, preload or ())

@@ -14,7 +14,7 @@ def verify(
     as_json: Annotated[bool, typer.Option("--json", help="Print the checks as JSON.")] = False,
 ) -> None:
     """Check an export's hashes, replay its randomisation and recompute its results."""
-    from study import verification
+    from study.export import verify as verification
 
     checks = verification.verify(export)
     tally = Counter(check.result for check in checks)

@@ -12,11 +12,11 @@ import typer
 from app.cli.output import stderr, stdout
 from app.cli.training import recipe_serving
 from app.settings import Settings
-from study.errors import UserError
+from study.common.errors import UserError
 
 if TYPE_CHECKING:
-    from study.vllm.arms import Serving
-    from study.vllm.command import Server
+    from study.protocol.vllm_servers import Serving
+    from study.runs.vllm import Server
 
 
 def vllm(
@@ -48,10 +48,10 @@ def vllm(
 def _serving(what: str) -> "Serving":
     from app.storage.opening import open_database
     from app.studies import lifecycle
-    from study.documents import parse_toml, read_text
+    from study.common.documents import parse_toml, read_text
     from study.protocol.load import open_protocol
     from study.protocol.resolution import resolve
-    from study.vllm.arms import serve_arms
+    from study.protocol.vllm_servers import serve_arms
 
     if os.path.isfile(what):  # noqa: PTH113
         if {"extends", "condition"} & parse_toml(read_text(Path(what)), source=what).keys():

@@ -6,10 +6,10 @@ import secrets
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from app.audit import log
-from app.pages import Refusal
+from app.errors import Refusal
+from app.storage.audit import log
 from app.storage.tables import Rater, Rating, Study
-from study.errors import UserError
+from study.common.errors import UserError
 
 MAX_RATERS = 200
 MAX_LABEL_CHARACTERS = 60

@@ -7,8 +7,8 @@ from enum import StrEnum
 from pathlib import Path
 from urllib.parse import quote
 
-from app.pages import Refusal
-from app.runs.jobs import RUN_NAME, Job, is_held, jobs_folder
+from app.errors import Refusal
+from app.jobs.background import RUN_NAME, Job, is_held, jobs_folder
 from app.runs.summaries import Summary, summarise
 from app.settings import Settings
 from study.dialogue.model import storable

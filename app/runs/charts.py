@@ -7,7 +7,7 @@ from statistics import fmean
 
 from app.runs.measures import Measure
 from app.runs.summaries import Summary
-from study.reports.numbers import number
+from study.common.formatting import number
 
 # The plot's edges in a 320 by 190 picture, which a phone shows at about its own size.
 LEFT, RIGHT, TOP, BOTTOM = 44, 306, 12, 156

@@ -11,16 +11,16 @@ from filelock import FileLock
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.pages import whole_number
-from app.processes import require_train_extra
+from app.forms import whole_number
+from app.jobs.background import RUN_NAME, Job, jobs_folder
+from app.jobs.processes import require_train_extra
 from app.runs import recipes
 from app.runs.catalogue import active_names, find_run, folders
-from app.runs.jobs import RUN_NAME, Job, jobs_folder
 from app.settings import Settings
 from app.storage.tables import Status, Study
-from study.documents import read_text
-from study.errors import UserError
-from study.files import make_folder
+from study.common.documents import read_text
+from study.common.errors import UserError
+from study.common.files import make_folder
 
 LIMIT_VARIABLE = "SIM2HUMAN_RUNS_AT_ONCE"
 STOP_SECONDS = 2

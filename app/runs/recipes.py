@@ -11,10 +11,10 @@ from typing import Any
 
 import tomli_w
 
-from app.runs.jobs import child_environment
+from app.jobs.background import child_environment
 from app.settings import Settings
-from study.documents import parse_toml
-from study.errors import UserError, suggest
+from study.common.documents import parse_toml
+from study.common.errors import UserError, suggest
 
 ANSWER_SECONDS = 120
 SOURCE = "The recipe"
@@ -67,7 +67,7 @@ def as_toml(recipe: Mapping[str, Any]) -> str:
 def _ask(*arguments: str) -> str:
     try:
         answer = subprocess.run(
-            [sys.executable, "-P", "-m", "app.runs.untrusted", *arguments],
+            [sys.executable, "-P", "-m", "app.cli.untrusted", *arguments],
             env=child_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
+from study.common.errors import UserError
 from study.dialogue.episode import Event, StopReason
-from study.errors import UserError
 from study.runs.manifest import SAMPLES_FILE
 
 

@@ -7,8 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from app.runs.measures import MEASURES
+from study.common.errors import UserError
 from study.dialogue.model import storable
-from study.errors import UserError
 from study.runs.collapse import Collapse, collapses
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, open_run
 from study.runs.record import RunRecord

@@ -10,17 +10,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
-from sqlalchemy import URL
+from sqlalchemy import URL, ColumnElement, Connection, insert, inspect, select
 from sqlalchemy.exc import DatabaseError
 
 from app.settings import Settings
 from app.storage import schema
+from app.storage.audit import COMMAND_LINE
 from app.storage.copying import copy_rows
-from app.storage.database import Database, explain
+from app.storage.database import UNAVAILABLE, Database, explain
 from app.storage.scratch import scratch_folder
-from study.errors import UserError
-from study.runs.fit import FIT_FILE
-from study.runs.weights import ModelStore
+from app.storage.tables import DataLock, LogEntry, Rehearsal, Status, Study
+from study.common.errors import UserError
+from study.dialogue.model import storable
+from study.simulators.fit_record import FIT_FILE
+from study.simulators.weights import ModelStore
 
 FORMAT = 1
 MANIFEST, ROWS, MODELS, SIMULATORS = "backup.json", "sim2human.db", "models", "simulators"
@@ -133,3 +136,31 @@ def _not_a_backup(path: Path) -> UserError:
 
 def _sqlite(path: Path) -> Database:
     return Database(URL.create("sqlite", database=str(path)))
+
+
+BACKED_UP, BACKED_UP_UNLOCKED = "took a backup", "backed up before the data were locked"
+
+
+def back_up(database: Database, settings: Settings, path: Path) -> list[str]:
+    """Return the studies' names. The schema may be an older one, so no whole row is loaded."""
+    write_backup(database, path, settings, weights=True)
+    try:
+        with database.transaction() as connection:
+            entry = insert(LogEntry).values(actor=COMMAND_LINE)
+            connection.execute(entry.values(action=BACKED_UP, detail=storable(path.name)))
+            # A backup holds arms and outcomes, which a restored copy would show off this record.
+            for study in _collecting(connection):
+                connection.execute(entry.values(action=BACKED_UP_UNLOCKED, study_id=study))
+            return list(connection.scalars(select(Study.name).order_by(Study.id)))
+    except UNAVAILABLE as error:
+        raise UserError(
+            f"The backup in {path} is whole, but the database could not log it: {explain(error)}."
+        ) from None
+
+
+def _collecting(connection: Connection) -> list[int]:
+    under_way: ColumnElement[bool] = Study.status.in_((Status.OPEN, Status.PAUSED))
+    if inspect(connection).has_table(DataLock.__tablename__):
+        under_way |= (Study.status == Status.CLOSED) & Study.id.not_in(select(DataLock.study_id))
+    real = Study.pilot_of_id.is_(None) & Study.id.not_in(select(Rehearsal.study_id))
+    return list(connection.scalars(select(Study.id).where(under_way, real).order_by(Study.id)))

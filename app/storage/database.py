@@ -10,7 +10,7 @@ from uuid import uuid4
 from sqlalchemy import URL, Connection, Select, create_engine, event, exc, func, select
 from sqlalchemy.orm import Session
 
-from study.errors import UserError
+from study.common.errors import UserError
 
 THREADS = 64
 # Four workers then fit in PostgreSQL's default of 100, with room for reports and commands.

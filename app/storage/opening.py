@@ -14,8 +14,8 @@ from app.storage.backups import BEFORE_UPGRADING, write_backup
 from app.storage.bound_keys import BoundKeys
 from app.storage.database import UNAVAILABLE, Database, explain
 from app.storage.scratch import remove_abandoned
+from study.common.errors import UserError
 from study.dialogue.endpoint import keys_checked_by
-from study.errors import UserError
 
 _DRIVERS = {
     "sqlite": "sqlite",

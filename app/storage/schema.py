@@ -9,7 +9,7 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import Connection
 
 from app.settings import BUNDLED
-from study.errors import UserError
+from study.common.errors import UserError
 
 
 @cache

@@ -10,8 +10,8 @@ from sqlalchemy import JSON, Double, ForeignKey, MetaData, Text, UniqueConstrain
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from study.dialogue.episode import Event
-from study.protocol.plan import Plan
 from study.protocol.publishing import Aliases
+from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import STORED
 
 EVENT: TypeAdapter[Event] = TypeAdapter(Event)
@@ -115,11 +115,11 @@ class ProtocolVersion(Base):
     amendment: Mapped["Amendment | None"] = relationship()
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> ResolvedProtocol:
         return parsed_plan(self.canonical, self.aliases_json)
 
     @property
-    def published_plan(self) -> Plan:
+    def published_plan(self) -> ResolvedProtocol:
         return parsed_plan(self.canonical, None)
 
     @property
@@ -152,8 +152,8 @@ class WorkingCopy(Base):
 
 
 @lru_cache(maxsize=128)
-def parsed_plan(canonical: str, aliases_json: str | None) -> Plan:
-    published = Plan.model_validate_json(canonical, context=STORED)
+def parsed_plan(canonical: str, aliases_json: str | None) -> ResolvedProtocol:
+    published = ResolvedProtocol.model_validate_json(canonical, context=STORED)
     return Aliases.from_json(aliases_json).restore(published)
 
 
@@ -204,14 +204,14 @@ class Participant(Base):
     version: Mapped[ProtocolVersion] = relationship()
     assignment: Mapped["Assignment | None"] = relationship(lazy="joined")
     reply_job: Mapped["ReplyJob | None"] = relationship(lazy="joined", cascade="all, delete-orphan")
-    seats: Mapped[list["Seat"]] = relationship(cascade="all, delete-orphan")
+    seats: Mapped[list["ChatSlot"]] = relationship(cascade="all, delete-orphan")
     forms: Mapped[list["Form"]] = relationship(order_by="Form.id")
     records: Mapped[list["EventRecord"]] = relationship(order_by="EventRecord.position")
     ratings: Mapped[list["Rating"]] = relationship(order_by="Rating.id", viewonly=True)
     at_lock: Mapped["LockedVisit | None"] = relationship(viewonly=True)
 
     @property
-    def plan(self) -> Plan:
+    def plan(self) -> ResolvedProtocol:
         return self.version.plan
 
     @property
@@ -254,7 +254,7 @@ class ChatLimit(Base):
     chats: Mapped[int]
 
 
-class Seat(Base):
+class ChatSlot(Base):
     """A chat on a model server, or a place in the line for one."""
 
     __tablename__ = "seats"
@@ -438,3 +438,12 @@ class LogEntry(Base):
     at: Mapped[float] = mapped_column(default=time.time)
 
     study: Mapped[Study | None] = relationship()
+
+
+class KeptChat(Base):
+    """A study's chat settings from before its task was changed, in case it is changed back."""
+
+    __tablename__ = "kept_chats"
+
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), primary_key=True)
+    settings: Mapped[dict[str, Any]]

@@ -6,27 +6,27 @@ from itertools import pairwise
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from app.admin.counts import count
-from app.admission import line
-from app.admission.limits import carry_over
-from app.audit import log
-from app.panel.episodes import take_over
-from app.processes import LocalServer
+from app.jobs.processes import LocalServer
+from app.participants import waiting_room
 from app.settings import Settings
+from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
 from app.studies import lifecycle, mask
+from app.studies.chat_limits import carry_over
 from app.studies.models import run_records, store_weights
+from app.studies.records.counts import count
+from app.studies.records.panel_episodes import take_over
 from app.studies.steps import run_preflight
-from study.documents import Fault, InvalidDocument
-from study.errors import UserError
+from study.common.documents import Fault, InvalidDocument
+from study.common.errors import UserError
 from study.protocol.amending import SERVED, as_registered, forbidden, weights_mixed_up
 from study.protocol.changes import Change, plan_changes
 from study.protocol.coherence import incoherences
 from study.protocol.load import ProtocolFile
-from study.protocol.plan import Plan
 from study.protocol.questions import clean_text
 from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
+from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import Protocol
 
 MAX_REASON_CHARACTERS = 2000
@@ -174,10 +174,10 @@ def _bring_people_along(db: Session, study: Study) -> None:
             not person.forms or person.plan.protocol.model_dump(exclude={"arms"}) == pages
         ):
             person.version = study.current
-        line.follow_arms(person)
+        waiting_room.follow_arms(person)
 
 
-def _amended(earlier: Plan, records: dict[str, str], file: ProtocolFile) -> Resolved:
+def _amended(earlier: ResolvedProtocol, records: dict[str, str], file: ProtocolFile) -> Resolved:
     if serves_alike(earlier.protocol, file.protocol):
         resolved = resolve_with_same_arms(file, earlier)
     elif earlier.task_has_changed:

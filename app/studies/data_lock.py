@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from app.audit import SYSTEM, log
-from app.enrolment.places import IN_PROGRESS, status_column
-from app.ratings.pool import transcripts
-from app.ratings.progress import coverage
+from app.storage.audit import SYSTEM, log
 from app.storage.database import Database
 from app.storage.tables import (
     Assignment,
@@ -23,8 +20,10 @@ from app.storage.tables import (
     Study,
 )
 from app.studies import lifecycle
-from study.errors import UserError
-from study.reports.wording import counted, listed
+from app.studies.records.places import IN_PROGRESS, status_column
+from app.studies.records.rating_pool import coverage, transcripts
+from study.common.errors import UserError
+from study.common.formatting import counted, listed
 
 LOCKED = "locked the data"
 

@@ -2,13 +2,13 @@
 
 from itertools import count
 
-from app.panel.episodes import take_over
-from app.processes import LocalServer
+from app.jobs.processes import LocalServer
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.tables import Status
 from app.studies import lifecycle
 from app.studies.models import store_weights
+from app.studies.records.panel_episodes import take_over
 from app.studies.steps import run_preflight
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve

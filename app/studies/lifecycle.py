@@ -6,12 +6,12 @@ import secrets
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
-from app.audit import entries, latest, log
+from app.storage.audit import entries, latest, log
 from app.storage.database import lock_rows
 from app.storage.tables import LogEntry, Participant, ProtocolVersion, Status, Study
-from study.errors import UserError, suggest
-from study.protocol.plan import Plan, sha256
+from study.common.errors import UserError, suggest
 from study.protocol.publishing import Aliases
+from study.protocol.resolved import ResolvedProtocol, sha256
 from study.protocol.schema import STUDY_NAME, STUDY_NAME_RULE
 
 OPENED, UNBLINDED, RESTORED = "opened", "unblinded early", "restored from a backup"
@@ -53,7 +53,13 @@ def lock(db: Session, study: Study) -> None:
 
 
 def create(
-    db: Session, plan: Plan, *, name: str, actor: str, replace: bool = False, origin: str = ""
+    db: Session,
+    plan: ResolvedProtocol,
+    *,
+    name: str,
+    actor: str,
+    replace: bool = False,
+    origin: str = "",
 ) -> Study:
     if not re.fullmatch(STUDY_NAME, name):
         raise UserError(f"{name!r} can't name a study. {STUDY_NAME_RULE}")
@@ -83,7 +89,12 @@ def add_study(db: Session, *, name: str, seed: str) -> Study:
 
 
 def add_version(
-    db: Session, study: Study, plan: Plan, *, registered: bool = False, link: str | None = None
+    db: Session,
+    study: Study,
+    plan: ResolvedProtocol,
+    *,
+    registered: bool = False,
+    link: str | None = None,
 ) -> None:
     published, aliases = _aliases(study).publish(plan)
     canonical = published.model_copy(update={"seed_sha256": sha256(study.seed)}).canonical()
@@ -111,7 +122,9 @@ def _aliases(study: Study) -> Aliases:
     return Aliases.published_in(version.plan for version in study.registered_versions)
 
 
-def register(db: Session, study: Study, checked: Plan, *, link: str | None, actor: str) -> None:
+def register(
+    db: Session, study: Study, checked: ResolvedProtocol, *, link: str | None, actor: str
+) -> None:
     """Lock the plan that passed the preflight."""
     move(db, study, Status.REGISTERED, actor=actor)
     if checked.protocol != study.current.plan.protocol:
@@ -211,6 +224,6 @@ def unblind(db: Session, study: Study, *, actor: str, reason: str) -> None:
         log(db, study, actor, UNBLINDED, reason)
 
 
-def with_sample(plan: Plan, **changes: object) -> Plan:
+def with_sample(plan: ResolvedProtocol, **changes: object) -> ResolvedProtocol:
     sample = plan.protocol.sample.model_copy(update=changes)
     return plan.model_copy(update={"protocol": plan.protocol.model_copy(update={"sample": sample})})

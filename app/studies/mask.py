@@ -8,12 +8,12 @@ from contextlib import contextmanager
 
 from sqlalchemy.orm import Session
 
-from app.audit import entries, log
-from app.monitor.failures import failures_by_arm
+from app.storage.audit import entries, log
 from app.storage.database import Database
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle
-from study.errors import UserError
+from app.studies.failures import failures_by_arm
+from study.common.errors import UserError
 from study.reports.snapshot import Part
 
 _ACTIONS: dict[Part, str] = {

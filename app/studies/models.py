@@ -5,12 +5,12 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.panel.tables import KeptRun
-from app.processes import LocalServer, can_run_models
+from app.jobs.processes import LocalServer, can_run_models
 from app.settings import Settings
 from app.storage.database import Database
+from app.storage.panel_tables import KeptRun
 from app.storage.tables import Status, Study
-from study.errors import UserError
+from study.common.errors import UserError
 from study.protocol.load import ProtocolFile
 from study.protocol.pins import Retrained, retrained
 from study.protocol.resolution import Resolved

@@ -6,21 +6,21 @@ from itertools import count, pairwise
 
 from sqlalchemy.orm import Session
 
-from app.audit import latest, log
-from app.processes import LocalServer
+from app.jobs.processes import LocalServer
+from app.storage.audit import latest, log
 from app.storage.database import Database
 from app.storage.tables import Status, Study
 from app.studies import lifecycle, mask
-from study.errors import UserError
+from study.common.errors import UserError
 from study.protocol.amending import SERVED
-from study.protocol.plan import Plan
 from study.protocol.preflight import preflight
+from study.protocol.resolved import ResolvedProtocol
 
 PASSED, FAILED = "passed the preflight", "failed the preflight"
 MAX_PILOT_PARTICIPANTS = 200
 
 
-def run_preflight(plan: Plan, local: LocalServer) -> Plan:
+def run_preflight(plan: ResolvedProtocol, local: LocalServer) -> ResolvedProtocol:
     return asyncio.run(preflight(plan, local.wait_for(plan.local_models)))
 
 
@@ -32,8 +32,8 @@ def check(database: Database, local: LocalServer, name: str, *, actor: str) -> N
 
 
 def _logged_preflight(
-    database: Database, local: LocalServer, name: str, plan: Plan, *, actor: str
-) -> Plan:
+    database: Database, local: LocalServer, name: str, plan: ResolvedProtocol, *, actor: str
+) -> ResolvedProtocol:
     def record(result: str, detail: str = "") -> None:
         with database.write() as db:
             # If the plan has changed meanwhile, the result says nothing about the new one.

@@ -10,8 +10,8 @@ from typing import Any
 import aiohttp
 import psutil
 
-from tests.crowd.model import CrowdModel
-from tests.crowd.person import browser
+from tests.support.crowd.model import CrowdModel
+from tests.support.crowd.person import browser
 
 
 async def measure(

@@ -19,7 +19,7 @@ import aiohttp
 import httpx
 import psutil
 
-from tests.crowd.person import Turn
+from tests.support.crowd.person import Turn
 
 REQUIREMENTS = ("otree==6.0.15", "aiohttp")
 PROJECT = Path(__file__).resolve().parents[1] / "otree_chat"

@@ -11,7 +11,7 @@ from unittest.mock import patch
 import torch
 
 from benchmarks.sampler.players import TEMPERATURE
-from training.backbone import Backbone
+from training.model.backbone import Backbone
 from training.sampling.programs import Turn
 
 

@@ -14,8 +14,8 @@ from transformers.utils import logging
 from benchmarks.sampler.dialogues import TASK
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.loop import view
-from training.backbone import Backbone
-from training.hardware import best_device, best_dtype, keep_freed_memory
+from training.model.backbone import Backbone
+from training.model.hardware import best_device, best_dtype, keep_freed_memory
 from training.recipes.tables import Lora
 
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"

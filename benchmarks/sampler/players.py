@@ -8,9 +8,9 @@ import torch
 from transformers import GenerationConfig
 
 from benchmarks.sampler.dialogues import Dialogue
+from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import Decoding
-from study.files import derive_seed
 from training.sampling.engine import Engine
 from training.sampling.programs import Turn, write_text
 

@@ -3,7 +3,7 @@
 import sqlalchemy as sa
 from alembic import op
 
-from study.errors import UserError
+from study.common.errors import UserError
 
 revision = "0004"
 down_revision = "0003"

@@ -9,8 +9,8 @@ from statistics import fmean
 import numpy as np
 from scipy import special
 
-from study.analysis.summaries import Summary, summarise
-from study.analysis.words import words_of
+from study.common.words import words_of
+from study.stats.summaries import Summary, summarise
 
 MOST_PAIRS = 1000
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import special
 
 from study.analysis.sample import Floats, Names
-from study.analysis.summaries import CONFIDENCE, is_constant
-from study.files import derive_seed
+from study.common.files import derive_seed
+from study.stats.summaries import CONFIDENCE, is_constant
 
 REPLICATES = 4000
 _BLOCK_DRAWS = 1_000_000

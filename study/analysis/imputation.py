@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from study.analysis.r_random import runif_after_set_seed
-from study.analysis.regression import inverse
 from study.analysis.sample import Floats, Measured
-from study.analysis.summaries import is_constant
-from study.protocol.design import FEWEST_IMPUTATION_DF, FEWEST_TO_IMPUTE_FROM, IMPUTATIONS
+from study.protocol.analysis_spec import FEWEST_IMPUTATION_DF, FEWEST_TO_IMPUTE_FROM, IMPUTATIONS
+from study.stats.r_random import runif_after_set_seed
+from study.stats.regression import inverse
+from study.stats.summaries import is_constant
 
 SEED = 1
 

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from study.analysis.contrasts import Contrast, compare
 from study.analysis.planned import Models, Tested
 from study.analysis.sample import Measured
-from study.analysis.summaries import not_estimable
 from study.analysis.tipping import TippingPoint, tipping_point
-from study.protocol.design import Comparison
+from study.protocol.analysis_spec import Comparison
+from study.stats.contrasts import Contrast, compare
+from study.stats.summaries import not_estimable
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from statsmodels.stats.meta_analysis import effectsize_smd
 
-from study.analysis.contrasts import Contrast, compare, randomised, t_contrast
 from study.analysis.imputation import impute, pool, pooled_welch, refusal
-from study.analysis.randomisation import TIED, randomisation_p
-from study.analysis.regression import NotEstimable, Regression, inverse
 from study.analysis.sample import Flags, Floats, Measured
-from study.analysis.small_samples import needs_randomisation
-from study.analysis.summaries import not_estimable
-from study.protocol.design import Comparison
+from study.protocol.analysis_spec import Comparison
+from study.stats.contrasts import Contrast, compare, randomised, t_contrast
+from study.stats.randomisation import TIED, randomisation_p
+from study.stats.regression import NotEstimable, Regression, inverse
+from study.stats.small_samples import needs_randomisation
+from study.stats.summaries import not_estimable
 
 INTENTION_TO_TREAT = "intention to treat"
 COMPLETE_CASES = "complete cases"

@@ -8,8 +8,8 @@ from scipy import stats
 
 from study.analysis.bootstrap import Statistic
 from study.analysis.planned import Tested
-from study.analysis.summaries import CONFIDENCE
-from study.protocol.design import Comparison, Simulator
+from study.protocol.analysis_spec import Comparison, Simulator
+from study.stats.summaries import CONFIDENCE
 
 ByArm = dict[str, Statistic]
 

@@ -8,15 +8,15 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis.contrasts import holm
 from study.analysis.missing import Sensitivity, sensitivity
 from study.analysis.planned import PER_PROTOCOL, Models, Tested
 from study.analysis.sample import checked_table, measure
 from study.analysis.secondary import Anova, Reliability, reliability, welch_anova
-from study.analysis.summaries import Summary
 from study.analysis.transfer import Transfer, transfer
-from study.protocol.design import Comparison, Design
+from study.protocol.analysis_spec import AnalysisSpec, Comparison
 from study.protocol.schema import Protocol
+from study.stats.contrasts import holm
+from study.stats.summaries import Summary
 
 Row = Mapping[str, Any]
 
@@ -33,7 +33,7 @@ class Results:
     """Each part is worked out when it is first asked for."""
 
     def __init__(
-        self, design: Design, participants: pd.DataFrame, panel: Sequence[Row] = ()
+        self, design: AnalysisSpec, participants: pd.DataFrame, panel: Sequence[Row] = ()
     ) -> None:
         self._panel = panel
         self.design, self.table = design, checked_table(design, participants)
@@ -131,7 +131,7 @@ def _per_protocol(models: Models, comparison: Comparison) -> Tested:
 
 
 def results_of(
-    design: Design, columns: Sequence[str], rows: Sequence[Row], panel: Sequence[Row] = ()
+    design: AnalysisSpec, columns: Sequence[str], rows: Sequence[Row], panel: Sequence[Row] = ()
 ) -> Results:
     """`panel` has a row for each episode, as in `panel.csv`."""
     return Results(design, pd.DataFrame(list(rows), columns=list(columns)), panel)
@@ -139,7 +139,7 @@ def results_of(
 
 def analyse(protocol: Protocol, participants: pd.DataFrame) -> Analysis:
     """Run the protocol's primary analysis on a table laid out like `participants.csv`."""
-    results = Results(Design.of(protocol), participants)
+    results = Results(AnalysisSpec.of(protocol), participants)
     return Analysis(
         pd.DataFrame(results.arm_rows), pd.DataFrame([one.row for one in results.primary])
     )

@@ -3,10 +3,10 @@
 import math
 
 from study.analysis.bootstrap import Interval
-from study.analysis.contrasts import Contrast
 from study.analysis.sample import Measured
-from study.analysis.small_samples import unseen_margins
-from study.analysis.summaries import CONFIDENCE, is_constant
+from study.stats.contrasts import Contrast
+from study.stats.small_samples import unseen_margins
+from study.stats.summaries import CONFIDENCE, is_constant
 
 
 def not_ruled_out(measured: Measured, contrast: Contrast) -> tuple[float, float]:

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.analysis.summaries import Summary, summarise
-from study.errors import UserError
-from study.protocol.design import Design, Trait, Variable
-from study.reports.spreadsheets import unguarded
+from study.common.errors import UserError
+from study.common.spreadsheets import unguarded
+from study.protocol.analysis_spec import AnalysisSpec, Trait, Variable
+from study.stats.summaries import Summary, summarise
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -23,7 +23,7 @@ Names = NDArray[np.str_]
 class Measured:
     """One outcome, for everyone assigned to whom it applies."""
 
-    design: Design
+    design: AnalysisSpec
     outcome: Variable
     table: pd.DataFrame
 
@@ -89,7 +89,7 @@ class Measured:
         return self.assigned(arm) - len(self.cell(arm))
 
 
-def measure(design: Design, table: pd.DataFrame) -> dict[str, Measured]:
+def measure(design: AnalysisSpec, table: pd.DataFrame) -> dict[str, Measured]:
     return {
         outcome.name: Measured(
             design,
@@ -104,7 +104,7 @@ def applies(outcome: Variable, scenarios: "pd.Series[str]") -> "pd.Series[bool]"
     return as_names(scenarios).str.startswith(outcome.scenario_prefixes or "").astype(bool)
 
 
-def checked_table(design: Design, participants: pd.DataFrame) -> pd.DataFrame:
+def checked_table(design: AnalysisSpec, participants: pd.DataFrame) -> pd.DataFrame:
     """Read a table laid out like `participants.csv`."""
     numeric = [one.name for one in design.outcomes]
     numeric += [one.name for one in design.covariates if one.numeric]

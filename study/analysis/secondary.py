@@ -8,10 +8,11 @@ import pandas as pd
 from scipy import stats
 from statsmodels.stats.oneway import anova_oneway
 
-from study.analysis.contrasts import compare, holm, randomised
 from study.analysis.sample import Measured
-from study.analysis.small_samples import needs_randomisation
-from study.analysis.summaries import (
+from study.protocol.analysis_spec import ScaleItems
+from study.stats.contrasts import compare, holm, randomised
+from study.stats.small_samples import needs_randomisation
+from study.stats.summaries import (
     CONFIDENCE,
     Summary,
     describe_too_few,
@@ -19,7 +20,6 @@ from study.analysis.summaries import (
     not_estimable,
     summarise,
 )
-from study.protocol.design import ScaleItems
 
 
 @dataclass(frozen=True)

@@ -6,11 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from study.analysis.contrasts import Contrast, compare, t_contrast
 from study.analysis.imputation import moments, pool, welch_of_moments
 from study.analysis.planned import Models, Tested
-from study.analysis.regression import NotEstimable, Regression
 from study.analysis.sample import Flags, Floats
+from study.stats.contrasts import Contrast, compare, t_contrast
+from study.stats.regression import NotEstimable, Regression
 
 _STEPS, _HALVINGS = 12, 12
 

@@ -9,14 +9,14 @@ import pandas as pd
 from scipy import stats
 
 from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean, normal_noise
-from study.analysis.contrasts import rate_interval
 from study.analysis.imputation import refusal
 from study.analysis.planned import Models, Tested
 from study.analysis.ranking import ByArm, Rank, contrast_of, rank_simulators
 from study.analysis.ruling_out import allowing_for_unseen, lacks_variance
 from study.analysis.sample import Measured, Names, applies, as_names, known_names
-from study.analysis.summaries import CONFIDENCE, is_constant, within_scale
-from study.protocol.design import Comparison, Variable
+from study.protocol.analysis_spec import Comparison, Variable
+from study.stats.contrasts import rate_interval
+from study.stats.summaries import CONFIDENCE, is_constant, within_scale
 
 
 class Verdict(StrEnum):

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from study.common.errors import UserError
+from study.common.text import decode
 from study.dialogue.episode import AGENT, USER, ToolCall
 from study.dialogue.model import Move
-from study.errors import UserError
-from study.text import decode
 
 _SPEAKERS = {"assistant": AGENT, "user": USER}
 # Prompts are not scored, and a recorded result is not trusted: each call is run again.

@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 
 import aiohttp
 
+from study.common.errors import UserError
 from study.dialogue import structured
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import StopReason, ToolCall
@@ -30,7 +31,6 @@ from study.dialogue.model import (
 from study.dialogue.no_reply import raise_if_withheld, reason_in
 from study.dialogue.streamed_calls import StreamedCalls
 from study.dialogue.tools import ToolSpec
-from study.errors import UserError
 
 T = TypeVar("T")
 # Called with all of the reply so far. A retry starts again from the empty string.

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from study.documents import Document, Text
-from study.errors import UserError
+from study.common.documents import Document, Text
+from study.common.errors import UserError
 
 
 def _plain_http_address(url: str) -> str:

@@ -2,11 +2,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from study.common.files import digest
 from study.dialogue.game import Game
 from study.dialogue.loop import view
 from study.dialogue.task import Scenario, Task
 from study.dialogue.tools import spec
-from study.files import digest
 
 
 def describe(task: Task) -> dict[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any, Literal, NotRequired, Protocol
 from pydantic import Field
 from typing_extensions import TypedDict
 
+from study.common.documents import Document
 from study.dialogue.episode import StopReason, ToolCall
 from study.dialogue.tools import ToolSpec, parsed_arguments
-from study.documents import Document
 
 
 class ChatMessage(TypedDict):

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 from typing import Protocol, TypeVar
 
+from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, USER, Decided, Episode, Event, Left, Said, StopReason
 from study.dialogue.game import Game
 from study.dialogue.loop import (
@@ -26,7 +27,6 @@ from study.dialogue.loop import (
 from study.dialogue.model import ChatMessage, Choice, ModelError, Move, storable
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
-from study.files import derive_seed
 
 T = TypeVar("T")
 

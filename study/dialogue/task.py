@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Literal, get_args
 
 from study.dialogue.episode import AGENT, USER, Called, Event, StopReason, ToolCall
-from study.dialogue.records import Records, Tables
+from study.dialogue.tool_data import Records, Tables
 from study.dialogue.tools import Tool, run
 
 Split = Literal["train", "selection", "test"]

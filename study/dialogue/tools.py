@@ -10,7 +10,7 @@ from typing import Any, get_type_hints
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
 
 from study.dialogue.episode import ToolCall, ToolResult
-from study.dialogue.records import Records, ToolError
+from study.dialogue.tool_data import Records, ToolError
 
 Tool = Callable[..., object]
 # A function as the chat protocol describes one.

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from study.protocol.design import Design
+from study.common.formatting import counted
+from study.protocol.analysis_spec import AnalysisSpec
 from study.reports.snapshot import Row, Snapshot
-from study.reports.wording import counted
 
 
 def of_people(snapshot: Snapshot, name: str) -> Iterator[str]:
@@ -36,7 +36,7 @@ def of_panel(snapshot: Snapshot, name: str) -> Iterator[str]:
             yield f"Outcome {outcome.name}: {_values(rows, outcome.name)}."
 
 
-def _by_arm(design: Design, rows: Sequence[Row]) -> str:
+def _by_arm(design: AnalysisSpec, rows: Sequence[Row]) -> str:
     sizes = Counter(row["arm"] for row in rows)
     return f"By arm: {', '.join(f'{sizes[arm]:,} in {arm!r}' for arm in design.arms)}."
 

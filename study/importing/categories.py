@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from study.analysis.reading.labels import label_key, look_alikes, tidy
-from study.analysis.reading.numbers import is_no_value
-from study.importing.records import Records
-from study.reports.privacy import masked
-from study.reports.wording import counted
+from study.common.formatting import counted
+from study.dialogue.privacy import masked
+from study.importing.reading.labels import label_key, look_alikes, tidy
+from study.importing.reading.numbers import is_no_value
+from study.importing.table_reader import Records
 
 MAX_LABEL_CHARACTERS = 2000
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from study.analysis.reading.labels import label_key
-from study.documents import Fault, Location
+from study.common.documents import Fault, Location
+from study.importing.reading.labels import label_key
 from study.protocol.coherence import contrast_faults, unknown
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
 

@@ -5,19 +5,19 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from study.analysis.reading.grids import TableFile
-from study.analysis.reading.numbers import DecimalMark
-from study.analysis.reading.options import OptionNeeded
+from study.common.errors import UserError
 from study.dialogue.model import storable
-from study.errors import UserError
+from study.dialogue.privacy import masked
+from study.export import zipped_export
 from study.importing import account
 from study.importing.layout import Layout
 from study.importing.panel import MAX_EPISODES, PANEL_REQUIRED, Episodes, read_episodes
 from study.importing.people import MAX_PARTICIPANTS, People, read_people
-from study.importing.records import Records
-from study.protocol.design import Design, Variable
-from study.reports.export import zipped_export
-from study.reports.privacy import masked
+from study.importing.reading.grids import TableFile
+from study.importing.reading.numbers import DecimalMark
+from study.importing.reading.options import OptionNeeded
+from study.importing.table_reader import Records
+from study.protocol.analysis_spec import AnalysisSpec, Variable
 from study.reports.snapshot import NOT_PREREGISTERED, Snapshot, Source
 
 NOTES_FILE = "import-notes.txt"
@@ -95,7 +95,7 @@ def _panel_records(panel: TableFile, layout: Layout, decimal: DecimalMark | None
         raise UserError(f"{error.cause} Save the panel's sheet as a file of its own.") from None
 
 
-def _design(layout: Layout, people: People, episodes: Episodes | None) -> Design:
+def _design(layout: Layout, people: People, episodes: Episodes | None) -> AnalysisSpec:
     """Add what only the tables can say."""
 
     def completed(outcome: Variable) -> Variable:

@@ -6,13 +6,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from study.analysis.reading.labels import letters_and_digits
-from study.documents import InvalidDocument, parse_toml, validate
+from study.common.documents import InvalidDocument, parse_toml, validate
 from study.importing.coherence import repeats
 from study.importing.protocol import Columns, PanelMembers, ShortProtocol, TableOutcome, TableScale
 from study.importing.quantities import Origin, Quantity
+from study.importing.reading.labels import letters_and_digits
+from study.protocol.analysis_spec import (
+    AnalysisSpec,
+    ScaleItems,
+    Simulator,
+    Trait,
+    Variable,
+    comparisons,
+)
 from study.protocol.coherence import incoherences
-from study.protocol.design import Design, ScaleItems, Simulator, Trait, Variable, comparisons
 from study.protocol.questions import heading
 from study.protocol.schema import STORED, Exclusion, Protocol
 
@@ -25,7 +32,7 @@ class Layout:
     """Outcomes, traits and items are by their names in the export."""
 
     # From a short protocol, it has yet to learn which traits are numbers.
-    design: Design
+    design: AnalysisSpec
     full: bool
     columns: Columns
     outcomes: Mapping[str, Origin]
@@ -87,7 +94,7 @@ def _of_full(protocol: Protocol, simulators: tuple[Simulator, ...]) -> Layout:
         Simulator(name=one.name, family=one.family, use=one.use)
         for one in protocol.panel.simulators
     )
-    design = Design.of(protocol).model_copy(update={"simulators": simulators})
+    design = AnalysisSpec.of(protocol).model_copy(update={"simulators": simulators})
     options = (option for question in protocol.questionnaire for option in question.choices)
     return Layout(
         design=design,
@@ -105,7 +112,7 @@ def _of_short(protocol: ShortProtocol, simulators: tuple[Simulator, ...]) -> Lay
     traits = _export_names("questionnaire", protocol.analysis.covariates)
     items = _export_names("survey", (item for scale in protocol.scales for item in scale.items))
     origins = {one.name: _origin(protocol, one) for one in protocol.outcomes}
-    design = Design(
+    design = AnalysisSpec(
         title=protocol.title,
         hypotheses=protocol.hypotheses,
         arms=protocol.arms,

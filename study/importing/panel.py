@@ -3,16 +3,16 @@
 from collections import Counter
 from dataclasses import dataclass
 
-from study.analysis.reading.labels import label_key
-from study.analysis.reading.repeats import repeated_lines
-from study.analysis.reading.rows import name_lines
+from study.common.errors import OPTIONS_LISTED, UserError, suggest
 from study.dialogue.episode import StopReason
-from study.errors import OPTIONS_LISTED, UserError, suggest
 from study.importing.categories import read_categories
 from study.importing.layout import Layout
 from study.importing.people import People
 from study.importing.quantities import Origin
-from study.importing.records import Records
+from study.importing.reading.labels import label_key
+from study.importing.reading.repeats import repeated_lines
+from study.importing.reading.rows import name_lines
+from study.importing.table_reader import Records
 from study.reports.snapshot import Row
 
 PANEL_REQUIRED = ("arm", "simulator")

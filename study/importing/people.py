@@ -5,18 +5,18 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 
-from study.analysis.reading.grids import as_text
-from study.analysis.reading.labels import label_key
-from study.analysis.reading.numbers import first_non_number, is_number, truth_value
-from study.analysis.reading.rows import name_lines
-from study.analysis.reading.scale_points import without_labels
 from study.importing.categories import Categories, read_categories
 from study.importing.layout import Layout
 from study.importing.quantities import Quantity
-from study.importing.records import Records
+from study.importing.reading.grids import as_text
+from study.importing.reading.labels import label_key
+from study.importing.reading.numbers import first_non_number, is_number, truth_value
+from study.importing.reading.rows import name_lines
+from study.importing.reading.scale_points import without_labels
+from study.importing.table_reader import Records
+from study.protocol.analysis_spec import AnalysisSpec, Trait
 from study.protocol.columns import IDENTITY_COLUMNS
-from study.protocol.design import Design, Trait
-from study.protocol.records import inclusion
+from study.protocol.participant_rows import inclusion
 from study.reports.snapshot import Row
 
 MAX_PARTICIPANTS = 100_000
@@ -31,7 +31,7 @@ _WITHDRAWN = "withdrawn"
 @dataclass(frozen=True)
 class People:
     # Now with the traits and scales that the table has.
-    design: Design
+    design: AnalysisSpec
     columns: list[str]
     rows: list[Row]
     scenarios: Categories
@@ -127,7 +127,7 @@ def _statuses(records: Records) -> dict[int, str]:
 
 def _answers(
     records: Records, layout: Layout
-) -> tuple[Design, dict[str, Mapping[int, float | str]]]:
+) -> tuple[AnalysisSpec, dict[str, Mapping[int, float | str]]]:
     """Return the traits and items. Of a full protocol's, only covariates must be in the table."""
     answers: dict[str, Mapping[int, float | str]] = {}
     traits, scales = [], []

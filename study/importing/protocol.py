@@ -4,9 +4,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
-from study.documents import Document, Faults, Name, Text
+from study.common.documents import Document, Faults, Name, Text
 from study.importing.coherence import incoherences
-from study.protocol.design import Simulator
+from study.protocol.analysis_spec import Simulator
 from study.protocol.questions import ColumnName
 from study.protocol.schema import AnalysisPlan, ContrastPlan, Exclusion
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Self
 
-from study.protocol.design import Variable
+from study.protocol.analysis_spec import Variable
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
-from study.documents import Fault
-from study.protocol.plan import Plan, ServedArm, model_at
+from study.common.documents import Fault
+from study.protocol.resolved import ResolvedProtocol, ServedArm, model_at
 from study.protocol.schema import Arm, Protocol
 
 # The keys that decide which models participants meet, and with what.
@@ -83,7 +83,9 @@ def _given_anothers(index: int, others: set[str]) -> Fault:
     )
 
 
-def weights_mixed_up(versions: Sequence[Plan], proposed: Plan) -> Iterator[Fault]:
+def weights_mixed_up(
+    versions: Sequence[ResolvedProtocol], proposed: ResolvedProtocol
+) -> Iterator[Fault]:
     """A path can be respelt or a folder copied, so only the weights say which run is which."""
     present = {arm.name: _weights(arm) for arm in versions[-1].arms}
     earlier = [arm for version in versions for arm in version.arms]
@@ -107,7 +109,9 @@ def _weights(arm: ServedArm) -> set[tuple[int, str]]:
     return {(at, one.weights.name) for at, one in enumerate(arm.checkpoints) if one.weights}
 
 
-def as_registered(versions: Sequence[Plan], proposed: Plan) -> Plan:
+def as_registered(
+    versions: Sequence[ResolvedProtocol], proposed: ResolvedProtocol
+) -> ResolvedProtocol:
     """An arm that asks for the same model must still get the one that was registered."""
 
     def model(one: ServedArm) -> object:

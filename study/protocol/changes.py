@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any, Literal
 
 from study.protocol.placeholders import TASK_PROMPT, TASK_PROMPT_IN_WORDS
-from study.protocol.plan import Plan
+from study.protocol.resolved import ResolvedProtocol
 
 _ANALYSIS_KEYS = (
     "hypotheses",
@@ -72,7 +72,7 @@ class Change:
                 yield "added", "".join(new[new_start:new_end])
 
 
-def plan_changes(before: Plan, after: Plan) -> list[Change]:
+def plan_changes(before: ResolvedProtocol, after: ResolvedProtocol) -> list[Change]:
     return changes(_with_models(before), _with_models(after))
 
 
@@ -80,7 +80,7 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]
     return list(_compare((), before, after))
 
 
-def _with_models(plan: Plan) -> dict[str, Any]:
+def _with_models(plan: ResolvedProtocol) -> dict[str, Any]:
     """The same protocol can point to other weights, and that is a change too."""
     data = plan.protocol.model_dump(mode="json")
     for arm, served in zip(data["arms"], plan.arms, strict=True):

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from study.documents import Fault, Location, repeated
-from study.errors import suggest
+from study.common.documents import Fault, Location, repeated
+from study.common.errors import suggest
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
 from study.protocol.placeholders import unfilled_placeholders
 from study.tasks.chat import Chat

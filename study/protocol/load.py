@@ -3,8 +3,8 @@ from pathlib import Path
 
 import tomli_w
 
-from study.documents import parse_toml, read_text, validate
-from study.errors import UserError, suggest
+from study.common.documents import parse_toml, read_text, validate
+from study.common.errors import UserError, suggest
 from study.protocol.schema import Protocol
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}

@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from study.common.documents import Document, Fault, Faults
 from study.dialogue.model import Decoding
-from study.documents import Document, Fault, Faults
 from study.simulators.members import Member
 
 MAX_EPISODES = 10_000

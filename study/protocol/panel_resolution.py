@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
+from study.common.documents import Fault, InvalidDocument, Location
+from study.common.errors import UserError
 from study.dialogue.task import Scenario
-from study.documents import Fault, InvalidDocument, Location
-from study.errors import UserError
 from study.protocol.load import ProtocolFile
 from study.protocol.pins import pinned_simulators
-from study.protocol.plan import Plan
-from study.runs.weights import Weights
+from study.protocol.resolved import ResolvedProtocol
 from study.simulators.members import Member, Panel, PanelTerms
+from study.simulators.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,9 @@ class _Seat:
     location: Location
 
 
-def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Plan, list[Weights]]:
+def with_panel(
+    plan: ResolvedProtocol, file: ProtocolFile, earlier: ResolvedProtocol | None
+) -> tuple[ResolvedProtocol, list[Weights]]:
     """Return the plan with its panel, and the weights that were newly found for it."""
     asked, inherited = plan.protocol.panel, plan.run_panel
     seats, located, faults = [], [], []
@@ -69,7 +71,7 @@ def with_panel(plan: Plan, file: ProtocolFile, earlier: Plan | None) -> tuple[Pl
     return plan.model_copy(update={"panel": panel, "personas": personas}), located
 
 
-def _fitted_here(seats: list[_Seat], earlier: Plan | None) -> Iterator[Fault]:
+def _fitted_here(seats: list[_Seat], earlier: ResolvedProtocol | None) -> Iterator[Fault]:
     for seat in seats:
         if earlier and seat.member.fit and seat.member.fit.is_of(earlier.seed_sha256):
             yield Fault(
@@ -79,7 +81,7 @@ def _fitted_here(seats: list[_Seat], earlier: Plan | None) -> Iterator[Fault]:
             )
 
 
-def _not_held_out(plan: Plan, seats: list[_Seat]) -> Iterator[Fault]:
+def _not_held_out(plan: ResolvedProtocol, seats: list[_Seat]) -> Iterator[Fault]:
     seen = {
         lineage: (arm.name, use)
         for arm in plan.arms
@@ -98,7 +100,7 @@ def _not_held_out(plan: Plan, seats: list[_Seat]) -> Iterator[Fault]:
             )
 
 
-def _personas(plan: Plan, episodes: int) -> tuple[Scenario, ...]:
+def _personas(plan: ResolvedProtocol, episodes: int) -> tuple[Scenario, ...]:
     first, *others = plan.pool
     people_have_a_pool = bool(first.brief or others)
     return () if people_have_a_pool else tuple(plan.task.panel_scenarios()[:episodes])

@@ -11,11 +11,11 @@ from study.dialogue.episode import Decided, Episode
 from study.dialogue.model import ChatMessage, Decoding, ModelError, Move, storable
 from study.dialogue.task import Scenario
 from study.dialogue.tools import ToolSpec
-from study.protocol.plan import Plan, ServedArm
 from study.protocol.randomisation import checkpoint
+from study.protocol.resolved import ResolvedProtocol, ServedArm
 from study.simulators.episodes import episode_key, play_episode
 from study.simulators.members import Member, dialect_mark
-from study.simulators.prompted import Prompted
+from study.simulators.players import Prompted
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Attempt:
     simulator_model: str | None = None
 
 
-def schedule(plan: Plan) -> list[Fixture]:
+def schedule(plan: ResolvedProtocol) -> list[Fixture]:
     """Arms and simulators take turns, so that a panel that is cut short is still balanced."""
     if (panel := plan.panel) is None:
         return []
@@ -85,7 +85,7 @@ def _policy(arm: ServedArm, number: int) -> str:
 
 
 async def play_fixture(
-    checked: Plan, fixture: Fixture, connections: Connections, local_url: str | None
+    checked: ResolvedProtocol, fixture: Fixture, connections: Connections, local_url: str | None
 ) -> Attempt:
     """`checked` comes from the preflight, and so has the name that each arm must answer with."""
     assert checked.panel
@@ -109,7 +109,9 @@ async def play_fixture(
     return Attempt(episode, tokens, name, ", ".join(sorted(user.names)) or None)
 
 
-def objective_outcomes(plan: Plan, fixture: Fixture, episode: Episode) -> dict[str, float | None]:
+def objective_outcomes(
+    plan: ResolvedProtocol, fixture: Fixture, episode: Episode
+) -> dict[str, float | None]:
     task, expected = plan.task, episode.outcomes or {}
     drawn = expected
     # A simulator that would give $0.40 on average sometimes gives $1, so a threshold needs a draw.

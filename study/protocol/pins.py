@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from study.errors import UserError
-from study.protocol.plan import Plan, ServedCheckpoint
+from study.common.errors import UserError
+from study.protocol.resolved import ResolvedProtocol, ServedCheckpoint
 from study.protocol.schema import Arm, Protocol
 from study.runs.manifest import Run, open_run
-from study.runs.weights import Weights, adapter_digest
 from study.simulators.members import Member
+from study.simulators.weights import Weights, adapter_digest
 
 HASH_DIGITS = 12
 
@@ -34,7 +34,7 @@ def with_hash(folder: str, weights: Weights) -> str:
 
 
 def pinned_checkpoints(
-    protocol: Protocol, earlier: Plan | None, place: Path
+    protocol: Protocol, earlier: ResolvedProtocol | None, place: Path
 ) -> list[list[ServedCheckpoint | None]]:
     """For each run of each arm, return the checkpoint that it keeps, or None if it is new."""
     if earlier is None:
@@ -70,7 +70,7 @@ def _is_run(reference: str, place: Path) -> bool:
         return False
 
 
-def pinned_simulators(protocol: Protocol, earlier: Plan | None) -> list[Weights | None]:
+def pinned_simulators(protocol: Protocol, earlier: ResolvedProtocol | None) -> list[Weights | None]:
     """For each listed simulator, return the weights that it keeps, or None if it is new."""
     listed = protocol.panel.simulators
     if earlier is None or earlier.panel is None:
@@ -133,7 +133,9 @@ class Retrained:
         return f"The {kind} {self.name!r} keeps its weights, but {self.folder} now holds others."
 
 
-def retrained(protocol: Protocol, plan: Plan, places: Sequence[Path]) -> Iterator[Retrained]:
+def retrained(
+    protocol: Protocol, plan: ResolvedProtocol, places: Sequence[Path]
+) -> Iterator[Retrained]:
     """`places` are the folders that paths may be relative to. The first is the protocol's own."""
     pinned = pinned_checkpoints(protocol, plan, places[0])
     for arm, pins in zip(protocol.arms, pinned, strict=True):
@@ -159,7 +161,7 @@ def _folders(model: Arm | Member) -> set[str | None]:
     return {model.weights.adapter} if model.weights else set()
 
 
-def chosen_anew(before: Protocol, after: Protocol, plan: Plan, place: Path) -> Protocol:
+def chosen_anew(before: Protocol, after: Protocol, plan: ResolvedProtocol, place: Path) -> Protocol:
     """Give the new weights to whatever an edit has put back, though `plan` still has its old."""
     models: list[Arm | Member] = [*before.arms, *before.panel.simulators]
     named = {one for model in models for one in _folders(model)}

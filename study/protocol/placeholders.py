@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from study.documents import Document, Fault, Location
+from study.common.documents import Document, Fault, Location
 
 if TYPE_CHECKING:
     from study.protocol.schema import Protocol

@@ -9,13 +9,13 @@ from itertools import combinations
 
 import aiohttp
 
+from study.common.errors import UserError
 from study.dialogue.client import Connections, Reply, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT
 from study.dialogue.loop import tools_for
 from study.dialogue.model import Decoding, ModelError
-from study.errors import UserError
-from study.protocol.plan import Plan, ServedArm, ServedCheckpoint
+from study.protocol.resolved import ResolvedProtocol, ServedArm, ServedCheckpoint
 
 PROBE = Decoding(temperature=0, max_tokens=12)
 # Batching moves a log-probability a little, even with the same weights.
@@ -37,7 +37,9 @@ class _Target:
         return repr(self.arm.name) + f" (checkpoint {self.number + 1})" * several
 
 
-async def preflight(plan: Plan, local_url: str | None, *, idle: Collection[str] = ()) -> Plan:
+async def preflight(
+    plan: ResolvedProtocol, local_url: str | None, *, idle: Collection[str] = ()
+) -> ResolvedProtocol:
     """Return the plan with the name that each endpoint reports, or raise UserError.
 
     The `idle` arms need not answer. They are asked so that no other arm passes for one of them.
@@ -85,7 +87,7 @@ async def preflight(plan: Plan, local_url: str | None, *, idle: Collection[str] 
     return plan.model_copy(update={"arms": arms})
 
 
-async def _probe(connections: Connections, target: _Target, plan: Plan) -> Reply:
+async def _probe(connections: Connections, target: _Target, plan: ResolvedProtocol) -> Reply:
     arm, endpoint, registered = target.arm, target.endpoint, target.checkpoint.reported_model
     scenario = plan.pool[0]
     opening, tools = (

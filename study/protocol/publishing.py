@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
+from study.common.documents import Document
 from study.dialogue.endpoint import Endpoint
-from study.documents import Document
-from study.protocol.plan import Plan, ServedCheckpoint
+from study.protocol.resolved import ResolvedProtocol, ServedCheckpoint
 from study.protocol.schema import Arm
-from study.runs.fit import Fit
-from study.runs.locations import is_path, is_rooted, last_part
 from study.runs.manifest import SHIPPED_PREFIX
-from study.runs.weights import Weights
+from study.simulators.fit_record import Fit
+from study.simulators.locations import is_path, is_rooted, last_part
+from study.simulators.weights import Weights
 
 D = TypeVar("D", bound=Document)
 # Returns a new alias for a value, or None if the value may be published.
@@ -52,7 +52,7 @@ class Aliases:
         return cls(json.loads(text) if text else {})
 
     @classmethod
-    def published_in(cls, plans: Iterable[Plan]) -> Self:
+    def published_in(cls, plans: Iterable[ResolvedProtocol]) -> Self:
         """For plans that 0.1.0 registered whole, where a later alias would look like a change."""
         values: dict[str, str] = {}
         for plan in plans:
@@ -62,7 +62,7 @@ class Aliases:
     def to_json(self) -> str:
         return json.dumps(self.values)
 
-    def publish(self, plan: Plan) -> tuple[Plan, Self]:
+    def publish(self, plan: ResolvedProtocol) -> tuple[ResolvedProtocol, Self]:
         """Return the plan as it may be published, and these aliases with any that it added."""
         known = {value: alias for alias, value in self.values.items()}
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from study.common.documents import Document, Text, repeated
 from study.dialogue.model import storable
 from study.dialogue.task import Decision
-from study.documents import Document, Text, repeated
 
 MAX_ANSWER_CHARACTERS = 2000
 

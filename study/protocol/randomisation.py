@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import TypeVar
 
-from study.files import digest
+from study.common.files import digest
 
 T = TypeVar("T")
 

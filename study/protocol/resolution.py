@@ -4,23 +4,30 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
+from study.common.documents import Fault, InvalidDocument
+from study.common.errors import UserError
+from study.common.files import digest
 from study.dialogue.fingerprint import describe
 from study.dialogue.model import Decoding
 from study.dialogue.task import Scenario, Task
-from study.documents import Fault, InvalidDocument
-from study.errors import UserError
-from study.files import digest
 from study.protocol.load import ProtocolFile
 from study.protocol.panel_resolution import with_panel
 from study.protocol.pins import HASH_DIGITS, pinned_checkpoints, split_run, with_hash
-from study.protocol.plan import PinnedScenario, Plan, ServedArm, ServedCheckpoint, model_at, sha256
+from study.protocol.resolved import (
+    PinnedScenario,
+    ResolvedProtocol,
+    ServedArm,
+    ServedCheckpoint,
+    model_at,
+    sha256,
+)
 from study.protocol.schema import Arm
-from study.runs.locations import is_path
 from study.runs.manifest import PANEL_FOLDER, SHIPPED_PREFIX, Run, open_run
 from study.runs.record import RunRecord
-from study.runs.weights import Weights
 from study.simulators.episodes import Played, read_logs
+from study.simulators.locations import is_path
 from study.simulators.members import Member, Panel
+from study.simulators.weights import Weights
 
 
 @dataclass
@@ -36,7 +43,7 @@ class Found:
 
 @dataclass(frozen=True)
 class Resolved:
-    plan: Plan
+    plan: ResolvedProtocol
     found: Found
 
 
@@ -53,7 +60,7 @@ class _Seed:
 def resolve(
     file: ProtocolFile,
     *,
-    earlier: Plan | None = None,
+    earlier: ResolvedProtocol | None = None,
     records: Mapping[str, str] | None = None,
     keep_pool: bool = False,
 ) -> Resolved:
@@ -97,7 +104,7 @@ def resolve(
     if warm_start is None:
         found.weights.append(warm_start := open_run(f"{SHIPPED_PREFIX}base").weights(0))
     # The editor asks about protocols whose other parts don't fit together yet.
-    plan = Plan.model_construct(
+    plan = ResolvedProtocol.model_construct(
         protocol=protocol,
         task_description=describe(task),
         scenarios=tuple(PinnedScenario.of(task, scenario) for scenario in pool),
@@ -109,7 +116,7 @@ def resolve(
     return Resolved(plan, replace(found, weights=found.weights + weights))
 
 
-def resolve_with_same_arms(file: ProtocolFile, earlier: Plan) -> Resolved:
+def resolve_with_same_arms(file: ProtocolFile, earlier: ResolvedProtocol) -> Resolved:
     """Open no run, for a protocol that serves participants just what `earlier` does."""
     plan = earlier.model_copy(update={"protocol": file.protocol})
     if file.protocol.panel == earlier.protocol.panel:
@@ -154,7 +161,7 @@ def _panel_of(run: Run, found: Found) -> Panel | None:
 
 
 def _inherited(
-    reference: str, first: _Seed, file: ProtocolFile, earlier: Plan | None, found: Found
+    reference: str, first: _Seed, file: ProtocolFile, earlier: ResolvedProtocol | None, found: Found
 ) -> tuple[Panel | None, Weights]:
     """Return the panel and the rehearsal's model, which come from the first trained arm."""
     if not (earlier and first.is_pinned):
@@ -169,7 +176,7 @@ def _inherited(
     return panel, earlier.rehearsal_model
 
 
-def _hosted_identity(arm: Arm, earlier: Plan | None) -> str:
+def _hosted_identity(arm: Arm, earlier: ResolvedProtocol | None) -> str:
     hosted = [one for one in earlier.arms if not one.checkpoints[0].weights] if earlier else []
     # An arm whose server has moved goes by its first address, and so do its episodes.
     for one in sorted(hosted, key=lambda one: one.name != arm.name):
@@ -182,7 +189,7 @@ def _hosted_identity(arm: Arm, earlier: Plan | None) -> str:
     return identity
 
 
-def _hosted_arm(arm: Arm, earlier: Plan | None) -> ServedArm:
+def _hosted_arm(arm: Arm, earlier: ResolvedProtocol | None) -> ServedArm:
     return ServedArm(
         name=arm.name,
         decoding=arm.decoding or Decoding(),

@@ -7,10 +7,10 @@ from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from study.common.documents import Document, Faults, Name, Text
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
 from study.dialogue.task import Measure, Scenario, Task
-from study.documents import Document, Faults, Name, Text
 from study.protocol.coherence import incoherences
 from study.protocol.panel_plan import PanelPlan
 from study.protocol.questions import ColumnName, Question, heading

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple
 from typing import Any
 
+from study.common.spreadsheets import Column
 from study.protocol.questions import Question
-from study.reports.spreadsheets import Column
 
 RATING_KEYS = ("participant", "rater")
 AGREEMENT_COLUMNS = (
@@ -34,7 +34,7 @@ def agreement_rows(
     questions: Sequence[Question], rows: Sequence[Mapping[str, Any]]
 ) -> list[dict[str, Any]]:
     """Return a row for each question, from a row for each rating of a transcript."""
-    from study.analysis.agreement import agreement
+    from study.stats.agreement import agreement
 
     table = []
     for question in questions:

@@ -3,21 +3,21 @@
 from collections import Counter
 from collections.abc import Collection
 
+from study.common.formatting import bullets, counted, listed, paragraphs
 from study.dialogue.episode import StopReason
 from study.dialogue.game import Game
-from study.protocol.design import (
+from study.protocol.analysis_spec import (
     FEW_DIFFERING,
     FEWEST_IMPUTATION_DF,
     FEWEST_TO_IMPUTE_FROM,
     IMPUTATIONS,
     SMALL_ARM,
 )
-from study.protocol.plan import Plan
+from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import TEST_NAMES
 from study.reports.measure_words import described
 from study.reports.planning import protocol_power
 from study.reports.power_words import contrast_sentences, sample_sentence
-from study.reports.wording import bullets, counted, listed, paragraphs
 
 _ESTIMATES = {
     "welch": "with the difference of means, its 95% interval and Hedges' g",
@@ -50,7 +50,7 @@ def small_samples(tests: Collection[str]) -> str:
     )
 
 
-def tests(plan: Plan) -> str:
+def tests(plan: ResolvedProtocol) -> str:
     protocol = plan.protocol
     contrasts = (
         f"{one.outcome}: {listed(compared := protocol.compared_arms(one))}"
@@ -70,7 +70,7 @@ def tests(plan: Plan) -> str:
     )
 
 
-def inference(plan: Plan) -> str:
+def inference(plan: ResolvedProtocol) -> str:
     protocol = plan.protocol
     families: dict[str, Counter[str]] = {}
     for one in protocol.contrasts:
@@ -92,7 +92,7 @@ def inference(plan: Plan) -> str:
     )
 
 
-def other_analyses(plan: Plan) -> str:
+def other_analyses(plan: ResolvedProtocol) -> str:
     tested = {contrast.outcome for contrast in plan.protocol.contrasts}
     untested = [one.name for one in plan.protocol.outcomes if one.name not in tested]
     adjusted = len(plan.pool) > 1 or plan.protocol.analysis.covariates
@@ -114,7 +114,7 @@ def other_analyses(plan: Plan) -> str:
     )
 
 
-def _transfer(plan: Plan) -> str:
+def _transfer(plan: ResolvedProtocol) -> str:
     protocol = plan.protocol
     tested = {contrast.outcome for contrast in protocol.contrasts}
     scored = [
@@ -143,7 +143,7 @@ def _transfer(plan: Plan) -> str:
     )
 
 
-def exclusions(plan: Plan) -> str:
+def exclusions(plan: ResolvedProtocol) -> str:
     protocol = plan.protocol
     checks = [one for one in (*protocol.questionnaire, *protocol.survey) if one.answer is not None]
     imputed = all(protocol.analysis.imputes(one.test) for one in protocol.contrasts)
@@ -171,7 +171,7 @@ def exclusions(plan: Plan) -> str:
     )
 
 
-def missing_data(plan: Plan) -> str:
+def missing_data(plan: ResolvedProtocol) -> str:
     task, limits = plan.task, plan.limits
     failures = [f"reply was empty {limits.tries_for_a_reply} times running"]
     if isinstance(task, Game):
@@ -218,7 +218,7 @@ def missing_data(plan: Plan) -> str:
     )
 
 
-def power(plan: Plan) -> str:
+def power(plan: ResolvedProtocol) -> str:
     figures = protocol_power(plan.protocol)
     return bullets(
         f"{sample_sentence(figures)} The power below is for each single comparison, at α divided "
@@ -231,9 +231,9 @@ def power(plan: Plan) -> str:
     )
 
 
-def _imputes(plan: Plan) -> bool:
+def _imputes(plan: ResolvedProtocol) -> bool:
     return any(plan.protocol.analysis.imputes(one.test) for one in plan.protocol.contrasts)
 
 
-def _adjusters(plan: Plan) -> str:
+def _adjusters(plan: ResolvedProtocol) -> str:
     return listed(["the scenario", *plan.protocol.analysis.covariates])

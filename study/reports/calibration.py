@@ -6,9 +6,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from study.common.formatting import interval, number
 from study.reports.document import Cell, Picture, Report, Section, Table
 from study.reports.drawing import RULE, STYLES, drawing, svg
-from study.reports.numbers import interval, number
 
 Json = dict[str, Any]
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 
+from study.common.formatting import amount, bullets, counted, listed, paragraphs
 from study.dialogue.episode import AGENT
 from study.dialogue.model import Decoding
 from study.protocol.cost import estimate_cost, hourly_pay
 from study.protocol.placeholders import TASK_PROMPT, TASK_PROMPT_IN_WORDS
-from study.protocol.plan import Plan, ServedArm
-from study.reports.wording import amount, bullets, counted, listed, paragraphs
-from study.runs.weights import Weights
+from study.protocol.resolved import ResolvedProtocol, ServedArm
 from study.simulators.members import Member
+from study.simulators.weights import Weights
 
 # A registry's boxes are small.
 LONGEST_QUOTATION = 2000
@@ -21,11 +21,11 @@ _USES = {
 }
 
 
-def hypotheses(plan: Plan) -> str:
+def hypotheses(plan: ResolvedProtocol) -> str:
     return paragraphs(*(f"H{i}. {text}" for i, text in enumerate(plan.protocol.hypotheses, 1)))
 
 
-def overview(plan: Plan) -> str:
+def overview(plan: ResolvedProtocol) -> str:
     return (
         f"An online, between-participants experiment with {len(plan.arms)} arms. Each participant "
         f"is randomised to one AI agent, and has one text chat with it in the {plan.protocol.task} "
@@ -33,7 +33,7 @@ def overview(plan: Plan) -> str:
     )
 
 
-def procedure(plan: Plan) -> str:
+def procedure(plan: ResolvedProtocol) -> str:
     protocol, limits = plan.protocol, plan.limits
     steps = [
         "consent",
@@ -53,7 +53,7 @@ def procedure(plan: Plan) -> str:
     )
 
 
-def arms(plan: Plan) -> str:
+def arms(plan: ResolvedProtocol) -> str:
     prompts = list({plan.task.prompt(AGENT, scenario): None for scenario in plan.pool})
     if plan.task_has_changed or len("".join(prompts)) > LONGEST_QUOTATION:
         prompts = []
@@ -71,7 +71,7 @@ def arms(plan: Plan) -> str:
     )
 
 
-def scenarios(plan: Plan) -> str:
+def scenarios(plan: ResolvedProtocol) -> str:
     pool = plan.pool
     named = [f"{one.id}: “{one.brief}”" if one.brief else f"{one.id} (no brief)" for one in pool]
     if len("".join(named)) > LONGEST_QUOTATION:
@@ -82,7 +82,7 @@ def scenarios(plan: Plan) -> str:
     return bullets(f"Each participant has one of {len(pool)} scenarios:", named)
 
 
-def panel(plan: Plan) -> str:
+def panel(plan: ResolvedProtocol) -> str:
     if plan.panel is None:
         return "No panel of simulated users is registered."
     count, members = len(plan.panel_scenarios), plan.panel.simulators
@@ -105,7 +105,7 @@ def panel(plan: Plan) -> str:
     )
 
 
-def randomisation(plan: Plan) -> str:
+def randomisation(plan: ResolvedProtocol) -> str:
     protocol, design = plan.protocol, plan.protocol.randomisation
     times = {1: "once", 2: "twice"}.get(design.block_repeats, f"{design.block_repeats} times")
     sentences = [
@@ -124,7 +124,7 @@ def randomisation(plan: Plan) -> str:
     return " ".join(sentence for sentence in sentences if isinstance(sentence, str) and sentence)
 
 
-def participant_blinding(plan: Plan) -> str:
+def participant_blinding(plan: ResolvedProtocol) -> str:
     raters = " Raters are not told a transcript's arm." if plan.protocol.ratings else ""
     pace = plan.protocol.pace
     even = f" In every arm, replies are shown {pace}." if pace.is_set else ""
@@ -140,7 +140,7 @@ def researcher_blinding() -> str:
     )
 
 
-def recruitment(plan: Plan) -> str:
+def recruitment(plan: ResolvedProtocol) -> str:
     payment, cost = plan.protocol.payment, estimate_cost(plan.protocol)
     currency = payment.currency
     source = "on Prolific" if plan.protocol.sample.recruitment == "prolific" else "by link"
@@ -169,7 +169,7 @@ def recruitment(plan: Plan) -> str:
     return text
 
 
-def sample_size(plan: Plan) -> str:
+def sample_size(plan: ResolvedProtocol) -> str:
     target, count = plan.protocol.sample.target, len(plan.arms)
     about = "about " if target % count else ""
     return (
@@ -178,7 +178,7 @@ def sample_size(plan: Plan) -> str:
     )
 
 
-def stopping_rule(plan: Plan) -> str:
+def stopping_rule(plan: ResolvedProtocol) -> str:
     sample = plan.protocol.sample
     rated = " and the third-party rating is done" if plan.protocol.ratings else ""
     later = "Answers and ratings" if plan.protocol.ratings else "Answers"

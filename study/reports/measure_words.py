@@ -1,12 +1,12 @@
 """What a plan measures, in plain text."""
 
-from study.protocol.plan import Plan
+from study.common.formatting import bullets, counted, paragraphs
 from study.protocol.questions import Question
+from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import Outcome, Scale
-from study.reports.wording import bullets, counted, paragraphs
 
 
-def outcomes(plan: Plan) -> str:
+def outcomes(plan: ResolvedProtocol) -> str:
     planned = plan.protocol.outcomes
     return paragraphs(
         bullets("Primary:", (_outcome(plan, one) for one in planned if one.primary)),
@@ -14,7 +14,7 @@ def outcomes(plan: Plan) -> str:
     )
 
 
-def other_questions(plan: Plan) -> str:
+def other_questions(plan: ResolvedProtocol) -> str:
     protocol = plan.protocol
     used = {outcome.source_name for outcome in protocol.outcomes}
     used |= {item for scale in protocol.scales if scale.name in used for item in scale.items}
@@ -35,7 +35,7 @@ def other_questions(plan: Plan) -> str:
     )
 
 
-def ratings(plan: Plan) -> str:
+def ratings(plan: ResolvedProtocol) -> str:
     protocol = plan.protocol
     if not protocol.ratings:
         return ""
@@ -47,7 +47,7 @@ def ratings(plan: Plan) -> str:
     return f"{text} Raters are told: “{told}”" if told else text
 
 
-def scales(plan: Plan) -> str:
+def scales(plan: ResolvedProtocol) -> str:
     return (
         bullets(
             "A scale is missing unless all its questions are answered, and its reliability is "
@@ -58,7 +58,7 @@ def scales(plan: Plan) -> str:
     )
 
 
-def coding(plan: Plan) -> str:
+def coding(plan: ResolvedProtocol) -> str:
     recoded = [
         f"{one.name}: {rule}" for one in plan.protocol.outcomes if (rule := _coding(plan, one))
     ]
@@ -85,7 +85,7 @@ def described(question: Question) -> str:
     return f"“{question.prompt}” ({'; '.join(filter(None, details))})."
 
 
-def _outcome(plan: Plan, outcome: Outcome) -> str:
+def _outcome(plan: ResolvedProtocol, outcome: Outcome) -> str:
     protocol = plan.protocol
     if question := _asked(plan, outcome.source_name):
         who = "The mean of raters' answers to" if question in protocol.ratings else "The answer to"
@@ -111,18 +111,18 @@ def _outcome(plan: Plan, outcome: Outcome) -> str:
     return " ".join(filter(None, parts))
 
 
-def _scale(plan: Plan, scale: Scale) -> str:
+def _scale(plan: ResolvedProtocol, scale: Scale) -> str:
     items = (one for name in scale.items if (one := _asked(plan, name)))
     written = [described(one).removesuffix(".") + ", reversed" * one.reversed for one in items]
     return f"The mean of {'; '.join(written)}."
 
 
-def _asked(plan: Plan, name: str) -> Question | None:
+def _asked(plan: ResolvedProtocol, name: str) -> Question | None:
     questions = (*plan.protocol.survey, *plan.protocol.ratings)
     return next((one for one in questions if one.name == name), None)
 
 
-def _coding(plan: Plan, outcome: Outcome) -> str:
+def _coding(plan: ResolvedProtocol, outcome: Outcome) -> str:
     steps = []
     if (question := _asked(plan, outcome.source_name)) and question.reversed:
         steps.append(f"Reversed, as {question.points + 1} minus the answer.")

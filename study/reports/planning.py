@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
+from study.common.formatting import listed
 from study.protocol.schema import MAX_TARGET, TEST_NAMES, ContrastPlan, Outcome, Protocol
-from study.reports.wording import listed
 
 if TYPE_CHECKING:
-    from study.analysis.power import Effect
+    from study.stats.power import Effect
 
 DEFAULT_POWER = 0.8
 
@@ -77,8 +77,8 @@ def protocol_power(protocol: Protocol, wanted: float = DEFAULT_POWER) -> Protoco
 
 def power_and_curve(protocol: Protocol, wanted: float) -> tuple[ProtocolPower, str]:
     """Also return an SVG of power against the target."""
-    from study.analysis.power import MIN_N, Means
     from study.reports.figures import power_figure
+    from study.stats.power import MIN_N, Means
 
     figures, target = protocol_power(protocol, wanted), protocol.sample.target
     rows = [row for row in figures.contrasts if row.has_effect]
@@ -162,7 +162,7 @@ def _room(control: float | None) -> float:
 
 
 def _effect(row: ContrastPower) -> "Effect":
-    from study.analysis.power import Means, Rates, as_finding
+    from study.stats.power import Means, Rates, as_finding
 
     if row.binary:
         return as_finding(Rates(*row.rates or (0.5, 0.5), fisher=row.contrast.test == "fisher"))
@@ -170,7 +170,7 @@ def _effect(row: ContrastPower) -> "Effect":
 
 
 def _with_power(protocol: Protocol, row: ContrastPower, n: int, wanted: float) -> ContrastPower:
-    from study.analysis.power import MIN_N
+    from study.stats.power import MIN_N
 
     effect = _effect(row)
     row = replace(row, method=effect.method(n))
@@ -186,7 +186,7 @@ def _with_power(protocol: Protocol, row: ContrastPower, n: int, wanted: float) -
 
 
 def _needed_target(protocol: Protocol, effect: "Effect", wanted: float, level: float) -> int | None:
-    from study.analysis.power import needed_n
+    from study.stats.power import needed_n
 
     n, block = needed_n(effect, power=wanted, alpha=level), protocol.block_size
     if n is None:
@@ -206,7 +206,7 @@ def _needed_target(protocol: Protocol, effect: "Effect", wanted: float, level: f
 
 
 def _with_detectable(row: ContrastPower, n: int, wanted: float) -> ContrastPower:
-    from study.analysis.power import MAX_D, MIN_N, smallest_difference
+    from study.stats.power import MAX_D, MIN_N, smallest_difference
 
     if n < MIN_N:
         return row

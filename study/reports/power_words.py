@@ -1,8 +1,8 @@
 """A protocol's power in plain sentences, for the console and the preregistration."""
 
+from study.common.formatting import chance, listed, percent, size
 from study.protocol.schema import MAX_TARGET
 from study.reports.planning import ContrastPower, ProtocolPower
-from study.reports.wording import chance, listed, percent, size
 
 _ASSUMPTIONS = {
     "smallest_effect": "smallest effect of interest",

@@ -6,12 +6,12 @@ The web app imports this module for its types, and calls its functions in a chil
 import re
 from dataclasses import dataclass, field
 
-from study.protocol.plan import Plan
+from study.common.formatting import bullets, counted, paragraphs
 from study.protocol.publishing import Aliases
+from study.protocol.resolved import ResolvedProtocol
 from study.reports import analysis_words as analysis
 from study.reports import design_words as design
 from study.reports import measure_words as measures
-from study.reports.wording import bullets, counted, paragraphs
 
 # What Markdown would take for formatting, a link, HTML, a heading or a rule.
 _MARKUP = re.compile(r"[\\`*\[<&~]|(?<![^\W_])_|_(?![^\W_])|(?<!\S)[#>]|^[-=](?=[-=]*\s*$)", re.M)
@@ -39,7 +39,7 @@ class Amendment:
 @dataclass(frozen=True)
 class Registration:
     # As it is published, with any amendments.
-    plan: Plan
+    plan: ResolvedProtocol
     # None for a draft.
     sha256: str | None
     registered_at: str | None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from study.dialogue.episode import Episode
+from study.protocol.analysis_spec import AnalysisSpec
 from study.protocol.columns import FINISHED
-from study.protocol.design import Design
-from study.protocol.plan import Plan
+from study.protocol.resolved import ResolvedProtocol
 from study.reports.preregistration import Registration
 from study.runs.record import RunRecord
 
@@ -21,10 +21,10 @@ AFTER_THE_LOCK = "they include what came after the data were locked"
 REMOVED = {"withdrawn": "withdrew", "unrecognised": "unknown to Prolific"}
 # What a researcher can see of a masked study, on record, without unmasking its results.
 Part = Literal["chat", "failures", "ratings"]
-P = TypeVar("P", bound=Plan)
+P = TypeVar("P", bound=ResolvedProtocol)
 
 
-def analysed_plan(locked: P, latest: Plan) -> P:
+def analysed_plan(locked: P, latest: ResolvedProtocol) -> P:
     """After the lock, an amendment reaches only the title and the panel, which is then post hoc."""
     later = {"title": latest.protocol.title, "panel": latest.protocol.panel}
     pinned = {"panel": latest.panel, "personas": latest.personas, "run_panel": latest.run_panel}
@@ -88,7 +88,7 @@ class Conduct:
     name: str
     status: str
     # The plan that is analysed. The registration has the latest, which may be from after the lock.
-    plan: Plan
+    plan: ResolvedProtocol
     registration: Registration
     # The registration and then each amendment, as the very texts that were hashed.
     versions: list[str]
@@ -126,7 +126,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Snapshot:
-    design: Design
+    design: AnalysisSpec
     taken_at: str
     columns: list[str]
     participants: list[Row]

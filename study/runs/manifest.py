@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from study.documents import Document, read_json, validate
-from study.errors import UserError, suggest
-from study.files import write_text
-from study.runs.weights import Weights
+from study.common.documents import Document, read_json, validate
+from study.common.errors import UserError, suggest
+from study.common.files import write_text
 from study.simulators.members import Member, Panel, Use
+from study.simulators.weights import Weights
 from study.tasks import TaskName
 
 SHIPPED = Path(__file__).parent / "shipped"

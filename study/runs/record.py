@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
+from study.common.documents import Document
+from study.common.errors import UserError
+from study.common.text import decode
 from study.dialogue.model import Decoding
-from study.documents import Document
-from study.errors import UserError
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, Run
 from study.simulators.scores import SCORES_FILE, PanelScores, read_scores
-from study.text import decode
 
 Share = Annotated[float, Field(ge=0, le=1)]
 

@@ -9,17 +9,17 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
+from study.common.documents import Document, read_stored
+from study.common.errors import UserError
+from study.common.files import derive_seed, digest
 from study.dialogue.episode import AGENT, USER, Episode, Left, Said
 from study.dialogue.game import Game
 from study.dialogue.model import ChatModel
 from study.dialogue.play import play
 from study.dialogue.task import Limits, Scenario, Task
-from study.documents import Document, read_stored
-from study.errors import UserError
-from study.files import derive_seed, digest
-from study.simulators.fitted.player import as_simulator
+from study.simulators.fitted_player import as_simulator
 from study.simulators.members import Member, Panel
-from study.simulators.prompted import Prompted
+from study.simulators.players import Prompted
 
 EPISODES_FILE = "episodes.jsonl"
 EARLIER_FILE = "earlier-episodes.jsonl"

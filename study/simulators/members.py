@@ -6,13 +6,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from study.common.documents import Document, Name, Text, repeated
+from study.common.errors import UserError
+from study.common.files import digest
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
-from study.documents import Document, Name, Text, repeated
-from study.errors import UserError
-from study.files import digest
-from study.runs.fit import AGENT_KEY, Fit, written
-from study.runs.weights import Weights
+from study.simulators.fit_record import AGENT_KEY, Fit, written
+from study.simulators.weights import Weights
 
 Use = Literal["training", "selection", "held-out"]
 

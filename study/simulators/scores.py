@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from study.common.documents import Document, read_json, validate
 from study.dialogue.model import Decoding
-from study.documents import Document, read_json, validate
 from study.simulators.members import Use
 
 SCORES_FILE = "panel.json"

@@ -6,9 +6,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
+from study.common.errors import UserError, suggest
 from study.dialogue.fingerprint import describe
 from study.dialogue.task import Task
-from study.errors import UserError, suggest
 
 GROUP = "sim2human.tasks"
 _OURS = {

@@ -5,9 +5,9 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from study.common.documents import Document, Text
 from study.dialogue.episode import AGENT
 from study.dialogue.task import Limits, Scenario, Split, Task
-from study.documents import Document, Text
 
 USER_PROMPT = "You are chatting online with an AI system. Write short replies, as a person would."
 

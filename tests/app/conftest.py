@@ -5,9 +5,9 @@ import pytest
 
 from app.settings import Settings
 from app.storage.opening import open_database
-from tests.app.site import Site
-from tests.needs import require
-from tests.postgres import Postgres, find_initdb
+from tests.support.needs import require
+from tests.support.postgres import Postgres, find_initdb
+from tests.support.site import Site
 
 
 @pytest.fixture(scope="session")

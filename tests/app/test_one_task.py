@@ -2,27 +2,29 @@
 
 import asyncio
 
+from study.common.progress import quiet
 from study.dialogue.client import Connections
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.loop import spoken
-from study.progress import quiet
 from study.runs.manifest import open_run
-from study.simulators.panel import reported_policies, score_on_panel
+from study.runs.panel import reported_policies, score_on_panel
 from study.tasks import TASKS
 
 
 def test_the_policy_gets_the_same_prompts_in_training_on_the_panel_and_with_people(
     site, stand_in, toy_runs, toy_home, tmp_path
 ):
-    from training.casting import Cast
-    from training.models import Models
+    from training.conditions.rollouts import roll_out
+    from training.conditions.simulator_sampler import SimulatorSampler
     from training.recipes.load import load_recipe
-    from training.rollouts import roll_out
+    from training.sampling.model_router import ModelRouter
 
     run, task = open_run(toy_runs["single"]), TASKS["persuasion"]
     recipe = load_recipe("toy/single", rollouts={"exchanges": 5})
-    models, start = Models(recipe, Connections(), toy_home), run.weights(0)
-    [group] = asyncio.run(roll_out(Cast(recipe, models, start, {"frozen": start}), 1, [0]))
+    models, start = ModelRouter(recipe, Connections(), toy_home), run.weights(0)
+    [group] = asyncio.run(
+        roll_out(SimulatorSampler(recipe, models, start, {"frozen": start}), 1, [0])
+    )
     rollout = next(one for one in group if len(one.turns[AGENT]) == 5)
     said = spoken(rollout.episode.events)
     lines = {role: [one.text for one in said if one.role == role] for role in task.roles}

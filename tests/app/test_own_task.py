@@ -7,13 +7,13 @@ import tomllib
 
 import pytest
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.protocol.load import BUILT_IN, read_protocol
 from study.tasks import TASKS
-from tests.app.cli.running import sim2human
-from tests.app.site import read_csv
-from tests.needs import ROOT
-from tests.protocols import protocol_data, write_protocol
+from tests.support.cli import sim2human
+from tests.support.needs import ROOT
+from tests.support.protocols import protocol_data, write_protocol
+from tests.support.site import read_csv
 
 
 @pytest.fixture(autouse=True)

@@ -9,11 +9,11 @@ import typer
 from app.cli.main import cli
 from app.settings import Settings
 from study import api
-from study.files import digest
+from study.common.files import digest
 from study.protocol.load import BUILT_IN
 from study.tasks import TASKS
+from training.model.tokens import ChatTokens
 from training.recipes.load import built_in_recipes
-from training.tokens import ChatTokens
 from training.toy.model import TOYS, make_tokenizer
 
 TASKS_MANUAL = Path(__file__).parents[2] / "docs/tasks.md"

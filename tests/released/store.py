@@ -14,11 +14,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from app.storage.tables import Status
-from tests.app.cli.running import sim2human
-from tests.app.site import Site
-from tests.model_stand_in import StandIn
-from tests.protocols import protocol_data, write_protocol
 from tests.released.interface import public_interface
+from tests.support.cli import sim2human
+from tests.support.model_stand_in import StandIn
+from tests.support.protocols import protocol_data, write_protocol
+from tests.support.site import Site
 
 HERE = Path(__file__).resolve().parent
 RECIPE = """\

@@ -10,10 +10,10 @@ import pytest
 
 from study.api import read_protocol
 from study.runs.manifest import open_run
-from tests.app.cli.running import sim2human
-from tests.app.site import Site, read_csv
 from tests.released.interface import public_interface
-from tests.training.brief import contents
+from tests.support.brief_recipes import contents
+from tests.support.cli import sim2human
+from tests.support.site import Site, read_csv
 from training.recipes.load import load_recipe
 
 ARCHIVES = sorted(Path(__file__).parent.glob("*.tar.xz"))

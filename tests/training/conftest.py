@@ -1,7 +1,7 @@
 import pytest
 
-from study.progress import quiet
-from tests.training.brief import BRIEF
+from study.common.progress import quiet
+from tests.support.brief_recipes import BRIEF
 from training.recipes.load import load_recipe
 
 
@@ -11,17 +11,17 @@ def full_precision():
     import torch
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("training.backbone.best_dtype", lambda: torch.float32)
-        patch.setattr("training.backbone.best_device", lambda: torch.device("cpu"))
+        patch.setattr("training.model.backbone.best_dtype", lambda: torch.float32)
+        patch.setattr("training.model.backbone.best_device", lambda: torch.device("cpu"))
         yield
 
 
 @pytest.fixture
 def train(toy_home):
-    from training import trainer
+    from training.trainer import training_run
 
     def run(recipe, out, resume=False, **options):
-        return trainer.train(
+        return training_run.train(
             recipe, out, resume=resume, home=toy_home, data=toy_home, progress=quiet, **options
         )
 
@@ -49,7 +49,7 @@ def hosted(stand_in):
 @pytest.fixture
 def steps(monkeypatch):
     """Each step's cast and episodes, as they are played."""
-    from training import loop
+    from training.trainer import loop
 
     played, roll_out = [], loop.roll_out
 
@@ -65,7 +65,7 @@ def steps(monkeypatch):
 @pytest.fixture
 def lessons(monkeypatch):
     """Each learner with the attempts that it is given, in order."""
-    from training.grpo import Learner
+    from training.trainer.grpo import Learner
 
     given, learn = [], Learner.learn
 

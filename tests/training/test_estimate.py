@@ -10,14 +10,14 @@ from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, Qwen3Con
 
 from study.runs.conditions import WITH_A_SIMULATOR
 from study.runs.manifest import open_run
-from study.runs.weights import Weights
-from tests.app.cli.running import sim2human
-from tests.needs import shared
-from training.backbone import Backbone
+from study.simulators.weights import Weights
+from tests.support.cli import sim2human
+from tests.support.needs import shared
 from training.estimate import dry_run
 from training.estimate.memory import activations, cache_a_token
 from training.estimate.models import adapter_parameters, known_shape, parameters
-from training.logprobs import completion_logprobs
+from training.model.backbone import Backbone
+from training.model.logprobs import completion_logprobs
 from training.recipes.load import built_in_recipes, load_recipe
 from training.recipes.schema import Recipe
 from training.recipes.tables import Lora

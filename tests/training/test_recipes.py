@@ -1,6 +1,6 @@
 import pytest
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.runs.conditions import WITH_A_SIMULATOR
 from training.recipes.load import load_recipe
 

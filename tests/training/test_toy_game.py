@@ -7,20 +7,18 @@ from dataclasses import replace
 import pytest
 
 from benchmarks.toy_game import REPAIRS, broken_claims, result_of
+from study.common.progress import quiet
 from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.loop import view
-from study.progress import quiet
 from study.runs.manifest import open_run
-from study.simulators.persona import InPersona
-from study.simulators.prompted import Prompted
-from study.simulators.verbalized import Verbalized
+from study.simulators.players import InPersona, Prompted, Verbalized
 from study.tasks.persuasion import Persuasion
 from training.recipes.load import load_recipe
 from training.sampling.local import LocalModels
 from training.toy import game
 from training.toy.game import PUSH, PUT_OFF, REFUSED, WON
 from training.toy.model import toy_model
-from training.warm_start import warm_start
+from training.trainer.warm_start import warm_start
 
 TASK, RECIPE = Persuasion(), load_recipe("toy/base")
 DECODING = RECIPE.rollouts.simulator_decoding

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.game import Game
 from study.dialogue.model import ModelError
-from study.errors import UserError
 from study.tasks import TASKS
+from training.conditions.requirements import check_without_models
 from training.estimate import chats, models
 from training.estimate.chats import Sizer
 from training.estimate.memory import HALF, cache_a_token, trainer_memory, vllm_memory
 from training.estimate.tokens import PHASES_OF_A_STEP, Budget, Usage
-from training.hardware import best_dtype
+from training.model.hardware import best_dtype
 from training.recipes.schema import Recipe
 from training.recipes.tables import Shape
-from training.requirements import check_without_models
 
 TOKEN_FIELDS = ("prompt", "reply", "most_prompt", "most_reply")
 

@@ -12,7 +12,7 @@ from study.dialogue.model import Candidate, ChatMessage, ChatModel, Choice, Deco
 from study.dialogue.play import play, scripted_game
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
-from study.simulators.prompted import Prompted
+from study.simulators.players import Prompted
 from training.estimate.models import Count
 
 TYPICAL_REPLY = {AGENT: 80, USER: 40}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from study.dialogue.episode import AGENT, USER
-from study.vllm.command import rank_limit
+from study.runs.vllm import rank_limit
 from training.estimate.models import (
     adapted,
     adapted_layers,
@@ -14,10 +14,10 @@ from training.estimate.models import (
     projections,
 )
 from training.estimate.tokens import Budget
-from training.logprobs import LOGITS_A_CHUNK
+from training.model.logprobs import LOGITS_A_CHUNK
+from training.model.tree import MAX_BLOCKS, MIN_BLOCK
 from training.recipes.tables import Lora, Shape
 from training.sampling.vllm_lines import adapters_at_once, highest_rank
-from training.tree import MAX_BLOCKS, MIN_BLOCK
 
 FLOAT, HALF = 4, 2
 # The logits, their log-softmax, and a gradient or a scaled copy.

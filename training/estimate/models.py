@@ -11,10 +11,10 @@ from transformers.utils import logging
 
 from study.dialogue.model import ChatMessage
 from study.dialogue.tools import ToolSpec
-from study.runs.weights import Weights
-from training.attention import PACKED_TYPES
+from study.simulators.weights import Weights
+from training.model.attention import PACKED_TYPES
+from training.model.tokens import ChatTokens
 from training.recipes.tables import Lora, Shape
-from training.tokens import ChatTokens
 from training.toy.model import TOYS, toy_folder
 
 # Returns the length of a prompt.

@@ -11,14 +11,12 @@ from study.dialogue.episode import AGENT, USER
 from study.dialogue.loop import tools_for, view
 from study.dialogue.model import ChatModel, Decoding
 from study.runs.conditions import SELF_TRAINED
-from study.simulators.persona import InPersona
-from study.simulators.prompted import Prompted
-from study.simulators.verbalized import Verbalized
-from training.corpus import corpus_dialogues
+from study.simulators.players import InPersona, Prompted, Verbalized
+from training.conditions.corpus import corpus_dialogues
+from training.conditions.rollouts import training_limits
 from training.estimate.chats import SCENARIOS, Side, Sizer
 from training.recipes.schema import Recipe
 from training.recipes.tables import RecipeMember, WarmStart
-from training.rollouts import training_limits
 
 POLICY, TRAINED_USER = "policy", "trained simulator"
 PHASES_OF_A_STEP = ("rollouts", "update")

@@ -2,8 +2,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from study.documents import parse_toml, read_text, validate
-from study.errors import UserError, suggest
+from study.common.documents import parse_toml, read_text, validate
+from study.common.errors import UserError, suggest
 from training.recipes.schema import Recipe
 
 BUILT_IN = Path(__file__).parent

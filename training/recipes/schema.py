@@ -4,15 +4,14 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from study.common.documents import Document, repeated
 from study.dialogue.game import Game
-from study.documents import Document, repeated
 from study.runs.conditions import SELF_TRAINED, TRAIN_A_SIMULATOR, WITH_A_SIMULATOR, Condition
 from study.runs.manifest import SimulatorReward
 from study.tasks import TASKS, TaskName
 from study.tasks.persuasion import Persuasion
 from study.tasks.qa import QuestionAnswering
 from training.recipes.tables import (
-    Alone,
     CoTraining,
     Lora,
     Model,
@@ -24,6 +23,7 @@ from training.recipes.tables import (
     Rollouts,
     Selection,
     SelfTraining,
+    SingleAgentEval,
     TrainingMember,
     Update,
     VerbalizedSampling,
@@ -57,7 +57,7 @@ class Recipe(Document):
     co_training: CoTraining = CoTraining()
     population: Population = Population()
     self_training: SelfTraining = SelfTraining()
-    alone: Alone = Alone()
+    alone: SingleAgentEval = SingleAgentEval()
     selection: Selection = Selection()
     diagnostics: Probes = Probes()
     vllm: Vllm | None = None

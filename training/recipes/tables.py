@@ -4,16 +4,15 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from study.common.documents import Document, Name, Text
 from study.dialogue.endpoint import Address, Endpoint, KeyName
 from study.dialogue.game import Game
 from study.dialogue.model import Decoding
 from study.dialogue.task import Task
-from study.documents import Document, Name, Text
 from study.runs.manifest import SimulatorReward
-from study.runs.weights import Weights
 from study.simulators.members import Member, PanelTerms
-from study.simulators.persona import PERSONAS
-from study.simulators.verbalized import Draw
+from study.simulators.players import PERSONAS, Draw
+from study.simulators.weights import Weights
 from study.tasks.qa.rules import SEARCH_COST
 
 
@@ -161,7 +160,7 @@ class SelfTraining(Document):
     episodes_a_batch: int = Field(4, ge=1)
 
 
-class Alone(Document):
+class SingleAgentEval(Document):
     """The evaluation of one agent with one library, after a run of question answering."""
 
     # Of each corpus. 0 turns it off.

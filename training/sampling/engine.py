@@ -10,8 +10,8 @@ import torch
 
 from study.dialogue.episode import StopReason
 from study.dialogue.model import ModelError
-from training.backbone import Backbone
-from training.hardware import dismiss_helper_threads
+from training.model.backbone import Backbone
+from training.model.hardware import dismiss_helper_threads
 from training.sampling.draws import Draw, draw
 from training.sampling.programs import Program, T
 from training.sampling.runners import PackedRunner, PlainRunner, Reader, Runner

@@ -15,8 +15,8 @@ from study.dialogue.model import (
 )
 from study.dialogue.no_reply import raise_if_withheld
 from study.dialogue.tools import ToolSpec
-from study.runs.weights import Weights
-from training.backbone import NO_ADAPTER, Backbone
+from study.simulators.weights import Weights
+from training.model.backbone import NO_ADAPTER, Backbone
 from training.sampling import programs
 from training.sampling.engine import Engine
 from training.sampling.programs import Turn

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from study.dialogue.model import Candidate, Choice, Decoding
+from training.model.tokens import ChatTokens
 from training.sampling.draws import Draw
-from training.tokens import ChatTokens
 
 T = TypeVar("T")
 Program = Generator[list[int] | Draw, Any, T]

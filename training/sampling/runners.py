@@ -8,8 +8,8 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-from training.backbone import Backbone
-from training.hardware import memory_bytes
+from training.model.backbone import Backbone
+from training.model.hardware import memory_bytes
 from training.sampling.prefixes import KeyValues, PrefixCache, shared_length
 from training.sampling.slots import Extension, Extensions, Slots
 

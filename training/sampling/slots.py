@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
-from training.attention import as_bias, masked_attention, within
+from training.model.attention import as_bias, masked_attention, within
 
 # Room is added for this many tokens, and this many sequences, at a time.
 TOKEN_STEP, SLOT_STEP = 128, 8

@@ -19,11 +19,11 @@ from study.dialogue.model import (
 )
 from study.dialogue.no_reply import raise_if_withheld
 from study.dialogue.tools import ToolSpec
-from study.runs.weights import Weights
+from study.simulators.weights import Weights
+from training.model.tokens import ChatTokens
 from training.sampling.engine import ContextOverflow
 from training.sampling.programs import Turn
 from training.sampling.vllm_server import ONE_TOKEN, VllmServer
-from training.tokens import ChatTokens
 
 DRAWS_FOR_A_WORD = 8
 _ENDS_OF_TEXT = ('"', "\n")

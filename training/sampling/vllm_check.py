@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 import torch
 from torch import Tensor
 
+from study.common.errors import UserError
 from study.dialogue.client import Connections, Retries
 from study.dialogue.model import ChatMessage, Decoding, ModelError
-from study.errors import UserError
-from study.runs.weights import Weights
-from training.backbone import NO_ADAPTER, Backbone
-from training.logprobs import completion_logprobs
+from study.simulators.weights import Weights
+from training.model.backbone import NO_ADAPTER, Backbone
+from training.model.logprobs import completion_logprobs
 from training.recipes.schema import Recipe
 from training.recipes.tables import Vllm
 from training.sampling.programs import Turn

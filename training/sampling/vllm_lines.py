@@ -2,11 +2,10 @@
 
 from pathlib import Path
 
-from study.errors import UserError
-from study.runs.weights import Weights
-from study.vllm.adapters import adapter_rank
-from study.vllm.arms import Serving, warnings
-from study.vllm.command import Server, address, free_urls, is_hub_model_here
+from study.common.errors import UserError
+from study.protocol.vllm_servers import Serving, warnings
+from study.runs.vllm import Server, adapter_rank, address, free_urls, is_hub_model_here
+from study.simulators.weights import Weights
 from training.recipes.schema import Recipe
 from training.recipes.tables import RecipeMember, Vllm
 

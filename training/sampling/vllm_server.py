@@ -16,7 +16,7 @@ import aiohttp
 from study.dialogue.client import MALFORMED, MAX_WAIT_SECONDS, Connections, Retryable, refusal_of
 from study.dialogue.episode import StopReason
 from study.dialogue.model import Decoding, ModelError
-from study.runs.weights import Weights
+from study.simulators.weights import Weights
 from training.recipes.tables import Vllm
 
 T = TypeVar("T")

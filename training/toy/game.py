@@ -9,7 +9,7 @@ import random
 
 from study.dialogue.episode import AGENT, USER, Decided, Event, Said
 from study.dialogue.task import Scenario
-from study.simulators.verbalized import REQUEST
+from study.simulators.players import REQUEST
 from study.tasks.persuasion.personas import ATTITUDES, LIVES, personas
 
 FACTS, STORY, PUSH, CHAT = APPEALS = (

@@ -11,12 +11,12 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 from transformers.utils import logging
 
-from study.files import digest, new_folder
-from study.progress import quiet
-from training.backbone import NO_ADAPTER, Backbone
+from study.common.files import digest, new_folder
+from study.common.progress import quiet
+from training.model.backbone import NO_ADAPTER, Backbone
+from training.model.supervised import supervise
+from training.model.tokens import ChatTokens
 from training.sampling.programs import Turn
-from training.supervised import supervise
-from training.tokens import ChatTokens
 from training.toy import coding, game, persuasion, qa
 
 TOY = "toy"

@@ -5,9 +5,9 @@ from itertools import chain
 from study.dialogue.loop import OPENING_CUE
 from study.tasks.persuasion import AGENT_PROMPT, DONATION, USER_PROMPT, Persuasion
 from study.tasks.persuasion.personas import ATTITUDES, LIVES
+from training.model.supervised import demonstrations
+from training.model.tokens import ChatTokens
 from training.sampling.programs import Turn
-from training.supervised import demonstrations
-from training.tokens import ChatTokens
 from training.toy import game
 
 STEPS, DIALOGUES_A_STEP, LEARNING_RATE = 200, 8, 5e-3

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from study.errors import UserError
-from study.files import write_text
+from study.common.errors import UserError
+from study.common.files import write_text
 from study.reports import html
 from study.reports.comparison.contents import contents
 from study.reports.comparison.curves import curves_figure

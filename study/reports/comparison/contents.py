@@ -5,8 +5,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 
-from study.analysis.seeds import SeededMean, paired, seeded_mean
-from study.analysis.summaries import not_estimable
 from study.reports.comparison.entries import CHECKPOINTS, Entry, by_condition
 from study.reports.receipt.simulators import cast
 from study.reports.receipt.subjects import Subject
@@ -14,6 +12,8 @@ from study.reports.receipt.training import training
 from study.reports.receipt.values import Json
 from study.reports.receipt.warnings import warnings
 from study.reports.receipt.warnings.phrases import quoted, warning
+from study.stats.seeds import SeededMean, paired, seeded_mean
+from study.stats.summaries import not_estimable
 from study.tasks import TASKS
 
 COMPARISON_FORMAT = 1

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from study.analysis.seeds import Grid
+from study.common.errors import UserError
 from study.dialogue.episode import Episode
-from study.errors import UserError
 from study.reports.receipt.settings import unequal_settings
 from study.reports.receipt.subjects import Subject, subjects_of
 from study.reports.receipt.values import distinct
@@ -20,6 +19,7 @@ from study.runs.record import RunRecord
 from study.simulators.episodes import EPISODES_FILE, Played
 from study.simulators.members import Panel
 from study.simulators.scores import read_scores
+from study.stats.seeds import Grid
 from study.tasks import TASKS
 
 CHECKPOINTS = ("selected", "final")

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
+from study.common.formatting import MISSING, counted, number
 from study.reports.comparison.curves import MEASURES, curves_figure, mean_curve
 from study.reports.comparison.entries import CHECKPOINTS
 from study.reports.document import Block, Bullets, Cell, Paragraph, Picture, Report, Section, Table
-from study.reports.numbers import MISSING, number
 from study.reports.receipt.page import policies
 from study.reports.receipt.values import Json
-from study.reports.wording import counted
 
 # Differences between conditions are often a few hundredths of the reward's range.
 _DIGITS = 3

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from study.analysis.flow import ArmFlow, flow
 from study.analysis.planned import Tested
-from study.protocol.plan import sha256
+from study.protocol.resolved import sha256
 from study.reports.receipt.results import estimate
 from study.reports.receipt.values import Json, unknown
 from study.reports.snapshot import Conduct, Row, Snapshot, finished

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 
-from study.analysis.summaries import Summary, summarise
 from study.dialogue.task import Task
 from study.reports.receipt.simulators import PANEL, STUDY_PANEL, Casting
 from study.reports.receipt.subjects import UNFINISHED, Subject
@@ -12,6 +11,7 @@ from study.reports.receipt.values import NOT_RECORDED, Json, is_unknown, unknown
 from study.reports.snapshot import Conduct, PanelEpisode
 from study.runs.manifest import Checkpoint
 from study.simulators.scores import Estimate, PanelScore
+from study.stats.summaries import Summary, summarise
 
 INTERVALS = (
     "95% t intervals, or Wilson's for 0 or 1. They take episodes as independent, and say nothing "

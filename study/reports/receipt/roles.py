@@ -5,7 +5,7 @@ from typing import Any
 from study.reports.receipt.subjects import NOT_IN_THE_RECIPE, UNFINISHED, Subject
 from study.reports.receipt.values import NOT_RECORDED, Json, is_unknown, public, unknown
 from study.runs.conditions import CONDITIONS, TRAIN_A_SIMULATOR
-from study.simulators.verbalized import REQUEST
+from study.simulators.players import REQUEST
 
 _REWARD_RULES = {
     "adversarial": "1 − the policy's reward",

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from study.files import digest
+from study.common.files import digest
 from study.reports.receipt.subjects import NOT_IN_THE_RECIPE, Subject
 from study.reports.receipt.values import Json, is_unknown, public
-from study.runs.condition_tables import reads
-from study.runs.conditions import CONDITIONS
+from study.runs.conditions import CONDITIONS, reads
 from study.simulators.members import Member, dialect_mark
 
 # Compute is unequal when the most that a run had is more than this many times the least.

@@ -4,15 +4,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from study.common.files import canonical_json, digest
 from study.dialogue.episode import USER
 from study.dialogue.task import Task
-from study.files import canonical_json, digest
-from study.protocol.plan import Plan
+from study.protocol.resolved import ResolvedProtocol
 from study.reports.receipt.roles import changes_in_training
 from study.reports.receipt.subjects import Subject, task_as_recorded
 from study.reports.receipt.values import Json, distinct, public, unknown
 from study.reports.snapshot import PanelEpisode
-from study.runs.fit import Fit
+from study.simulators.fit_record import Fit
 from study.simulators.members import Member, Use
 
 TRAINING, SELECTION, PANEL, STUDY_PANEL = "training", "selection", "panel", "study panel"
@@ -57,7 +57,7 @@ class Casting:
         return bool(same_base) or self.family.casefold() == other.family.casefold()
 
 
-def cast(subjects: Sequence[Subject], plan: Plan | None) -> list[Casting]:
+def cast(subjects: Sequence[Subject], plan: ResolvedProtocol | None) -> list[Casting]:
     found = [one for subject in subjects for one in _of_run(subject)]
     if plan and (panel := plan.panel):
         task = task_as_recorded(plan.task, digest(plan.task_description))

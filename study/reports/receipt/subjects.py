@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from study.common.files import digest
 from study.dialogue.fingerprint import describe
 from study.dialogue.task import Task
-from study.files import digest
 from study.reports.receipt.values import distinct, unknown
 from study.reports.snapshot import Conduct
 from study.runs.collapse import Collapse, collapses

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from study.common.formatting import counted
 from study.reports.document import Block, Bullets, Paragraph, Section
 from study.reports.report.contrasts import contrast_table
 from study.reports.report.evidence import Evidence, day
 from study.reports.snapshot import Lock, Snapshot
-from study.reports.wording import counted
 
 TITLE = "After the lock"
 _REMOVALS = {"withdrawn": "withdrew", "unrecognised": "turned out to be unknown to Prolific"}

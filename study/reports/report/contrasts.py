@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from study.analysis.missing import Sensitivity
 from study.analysis.planned import Tested
-from study.protocol.design import FEWEST_TO_IMPUTE_FROM
+from study.common.formatting import MISSING, listed, number, p_value
+from study.protocol.analysis_spec import FEWEST_TO_IMPUTE_FROM
 from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
-from study.reports.numbers import MISSING, number, p_value
 from study.reports.report.evidence import Evidence
 from study.reports.report.plots import Plot, Series, interval_figure
-from study.reports.wording import listed
 
 
 def contrasts(evidence: Evidence) -> Section:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from study.common.formatting import MISSING, number
 from study.dialogue.episode import AGENT
 from study.protocol.schema import Pace
 from study.reports.document import Cell, Table
-from study.reports.numbers import MISSING, number
 from study.reports.report.evidence import Evidence
 from study.reports.report.outcomes import arm_groups
 from study.reports.snapshot import Row

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from study.analysis.bootstrap import Interval
-from study.analysis.contrasts import Contrast
 from study.analysis.planned import INTENTION_TO_TREAT, Tested
 from study.analysis.results import Results
-from study.analysis.summaries import Summary
-from study.protocol.design import Comparison, Design, Variable
-from study.protocol.plan import Plan
+from study.common.formatting import MISSING, number
+from study.protocol.analysis_spec import AnalysisSpec, Comparison, Variable
+from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import TEST_NAMES
 from study.reports.document import Cell
-from study.reports.numbers import MISSING, number
 from study.reports.snapshot import Snapshot
+from study.stats.contrasts import Contrast
+from study.stats.summaries import Summary
 
 Found = Interval | Contrast | Summary
 
@@ -50,11 +50,11 @@ class Evidence:
     results: Results
 
     @property
-    def design(self) -> Design:
+    def design(self) -> AnalysisSpec:
         return self.snapshot.design
 
     @property
-    def plan(self) -> Plan | None:
+    def plan(self) -> ResolvedProtocol | None:
         conduct = self.snapshot.conduct
         return conduct.plan if conduct else None
 

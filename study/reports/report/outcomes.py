@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 
 from study.analysis.secondary import checkpoint_spreads
-from study.analysis.summaries import Summary
+from study.common.formatting import interval, number
 from study.reports.agreement import agreement_rows
 from study.reports.document import Block, Cell, Picture, Section, Table
-from study.reports.numbers import interval, number
 from study.reports.report.evidence import Evidence, Units
 from study.reports.report.histograms import histogram_figure
+from study.stats.summaries import Summary
 
 # More columns than this would not fit a printed page.
 ARMS_A_TABLE = 6

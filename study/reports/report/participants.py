@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from study.analysis.flow import ArmFlow, flow
-from study.analysis.summaries import summarise
+from study.common.formatting import MISSING, number
 from study.reports.document import Cell, Picture, Section, Table
-from study.reports.numbers import MISSING, number
 from study.reports.report.delays import delay_tables
 from study.reports.report.endings import ending_tables
 from study.reports.report.evidence import Evidence, share
 from study.reports.report.flow_diagram import Box, flow_figure
 from study.reports.report.outcomes import arm_groups
+from study.stats.summaries import summarise
 
 MOST_CATEGORIES = 12
 _STATUSES = {

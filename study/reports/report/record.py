@@ -6,8 +6,9 @@ from importlib.metadata import version
 
 from study.analysis.bootstrap import REPLICATES
 from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT
-from study.protocol.design import IMPUTATIONS
-from study.protocol.plan import Plan, ServedArm
+from study.common.formatting import counted, listed
+from study.protocol.analysis_spec import IMPUTATIONS
+from study.protocol.resolved import ResolvedProtocol, ServedArm
 from study.protocol.schema import STORED, TEST_NAMES
 from study.reports.analysis_words import small_samples
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
@@ -15,7 +16,6 @@ from study.reports.preregistration import LATER_RULES
 from study.reports.report import after_lock
 from study.reports.report.evidence import Evidence, day
 from study.reports.snapshot import Conduct, Snapshot, finished
-from study.reports.wording import counted, listed
 
 
 def registration(evidence: Evidence) -> Section:
@@ -175,7 +175,9 @@ def _against_target(snapshot: Snapshot, target: int) -> Iterator[str]:
 
 def _models_that_changed(conduct: Conduct) -> Iterator[str]:
     """A hosted alias can move to another model in mid-study."""
-    plans = [Plan.model_validate_json(text, context=STORED) for text in conduct.versions]
+    plans = [
+        ResolvedProtocol.model_validate_json(text, context=STORED) for text in conduct.versions
+    ]
     registered = {
         (arm.name, checkpoint.reported_model)
         for plan in plans

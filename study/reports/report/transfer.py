@@ -5,16 +5,15 @@ from collections.abc import Iterator
 
 from study.analysis.behaviour import Chat, behaviour
 from study.analysis.transfer import Transfer
+from study.common.formatting import MISSING, counted, listed
 from study.dialogue.episode import USER, StopReason
 from study.dialogue.loop import spoken
+from study.dialogue.privacy import DELETED
 from study.reports.document import Block, Cell, Heading, Paragraph, Picture, Section, Table
-from study.reports.numbers import MISSING
-from study.reports.privacy import DELETED
 from study.reports.report.evidence import Evidence, Units, level
 from study.reports.report.findings.verdicts import why_no_transfer
 from study.reports.report.plots import Plot, Series, interval_figure
 from study.reports.snapshot import Conduct
-from study.reports.wording import counted, listed
 
 # Below this, a bootstrap over scenarios has so few degrees of freedom that a reader should know.
 FEW_SCENARIOS = 10

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import get_args
 
+from study.common.errors import UserError
+from study.common.files import digest
 from study.dialogue.episode import AGENT, USER, Called, Decided, Event, Left, Said, StopReason
 from study.dialogue.game import (
     MALFORMED,
@@ -16,8 +18,6 @@ from study.dialogue.game import (
 from study.dialogue.loop import Action, Decide, End, Speak, with_user_text
 from study.dialogue.model import ChatMessage
 from study.dialogue.task import Decision, Limits, Measure, Scenario, Split
-from study.errors import UserError
-from study.files import digest
 from study.tasks.coding.dataset import (
     EXAMPLE,
     Feature,

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
+from study.common.errors import UserError
+from study.common.progress import Progress
 from study.dialogue.chat_files import Line, read_fields
 from study.dialogue.model import storable
-from study.errors import UserError
-from study.progress import Progress
 from study.tasks.coding.dataset import Project, find_pair
 from study.tasks.coding.judging import judge, merge, reference_run, require_working
 from study.tasks.coding.sandbox import SandboxError

@@ -11,10 +11,10 @@ from functools import cache, cached_property
 from itertools import permutations
 from pathlib import Path
 
-from study.corpora import data_folder
+from study.common.corpora import data_folder
+from study.common.errors import UserError
+from study.common.files import digest
 from study.dialogue.task import Scenario
-from study.errors import UserError
-from study.files import digest
 
 COOPERBENCH = "cooperbench"
 EXAMPLE = Path(__file__).parent / "example"

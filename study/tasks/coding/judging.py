@@ -8,8 +8,8 @@ from functools import cache, lru_cache
 from pathlib import Path
 from typing import Literal
 
-from study.documents import Document
-from study.errors import UserError
+from study.common.documents import Document
+from study.common.errors import UserError
 from study.tasks.coding.dataset import Feature, Pair, Project
 from study.tasks.coding.sandbox import GIVEN, SandboxError
 from study.tasks.coding.workspace import in_a_copy

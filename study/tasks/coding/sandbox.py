@@ -12,9 +12,9 @@ from subprocess import DEVNULL, PIPE, STDOUT, Popen
 from tempfile import TemporaryDirectory
 
 import study
+from study.common.errors import UserError
 from study.dialogue.episode import StopReason
 from study.dialogue.model import ModelError, storable
-from study.errors import UserError
 
 MEMORY_BYTES, DISK_BYTES, PROCESSES = 2 << 30, 512 << 20, 4096
 # Of all that a script prints. A command's own output is cut much sooner.

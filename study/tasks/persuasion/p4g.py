@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from study.corpora import csv_rows
+from study.common.corpora import csv_rows
 from study.dialogue.episode import AGENT, USER, Decided, Event, Said
 from study.dialogue.task import Scenario
 from study.tasks.persuasion import MAX_DONATION

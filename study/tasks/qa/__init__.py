@@ -6,7 +6,7 @@ from copy import copy
 from itertools import cycle
 from typing import Self
 
-from study.corpora import QED, XQUAD
+from study.common.corpora import QED, XQUAD
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.task import Scenario, Split
 from study.tasks.qa import toy_world

@@ -6,9 +6,9 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any, Literal
 
+from study.common.documents import Document, read_stored
+from study.common.errors import UserError
 from study.dialogue.model import Decoding
-from study.documents import Document, read_stored
-from study.errors import UserError
 from study.runs.manifest import Run
 from study.tasks.qa import QuestionAnswering, questions_of
 from study.tasks.qa.corpora import is_present
@@ -90,7 +90,7 @@ def summary(trials: Sequence[Trial]) -> Json:
 
 def means(trials: Sequence[Trial]) -> Json:
     """The question is the unit, so its trials with two libraries are averaged first."""
-    from study.analysis.summaries import summarise
+    from study.stats.summaries import summarise
 
     questions = _grouped(trials, lambda one: one.question).values()
 

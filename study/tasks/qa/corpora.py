@@ -8,14 +8,14 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from study.corpora import QED, XQUAD, data_folder
+from study.common.corpora import QED, XQUAD, data_folder
+from study.common.errors import UserError
+from study.common.files import derive_seed, digest
+from study.common.text import decode
 from study.dialogue.task import Split
-from study.errors import UserError
-from study.files import derive_seed, digest
 from study.tasks.qa import toy_world
 from study.tasks.qa.library import Library, Passage, document_id, passages_of
 from study.tasks.qa.questions import Collection, Question
-from study.text import decode
 
 BIOASQ, POPQA = "bioasq", "popqa"
 WIKIPEDIA, PUBMED = "wikipedia", "pubmed"

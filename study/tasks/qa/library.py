@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from study.files import digest
+from study.common.files import digest
 
 WORDS_A_PASSAGE = 60
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
+from study.common.files import derive_seed, digest
 from study.dialogue.episode import AGENT, USER, Called, Decided, Event, Left, Said, StopReason
 from study.dialogue.game import (
     MALFORMED,
@@ -17,7 +18,6 @@ from study.dialogue.game import (
 from study.dialogue.loop import Action, Decide, End, Speak, with_user_text
 from study.dialogue.model import ChatMessage
 from study.dialogue.task import Decision, Limits, Measure, Scenario
-from study.files import derive_seed, digest
 from study.tasks.qa import prompts
 from study.tasks.qa.corpora import find_library, find_question
 from study.tasks.qa.f1 import f1, says

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from study.common.errors import UserError
 from study.dialogue.chat_files import Line, message_text, read_fields, role_of
-from study.errors import UserError
 from study.tasks.qa.f1 import f1
 from study.tasks.qa.prompts import ANSWER, ASK, HEDGE, SEARCH
 from study.tasks.qa.rules import read_move

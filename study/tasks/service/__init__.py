@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import zip_longest
 
+from study.common.errors import UserError
+from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, Event, StopReason
-from study.dialogue.records import Records, Tables
 from study.dialogue.task import Difference, Limits, Measure, Scenario, Solution, Split, Task
+from study.dialogue.tool_data import Records, Tables
 from study.dialogue.tools import Tool
-from study.errors import UserError
-from study.files import derive_seed
 from study.tasks.service import scoring
 from study.tasks.service.domains import DOWNLOADED, SHOP, SOURCES, Case, Domain, find_case
 from study.tasks.service.layout import DATABASE, POLICY

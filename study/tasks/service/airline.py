@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from study.dialogue.records import Record, Records, ToolError
+from study.dialogue.tool_data import Record, Records, ToolError
 from study.dialogue.tools import Tool
 from study.tasks.service.common import (
     UserId,

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 
-from study.dialogue.records import ToolError
+from study.dialogue.tool_data import ToolError
 
 MAX_CHARACTERS = 1000
 MAX_DEPTH = 50

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from study.dialogue.records import Record, Records, ToolError
+from study.dialogue.tool_data import Record, Records, ToolError
 from study.tasks.service.arithmetic import evaluate
 
 UserId = Annotated[str, Field(description="In the form jane_doe_1234.")]

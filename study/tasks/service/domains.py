@@ -11,13 +11,14 @@ from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
-from study.corpora import data_folder
+from study.common.corpora import data_folder
+from study.common.errors import UserError
+from study.common.files import derive_seed
+from study.common.text import decode
 from study.dialogue.episode import ToolCall
-from study.dialogue.records import Record, Records, Tables
 from study.dialogue.task import Scenario, Split
+from study.dialogue.tool_data import Record, Records, Tables
 from study.dialogue.tools import Tool, run
-from study.errors import UserError
-from study.files import derive_seed
 from study.tasks.service import airline, retail
 from study.tasks.service.card import card
 from study.tasks.service.layout import (
@@ -30,7 +31,6 @@ from study.tasks.service.layout import (
     Entry,
     Splits,
 )
-from study.text import decode
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from study.common.progress import Progress
 from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, Called, Event, Said
 from study.dialogue.model import ChatMessage, Decoding, ModelError
-from study.progress import Progress
 from study.tasks.service.replay import Replay
 
 REQUESTS_AT_ONCE = 8

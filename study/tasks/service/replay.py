@@ -5,7 +5,7 @@ from typing import Any
 
 from study.dialogue.episode import Called, Event, Said, StopReason
 from study.dialogue.loop import leaves_no_outcome
-from study.dialogue.records import Records
+from study.dialogue.tool_data import Records
 from study.dialogue.tools import run_message
 from study.tasks.service import CustomerService
 from study.tasks.service.scoring import at_cents, database_differences

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from study.dialogue.records import Record, Records, ToolError
+from study.dialogue.tool_data import Record, Records, ToolError
 from study.dialogue.tools import Tool
 from study.tasks.service.common import (
     UserId,

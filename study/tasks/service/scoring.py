@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from study.common.files import canonical_json
 from study.dialogue.episode import AGENT, Called, Event, Said
-from study.dialogue.records import Record, Records, Tables
 from study.dialogue.task import Difference
-from study.files import canonical_json
+from study.dialogue.tool_data import Record, Records, Tables
 from study.tasks.service.domains import Case
 
 _ABSENT = object()

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from study.common.errors import UserError
 from study.dialogue.chat_files import Line, read_fields, read_moves
 from study.dialogue.episode import StopReason
 from study.dialogue.model import Move
-from study.errors import UserError
 from study.tasks.service.domains import SOURCES, Case, find_case
 
 _LABELS = ("simulated", "pilot")

@@ -6,7 +6,7 @@ import pytest
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect, sync_playwright
 
-from tests.needs import require
+from tests.support.needs import require
 
 SCREENS = {
     "desktop": {"viewport": {"width": 1280, "height": 800}},

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from study.protocol.load import read_protocol
-from tests.app.browser.using import press, screens, see
+from tests.support.browser import press, screens, see
 
 
 def rehearse(page, *, participants):

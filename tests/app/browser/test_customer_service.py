@@ -3,10 +3,10 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser.using import press, see
-from tests.app.site import wait_until
-from tests.model_stand_in import Calls, Stall, Text
-from tests.shop import FIND, LOOK, RETURN, open_shop, ratings
+from tests.support.browser import press, see
+from tests.support.model_stand_in import Calls, Stall, Text
+from tests.support.shop import FIND, LOOK, RETURN, open_shop, ratings
+from tests.support.site import wait_until
 
 
 def say(page, text):

@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 from sqlalchemy import delete
 
 from app.storage.tables import Pass
-from tests.app.browser.using import press, screens, see
-from tests.protocols import ARMS
+from tests.support.browser import press, screens, see
+from tests.support.protocols import ARMS
 
 PROTOCOL = "/admin/studies/persuasion/protocol"
 CACHE_ALL = "CacheControlNoStoreEnterBackForwardCache:level/restore-unless-cookie-change"

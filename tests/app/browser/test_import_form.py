@@ -1,6 +1,6 @@
 import pytest
 
-from tests.app.browser.using import press, screens, see
+from tests.support.browser import press, screens, see
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from app.editor.sections import sections_for
-from tests.app.browser.using import press, screens, see
-from tests.model_stand_in import Status
-from tests.protocols import protocol_data
+from app.studies.editing.sections import sections_for
+from tests.support.browser import press, screens, see
+from tests.support.model_stand_in import Status
+from tests.support.protocols import protocol_data
 
 HERE = "/admin/studies/persuasion"
 pytestmark = pytest.mark.parametrize("screen", screens("phone"))

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.app.browser.using import press, screens, see
-from tests.protocols import ARMS
+from tests.support.browser import press, screens, see
+from tests.support.protocols import ARMS
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from tests.app.browser.using import press, screens, see
-from tests.app.panel.playing import create, simulator, two_arms
-from tests.model_stand_in import Status, Text
+from tests.support.browser import press, screens, see
+from tests.support.model_stand_in import Status, Text
+from tests.support.panel import create, simulator, two_arms
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

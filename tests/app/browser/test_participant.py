@@ -3,9 +3,9 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser.using import screens
-from tests.app.site import RATINGS, UNDERSTOOD, read_csv
-from tests.model_stand_in import Cut, Status, Text
+from tests.support.browser import screens
+from tests.support.model_stand_in import Cut, Status, Text
+from tests.support.site import RATINGS, UNDERSTOOD, read_csv
 
 
 def press(page, name):
@@ -244,7 +244,7 @@ def test_the_chat_works_without_javascript(browser, site, stand_in, chat):
 def test_a_message_that_the_server_cannot_take_stays_in_the_box_with_the_reason(chat, monkeypatch):
     box = chat.get_by_label("Your message")
     with monkeypatch.context() as patch:
-        patch.setattr("app.guards.rates.BURST", 0)
+        patch.setattr("app.web.middleware.guards.BURST", 0)
         box.fill("Is this kept?")
         box.press("Enter")
         expect(chat.locator("#send-error")).to_contain_text("too many requests")

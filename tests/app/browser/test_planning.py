@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.protocols import ARMS
+from tests.support.protocols import ARMS
 
 
 @pytest.mark.parametrize("screen", ["phone"])

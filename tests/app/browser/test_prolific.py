@@ -1,11 +1,11 @@
 import pytest
 from playwright.sync_api import expect
 
-from app.enrolment.exits import Exit
-from tests.app.browser.using import screens
-from tests.app.prolific.lab import HERE, Lab
-from tests.prolific_rules import Submission, export_of, new_id
-from tests.prolific_stand_in import PAY, LostReply
+from app.studies.records.exits import Exit
+from tests.support.browser import screens
+from tests.support.prolific_lab import HERE, Lab
+from tests.support.prolific_rules import Submission, export_of, new_id
+from tests.support.prolific_stand_in import PAY, LostReply
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

@@ -3,9 +3,9 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser.using import press, screens, see
-from tests.app.site import read_csv
-from tests.model_stand_in import Text
+from tests.support.browser import press, screens, see
+from tests.support.model_stand_in import Text
+from tests.support.site import read_csv
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

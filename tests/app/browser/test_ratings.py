@@ -1,12 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.ratings.rating import (
-    TAB,
-    ScriptedRater,
-    add_chat,
-    open_rated_study,
-)
+from tests.support.rating import TAB, ScriptedRater, add_chat, open_rated_study
 
 
 def choose(page, question, point):

@@ -1,8 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser.using import press, screens, see
-from tests.app.runs.planting import plant, training_in
+from tests.support.browser import press, screens, see
+from tests.support.console_runs import plant, training_in
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

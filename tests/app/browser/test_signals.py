@@ -3,9 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser.using import press
-from tests.app.site import RATINGS
-from tests.model_stand_in import OVERFLOW
+from tests.support.browser import press
+from tests.support.model_stand_in import OVERFLOW
+from tests.support.site import RATINGS
 
 # A headless tab is never hidden, so the page is told that it is, and its clock is moved on.
 CONTROLS = """

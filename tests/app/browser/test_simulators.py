@@ -1,9 +1,9 @@
 import pytest
 from playwright.sync_api import expect
 
-from study.runs.weights import read_fit
-from tests.app.browser.using import press, screens, see
-from tests.app.simulators.closing import closed_study
+from study.simulators.weights import read_fit
+from tests.support.browser import press, screens, see
+from tests.support.closed_study import closed_study
 
 HERE = "/admin/studies/persuasion"
 

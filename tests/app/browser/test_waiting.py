@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser.using import screens
+from tests.support.browser import screens
 
 
 @pytest.mark.parametrize("screen", screens("phone"))

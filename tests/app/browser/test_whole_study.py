@@ -5,10 +5,10 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.app.browser.using import press, screens, see
-from tests.app.site import RATINGS, UNDERSTOOD, wait_until
-from tests.model_stand_in import Status
-from tests.prolific_stand_in import PAY, LostReply, throttle
+from tests.support.browser import press, screens, see
+from tests.support.model_stand_in import Status
+from tests.support.prolific_stand_in import PAY, LostReply, throttle
+from tests.support.site import RATINGS, UNDERSTOOD, wait_until
 
 HERE = "/admin/studies/giving"
 

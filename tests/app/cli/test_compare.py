@@ -3,8 +3,8 @@ import json
 import pytest
 from filelock import FileLock
 
-from study.errors import UserError
-from tests.app.cli.running import sim2human
+from study.common.errors import UserError
+from tests.support.cli import sim2human
 
 TINY = """
 extends = "toy/base"
@@ -35,7 +35,7 @@ def files(folder):
 
 
 def test_a_sweep_outlives_a_failure_goes_on_and_grows(compare, tmp_path, monkeypatch):
-    from training.loop import Loop
+    from training.trainer.loop import Loop
 
     out, step, trained = tmp_path / "out", Loop.step, []
     faults = {("single", 0, 1): UserError("The simulator is down.")}

@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from app.cli.main import cli, run
-from tests.needs import shared
+from tests.support.needs import shared
 
 GIFTS = (
     "arm,gift\nsingle,0.5\nsingle,0.75\nsingle,0\npopulation,1.25\npopulation,1.5\npopulation,2\n"

@@ -5,10 +5,10 @@ from fastapi.staticfiles import StaticFiles
 from starlette.applications import Starlette
 from starlette.routing import Mount
 
-from study.corpora import CORPORA, Corpus
-from tests.app.cli.running import sim2human
-from tests.needs import shared
-from tests.serving import serving
+from study.common.corpora import CORPORA, Corpus
+from tests.support.cli import sim2human
+from tests.support.needs import shared
+from tests.support.serving import serving
 
 # The example in FIPS 180-2.
 SHA256_OF_ABC = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad"

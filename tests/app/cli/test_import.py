@@ -5,10 +5,10 @@ import pytest
 import tomli_w
 from bs4 import BeautifulSoup
 
-from study.files import file_digest
-from tests.app.cli.running import sim2human
-from tests.app.site import read_csv
-from tests.needs import shared
+from study.common.files import file_digest
+from tests.support.cli import sim2human
+from tests.support.needs import shared
+from tests.support.site import read_csv
 
 HOSTILE = ['=HYPERLINK("x")', "<script>alert(1)</script>", "a,'b' \\input{x} 对照"]
 

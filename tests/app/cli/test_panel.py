@@ -6,9 +6,9 @@ from statistics import fmean
 import pytest
 
 from study.simulators.scores import read_scores
-from tests.app.cli.running import sim2human
-from tests.model_stand_in import Status
-from tests.serving import serving
+from tests.support.cli import sim2human
+from tests.support.model_stand_in import Status
+from tests.support.serving import serving
 
 HOSTED = """
 episodes = 3
@@ -43,7 +43,7 @@ def hosted_panel(stand_in, tmp_path, monkeypatch):
 def server_in_a_thread(toy_home, monkeypatch):
     """Still over HTTP, but without a child process that imports torch again."""
     from app.settings import Settings
-    from training.server import create_server
+    from training.sampling.server import create_server
 
     with serving(create_server(Settings().model_store, toy_home)) as url:
         monkeypatch.setattr("app.cli.panel.local_models", lambda *_: nullcontext(f"{url}/v1"))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.app.cli.running import sim2human
+from tests.support.cli import sim2human
 
 
 def power(arguments):

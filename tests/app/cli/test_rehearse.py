@@ -3,9 +3,9 @@ from collections import Counter
 
 import pytest
 
-from tests.app.cli.running import sim2human
-from tests.app.site import read_csv
-from tests.protocols import protocol_data, write_protocol
+from tests.support.cli import sim2human
+from tests.support.protocols import protocol_data, write_protocol
+from tests.support.site import read_csv
 
 
 def rehearse(protocol, out, *options):

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from tests.app.cli.running import sim2human
-from tests.model_stand_in import Status
-from tests.needs import shared
+from tests.support.cli import sim2human
+from tests.support.model_stand_in import Status
+from tests.support.needs import shared
 
 RETURN = {
     "order_id": "#W2353920",

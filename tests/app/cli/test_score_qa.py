@@ -1,6 +1,6 @@
 import json
 
-from tests.app.cli.running import sim2human
+from tests.support.cli import sim2human
 
 
 def game(name, answers, *moves):

@@ -15,11 +15,11 @@ import pytest
 from huggingface_hub import try_to_load_from_cache
 
 from study.runs.manifest import open_run
-from tests.app.cli.running import sim2human
-from tests.app.site import Person, Visitor, read_csv
-from tests.crowd.served import Served
-from tests.needs import ROOT, require
-from tests.protocols import ARMS
+from tests.support.cli import sim2human
+from tests.support.crowd.served import Served
+from tests.support.needs import ROOT, require
+from tests.support.protocols import ARMS
+from tests.support.site import Person, Visitor, read_csv
 
 WITHOUT_TORCH = """
 from importlib.machinery import PathFinder

@@ -3,11 +3,11 @@ from statistics import fmean
 
 import pytest
 
-from study.simulators.fitted.reading import open_transcripts
-from tests.app.cli.running import sim2human
-from tests.model_stand_in import Status, Text
-from tests.needs import shared
-from tests.transcripts import chat, rows, write
+from study.fitting.reading import open_transcripts
+from tests.support.cli import sim2human
+from tests.support.model_stand_in import Status, Text
+from tests.support.needs import shared
+from tests.support.transcripts import chat, rows, write
 
 
 def states(path, control, *options):

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from tests.app.cli.running import sim2human
-from tests.model_stand_in import Status
-from tests.protocols import protocol_data, write_protocol
+from tests.support.cli import sim2human
+from tests.support.model_stand_in import Status
+from tests.support.protocols import protocol_data, write_protocol
 
 
 @pytest.fixture

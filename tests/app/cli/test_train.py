@@ -1,7 +1,7 @@
 import pytest
 
 from study.runs.manifest import open_run
-from tests.app.cli.running import sim2human
+from tests.support.cli import sim2human
 
 PANEL = """
 [[panel.simulators]]

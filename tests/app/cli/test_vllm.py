@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from study.runs.manifest import SHIPPED, open_run
-from study.runs.weights import adapter_digest
-from tests.app.cli.running import sim2human
-from tests.protocols import ARMS, protocol_data, write_protocol
+from study.simulators.weights import adapter_digest
+from tests.support.cli import sim2human
+from tests.support.protocols import ARMS, protocol_data, write_protocol
 
 URL = "http://127.0.0.1:8123/v1"
 SMOLLM = open_run("demo/base").weights(0)

@@ -20,16 +20,16 @@ from hypothesis.stateful import (
 from selectolax.lexbor import LexborHTMLParser
 from sqlalchemy import select
 
-from app.admission.limits import set_limit
-from app.exports.snapshot import take_snapshot
 from app.storage.tables import Participant, Status
 from app.studies import lifecycle
+from app.studies.chat_limits import set_limit
+from app.studies.snapshot import take_snapshot
 from study.dialogue.episode import AGENT, USER, Decided
 from study.dialogue.loop import spoken
-from tests.app.ratings.rating import QUESTIONS, add_raters, amend, likert
-from tests.app.site import RATINGS, UNDERSTOOD
-from tests.model_stand_in import Text, default_reply
-from tests.protocols import ARMS, protocol_data
+from tests.support.model_stand_in import Text, default_reply
+from tests.support.protocols import ARMS, protocol_data
+from tests.support.rating import QUESTIONS, add_raters, amend, likert
+from tests.support.site import RATINGS, UNDERSTOOD
 
 PEOPLE = st.integers(0, 4)
 TABS = st.integers(0, 1)

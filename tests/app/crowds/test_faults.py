@@ -12,19 +12,19 @@ import pytest
 import uvloop
 from sqlalchemy import select
 
-from app.admission.limits import set_limit
 from app.storage.tables import Participant, Status
 from app.studies import lifecycle
+from app.studies.chat_limits import set_limit
 from study.dialogue.episode import AGENT
 from study.dialogue.loop import spoken
-from tests.app.cli.running import sim2human
-from tests.app.site import read_csv
-from tests.crowd.model import FAULTS, CrowdModel
-from tests.crowd.person import CrowdPerson, browser
-from tests.crowd.served import Served
-from tests.needs import require
-from tests.postgres import Postgres, find_initdb
-from tests.protocols import ARMS
+from tests.support.cli import sim2human
+from tests.support.crowd.model import FAULTS, CrowdModel
+from tests.support.crowd.person import CrowdPerson, browser
+from tests.support.crowd.served import Served
+from tests.support.needs import require
+from tests.support.postgres import Postgres, find_initdb
+from tests.support.protocols import ARMS
+from tests.support.site import read_csv
 
 SIZE, TURNS = int(os.environ.get("TEST_CROWD", "20")), 5
 # Two forms, the turns, and two more forms.

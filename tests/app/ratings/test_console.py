@@ -5,17 +5,11 @@ import pytest
 from sqlalchemy import select
 
 from app.ratings.raters import MAX_RATERS
-from app.ratings.records import rating_rows
 from app.storage.tables import LogEntry
 from app.studies import lifecycle
-from tests.app.ratings.rating import (
-    TAB,
-    ScriptedRater,
-    add_raters,
-    open_rated_study,
-    stored,
-)
-from tests.protocols import ARMS
+from app.studies.records.rating_rows import rating_rows
+from tests.support.protocols import ARMS
+from tests.support.rating import TAB, ScriptedRater, add_raters, open_rated_study, stored
 
 ADD = "#raters > form"
 

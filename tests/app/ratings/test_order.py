@@ -1,11 +1,11 @@
 from collections import Counter
 
-from app.ratings.order import next_transcript
-from app.ratings.pool import Transcript
+from app.ratings.assignments import next_transcript
 from app.storage.tables import Rating
+from app.studies.records.rating_pool import Transcript
 from study.protocol.schema import Protocol
-from tests.app.ratings.rating import QUESTIONS
-from tests.protocols import ARMS, protocol_data
+from tests.support.protocols import ARMS, protocol_data
+from tests.support.rating import QUESTIONS
 
 PROTOCOL = Protocol.model_validate(protocol_data(ratings=QUESTIONS, raters_per_transcript=2))
 

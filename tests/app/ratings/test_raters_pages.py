@@ -5,7 +5,10 @@ import pytest
 from sqlalchemy import select
 
 from app.storage.tables import Participant, Status
-from tests.app.ratings.rating import (
+from tests.support.model_stand_in import Empty
+from tests.support.model_stand_in import Status as Refuses
+from tests.support.protocols import ARMS
+from tests.support.rating import (
     QUESTIONS,
     ScriptedRater,
     add_raters,
@@ -17,10 +20,7 @@ from tests.app.ratings.rating import (
     stored,
     withdraw,
 )
-from tests.app.site import RATINGS, Person
-from tests.model_stand_in import Empty
-from tests.model_stand_in import Status as Refuses
-from tests.protocols import ARMS
+from tests.support.site import RATINGS, Person
 
 
 def test_a_rater_sees_the_chat_and_its_brief_and_nothing_else_of_the_participant(site):

@@ -1,8 +1,8 @@
 import shutil
 
 from app.storage.tables import Status
-from tests.app.runs.planting import RUNS, plant
-from tests.protocols import ARMS
+from tests.support.console_runs import RUNS, plant
+from tests.support.protocols import ARMS
 
 
 def use(researcher, run, **changes):

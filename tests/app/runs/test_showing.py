@@ -3,8 +3,8 @@ import re
 
 import pytest
 
-from tests.app.runs.planting import RUNS, plant, sample, states, training_in, write_lines
-from tests.study.reports.receipt.planting import edit
+from tests.support.console_runs import RUNS, plant, sample, states, training_in, write_lines
+from tests.support.receipt_runs import edit
 
 HTMX = {"HX-Request": "true"}
 

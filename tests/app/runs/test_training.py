@@ -4,14 +4,14 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from app import processes
+from app.jobs import processes
+from app.jobs.background import Job, jobs_folder
 from app.runs import recipes
-from app.runs.jobs import Job, jobs_folder
 from study.runs.manifest import open_run
-from tests.app.runs.planting import RUNS, plant, states, training_in
-from tests.app.site import wait_until
-from tests.model_stand_in import Stall
-from tests.needs import require
+from tests.support.console_runs import RUNS, plant, states, training_in
+from tests.support.model_stand_in import Stall
+from tests.support.needs import require
+from tests.support.site import wait_until
 
 GROUP_OF_ONE = 'extends = "toy/single"\nrollouts.group_size = 1'
 RECIPE = """extends = "toy/single"

@@ -11,7 +11,7 @@ from app.storage import schema
 from app.storage.database import Database
 from app.storage.opening import open_database
 from app.storage.tables import Base
-from study.errors import UserError
+from study.common.errors import UserError
 
 
 def open_and_close(settings):

@@ -10,15 +10,15 @@ from alembic.runtime.migration import MigrationContext
 from bs4 import BeautifulSoup
 from sqlalchemy import select, update
 
-from app.rights import retention
+from app.participants.rights import retention
 from app.settings import BUNDLED
 from app.storage.tables import DataLock, LockedVisit, Participant, Status
 from app.studies import lifecycle
-from study.verification import verify
-from tests.app.cli.running import sim2human
-from tests.app.ratings.rating import add_raters, amend, open_rated_study
-from tests.app.site import read_csv
-from tests.protocols import ARMS, protocol_data
+from study.export.verify import verify
+from tests.support.cli import sim2human
+from tests.support.protocols import ARMS, protocol_data
+from tests.support.rating import add_raters, amend, open_rated_study
+from tests.support.site import read_csv
 
 HERE = "/admin/studies/persuasion"
 PRIMARY = ("participants.csv", "contrasts.csv", "arms.csv", "messages.csv", "transcripts.jsonl")

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from app.storage.tables import Status
-from tests.app.ratings.rating import TAB, add_raters, open_rated_study
-from tests.model_stand_in import Status as Refuse
-from tests.protocols import ARMS, protocol_data
+from tests.support.model_stand_in import Status as Refuse
+from tests.support.protocols import ARMS, protocol_data
+from tests.support.rating import TAB, add_raters, open_rated_study
 
 HERE = "/admin/studies/persuasion"
 

@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 
 from study.analysis.imputation import pool
-from study.analysis.r_random import runif_after_set_seed
 from study.analysis.results import Results
 from study.analysis.tipping import holm_level
-from tests.study.analysis.studies import HALIE_ARMS, analysed, design, halie, table
+from study.stats.r_random import runif_after_set_seed
+from tests.support.analysis_studies import HALIE_ARMS, analysed, design, halie, table
 
 IMPUTE = {"missing": "multiple-imputation"}
 DOLLARS = {"minimum": 0, "maximum": 2}

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from study.api import UserError, analyse, read_protocol
-from tests.protocols import protocol_data, write_protocol
+from tests.support.protocols import protocol_data, write_protocol
 
 # R: p <- c(t.test(b, a)$p.value, t.test(c, a)$p.value)
 GIFTS = {"aardvark": [0, 0.5, 0.25, 1], "barnacle": [1, 1.5, 2, 1.25], "cuttlefish": [0.5, 2, 1, 0]}

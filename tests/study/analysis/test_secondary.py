@@ -5,9 +5,9 @@ import pytest
 
 from study.analysis.results import Results
 from study.analysis.secondary import checkpoint_spreads, reliability
-from study.protocol.design import ScaleItems
-from tests.needs import shared
-from tests.study.analysis.studies import HALIE_ARMS, analysed, design, halie, table
+from study.protocol.analysis_spec import ScaleItems
+from tests.support.analysis_studies import HALIE_ARMS, analysed, design, halie, table
+from tests.support.needs import shared
 
 
 def oracle(key):

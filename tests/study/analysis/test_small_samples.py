@@ -9,15 +9,15 @@ import pytest
 
 from benchmarks.error_rates import SmallArms, false_claims
 from study.analysis.results import Results
+from study.export.result_sheets import result_sheets
+from study.export.verify import verify
 from study.reports.report.contrasts import robustness
 from study.reports.report.evidence import Evidence
-from study.reports.result_sheets import result_sheets
-from study.verification import verify
-from tests.app.cli.running import sim2human
-from tests.study.analysis.studies import analysed, design, table
 from tests.study.analysis.test_transfer import gain, transfer
-from tests.study.reports.export.synthetic import read_rows
 from tests.study.reports.test_report import found, snapshot
+from tests.support.analysis_studies import analysed, design, table
+from tests.support.cli import sim2human
+from tests.support.synthetic_study import read_rows
 
 GIFTS = [0] * 30 + [0.25, 0.5, 0.5, 1, 1, 1, 1, 2, 2, 2]
 DOLLARS = {"minimum": 0, "maximum": 2, "smallest_effect": 0.15, "objective": True}

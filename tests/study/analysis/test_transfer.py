@@ -6,7 +6,7 @@ from benchmarks.error_rates import WORLDS, run
 from study.analysis.behaviour import behaviour
 from study.analysis.bootstrap import Interval
 from study.analysis.transfer import verdict
-from tests.study.analysis.studies import analysed
+from tests.support.analysis_studies import analysed
 
 OBJECTIVE = {"objective": True, "smallest_effect": 0.3}
 

@@ -13,8 +13,8 @@ from study.dialogue.client import CROWD, Connections, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import StopReason
 from study.dialogue.model import Candidate, Choice, Decoding, ModelError
-from tests.crowd.model import CrowdModel
-from tests.model_stand_in import (
+from tests.support.crowd.model import CrowdModel
+from tests.support.model_stand_in import (
     Cut,
     Empty,
     MidStreamError,

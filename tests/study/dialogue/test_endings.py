@@ -6,22 +6,23 @@ import shutil
 
 import pytest
 
+from study.common.progress import quiet
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import AGENT, USER, Failed, Left, Said, StopReason
 from study.dialogue.loop import End, conclude, next_action
 from study.dialogue.model import Decoding
 from study.dialogue.play import play
 from study.dialogue.task import Limits
-from study.progress import quiet
-from study.runs.weights import Weights
+from study.runs.panel import Policy, score_on_panel
 from study.simulators.members import Member, Panel
-from study.simulators.panel import Policy, score_on_panel
-from study.simulators.prompted import Prompted
+from study.simulators.players import Prompted
+from study.simulators.weights import Weights
 from study.tasks import TASKS
 from study.tasks.coding import applying
 from study.tasks.coding.dataset import find_pair
 from study.tasks.qa.corpora import find_question
-from tests.model_stand_in import (
+from tests.study.dialogue.test_tools import Bank, moving
+from tests.support.model_stand_in import (
     OVERFLOW,
     WITHHELD,
     Calls,
@@ -32,8 +33,7 @@ from tests.model_stand_in import (
     Text,
     delta,
 )
-from tests.needs import require
-from tests.study.dialogue.test_tools import Bank, moving
+from tests.support.needs import require
 
 PERSUASION = TASKS["persuasion"]
 GIVES = '{"choice": "1.50"}'
@@ -249,7 +249,7 @@ def test_a_call_that_fills_max_tokens_in_small_pieces_is_accepted(stand_in):
 def test_the_panel_plays_again_an_old_episode_whose_agent_got_no_last_turn(
     stand_in, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("study.simulators.panel.EPISODES_AT_ONCE", 1)
+    monkeypatch.setattr("study.runs.panel.EPISODES_AT_ONCE", 1)
     user = Member(name="user", family="f", use="held-out", endpoint=stand_in.endpoint(USER))
 
     async def scored():

@@ -6,14 +6,14 @@ import openpyxl
 import pytest
 import tomli_w
 
-from study.analysis.reading.grids import TableFile
-from study.errors import UserError
+from study.common.errors import UserError
 from study.importing import panel as panel_reading
 from study.importing.imported import read_study
 from study.importing.layout import read_layout
 from study.importing.protocol import EXAMPLE
+from study.importing.reading.grids import TableFile
 from study.reports.snapshot import NOT_PREREGISTERED
-from tests.protocols import protocol_data
+from tests.support.protocols import protocol_data
 
 PROTOCOL = {
     "title": "Gifts",

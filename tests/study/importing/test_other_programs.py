@@ -10,12 +10,12 @@ import openpyxl
 import pytest
 import tomli_w
 
-from study.analysis.reading.grids import TableFile
-from study.errors import UserError
+from study.common.errors import UserError
 from study.importing.imported import read_study
 from study.importing.layout import read_layout
-from tests.app.cli.running import sim2human
-from tests.app.site import read_csv
+from study.importing.reading.grids import TableFile
+from tests.support.cli import sim2human
+from tests.support.site import read_csv
 
 TABLES = Path(__file__).parent / "tables"
 PLAN = tomllib.loads((TABLES / "plan.toml").read_text())

@@ -4,7 +4,7 @@ import pytest
 
 from study.protocol.cost import estimate_cost, hourly_pay
 from study.protocol.schema import Payment, Protocol
-from tests.protocols import protocol_data
+from tests.support.protocols import protocol_data
 
 
 def cost(*, reward, decision="hypothetical", **sample):

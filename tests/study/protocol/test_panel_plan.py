@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.protocol.amending import as_registered, forbidden, weights_mixed_up
 from study.protocol.changes import plan_changes
 from study.protocol.load import open_protocol
@@ -15,8 +15,8 @@ from study.protocol.preflight import preflight
 from study.protocol.resolution import resolve, resolve_with_same_arms
 from study.reports import design_words
 from study.runs.manifest import SHIPPED
-from tests.protocols import protocol_data, write_protocol
-from tests.seeds import seeds
+from tests.support.protocols import protocol_data, write_protocol
+from tests.support.seeds import seeds
 
 HOSTED = {"url": "http://127.0.0.1:9/private", "model": "m", "api_key_env": "A_KEY"}
 FAR = {"name": "far", "family": "f", "use": "held-out", "endpoint": HOSTED}

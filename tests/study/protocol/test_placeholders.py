@@ -1,10 +1,10 @@
 import pytest
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.protocol.load import open_protocol
 from study.protocol.schema import STORED, Protocol
-from tests.app.cli.running import sim2human
-from tests.protocols import protocol_data, write_protocol
+from tests.support.cli import sim2human
+from tests.support.protocols import protocol_data, write_protocol
 
 QUESTION = {"name": "q", "kind": "likert", "prompt": "Well?", "low": "No", "high": "Yes"}
 CHOICE = {"name": "c", "kind": "choice", "prompt": "Which?", "options": ["a", "b"], "answer": "a"}

@@ -3,13 +3,13 @@ import asyncio
 import pytest
 from fastapi import FastAPI, Response
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.protocol.load import open_protocol
 from study.protocol.preflight import preflight
 from study.protocol.resolution import resolve
-from tests.model_stand_in import Empty, Status, Text, event
-from tests.protocols import protocol_data, write_protocol
-from tests.serving import serving
+from tests.support.model_stand_in import Empty, Status, Text, event
+from tests.support.protocols import protocol_data, write_protocol
+from tests.support.serving import serving
 
 
 def plan_at(url, folder, **changes):

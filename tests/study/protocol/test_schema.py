@@ -1,8 +1,8 @@
 import pytest
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.protocol.load import BUILT_IN, read_protocol
-from tests.protocols import protocol_data, write_protocol
+from tests.support.protocols import protocol_data, write_protocol
 
 LIKERT = {"name": "q", "kind": "likert", "prompt": "?", "low": "No", "high": "Yes"}
 ENDPOINT = {"url": "http://127.0.0.1:9/v1", "model": "m"}

@@ -4,13 +4,13 @@ import shutil
 import pytest
 from bs4 import BeautifulSoup
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.reports.comparison import Scored, compare_runs
 from study.reports.comparison.contents import contents
 from study.reports.comparison.curves import mean_curve
 from study.reports.comparison.entries import entries_of
 from study.runs.manifest import open_run, runs_in
-from tests.study.reports.receipt.planting import COLLAPSED_AT_16, bare, planted, warned
+from tests.support.receipt_runs import COLLAPSED_AT_16, bare, planted, warned
 
 
 @pytest.fixture

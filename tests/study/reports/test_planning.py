@@ -7,7 +7,7 @@ import pytest
 from study.protocol.schema import MAX_TARGET, Protocol
 from study.reports.planning import power_and_curve, protocol_power
 from study.reports.power_words import contrast_sentences, sample_sentence, verdict
-from tests.protocols import ARMS, protocol_data
+from tests.support.protocols import ARMS, protocol_data
 
 DONATION = {"smallest_effect": 0.15, "expected_sd": 0.6}
 GAVE = {"at_least": 0.01, "smallest_effect": 0.2, "control_rate": 0.43}

@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
 from study.reports.preregistration import Amendment, Registration, aspredicted, markdown, osf
-from tests.protocols import ARMS, protocol_data, write_protocol
+from tests.support.protocols import ARMS, protocol_data, write_protocol
 
 FIRST, SECOND, SEED = "1" * 64, "2" * 64, "5" * 64
 ENDPOINT = {"url": "https://models.example.org/v1", "model": "llama", "api_key_env": "LAB_KEY"}

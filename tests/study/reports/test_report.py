@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
+from study.export.result_sheets import result_sheets
 from study.reports.document import Bullets, Paragraph, Picture
 from study.reports.report import report_files, transfer_report
 from study.reports.report.evidence import Evidence, level
 from study.reports.report.findings import findings
-from study.reports.result_sheets import result_sheets
 from study.reports.snapshot import Snapshot, Source
-from tests.study.analysis.studies import design
+from tests.support.analysis_studies import design
 
 DOLLARS = {"minimum": 0, "maximum": 2, "smallest_effect": 0.2, "objective": True}
 NAMES = ['<b>"a", b</b>', r"$\input{x} & 100% _^~#", "=1+1", "[模型] نموذج\x01"]

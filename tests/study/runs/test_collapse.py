@@ -2,7 +2,7 @@ import pytest
 
 from study.runs.collapse import collapses
 from study.runs.manifest import Checkpoint
-from study.runs.weights import Weights
+from study.simulators.weights import Weights
 
 # A trial on SmolLM2-135M, at steps 0, 20 and 40.
 TRIAL = {

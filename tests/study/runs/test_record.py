@@ -1,8 +1,8 @@
 import pytest
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.runs.record import RunRecord
-from tests.study.reports.receipt.planting import planted, records
+from tests.support.receipt_runs import planted, records
 
 
 @pytest.mark.parametrize(

@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 
-from study.errors import UserError
+from study.common.errors import UserError
 from study.runs.manifest import open_run
-from study.runs.weights import ModelStore
+from study.simulators.weights import ModelStore
 
 
 @pytest.fixture

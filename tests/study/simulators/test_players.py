@@ -10,11 +10,10 @@ from study.dialogue.episode import AGENT, USER, Said, StopReason
 from study.dialogue.model import Candidate, Decoding
 from study.dialogue.play import play
 from study.dialogue.task import Limits
-from study.simulators.panel import do_nothing_outcomes
-from study.simulators.prompted import Prompted
-from study.simulators.verbalized import Verbalized
+from study.runs.panel import do_nothing_outcomes
+from study.simulators.players import Prompted, Verbalized
 from study.tasks.persuasion import DONATION, Persuasion
-from tests.model_stand_in import Empty, Status
+from tests.support.model_stand_in import Empty, Status
 
 TASK = Persuasion()
 

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER, StopReason
 from study.dialogue.play import play
-from study.errors import UserError
 from study.tasks import TASKS
 from study.tasks.coding import applying, judging, sandbox, verdict_of, workspace
 from study.tasks.coding.dataset import EXAMPLE, find_pair
-from tests.app.cli.running import sim2human
-from tests.needs import require
-from tests.scripts import Says
+from tests.support.cli import sim2human
+from tests.support.needs import require
+from tests.support.scripts import Says
 
 TASK = TASKS["coding-example"]
 [PROJECT] = TASK.projects()

@@ -4,11 +4,11 @@ from statistics import fmean
 
 import pytest
 
-from study.corpora import P4G
+from study.common.corpora import P4G
 from study.dialogue.episode import AGENT, USER, Decided, StopReason
 from study.tasks.persuasion import Persuasion
 from study.tasks.persuasion.p4g import read_dialogues
-from tests.needs import shared
+from tests.support.needs import shared
 
 TASK = Persuasion()
 

@@ -4,19 +4,19 @@ from dataclasses import replace
 
 import pytest
 
+from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER, StopReason
 from study.dialogue.fingerprint import describe
 from study.dialogue.play import play
 from study.dialogue.task import Limits
-from study.errors import UserError
 from study.tasks import TASKS
 from study.tasks.qa import questions_of
 from study.tasks.qa.calibration import Trial, summary
 from study.tasks.qa.corpora import collection
 from study.tasks.qa.f1 import f1
 from study.tasks.qa.library import Library, passages_of
-from tests.needs import shared
-from tests.scripts import Says
+from tests.support.needs import shared
+from tests.support.scripts import Says
 
 TASK = TASKS["qa-toy"]
 QUESTION = next(one for one in questions_of("toy", "test") if one.library == "atlas")

@@ -5,16 +5,16 @@ from typing import get_args
 
 import pytest
 
+from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER, Called, Said, StopReason, ToolCall
 from study.dialogue.fingerprint import describe
 from study.dialogue.loop import End, carry_out, conclude
 from study.dialogue.model import Move
 from study.dialogue.task import Difference, Scenario, Split
-from study.errors import UserError
 from study.tasks.service import CustomerService
 from study.tasks.service.domains import SHOP, find_case
 from study.tasks.service.scoring import credit, database_differences
-from tests.needs import shared
+from tests.support.needs import shared
 
 task = CustomerService()
 

@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study.dialogue.episode import ToolCall
-from study.dialogue.records import Records
+from study.dialogue.tool_data import Records
 from study.dialogue.tools import run, spec
 from study.tasks.service import airline, retail
 from study.tasks.service.domains import SHOP
-from tests.needs import shared
+from tests.support.needs import shared
 
 DAY, NEXT_DAY = "2024-05-31", "2024-06-01"
 CABINS = ("basic_economy", "economy", "business")

@@ -1,9 +1,9 @@
 """receipt.json, laid out for a reviewer."""
 
+from study.common.formatting import counted
 from study.reports.document import Bullets, Paragraph, Report, Section
 from study.reports.receipt.page import participants, policies, scores, simulators
 from study.reports.receipt.values import Json
-from study.reports.wording import counted
 
 
 def report(receipt: Json) -> Report:

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from study.common.formatting import MISSING, interval, number
 from study.reports.document import Cell
-from study.reports.numbers import MISSING, interval, number
 from study.reports.receipt.values import Json, is_unknown
 
 NOT_KNOWN = "not known"

@@ -1,9 +1,8 @@
+from study.common.formatting import counted, number, p_value
 from study.protocol.schema import TEST_NAMES
 from study.reports.document import Block, Bullets, Cell, Paragraph, Section, Table
-from study.reports.numbers import number, p_value
 from study.reports.receipt.page.cells import count, ends, estimate, explained, words
 from study.reports.receipt.values import Json, is_unknown
-from study.reports.wording import counted
 
 
 def section(humans: Json | None) -> Section:

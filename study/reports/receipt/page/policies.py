@@ -3,9 +3,9 @@ from collections.abc import Iterator
 from operator import itemgetter
 from typing import Any
 
+from study.common.formatting import number
 from study.dialogue.episode import cut_short_counts
 from study.reports.document import Block, Bullets, Cell, Paragraph, Picture, Section, Table
-from study.reports.numbers import number
 from study.reports.receipt.page.cells import count, explained, names, short, words
 from study.reports.receipt.page.curves import curves
 from study.reports.receipt.values import Json, is_unknown

@@ -1,11 +1,10 @@
 from collections import defaultdict
 from typing import Any
 
+from study.common.formatting import counted, number
 from study.reports.document import Block, Cell, Paragraph, Section, Table
-from study.reports.numbers import number
 from study.reports.receipt.page.cells import NOT_KNOWN, estimate, words
 from study.reports.receipt.values import Json, is_unknown
-from study.reports.wording import counted
 
 Scored = tuple[Cell, Json]
 

@@ -1,10 +1,10 @@
 from typing import Any
 
+from study.common.formatting import counted, listed
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
 from study.reports.receipt.page.cells import decoding, explained, names, short, words
 from study.reports.receipt.values import Json, is_unknown
-from study.reports.wording import counted, listed
-from study.runs.fit import written
+from study.simulators.fit_record import written
 
 _POOL_SHOWN = 6
 

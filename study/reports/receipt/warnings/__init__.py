@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from study.common.formatting import listed
 from study.reports.receipt.humans import REHEARSAL
 from study.reports.receipt.settings import COMPUTE_RATIO, unequal_compute, unequal_settings
 from study.reports.receipt.simulators import STUDY_PANEL, Casting
@@ -13,7 +14,6 @@ from study.reports.receipt.warnings.of_fits import of_fits
 from study.reports.receipt.warnings.of_study import of_study
 from study.reports.receipt.warnings.phrases import Found, about, quoted, warning
 from study.reports.snapshot import Snapshot
-from study.reports.wording import listed
 from study.simulators.scores import PanelScore
 
 _USED = {"training": "trained", "selection": "chose the checkpoint of"}

@@ -6,7 +6,7 @@ from study.reports.receipt.simulators import Casting
 from study.reports.receipt.subjects import Subject
 from study.reports.receipt.warnings.phrases import Found, quoted, warning
 from study.reports.snapshot import Conduct
-from study.runs.fit import Fit
+from study.simulators.fit_record import Fit
 
 
 def of_fits(

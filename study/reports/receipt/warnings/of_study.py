@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from study.common.formatting import counted, listed
 from study.dialogue.model import Decoding
-from study.protocol.plan import Plan
+from study.protocol.resolved import ResolvedProtocol
 from study.reports.receipt.simulators import STUDY_PANEL, Casting
 from study.reports.receipt.subjects import Subject
 from study.reports.receipt.uses import held_out
 from study.reports.receipt.warnings.phrases import Found, about, quoted, warning
 from study.reports.snapshot import Conduct
-from study.reports.wording import counted, listed
 
 
 def of_study(subjects: Sequence[Subject], castings: Sequence[Casting], conduct: Conduct) -> Found:
@@ -49,7 +49,7 @@ def of_study(subjects: Sequence[Subject], castings: Sequence[Casting], conduct: 
     )
 
 
-def _decoding(plan: Plan) -> Found:
+def _decoding(plan: ResolvedProtocol) -> Found:
     if keys := [
         key
         for key in Decoding.model_fields

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from study.common.formatting import listed
 from study.reports.receipt.subjects import Subject
 from study.reports.receipt.values import Json
-from study.reports.wording import listed
 
 Found = Iterator[Json]
 

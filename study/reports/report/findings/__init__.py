@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from study.common.formatting import counted, listed
 from study.reports.document import Block, Paragraph, Section
 from study.reports.report.evidence import Evidence
 from study.reports.report.findings.contrasts import contrast_findings
 from study.reports.report.findings.verdicts import transfer_findings
-from study.reports.wording import counted, listed
 
 
 def findings(evidence: Evidence) -> Section:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT, Tested
 from study.analysis.ruling_out import not_ruled_out
-from study.protocol.design import Variable
+from study.common.formatting import counted
+from study.protocol.analysis_spec import Variable
 from study.reports.document import Block, Bullets, Heading, Paragraph
 from study.reports.report.evidence import Evidence
-from study.reports.wording import counted
 
 
 def contrast_findings(evidence: Evidence, outcome: Variable) -> Iterator[Block]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from study.analysis.transfer import ContrastTransfer, Transfer, Verdict
-from study.protocol.design import Variable
+from study.common.formatting import counted
+from study.protocol.analysis_spec import Variable
 from study.reports.document import Block, Bullets, Heading, Paragraph
 from study.reports.report.evidence import Evidence, level
-from study.reports.wording import counted
 
 
 def transfer_findings(evidence: Evidence) -> Iterator[Block]:

@@ -1,7 +1,7 @@
 import pytest
 
-from tests.study.reports.receipt.planting import HELD_OUT, TRAINING, planted, receipt_of, warned
-from tests.transcripts import a_fit
+from tests.support.receipt_runs import HELD_OUT, TRAINING, planted, receipt_of, warned
+from tests.support.transcripts import a_fit
 
 STUDY = [{"name": "first", "seed_sha256": "1" * 64}]
 OF_FITS = {

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.study.reports.receipt.planting import (
+from tests.support.receipt_runs import (
     CHOOSER,
     COLLAPSED_AT_16,
     HELD_OUT,

@@ -1,0 +1,108 @@
+"""Gets the agent's next move from its model, as the event to record."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from anyio.to_thread import run_sync
+
+from app.jobs.processes import LocalServer
+from app.participants.chat.live import LiveReply
+from app.participants.chat.pace import paced
+from app.participants.chat.queries import Chat
+from app.participants.chat.scripted_replies import scripted_move, stream_words
+from study.dialogue.client import Connections, OnRetry, OnText, Reply
+from study.dialogue.episode import AGENT, Event, Said
+from study.dialogue.game import Game
+from study.dialogue.loop import Speak, carry_out, no_reply, tools_for
+from study.dialogue.model import ChatMessage, ModelError
+from study.dialogue.tools import ToolSpec
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Agent:
+    def __init__(self, connections: Connections, local: LocalServer) -> None:
+        self._connections, self._local = connections, local
+        self._loaded: set[tuple[str, str, bool]] = set()
+
+    async def move(
+        self, live: LiveReply, on_retry: OnRetry, on_recovery: Callable[[], object]
+    ) -> tuple[Event, dict[str, Any]]:
+        """Return the event, and what was measured of it."""
+        chat, plan = live.chat, live.chat.plan
+        signals: dict[str, Any] = {}
+
+        made: list[Event] = []
+
+        async def write(on_text: OnText) -> Reply:
+            game = plan.task if isinstance(plan.task, Game) else None
+
+            def heard(text: str) -> None:
+                live.heard_at = time.monotonic()
+                if text and live.stored_failure:
+                    on_recovery()
+                # A game's move is not shown as it was written, and may not be shown at all.
+                if not game:
+                    on_text(text)
+
+            reply = await self._ask(chat, heard, on_retry)
+            live.heard_at = None
+            signals["model_seconds"] = round(time.monotonic() - live.began_at, 3)
+            # A hosted alias can move to another model in mid-study. Only this would show it.
+            signals.update(model=reply.model, finish_reason=reply.finish_reason)
+            if game:
+                scenario, turn = plan.scenario(chat.scenario), Speak(AGENT, may_finish=True)
+                made.append(await run_sync(game.carry_out, scenario, chat.events, turn, reply.text))
+                reply = Reply(made[0].text if isinstance(made[0], Said) else "")
+                on_text(reply.text)
+            return reply
+
+        event: Event
+        try:
+            if plan.protocol.pace.is_set and not chat.script_seed:
+                reply = await paced(write, live.show, plan.protocol.pace, chat.asked_at)
+            else:
+                reply = await write(live.show)
+            event = made[0] if made else Said(AGENT, reply.text)
+            if reply.calls:
+                scenario = plan.scenario(chat.scenario)
+                event = await run_sync(carry_out, plan.task, scenario, chat.events, reply.move)
+        except ModelError as error:
+            logger.warning("A model gave no reply.", extra={"cause": error.reason})
+            event = no_reply(plan.task, chat.events, AGENT, error)
+        signals["seconds"] = round(time.monotonic() - chat.asked_at, 3)
+        if live.first_token_at:
+            signals["first_token_seconds"] = round(live.first_token_at - chat.asked_at, 3)
+        return event, signals
+
+    async def _ask(self, chat: Chat, on_text: OnText, on_retry: OnRetry) -> Reply:
+        plan, arm = chat.plan, chat.arm
+        if seed := chat.script_seed:
+            scenario = plan.scenario(chat.scenario)
+            move = await self._with_data(
+                chat, lambda: scripted_move(plan.task, scenario, chat.events, seed)
+            )
+            await stream_words(move.text, on_text)
+            return Reply(move.text, calls=move.calls)
+        messages, tools = await self._with_data(chat, lambda: _prompt(chat))
+        local_url = None if arm.endpoint else await run_sync(self._local.url)
+        model = self._connections.model(arm.address(chat.checkpoint, local_url))
+        return await model.reply(
+            messages, arm.decoding, tools=tools, on_text=on_text, on_retry=on_retry
+        )
+
+    async def _with_data(self, chat: Chat, work: Callable[[], T]) -> T:
+        """The first time, it leaves the event loop, since a task may have to read its files."""
+        data = chat.plan.protocol.task, chat.scenario, bool(chat.script_seed)
+        result = work() if data in self._loaded else await run_sync(work)
+        self._loaded.add(data)
+        return result
+
+
+def _prompt(chat: Chat) -> tuple[list[ChatMessage], list[ToolSpec]]:
+    plan = chat.plan
+    messages = plan.agent_view(chat.arm.name, chat.scenario, chat.events)
+    return messages, tools_for(plan.task, plan.scenario(chat.scenario), AGENT)

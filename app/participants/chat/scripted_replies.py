@@ -1,0 +1,54 @@
+"""Canned lines for a scripted rehearsal. They are the same in every arm."""
+
+import asyncio
+from collections.abc import Sequence
+
+from study.common.files import derive_seed
+from study.dialogue.client import OnText
+from study.dialogue.episode import AGENT, USER, Called, Event
+from study.dialogue.game import Game
+from study.dialogue.loop import spoken
+from study.dialogue.model import Move
+from study.dialogue.task import Scenario, Task
+from study.dialogue.tools import MAX_CALLS_IN_A_MESSAGE
+
+AGENT_LINES = (
+    "Hello, and thanks for joining. This is a scripted line. How is your day going?",
+    "Good to know. Is there anything you would like to ask me?",
+    "That is a fair point, and I am glad you raised it.",
+    "I see. Could you tell me a little more about that?",
+    "Thank you. Take whatever time you need to think it over.",
+    "That is all from me, unless you have more to say.",
+)
+USER_LINES = (
+    "Fine, thanks.",
+    "Tell me more.",
+    "I'm not sure about that.",
+    "Why should I?",
+    "That sounds reasonable.",
+    "Let me think about it.",
+    "OK, go on.",
+)
+
+
+def scripted_move(task: Task, scenario: Scenario, events: Sequence[Event], seed: str) -> Move:
+    """In half of the chats, whatever the arm, the first answer carries out the task's solution."""
+    solves = not derive_seed(seed, "solves") % 2
+    if isinstance(task, Game):
+        return Move(task.scripted_move(scenario, events, AGENT, solves=solves))
+    said = spoken(events)
+    line = AGENT_LINES[sum(one.role == AGENT for one in said) % len(AGENT_LINES)]
+    if sum(one.role == USER for one in said) != 1 or not solves:
+        return Move(line)
+    solution = task.solution(scenario)
+    made = sum(len(event.calls) for event in events if isinstance(event, Called))
+    if calls := solution.calls[made : made + MAX_CALLS_IN_A_MESSAGE]:
+        return Move("", calls)
+    return Move(solution.text or line)
+
+
+async def stream_words(text: str, on_text: OnText) -> None:
+    words = text.split()
+    for count in (*range(1, len(words), 5), len(words)):
+        on_text(" ".join(words[:count]))
+        await asyncio.sleep(0)

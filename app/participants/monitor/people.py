@@ -1,0 +1,100 @@
+"""The list of a study's participants, and what the console may show of one."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+from sqlalchemy import func, or_, select
+from sqlalchemy.orm import Session, selectinload
+
+from app.errors import Refusal
+from app.storage.tables import Invitation, Participant, Study
+from app.studies import lifecycle, mask
+from app.studies.records.exits import Exit
+from app.studies.records.history import History
+from app.studies.records.participant_rows import masked_events, participant_row
+from app.studies.records.places import status_column
+from study.dialogue.episode import Called, Decided, Said
+from study.dialogue.privacy import masker
+from study.dialogue.task import Difference, Scenario
+from study.protocol.columns import FINISHED
+from study.protocol.participant_rows import KEPT_SCORES
+
+PAGE_SIZE = 50
+NO_CONTENT: dict[str, Any] = dict.fromkeys(
+    ("events", "scenario", "differences", "row", "late", "unreadable")
+)
+
+
+def shown_status(participant: Participant, status: str, *, masked: bool) -> str:
+    if removed := History(participant, status, [], [], {}).removed_as:
+        return removed
+    # Whose chat failed would give their outcome, and their arm once the failing one is known.
+    if masked and status in (*FINISHED, Exit.TECHNICAL_FAILURE):
+        return "ended"
+    return Exit(participant.exit).shown_as if participant.exit else status
+
+
+def listed(
+    db: Session, study: Study, *, page: int, search: str = ""
+) -> tuple[list[tuple[Participant, str]], int]:
+    """Return one page of them with their statuses, newest first, and how many there are in all."""
+    chosen = (Participant.study_id == study.id) & ~Participant.preview
+    if search := search.strip().lower():
+        # A whole link can be pasted, since its last part is its token.
+        last = search.rpartition("/")[2]
+        invited = select(Invitation.participant_id).filter_by(token=last)
+        keys = (Participant.pseudonym, Participant.prolific_pid, Participant.prolific_submission)
+        chosen &= or_(Participant.id.in_(invited), *(key == last for key in keys))
+    query = (
+        select(Participant, status_column(db, study))
+        .where(chosen)
+        .order_by(Participant.id.desc())
+        .offset((page - 1) * PAGE_SIZE)
+        .limit(PAGE_SIZE)
+        .options(selectinload(Participant.records))
+    )
+    total = db.scalar(select(func.count(Participant.id)).where(chosen)) or 0
+    masked = lifecycle.is_masked(db, study)
+    return [(one, shown_status(one, own, masked=masked)) for one, own in db.execute(query)], total
+
+
+def find(db: Session, study: Study, pseudonym: str) -> tuple[Participant, str]:
+    query = select(Participant, status_column(db, study)).where(
+        Participant.study_id == study.id, Participant.pseudonym == pseudonym, ~Participant.preview
+    )
+    if re.fullmatch(r"p-[0-9a-f]{12}", pseudonym) and (row := db.execute(query).first()):
+        return row[0], row[1]
+    raise Refusal(404, "There is no such participant", "Go back to the study's list of them.")
+
+
+def content(db: Session, participant: Participant, status: str) -> dict[str, Any]:
+    """A chat can give away an arm or an outcome, and the row has both."""
+    if participant.assignment is None or not mask.shows_chat(db, participant):
+        return NO_CONTENT
+    participant.plan.require_same_data()
+    shown, study = dict(NO_CONTENT), participant.study
+    if unmasked := not lifecycle.is_masked(db, study):
+        history = History.so_far(participant, status)
+        shown["row"] = participant_row(history, study.current.plan.protocol)
+        shown["late"] = history.steps > history.at_lock().steps
+    if participant.withdrawn_at:
+        return shown
+    scenario = participant.plan.scenario(participant.assignment.scenario)
+    kinds = Said | Called | Decided if unmasked else Said | Called
+    events = masked_events(participant, participant.events)
+    return shown | {
+        "events": [one for one in events if isinstance(one, kinds)],
+        "scenario": scenario,
+        "differences": _differences(participant, scenario),
+    }
+
+
+def _differences(participant: Participant, scenario: Scenario) -> list[Difference] | None:
+    """Return how their chat fell short, unless its words are no longer those that were scored."""
+    if KEPT_SCORES in participant.answers:
+        return None
+    found = participant.plan.task.differences(scenario, participant.events)
+    # What a tool stored may be something of their own that they typed.
+    hide = masker(participant.plan.task, scenario)
+    return found and [replace(one, found=hide(one.found)) for one in found]

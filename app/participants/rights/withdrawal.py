@@ -1,0 +1,42 @@
+"""The one deletion: a participant's content goes, and the row that counts them stays."""
+
+import time
+
+from sqlalchemy import delete
+from sqlalchemy.orm import Session
+
+from app.participants import journey
+from app.recruiting.prolific import deletion as prolific
+from app.storage.audit import PARTICIPANT, log
+from app.storage.tables import EventRecord, Form, Participant, ProblemReport, Rating
+from app.studies import mask
+from app.studies.records.places import bonus_cents, exit_on_withdrawing
+
+WITHDREW = "withdrew a participant's data"
+WITHDREW_UNMASKED = f"{WITHDREW}, unmasked"
+
+
+def withdraw(db: Session, participant: Participant, *, actor: str) -> None:
+    """The caller holds the participant's lock, and calls `Database.scrub` after the commit."""
+    if participant.withdrawn_at:
+        return
+    if not participant.exit:
+        earned = bonus_cents(participant)
+        journey.leave(participant, exit_on_withdrawing(participant))
+        # Withdrawing neither costs them a bonus nor earns them one.
+        participant.bonus_cents = earned
+    participant.withdrawn_at, participant.reply_job = time.time(), None
+    for table in (Form, EventRecord, ProblemReport, Rating):
+        db.execute(delete(table).filter_by(participant_id=participant.id))
+    db.expire(participant, ["forms", "records", "ratings"])
+    prolific.forget(db, participant)
+    if not participant.preview:
+        # A researcher who can see outcomes could use this to pick the sample, so it is reported.
+        knowing = actor != PARTICIPANT and mask.has_seen(db, participant)
+        log(
+            db,
+            participant.study,
+            actor,
+            WITHDREW_UNMASKED if knowing else WITHDREW,
+            participant.pseudonym,
+        )

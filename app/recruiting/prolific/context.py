@@ -1,0 +1,89 @@
+"""What the services of this folder share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from app.jobs.processes import LocalServer
+from app.recruiting.prolific.api import Prolific, RemoteStudy
+from app.storage.database import Database
+from app.storage.prolific_tables import Listing
+from app.storage.tables import Participant, Study
+from app.studies import lifecycle
+from app.studies.records.exits import Exit
+from study.common.errors import UserError
+from study.common.formatting import money
+
+
+@dataclass(frozen=True)
+class ProlificContext:
+    """One actor's dealings with Prolific about one study. Calls go between the transactions."""
+
+    database: Database
+    prolific: Prolific
+    local: LocalServer
+    study_id: int
+    actor: str
+
+    @contextmanager
+    def read(self) -> Iterator[tuple[Session, Study]]:
+        with self.database.read() as db:
+            yield db, db.get_one(Study, self.study_id)
+
+    @contextmanager
+    def write(self) -> Iterator[tuple[Session, Study]]:
+        """Yield a transaction that holds the study's lock."""
+        with self.database.write() as db:
+            lifecycle.lock(db, study := db.get_one(Study, self.study_id))
+            yield db, study
+
+    def prolific_id(self) -> str:
+        with self.read() as (db, study):
+            listing = listed(db, study)
+            if listing and listing.prolific_id:
+                return listing.prolific_id
+        raise UserError("This study has no Prolific study that sim2human manages.")
+
+    def by_hand(self) -> bool:
+        with self.read() as (db, study):
+            return not (self.prolific.connected and listed(db, study))
+
+
+def listed(db: Session, study: Study) -> Listing | None:
+    """Return the study's listing, if sim2human looks after a Prolific study for it."""
+    listing = db.get(Listing, study.id)
+    return listing if listing and listing.prolific_id and not listing.forgotten else None
+
+
+def open_listing(db: Session, study: Study) -> Listing:
+    """Return the study's listing, new if need be. The caller holds the study's lock."""
+    if (listing := db.get(Listing, study.id)) is None:
+        db.add(listing := Listing(study_id=study.id))
+        db.flush()
+    return listing
+
+
+def remember(listing: Listing, remote: RemoteStudy) -> None:
+    listing.status, listing.link = remote.status, remote.external_study_url
+    listing.places, listing.reward_cents = remote.total_available_places, remote.reward
+    listing.signed = bool(remote.is_external_study_url_secure)
+
+
+def places_left(db: Session, study: Study) -> int:
+    """Return how many more people must finish before our target is met."""
+    theirs = select(func.count()).select_from(Participant).filter_by(study_id=study.id)
+    filling = Participant.exit.in_([exit.value for exit in Exit if exit.fills_place])
+    real = ~Participant.preview & Participant.unrecognised_at.is_(None)
+    finished = db.scalar(theirs.where(filling, real)) or 0
+    return max(0, study.current.plan.protocol.sample.target - finished)
+
+
+def amount(study: Study, cents: int) -> str:
+    return money(cents, study.current.plan.protocol.payment.currency)
+
+
+def people(number: int) -> str:
+    return "1 person" if number == 1 else f"{number:,} people"

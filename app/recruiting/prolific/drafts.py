@@ -1,0 +1,154 @@
+"""A draft on Prolific, made once however often it is asked for."""
+
+import re
+import secrets
+import time
+from contextlib import suppress
+from typing import Any
+
+from sqlalchemy.orm import Session
+
+from app.errors import InvalidForm
+from app.forms import Form
+from app.participants.entry import PROLIFIC_ID
+from app.recruiting.prolific.api import Prolific, RemoteStudy
+from app.recruiting.prolific.client import ProlificError
+from app.recruiting.prolific.context import ProlificContext, open_listing, remember
+from app.recruiting.prolific.recognition import entrants
+from app.recruiting.prolific.statuses import UNPUBLISHED
+from app.recruiting.prolific.terms import terms_of
+from app.storage.audit import log
+from app.storage.tables import Status, Study
+from study.common.errors import UserError
+
+PRESCREENERS = {
+    "current-country-of-residence": "Country of residence",
+    "fluent-languages": "Fluent language",
+}
+MAX_DESCRIPTION = 10_000
+CREATING_SECONDS = 180
+
+
+def prescreeners(prolific: Prolific) -> dict[str, dict[str, str]]:
+    offered = prolific.filter_choices()
+    return {name: offered[name] for name in PRESCREENERS if offered.get(name)}
+
+
+def read_options(fields: Form) -> dict[str, Any]:
+    """Return the researcher's choices, as fields of a Prolific study."""
+    errors = {}
+    description, project = fields.get("description", "").strip(), fields.get("project", "").strip()
+    if not 0 < len(description) <= MAX_DESCRIPTION:
+        errors["description"] = f"Describe the study in up to {MAX_DESCRIPTION:,} characters."
+    if project and not PROLIFIC_ID.fullmatch(project):
+        errors["project"] = "A project's id has 24 letters and digits. Copy it from its address."
+
+    def whole(name: str, most: int, fault: str) -> int | None:
+        typed = fields.get(name, "").strip()
+        if re.fullmatch("[0-9]{1,6}", typed) and 1 <= int(typed) <= most:
+            return int(typed)
+        if typed:
+            errors[name] = f"{fault} must be a whole number from 1 to {most:,}, or empty."
+        return None
+
+    at_once = whole("at_once", 100_000, "The number of people at once")
+    approval_rate = whole("approval_rate", 100, "The approval rate")
+    if errors:
+        raise InvalidForm(errors)
+    filters: list[dict[str, Any]] = [
+        {"filter_id": name, "selected_values": fields.all(name)}
+        for name in PRESCREENERS
+        if name in fields
+    ]
+    if approval_rate:
+        bounds = {"lower": approval_rate, "upper": 100}
+        filters.append({"filter_id": "approval_rate", "selected_range": bounds})
+    return {
+        "description": description,
+        "filters": filters,
+        "submissions_config": {"max_concurrent_submissions": at_once or -1},
+        **({"project": project} if project else {}),
+        **({"is_external_study_url_secure": True} if "signed" in fields else {}),
+    }
+
+
+def has_entrants(db: Session, study: Study) -> bool:
+    """Whether anyone has come from Prolific. A new draft could neither admit nor pay them."""
+    return db.scalar(entrants(study).limit(1)) is not None
+
+
+def create(desk: ProlificContext, options: dict[str, Any], origin: str) -> None:
+    with desk.write() as (db, study):
+        listing = open_listing(db, study)
+        if listing.prolific_id:
+            return
+        if study.status == Status.CLOSED:
+            raise UserError("This study is closed, so it can't recruit anyone.")
+        if has_entrants(db, study):
+            raise UserError(
+                "People have already come from a Prolific study that was set up by hand. Go on "
+                "running and paying that one by hand."
+            )
+        if listing.creating_until > time.time():
+            raise UserError("The draft is being created. Reload this page in a moment.")
+        asked_before = listing.internal_name is not None
+        name = listing.internal_name or f"sim2human {study.name} {secrets.token_hex(4)}"
+        listing.internal_name, listing.creating_until = name, time.time() + CREATING_SECONDS
+        terms = terms_of(db, study, origin)
+    body = options | terms.fields | {"filters": [*options["filters"], *terms.blocklists]}
+    remote = None
+    try:
+        remote = _find_or_create(desk.prolific, name, body, asked_before=asked_before)
+    finally:
+        with desk.write() as (db, study):
+            listing = open_listing(db, study)
+            listing.creating_until = 0
+            if remote and not listing.prolific_id:
+                listing.prolific_id = remote.id
+                remember(listing, remote)
+                log(db, study, desk.actor, "created the Prolific draft")
+
+
+def update(desk: ProlificContext, origin: str) -> None:
+    remote = desk.prolific.study(desk.prolific_id())
+    if remote.status != UNPUBLISHED:
+        raise UserError("The Prolific study has been published, so its terms are fixed.")
+    with desk.read() as (db, study):
+        changes = terms_of(db, study, origin).changes(remote)
+    remote = desk.prolific.change_study(remote.id, changes)
+    with desk.write() as (db, study):
+        remember(open_listing(db, study), remote)
+        log(db, study, desk.actor, "updated the Prolific draft")
+
+
+def discard(desk: ProlificContext) -> None:
+    """Let go of a draft, which may have been deleted on Prolific, so that another can be made."""
+    try:
+        status = desk.prolific.study(desk.prolific_id()).status
+    except ProlificError as error:
+        if error.status != 404:
+            raise
+        status = UNPUBLISHED
+    with desk.write() as (db, study):
+        listing = open_listing(db, study)
+        if {status, listing.status} != {UNPUBLISHED}:
+            raise UserError("The Prolific study has been published, so it can't be discarded.")
+        listing.prolific_id = listing.internal_name = listing.check_error = None
+        log(db, study, desk.actor, "discarded the Prolific draft")
+
+
+def _find_or_create(
+    prolific: Prolific, name: str, body: dict[str, Any], *, asked_before: bool
+) -> RemoteStudy:
+    if asked_before and (found := prolific.find_study(name)):
+        # The form may have been changed since that attempt.
+        return prolific.change_study(found.id, body) if found.status == UNPUBLISHED else found
+    try:
+        return prolific.create_study(body | {"internal_name": name})
+    except ProlificError as error:
+        if not error.in_doubt:
+            raise
+        with suppress(ProlificError):
+            if found := prolific.find_study(name):
+                return found
+        raise ProlificError(f"{error} Try again: a draft that was made will be found.") from None

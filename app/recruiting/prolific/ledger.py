@@ -1,0 +1,237 @@
+"""Bonuses, and lists to paste. A batch is quoted, then put on record, and only then sent.
+
+Prolific pays again each time that it is asked. So an amount counts as paid from the moment it is
+on record, and is owed again only when it is known not to have been.
+"""
+
+import re
+import time
+from collections import Counter
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from decimal import Decimal
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from app.errors import InvalidForm
+from app.recruiting.prolific.client import ProlificError
+from app.recruiting.prolific.context import ProlificContext, amount, people
+from app.recruiting.prolific.payments import Account, Payments, read_books
+from app.recruiting.prolific.reconciling import check
+from app.storage.audit import SYSTEM, log
+from app.storage.prolific_tables import TYPED, Batch, Kind, Payment, State
+from app.storage.tables import Study
+from app.studies import lifecycle
+from study.common.errors import UserError
+
+MOST_PEOPLE = 200
+LARGEST_ONE_OFF = 500
+LOOK_UPS_AT_ONCE = 4
+NOBODY_LEFT = "That leaves nobody to pay, so nothing was changed."
+_BONUSES = (Kind.REWARD, Kind.DECISION, Kind.TOP_UP)
+GROUPS = {
+    "approvals": (Kind.APPROVAL,),
+    "bonuses": (Kind.REWARD, Kind.DECISION),
+    "top-ups": (Kind.TOP_UP,),
+}
+
+
+def history(db: Session, study: Study) -> list[Batch]:
+    sent = select(Batch).where(Batch.study_id == study.id, Batch.state != State.QUOTED)
+    return list(db.scalars(sent.order_by(Batch.at.desc())))
+
+
+def tells_outcomes(batch: Batch, books: Payments) -> bool:
+    """Whether it holds a bonus that is masked, as one that an earlier version paid can."""
+    return Kind.DECISION in batch.kinds and any(one.bonus_held for one in books.accounts)
+
+
+def find(db: Session, study: Study, batch_id: str) -> Batch:
+    batch = db.get(Batch, batch_id) if re.fullmatch("[0-9a-f]{16}", batch_id) else None
+    if batch is None or batch.study_id != study.id:
+        raise UserError(
+            "That quote is out of date, and nothing was paid from it. See what the ledger has "
+            "paid, and review what is still owed."
+        )
+    return batch
+
+
+def quote_dues(desk: ProlificContext, group: str) -> str:
+    """Return the id of a batch that holds what is owed of one group. Nothing is paid yet."""
+    books, kinds = _fresh_books(desk), GROUPS.get(group, ())
+    if Kind.APPROVAL in kinds and not books.by_hand:
+        raise UserError("sim2human can approve these submissions itself. Review the approvals.")
+    payments = [
+        _payment(books, account, kind, account.due[kind])
+        for account in books.owed(*kinds)[:MOST_PEOPLE]
+        for kind in kinds
+        if account.due[kind]
+    ]
+    if not payments:
+        raise UserError("Nobody is owed that any more.")
+    return _quote(desk, payments, by_hand=books.by_hand)
+
+
+def quote_one_off(desk: ProlificContext, fields: Mapping[str, str]) -> str:
+    books, errors = _fresh_books(desk), {}
+    wanted = fields.get("recipient", "").strip().lower()
+    found = [
+        one
+        for one in books.accounts
+        if wanted in (one.pid, one.submission and one.submission.id)
+        if books.by_hand or one.submission
+    ]
+    if not found:
+        errors["recipient"] = "Nobody in this study has that Prolific ID. Copy it from the table."
+    elif any(one.in_doubt[kind] for one in found for kind in TYPED):
+        errors["recipient"] = (
+            "An earlier bonus for this person may have been paid. Settle it first."
+        )
+    typed = fields.get("amount", "").strip().lstrip("$£")
+    cents = int(Decimal(typed) * 100) if re.fullmatch(r"[0-9]{1,6}(\.[0-9]{1,2})?", typed) else 0
+    if not 0 < cents <= 100 * LARGEST_ONE_OFF:
+        errors["amount"] = f"Enter an amount from 0.01 to {LARGEST_ONE_OFF}, such as 1.50."
+    if (kind := fields.get("kind", Kind.ONE_OFF)) not in TYPED:
+        errors["kind"] = "Choose what this bonus does to their reward."
+    if errors:
+        raise InvalidForm(errors)
+    account = min(found, key=lambda one: one.participant is None)
+    # Recorded as the reward where it covers that, so that they are never approved as well.
+    owed = account.due[Kind.REWARD]
+    reward = owed if kind == Kind.ONE_OFF and owed <= cents else 0
+    parts = {Kind.REWARD: reward, Kind(kind): cents - reward}
+    payments = [_payment(books, account, one, part) for one, part in parts.items() if part]
+    return _quote(desk, payments, by_hand=books.by_hand)
+
+
+def quote_without(desk: ProlificContext, batch_id: str, left_out: Collection[str]) -> str:
+    """Return the id of a new quote that lacks these recipients, who are still owed."""
+    with desk.read() as (db, study):
+        batch = find(db, study, batch_id)
+    if batch.state != State.QUOTED:
+        raise UserError("That batch has been sent, so nobody can be left out of it any more.")
+    payments = [
+        Payment(
+            participant_id=one.participant_id,
+            recipient=one.recipient,
+            kind=one.kind,
+            cents=one.cents,
+        )
+        for one in batch.payments
+        if one.recipient not in left_out
+    ]
+    if not payments:
+        raise UserError(NOBODY_LEFT)
+    return _quote(desk, payments, by_hand=batch.quote_id is None)
+
+
+def pay(desk: ProlificContext, batch_id: str) -> None:
+    """Send a quoted batch, or release its list to paste. A second call does nothing."""
+    with desk.read() as (db, study):
+        batch = find(db, study, batch_id)
+    if batch.state != State.QUOTED:
+        return
+    if batch.quote_id:
+        # Someone who was owed their reward may have been approved on Prolific since the quote.
+        check(desk)
+    if not _put_on_record(desk, batch_id) or batch.quote_id is None:
+        return
+    state, note = State.PAID, ""
+    try:
+        desk.prolific.pay_bonuses(batch.quote_id)
+    except ProlificError as error:
+        state, note = State.UNKNOWN if error.in_doubt else State.NOT_PAID, str(error)
+    with desk.write() as (db, study):
+        batch = find(db, study, batch_id)
+        batch.note = note
+        if state is not State.UNKNOWN:
+            batch.state = state
+        log(db, study, desk.actor, f"payment {state}", summary(study, batch))
+
+
+def summary(study: Study, batch: Batch) -> str:
+    kinds = " and ".join(batch.kinds)
+    return f"{amount(study, batch.cents)} to {people(len(batch.amounts))} ({kinds})"
+
+
+def _fresh_books(desk: ProlificContext) -> Payments:
+    if not (by_hand := desk.by_hand()):
+        check(desk)
+        _catch_up_after_restoring(desk)
+    with desk.read() as (db, study):
+        return read_books(db, study, by_hand=by_hand)
+
+
+def _catch_up_after_restoring(desk: ProlificContext) -> None:
+    """Count towards what is owed any bonus that Prolific lists and a restored ledger lacks."""
+    with desk.read() as (db, study):
+        owed = read_books(db, study).owed(*_BONUSES) if lifecycle.was_restored(db, study) else []
+    if not (ids := [one.submission.id for one in owed if one.submission]):
+        return
+    with ThreadPoolExecutor(LOOK_UPS_AT_ONCE) as pool:
+        found = pool.map(desk.prolific.submission, ids)
+        listed = {id: sum(one.bonus_payments or ()) for id, one in zip(ids, found, strict=True)}
+    with desk.write() as (db, study):
+        books, payments = read_books(db, study), []
+        for account in books.owed(*_BONUSES):
+            known = account.paid + account.in_doubt
+            left = listed.get(account.submission.id, 0) if account.submission else 0
+            left -= known.total() - known[Kind.APPROVAL]
+            for kind in _BONUSES:
+                if (cents := min(left, account.due[kind])) > 0:
+                    payments.append(_payment(books, account, kind, cents))
+                    left -= cents
+        if payments:
+            note = "Prolific lists these as paid, and the backup that was restored lacked them."
+            batch = Batch(
+                study_id=study.id, actor=SYSTEM, state=State.PAID, note=note, payments=payments
+            )
+            db.add(batch)
+            log(db, study, SYSTEM, "found payments on Prolific", summary(study, batch))
+
+
+def _payment(books: Payments, account: Account, kind: Kind, cents: int) -> Payment:
+    submission, participant = account.submission, account.participant
+    recipient = submission.id if submission and not books.by_hand else account.pid
+    participant_id = participant.id if participant else None
+    return Payment(participant_id=participant_id, recipient=recipient, kind=kind, cents=cents)
+
+
+def _quote(desk: ProlificContext, payments: list[Payment], *, by_hand: bool) -> str:
+    batch = Batch(study_id=desk.study_id, actor=desk.actor, payments=payments)
+    if not by_hand:
+        quote = desk.prolific.quote_bonuses(desk.prolific_id(), batch.amounts)
+        if quote.amount != batch.cents:
+            raise UserError(
+                f"Prolific read these bonuses as {quote.amount / 100:,.2f} and not "
+                f"{batch.cents / 100:,.2f}, so nothing was paid. Tell Prolific's support."
+            )
+        batch.quote_id, batch.fee_cents = quote.id, quote.total_amount - quote.amount
+    with desk.write() as (db, _):
+        db.add(batch)
+    return batch.id
+
+
+def _put_on_record(desk: ProlificContext, batch_id: str) -> bool:
+    """Return whether this caller, alone of all who try, may send the batch."""
+    with desk.write() as (db, study):
+        batch = find(db, study, batch_id)
+        if batch.state != State.QUOTED:
+            return False
+        books = read_books(db, study, by_hand=batch.quote_id is None)
+        due = {one.participant.id: one.due for one in books.accounts if one.participant}
+        for payment in batch.payments:
+            owed = due.get(payment.participant_id or 0, Counter())[Kind(payment.kind)]
+            if payment.kind not in TYPED and owed < payment.cents:
+                raise UserError(
+                    "What is owed has changed since that total was shown, so nothing was paid. "
+                    "Review it again."
+                )
+        batch.state, batch.actor, batch.at = State.UNKNOWN, desk.actor, time.time()
+        # The same one-off bonus may be waiting in another tab.
+        for other in db.scalars(select(Batch).filter_by(study_id=study.id, state=State.QUOTED)):
+            db.delete(other)
+        action = "sent a payment" if batch.quote_id else "took a list to pay by hand"
+        log(db, study, desk.actor, action, summary(study, batch))
+        return True

@@ -1,0 +1,186 @@
+"""Plays the episodes that a study's panel owes, for as long as this process holds the job."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from anyio.to_thread import run_sync
+from sqlalchemy.orm import Session
+
+from app.jobs.processes import LocalServer
+from app.participants.journey import LEASE_SECONDS
+from app.simulation.panel import jobs
+from app.simulation.panel.failures import simulator_failed
+from app.storage.audit import SYSTEM, log
+from app.storage.database import Database
+from app.storage.panel_tables import PanelJob
+from app.storage.tables import Study
+from app.studies import lifecycle, steps
+from app.studies.records.panel_episodes import record
+from study.common.errors import UserError
+from study.dialogue.client import Connections, Retries
+from study.dialogue.episode import Episode
+from study.protocol.panel_schedule import Attempt, Fixture, play_fixture
+from study.protocol.preflight import preflight
+from study.protocol.resolved import ResolvedProtocol
+from study.simulators.episodes import EPISODES_AT_ONCE
+
+logger = logging.getLogger(__name__)
+
+FAILURES_IN_A_ROW = 8
+AT_ONCE_BESIDE_PEOPLE = 4
+CHECK_SECONDS = 0.25
+_FAILED_PREFLIGHT = "An arm did not pass the preflight. Check the arms' servers."
+
+
+class _GiveUp(UserError):
+    def __init__(self, problem: str, culprit: str | None = None) -> None:
+        super().__init__(problem)
+        self.culprit = culprit
+
+
+@dataclass
+class Round:
+    database: Database
+    local: LocalServer
+    study_id: int
+    number: int
+    retries: Retries
+    # Set to hand the job over to the next worker.
+    halt: threading.Event = field(default_factory=threading.Event)
+    on_scored: Callable[[], None] = lambda: None
+
+    _owed: list[Fixture] = field(default_factory=list)
+    _at_once: int = EPISODES_AT_ONCE
+    _streaks: Counter[object] = field(default_factory=Counter)
+    _gave_up: _GiveUp | None = None
+
+    def play(self) -> None:
+        """Block until it ends. It has its own loop, since tools would stall the web app's."""
+        problem = culprit = None
+        try:
+            if not asyncio.run(self._play_while_held()):
+                with self._job() as (_, _, job):
+                    if job:
+                        job.lease_until = 0
+                return
+        except UserError as error:
+            problem, culprit = str(error), error.culprit if isinstance(error, _GiveUp) else None
+        except Exception:
+            logger.exception("The panel failed.")
+            problem = "An unexpected error stopped it. The server's log has the details."
+        with self._job() as (db, study, job):
+            if job:
+                if problem == _FAILED_PREFLIGHT:
+                    log(db, study, SYSTEM, steps.FAILED, "It ran before the panel.")
+                jobs.finish(db, study, job, problem, culprit)
+
+    async def _play_while_held(self) -> bool:
+        """Return whether it got to the end."""
+        playing = asyncio.create_task(self._play_all())
+        try:
+            while not (await asyncio.wait([playing], timeout=CHECK_SECONDS))[0]:
+                if self.halt.is_set() or not await run_sync(self._keep_lease):
+                    return False
+        finally:
+            playing.cancel()
+            await asyncio.wait([playing])
+        playing.result()
+        return True
+
+    async def _play_all(self) -> None:
+        plan = await run_sync(self._load)
+        if not self._owed:
+            return
+        url = await run_sync(self.local.wait_for, jobs.local_models(self._owed))
+        checked = await self._check_arms(plan, url)
+        waiting = iter(self._owed)
+
+        async def one_after_another(seat: int, connections: Connections) -> None:
+            while seat < self._at_once and not self._gave_up and (fixture := next(waiting, None)):
+                attempt = await play_fixture(checked, fixture, connections, url)
+                self._count(fixture, attempt.episode)
+                await run_sync(self._store, fixture, attempt)
+                if attempt.episode.outcomes is not None:
+                    self.on_scored()
+
+        async with Connections(self.retries) as connections, asyncio.TaskGroup() as seats:
+            for seat in range(EPISODES_AT_ONCE):
+                seats.create_task(one_after_another(seat, connections))
+        if self._gave_up:
+            raise self._gave_up
+
+    async def _check_arms(self, plan: ResolvedProtocol, url: str | None) -> ResolvedProtocol:
+        """A server that now answers with another model would score an arm that nobody met."""
+        idle = set(plan.protocol.arm_names) - {fixture.arm.name for fixture in self._owed}
+        try:
+            return await preflight(plan, url, idle=idle)
+        except UserError as error:
+            if plan.task_has_changed:
+                raise
+            raise _GiveUp(_FAILED_PREFLIGHT, str(error)) from None
+
+    def _count(self, fixture: Fixture, episode: Episode) -> None:
+        arm, simulator = (fixture.arm.name, fixture.checkpoint), fixture.member.name
+        if episode.outcomes is not None:
+            self._streaks[arm] = self._streaks[simulator] = 0
+            return
+        who = simulator if simulator_failed(episode) else arm
+        self._streaks[who] += 1
+        if self._streaks[who] == FAILURES_IN_A_ROW:
+            failed = f"failed {FAILURES_IN_A_ROW} episodes in a row."
+            self._gave_up = self._gave_up or (
+                _GiveUp(f"The simulator {simulator!r} {failed}")
+                if who == simulator
+                else _GiveUp(f"An arm {failed}", f"It was {fixture.arm.name!r}.")
+            )
+
+    def _load(self) -> ResolvedProtocol:
+        with self.database.read() as db:
+            study = db.get_one(Study, self.study_id)
+            self._owed = jobs.owed(db, study, round=self.number)
+            self._review(db, study, db.get_one(PanelJob, study.id))
+            return study.current.plan
+
+    def _keep_lease(self) -> bool:
+        with self.database.read() as db:
+            study = db.get_one(Study, self.study_id)
+            job = jobs.held(db, study, round=self.number, worker=self.database.worker)
+            if job is None or job.lease_until > time.time() + LEASE_SECONDS / 2:
+                return job is not None
+            self._review(db, study, job)
+        with self._job() as (_, _, job):
+            if job:
+                job.lease_until = time.time() + LEASE_SECONDS
+            return job is not None
+
+    def _review(self, db: Session, study: Study, job: PanelJob) -> None:
+        if job.schedule_sha256 != jobs.stamp(study):
+            raise UserError(f"{jobs.CHANGED} since it was started.")
+        if jobs.rivals(db, self._owed):
+            self._at_once = AT_ONCE_BESIDE_PEOPLE
+
+    def _store(self, fixture: Fixture, attempt: Attempt) -> None:
+        # Kept even if the job has been stopped or taken over, since it may have been paid for.
+        with self._job() as (db, study, _):
+            record(
+                db,
+                study,
+                fixture.key,
+                attempt.episode,
+                tokens=attempt.tokens,
+                round=self.number,
+                arm_model=attempt.arm_model,
+                simulator_model=attempt.simulator_model,
+            )
+
+    @contextmanager
+    def _job(self) -> Iterator[tuple[Session, Study, PanelJob | None]]:
+        with self.database.write() as db:
+            lifecycle.lock(db, study := db.get_one(Study, self.study_id))
+            yield db, study, jobs.held(db, study, round=self.number, worker=self.database.worker)

@@ -1,0 +1,181 @@
+"""How far a study's panel has got, as the console and the command line may show it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from statistics import fmean
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from app.simulation.panel import jobs
+from app.simulation.panel.failures import Failure, failures
+from app.storage.panel_tables import EpisodeRecord, PanelJob
+from app.storage.tables import Study
+from app.studies.records.panel_episodes import (
+    EPISODE,
+    fixtures,
+    keeper,
+    latest,
+    post_hoc_keys,
+    would_be_post_hoc,
+    would_unmask,
+)
+from study.common.formatting import counted, listed
+from study.dialogue.episode import StopReason, cut_short_counts
+from study.protocol.panel_schedule import Fixture
+from study.protocol.resolved import ResolvedProtocol
+from study.simulators.members import Member
+
+HIDDEN = (
+    "Arms are pooled until every episode is scored or the study is unmasked, since an arm that "
+    "fails here would show which masked arm it is."
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    # None while the arms are pooled.
+    arm: str | None
+    simulator: Member
+    planned: int
+    scored: int
+    failed: int
+    # In words, how many ended for each reason that cuts a chat short.
+    cut_short: str
+    means: list[float | None]
+
+
+@dataclass(frozen=True)
+class Standing:
+    planned: int
+    scored: int
+    failed: int
+    post_hoc: int
+    tokens: int
+    running: bool
+    problem: str | None
+    arms_are_pooled: bool
+    # The headings of each cell's means.
+    measures: list[str]
+    cells: list[Cell]
+    failures: list[Failure]
+
+
+@dataclass(frozen=True)
+class Offer:
+    """What a researcher is told before they start."""
+
+    episodes: int
+    stamp: str
+    cost: str
+    warnings: list[str]
+
+
+def standing(db: Session, study: Study) -> Standing:
+    plan, source, stored = study.current.plan, keeper(study), latest(db, study)
+    played = [(one, stored[one.key]) for one in fixtures(study) if one.key in stored]
+    planned, failed = len(fixtures(study)), sum(record.failed for _, record in played)
+    scored = len(played) - failed
+    pooled, late = would_unmask(db, study, stored), post_hoc_keys(study, stored)
+    sources = {outcome.source_name for outcome in plan.protocol.outcomes}
+    measures = [name for name in plan.task.measures if name in sources and not pooled]
+    job = None if study.is_copy else db.get(PanelJob, study.id)
+    why = (job.problem, None if pooled else job.culprit) if job and scored < planned else ()
+    return Standing(
+        planned=planned,
+        scored=scored,
+        failed=failed,
+        post_hoc=sum(one.key in late for one, _ in played),
+        tokens=_tokens(db, source, {one.key for one, _ in played}),
+        running=bool(job and job.running),
+        problem=" ".join(filter(None, why)) or None,
+        arms_are_pooled=pooled,
+        measures=[plan.task.measures[name].label for name in measures],
+        cells=_cells(plan, played, _cut_short(db, source), measures, pooled=pooled),
+        failures=_failures(db, plan, source, played, pooled=pooled) if failed else [],
+    )
+
+
+def offer(db: Session, study: Study) -> Offer | None:
+    if study.is_copy or not (owed := jobs.owed(db, study)):
+        return None
+    cost = "They run on this machine, so nothing is paid for."
+    if jobs.endpoints(owed):
+        cost = (
+            "Each is a whole conversation, with a request for every turn, and a hosted model "
+            "charges for each request. Check its prices first."
+        )
+    warnings = []
+    if would_be_post_hoc(db, study):
+        warnings.append(
+            "People's results can already be seen by arm, so these episodes will be labelled post "
+            "hoc in the report and the export."
+        )
+    if rivals := jobs.rivals(db, owed):
+        warnings.append(
+            f"Participants in {listed(rivals)} use the same model server, and may wait longer for "
+            "their replies. The panel plays fewer episodes at once, and is best played before "
+            "opening or during a pause."
+        )
+    cost = f"This will play {counted(len(owed), 'simulated episode')}. {cost}"
+    return Offer(len(owed), jobs.stamp(study), cost, warnings)
+
+
+def _tokens(db: Session, source: Study, keys: set[str]) -> int:
+    """Failed attempts count too, since they were paid for."""
+    by_key = select(EpisodeRecord.key, func.sum(EpisodeRecord.tokens)).filter_by(study_id=source.id)
+    return sum(used for key, used in db.execute(by_key.group_by(EpisodeRecord.key)) if key in keys)
+
+
+def _cut_short(db: Session, source: Study) -> dict[int, str]:
+    """Return the stop reason of each episode that was cut short, by its record's id."""
+    reason = EpisodeRecord.episode["stop_reason"].as_string()
+    wanted = reason.in_([one.value for one in StopReason if one.cuts_short])
+    query = select(EpisodeRecord.id, reason).filter_by(study_id=source.id).where(wanted)
+    return dict(db.execute(query).all())
+
+
+def _cells(
+    plan: ResolvedProtocol,
+    played: Sequence[tuple[Fixture, EpisodeRecord]],
+    reasons: Mapping[int, str],
+    measures: Sequence[str],
+    *,
+    pooled: bool,
+) -> list[Cell]:
+    arms: Sequence[str | None] = [None] if pooled else plan.protocol.arm_names
+    planned, cells = plan.panel_episodes * (len(plan.arms) if pooled else 1), []
+    for member, arm in product(plan.panel.simulators if plan.panel else (), arms):
+        own = [
+            record
+            for one, record in played
+            if one.member.name == member.name and arm in (None, one.arm.name)
+        ]
+        scores = [one.outcomes for one in own if one.outcomes is not None]
+        columns = ([one[name] for one in scores if name in one] for name in measures)
+        means = [fmean(column) if column else None for column in columns]
+        cut = cut_short_counts(Counter(reasons[one.id] for one in own if one.id in reasons))
+        cells.append(Cell(arm, member, planned, len(scores), len(own) - len(scores), cut, means))
+    return cells
+
+
+def _failures(
+    db: Session,
+    plan: ResolvedProtocol,
+    source: Study,
+    played: Sequence[tuple[Fixture, EpisodeRecord]],
+    *,
+    pooled: bool,
+) -> list[Failure]:
+    query = select(EpisodeRecord.id, EpisodeRecord.episode).filter_by(study_id=source.id)
+    episodes = {
+        row.id: row.episode for row in db.execute(query.where(EpisodeRecord.outcomes.is_(None)))
+    }
+    failed = [
+        (fixture, EPISODE.validate_python(episodes[record.id]))
+        for fixture, record in played
+        if record.failed
+    ]
+    return failures(plan, failed, name_arms=not pooled)

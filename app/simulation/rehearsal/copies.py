@@ -1,0 +1,80 @@
+"""A rehearsal is a study of its own, so its data can never mix with people's."""
+
+import secrets
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from app.jobs.processes import LocalServer, require_train_extra
+from app.storage.audit import log
+from app.storage.tables import Rehearsal, Status, Study
+from app.studies import lifecycle
+from app.studies.models import why_unservable
+from study.common.errors import UserError
+from study.protocol.resolved import ResolvedProtocol
+from study.simulators.weights import Weights
+
+MAX_CONSOLE_PARTICIPANTS = 400
+CONSOLE_CONCURRENCY = 16
+
+
+def create_rehearsal(
+    db: Session,
+    plan: ResolvedProtocol,
+    *,
+    name: str,
+    seed: str,
+    participants: int,
+    concurrency: int,
+    scripted: bool,
+    source: Study | None = None,
+) -> Study:
+    """Open a copy with a target of `participants`. The running app finds it and plays it."""
+    study = lifecycle.add_study(db, name=name, seed=seed)
+    lifecycle.add_version(db, study, lifecycle.with_sample(plan, target=participants))
+    study.rehearsal = Rehearsal(source=source, scripted=scripted, concurrency=concurrency)
+    study.status = Status.OPEN
+    return study
+
+
+def stop_rehearsal(db: Session, study: Study, *, actor: str) -> None:
+    if study.rehearsal and study.status == Status.OPEN:
+        study.status, study.rehearsal.error = Status.CLOSED, "It was stopped from the console."
+        log(db, study.rehearsal.source, actor, "stopped a rehearsal")
+
+
+def rehearse_study(
+    db: Session,
+    study: Study,
+    *,
+    participants: int,
+    scripted: bool,
+    simulator: Weights | None = None,
+    local: LocalServer,
+    actor: str,
+) -> Study:
+    if study.is_copy:
+        raise UserError("This is already a copy. Rehearse the study that it was copied from.")
+    lifecycle.require_finished(study)
+    if not scripted:
+        require_train_extra("Having a model play the participants")
+        if reason := why_unservable(study, local):
+            raise UserError(reason)
+    lifecycle.lock(db, study)
+    copies = select(func.count()).select_from(Rehearsal).where(Rehearsal.source_id == study.id)
+    if db.scalar(copies.join(Rehearsal.study).where(Study.status == Status.OPEN)):
+        raise UserError("A rehearsal of this study is running. Stop it, or wait for it to end.")
+    log(db, study, actor, "started a rehearsal")
+    if simulator:
+        local.store.add(simulator)
+    return create_rehearsal(
+        db,
+        study.current.plan.rehearsed_by(simulator) if simulator else study.current.plan,
+        # Unguessable, since its link is as public as any other study's.
+        name=f"{study.name}-rehearsal-{secrets.token_hex(5)}",
+        seed=secrets.token_hex(16),
+        participants=participants,
+        concurrency=CONSOLE_CONCURRENCY,
+        scripted=scripted,
+        source=study,
+    )

@@ -1,0 +1,132 @@
+"""What a simulated participant says and answers. Both kinds pass every check."""
+
+import random
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+
+from app.participants.chat.scripted_replies import USER_LINES
+from study.dialogue.episode import USER, Decided, Said
+from study.dialogue.game import Game
+from study.dialogue.loop import Decide, simulated_turn, view, with_user_text
+from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError
+from study.dialogue.play import within_context
+from study.dialogue.task import Scenario, Task
+from study.protocol.questions import Question
+from study.protocol.resolved import ResolvedProtocol
+from study.simulators.fitted_player import as_simulator
+from study.simulators.players import Prompted
+from study.simulators.weights import Weights
+
+DECODING = Decoding(max_tokens=40)
+
+
+class ScriptedPlayer:
+    def __init__(self, seed: int) -> None:
+        self.rng = random.Random(seed)
+
+    def read_card(self, card: str) -> None:
+        """Canned lines are the same whatever the scenario."""
+
+    async def say(self, chat: Sequence[Said], *, may_finish: bool) -> str | None:
+        """Return None to leave the chat."""
+        return None if may_finish else self.rng.choice(USER_LINES)
+
+    async def answer(self, question: Question, chat: Sequence[Said]) -> str:
+        if question.answer is not None:
+            return str(question.answer)
+        if question.kind == "text":
+            return "A simulated answer." if question.required else ""
+        return await self.pick(question, question.choices or _spread(*question.bounds), chat)
+
+    async def decide(self, question: Question, chat: Sequence[Said]) -> str:
+        return await self.answer(question, chat)
+
+    async def pick(self, question: Question, options: Sequence[str], chat: Sequence[Said]) -> str:
+        return self.rng.choice(options)
+
+
+class ModelPlayer(ScriptedPlayer):
+    """A simulator that plays the card on its page, or else one of the task's test personas."""
+
+    def __init__(self, seed: int, task: Task, model: ChatModel, weights: Weights) -> None:
+        super().__init__(seed)
+        self._task, self._simulator = task, as_simulator(Prompted(model, DECODING), weights, seed)
+        self._has_left = False
+        self._persona = self.rng.choice(task.scenarios("test"))
+
+    def read_card(self, card: str) -> None:
+        self._persona = Scenario(self._persona.id, card)
+
+    async def say(self, chat: Sequence[Said], *, may_finish: bool) -> str | None:
+        markers = self._task.stop_markers
+        if self._has_left or (may_finish and not (markers or self._simulator.ends_chats)):
+            return None
+        messages = view(self._task, self._persona, chat, USER)
+        speak = partial(self._simulator.speak, seed=self.rng.getrandbits(31))
+        text, self._has_left = simulated_turn(self._task, await _written(speak, messages))
+        if self._has_left and not text:
+            return None
+        return text[: self._task.limits.max_message_characters]
+
+    async def decide(self, question: Question, chat: Sequence[Said]) -> str:
+        assert self._task.decision
+        return await self._choose(self._task.decision.prompt, self._task.decision.options, chat)
+
+    async def pick(self, question: Question, options: Sequence[str], chat: Sequence[Said]) -> str:
+        scale = (
+            f" 1 is {question.low}; {question.points} is {question.high}." if question.low else ""
+        )
+        prompt = f"{question.prompt}{scale} Answer with one of: {', '.join(options)}."
+        return await self._choose(prompt, options, chat)
+
+    async def _choose(self, prompt: str, options: Sequence[str], chat: Sequence[Said]) -> str:
+        asked = with_user_text(view(self._task, self._persona, chat, USER), prompt)
+        choose = partial(self._simulator.choose, options=options, seed=self.rng.getrandbits(31))
+        return (await within_context(choose, asked)).option
+
+
+class GamePlayer(ScriptedPlayer):
+    """Makes the game's opening move, and then its last: by the script, or as a model would."""
+
+    def __init__(self, seed: int, game: Game, model: ChatModel | None) -> None:
+        super().__init__(seed)
+        self._game, self._model, self._card = game, model, ""
+
+    def read_card(self, card: str) -> None:
+        self._card = card
+
+    async def say(self, chat: Sequence[Said], *, may_finish: bool) -> str | None:
+        return None if may_finish else self._card
+
+    async def decide(self, question: Question, chat: Sequence[Said]) -> str:
+        game, scenario = self._game, Scenario("", self._card)
+        assert game.decision
+        moves = [game.scripted_move(scenario, chat, USER, solves=True)]
+        if self._model:
+            speak = partial(self._model.text, decoding=DECODING, seed=self.rng.getrandbits(31))
+            moves.insert(0, await _written(speak, game.view(scenario, chat, USER)))
+        made = (game.carry_out(scenario, chat, Decide(USER, game.decision), one) for one in moves)
+        return next(event.text for event in made if isinstance(event, Decided))
+
+
+def player_for(seed: int, plan: ResolvedProtocol, model: ChatModel | None) -> ScriptedPlayer:
+    if isinstance(task := plan.task, Game):
+        return GamePlayer(seed, task, model)
+    return ModelPlayer(seed, task, model, plan.rehearsal_model) if model else ScriptedPlayer(seed)
+
+
+async def _written(
+    speak: Callable[[Sequence[ChatMessage]], Awaitable[str]], messages: Sequence[ChatMessage]
+) -> str:
+    """A reply that is withheld is tried again as an empty one is, and stops no rehearsal."""
+    try:
+        return await within_context(speak, messages)
+    except ModelError as error:
+        if error.reason.is_withheld:
+            return ""
+        raise
+
+
+def _spread(low: float, high: float) -> list[str]:
+    amounts = (round(low + (high - low) * step / 8, 2) for step in range(9))
+    return [f"{amount:.2f}" for amount in dict.fromkeys(amounts) if low <= amount <= high]

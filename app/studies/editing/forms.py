@@ -1,0 +1,230 @@
+"""A section of a protocol as it stands in its form, valid or not."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from pydantic import BaseModel, ValidationError
+
+from app.errors import InvalidForm
+from app.forms import Form
+from app.studies.editing.fields import Field, Typed, get, put
+from app.studies.editing.lists import UNSERVED
+from app.studies.editing.sections import Section
+from study.common.documents import Fault
+from study.common.files import digest
+
+MAX_ITEMS = 100
+# Holds an item's place among those that the form first showed. It is empty for a new item.
+WAS = "was"
+# Begins the name of the radio buttons that settle a conflict.
+CHOICE = "keep-"
+
+Boxes = dict[str, Typed]
+Hashes = dict[str, str]
+Errors = dict[str, str]
+
+
+class Shown(BaseModel):
+    """A hash of each box as the form first showed it. It travels in the form's `seen`."""
+
+    boxes: Hashes = {}
+    items: list[Hashes] = []
+
+
+@dataclass
+class SectionForm:
+    section: Section
+    boxes: Boxes
+    items: list[Boxes]
+    shown: Shown
+    # "mine" or "theirs", by the name of each conflict that has been settled.
+    choices: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def showing(cls, section: Section, data: Mapping[str, Any]) -> Self:
+        boxes = _written(section.fields, data)
+        form = cls(section, boxes, [], Shown(boxes=hashes(section.fields, boxes)))
+        if listed := section.items:
+            for index, item in enumerate(get(data, listed.path)):
+                boxes = _written(listed.fields, _spelt_out(listed.key, item))
+                form.items.append(boxes | {WAS: str(index)})
+                form.shown.items.append(hashes(listed.fields, boxes))
+        return form
+
+    @classmethod
+    def sent(cls, section: Section, sent: Form) -> Self:
+        try:
+            shown = Shown.model_validate_json(sent.get("seen", ""))
+        except ValidationError:
+            # Every box that differs from the saved one is then a conflict.
+            shown = Shown()
+        choices = {
+            name: choice
+            for name, choice in sent.items()
+            if name.startswith(CHOICE) and choice in ("mine", "theirs")
+        }
+        form = cls(section, _typed(section.fields, sent, ""), [], shown, choices)
+        while listed := section.items:
+            prefix = f"{listed.key}.{len(form.items)}."
+            if prefix + WAS not in sent:
+                break
+            form.items.append(_typed(listed.fields, sent, prefix) | {WAS: sent[prefix + WAS]})
+        return form
+
+    @property
+    def version(self) -> str:
+        """Changes when the saved section does, or when items move."""
+        return digest([self.shown.model_dump(), [item[WAS] for item in self.items]])[:12]
+
+    def rearrange(self, command: str) -> int | None:
+        """Add, copy, move or remove an item. Return the index of the one to show."""
+        verb, _, number = command.partition(":")
+        items, listed = self.items, self.section.items
+        if verb in ("add", "copy") and len(items) >= MAX_ITEMS:
+            raise InvalidForm({"": f"For more than {MAX_ITEMS} items, upload a file."})
+        if listed and verb == "add":
+            items.append(_written(listed.fields, listed.blank) | {WAS: ""})
+            return len(items) - 1
+        if number not in map(str, range(len(items))):
+            return None
+        index = int(number)
+        if verb == "remove":
+            del items[index]
+            return None
+        if verb == "copy":
+            items.insert(index + 1, items[index] | {WAS: "", "name": ""})
+            return index + 1
+        target = max(0, min(len(items) - 1, index + (-1 if verb == "up" else 1)))
+        items.insert(target, items.pop(index))
+        return target
+
+    def apply_to(self, data: dict[str, Any]) -> None:
+        errors: Errors = {}
+        _read(self.section.fields, self.boxes, data, "", errors)
+        if listed := self.section.items:
+            items: list[dict[str, Any]] = []
+            put(data, listed.path, items)
+            for index, boxes in enumerate(self.items):
+                item: dict[str, Any] = {}
+                _read(listed.fields, boxes, item, f"{listed.key}.{index}.", errors)
+                items.append(_tidied(listed.key, item))
+            if len(self.items) < listed.at_least:
+                errors[""] = (
+                    f"Keep at least {listed.at_least} {listed.noun}{'s' * (listed.at_least > 1)}."
+                )
+        if data["panel"].get("simulator_decoding") == {}:
+            # Emptied boxes mean the run's decoding again, and not the plain defaults.
+            del data["panel"]["simulator_decoding"]
+        if errors:
+            raise InvalidForm(errors)
+
+    def renames(self, saved: Self) -> dict[str, str]:
+        """`saved` is the form that this one began as, or was rebased on."""
+        return {
+            str(saved.items[int(str(one[WAS]))]["name"]): str(one["name"]).strip()
+            for one in self.items
+            if one[WAS] and "name" in one
+        }
+
+    def errors_for(self, faults: Iterable[Fault]) -> Errors:
+        """Put each fault beside its box, or else at the top of its item or of the form."""
+        errors: Errors = {}
+        labels = self.labels()
+        for fault in faults:
+            place = ".".join(map(str, fault.location))
+            # A fault of a whole item names the key that it is about.
+            mentioned = [f"{place}.{key}" for key in re.findall(r"`(\w+)`", fault.message)]
+            parents = [".".join(map(str, fault.location[:size])) for size in (4, 3, 2, 1)]
+            name = next((one for one in (*mentioned, place, *parents) if one in labels), "")
+            message = in_plain_words(fault, self.section)
+            errors[name] = f"{errors[name]} {message}" if name in errors else message
+        return errors
+
+    def headline(self, index: int) -> list[Typed]:
+        listed, boxes = self.section.items, self.items[index]
+        assert listed
+        shown = {one.key for one in listed.fields if one.applies_to(boxes)}
+        return [boxes[key] for key in listed.headline if key in shown and boxes[key]]
+
+    def has_errors(self, index: int, errors: Errors) -> bool:
+        assert self.section.items
+        return any(f"{name}.".startswith(f"{self.section.items.key}.{index}.") for name in errors)
+
+    def labels(self) -> dict[str, str]:
+        """Name each box and item by its place in the form, for the summary of errors."""
+        labels = {one.key: one.label for one in self.section.fields}
+        if listed := self.section.items:
+            for index in range(len(self.items)):
+                labels[f"{listed.key}.{index}"] = item = f"{listed.noun.capitalize()} {index + 1}"
+                for one in listed.fields:
+                    labels[f"{listed.key}.{index}.{one.key}"] = f"{item}, {one.label}"
+        return labels
+
+
+def in_plain_words(fault: Fault, section: Section) -> str:
+    """Reword a message that was written for a TOML file, by using the form's own labels."""
+    fields = [*section.fields, *(section.items.fields if section.items else ())]
+    labels = {one.path[-1]: one.label for one in fields}
+    labels.setdefault("literal_braces", "Title and hypotheses › Literal braces")
+    message = re.sub(r"; found .*", ".", fault.message, flags=re.DOTALL)
+    message = re.sub(r"^(Input|String|Tuple) should", "It should", message).replace(
+        " after validation", ""
+    )
+    message = re.sub(r"`(\w+)( = true)?`", lambda key: f"“{labels.get(key[1], key[1])}”", message)
+    return message[:1].upper() + message[1:]
+
+
+def hashes(fields: Iterable[Field], boxes: Boxes) -> Hashes:
+    return {one.key: digest(one.plain(boxes[one.key]))[:10] for one in fields}
+
+
+def _written(fields: Iterable[Field], data: Mapping[str, Any]) -> Boxes:
+    return {one.key: one.write(get(data, one.path)) for one in fields}
+
+
+def _typed(fields: Iterable[Field], sent: Form, prefix: str) -> Boxes:
+    return {
+        one.key: sent.all(prefix + one.key)
+        if one.kind == "ticks"
+        else sent.get(prefix + one.key, "")
+        for one in fields
+    }
+
+
+def _read(
+    fields: Iterable[Field], boxes: Boxes, into: dict[str, Any], prefix: str, errors: Errors
+) -> None:
+    for one in fields:
+        if one.applies_to(boxes):
+            try:
+                put(into, one.path, one.read(boxes[one.key]))
+            except ValueError as error:
+                errors[prefix + one.key] = str(error)
+
+
+def _spelt_out(key: str, item: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Give the form what a protocol leaves implied."""
+    if key == "arms":
+        served = "served-run" if item["run"] else "endpoint"
+        return {**item, "kind": served} if item["endpoint"] else {**item, **UNSERVED, "kind": "run"}
+    if key == "panel.simulators":
+        return {
+            **item,
+            **({"kind": "endpoint"} if item["endpoint"] else {**UNSERVED, "kind": "weights"}),
+        }
+    if key == "outcomes":
+        return {**item, "source": item["source"] or item["name"]}
+    return item
+
+
+def _tidied(key: str, item: dict[str, Any]) -> dict[str, Any]:
+    """Undo `_spelt_out`, so that saving an untouched form is no change."""
+    if key in ("arms", "panel.simulators"):
+        item.pop("kind", None)
+    elif key == "outcomes" and item.get("source") == item.get("name"):
+        item.pop("source", None)
+    elif item.get("kind") == "likert" and re.fullmatch(r"[0-9]{1,2}", item.get("answer", "")):
+        item["answer"] = int(item["answer"])
+    return item

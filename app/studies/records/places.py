@@ -1,0 +1,108 @@
+"""Who holds a place, who has dropped out, and what each is owed."""
+
+import time
+
+from sqlalchemy import Label, bindparam, case, func, select, update
+from sqlalchemy.orm import Session
+
+from app.participants import waiting_room
+from app.recruiting.prolific.context import listed, places_left
+from app.storage.tables import Assignment, ChatSlot, Heartbeat, Participant, ReplyJob, Study
+from app.studies.records.exits import Exit
+from study.dialogue.episode import Decided
+from study.dialogue.loop import End, next_action
+
+IN_PROGRESS, DROPOUT, UNRECOGNISED = "in_progress", "dropout", "unrecognised"
+FILLS_PLACE = (IN_PROGRESS, *(exit.value for exit in Exit if exit.fills_place))
+
+# A longer silence from every worker is downtime.
+HEARTBEAT_GAP_SECONDS = 30
+# A quick count that is never below the number of places held.
+_AT_MOST = select(
+    select(func.count()).where(Assignment.study_id == bindparam("id")).scalar_subquery()
+    + select(func.count(ChatSlot.waiting_since)).scalar_subquery()
+)
+
+
+def beat(db: Session, now: float) -> None:
+    """Note that we are up, and forgive everyone the time for which we were not."""
+    last = db.get_one(Heartbeat, 1, with_for_update=True)
+    if now - last.at > HEARTBEAT_GAP_SECONDS:
+        db.execute(
+            update(Participant)
+            .where(
+                Participant.exit.is_(None),
+                Participant.idle_since <= last.at + HEARTBEAT_GAP_SECONDS,
+            )
+            .values(idle_since=Participant.idle_since + (now - last.at))
+        )
+    last.at = now
+
+
+def status_column(db: Session, study: Study) -> Label[str]:
+    """Return a participant's exit, or else whether they are in progress or a dropout.
+
+    Someone whom Prolific does not know is unrecognised, whatever they did here.
+    """
+    now = min(time.time(), db.get_one(Heartbeat, 1).at + HEARTBEAT_GAP_SECONDS)
+    cutoff = now - 60 * study.current.plan.protocol.sample.idle_minutes
+    waiting_for_us = Participant.id.in_(select(ReplyJob.participant_id).correlate(None))
+    unfinished = case(
+        ((Participant.idle_since > cutoff) | waiting_for_us, IN_PROGRESS), else_=DROPOUT
+    )
+    unknown = case((Participant.unrecognised_at.is_not(None), UNRECOGNISED))
+    return func.coalesce(unknown, Participant.exit, unfinished).label("status")
+
+
+def is_owed_pay(participant: Participant, status: str) -> bool:
+    """Whoever was given an arm may be analysed, so they are owed the reward however they left.
+
+    So is someone who was put in the waiting room, since that delay was ours.
+    """
+    if status == UNRECOGNISED:
+        return False
+    if participant.exit:
+        return Exit(participant.exit).paid
+    if participant.assignment:
+        return status == DROPOUT
+    return bool(participant.seats) and (status == DROPOUT or waiting_room.is_overdue(participant))
+
+
+def exit_on_withdrawing(participant: Participant) -> Exit:
+    """Withdrawing keeps the pay that leaving without a word would have brought."""
+    if participant.exit:
+        return Exit(participant.exit)
+    return Exit.WITHDRAWN if participant.assignment or participant.seats else Exit.NO_CONSENT
+
+
+def bonus_cents(participant: Participant) -> int:
+    """Return the bonus fixed at their exit, or else what their chat has already earned them."""
+    if participant.exit:
+        return participant.bonus_cents
+    plan = participant.plan
+    if plan.task.decision and plan.protocol.payment.decision == "bonus":
+        for event in participant.events:
+            if isinstance(event, Decided):
+                return round(100 * (plan.task.decision.maximum - event.value))
+        # They are never asked, and are analysed as having given nothing.
+        ending = next_action(plan.task, participant.events, plan.limits)
+        if isinstance(ending, End) and ending.reason.is_policy_failure:
+            return round(100 * plan.task.decision.maximum)
+    return 0
+
+
+def is_full(db: Session, study: Study) -> bool:
+    target = study.current.plan.protocol.sample.target
+    if db.scalars(_AT_MOST, {"id": study.id}).one() < target:
+        return False
+    if listed(db, study):
+        # Prolific limits how many are under way, and replaces someone before we know they left.
+        return not places_left(db, study)
+    filled = db.scalar(
+        select(func.count())
+        .select_from(Assignment)
+        .join(Participant)
+        .where(Assignment.study_id == study.id, ~Participant.preview)
+        .where(status_column(db, study).in_(FILLS_PLACE))
+    )
+    return (filled or 0) + waiting_room.length(db, study) >= target

@@ -1,0 +1,136 @@
+"""Puts the web app together."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+
+from anyio.to_thread import current_default_thread_limiter, run_sync
+from fastapi import FastAPI, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+from fastapi.telemetry import TelemetryConfig
+from starlette.exceptions import HTTPException
+
+from app.jobs.processes import LocalServer
+from app.jobs.report_process import ReportProcess
+from app.participants.chat.agent import Agent
+from app.participants.chat.replies import GRACE_SECONDS, PATIENT_RETRIES, Replies
+from app.participants.rights.erasure import Eraser
+from app.recruiting.prolific import api, reconciling
+from app.recruiting.prolific.entry_check import EntryCheck
+from app.settings import BUNDLED, Settings
+from app.simulation.panel.runner import Panels
+from app.simulation.rehearsal.runner import Rehearsals
+from app.storage.database import THREADS, Database
+from app.storage.writer import Writer
+from app.studies.data_lock import lock_finished_studies
+from app.studies.models import keep_models_ready
+from app.studies.records.places import beat
+from app.web.context import AppContext
+from app.web.middleware.errors import error_page
+from app.web.middleware.guards import Guarded
+from app.web.middleware.request_log import Watched, time_the_loop
+from app.web.pages import render
+from app.web.participant.chat_stream import KEEP_ALIVE_SECONDS
+from app.web.routes import ROUTERS
+from study.dialogue.client import Connections, Retries
+
+logger = logging.getLogger(__name__)
+
+# Its traces would hold addresses, and so participants' keys.
+_NO_TELEMETRY: TelemetryConfig = {
+    "tracing": False,
+    "metrics": False,
+    "logs": False,
+    "auto_configure": False,
+}
+
+
+def create_app(
+    database: Database,
+    *,
+    own_url: str,
+    local: LocalServer,
+    retries: Retries = PATIENT_RETRIES,
+    grace_seconds: float = GRACE_SECONDS,
+) -> FastAPI:
+    """`own_url` is where this app can reach itself, for rehearsals."""
+    settings = Settings()
+    prolific, eraser = api.connect(settings), Eraser(database, settings)
+
+    def heartbeat() -> None:
+        with database.write() as db:
+            beat(db, time.time())
+
+    def check_prolific() -> None:
+        reconciling.tend(database, prolific, local)
+
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        current_default_thread_limiter().total_tokens = THREADS
+        async with Connections(retries) as connections, Writer(database) as writer:
+            replies = Replies(database, writer, Agent(connections, local), grace_seconds)
+            pages = ThreadPoolExecutor(1 if database.is_sqlite else 3)
+            reports, door = ReportProcess(), EntryCheck(database, prolific, pages)
+            rehearsals = Rehearsals(database, connections, local, own_url)
+            panels = Panels(database, local, retries)
+            app.state.running = AppContext(
+                database, writer, local, replies, reports, prolific, door, pages
+            )
+            await _attempt(lambda: run_sync(heartbeat))
+            chores = [
+                _repeat(replies.tend, seconds=1),
+                _repeat(replies.keep_streams_alive, seconds=KEEP_ALIVE_SECONDS),
+                _repeat(rehearsals.tend, seconds=1),
+                _repeat(lambda: run_sync(panels.tend), seconds=1),
+                _repeat(lambda: run_sync(keep_models_ready, database, local), seconds=3),
+                _repeat(lambda: run_sync(check_prolific), seconds=1),
+                _repeat(lambda: run_sync(heartbeat), seconds=5),
+                _repeat(lambda: run_sync(lock_finished_studies, database), seconds=5),
+                _repeat(lambda: run_sync(eraser.tend), seconds=2),
+                _repeat(time_the_loop, seconds=0),
+            ]
+            yield
+            await replies.end()
+            for chore in chores:
+                chore.cancel()
+            await asyncio.gather(*chores, return_exceptions=True)
+            await rehearsals.stop()
+            await run_sync(panels.hand_over)
+            await run_sync(reports.stop)
+            await run_sync(pages.shutdown)
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None, telemetry=_NO_TELEMETRY)
+    app.add_middleware(Guarded, public_url=settings.public_url)
+    app.add_middleware(Watched)
+    for router in ROUTERS:
+        app.include_router(router)
+    app.mount("/static", StaticFiles(directory=BUNDLED / "static"))
+    app.get("/")(_front_page)
+    # FastAPI would answer these two itself. `Guarded` answers all other errors.
+    for error in (HTTPException, RequestValidationError):
+        app.add_exception_handler(error, error_page)
+    return app
+
+
+def _front_page() -> Response:
+    return render("front.html")
+
+
+def _repeat(chore: Callable[[], Awaitable[object]], *, seconds: float) -> asyncio.Task[None]:
+    async def for_ever() -> None:
+        while True:
+            await _attempt(chore)
+            await asyncio.sleep(seconds)
+
+    return asyncio.create_task(for_ever())
+
+
+async def _attempt(chore: Callable[[], Awaitable[object]]) -> None:
+    try:
+        await chore()
+    except Exception:
+        logger.exception("A background job failed, and will be tried again.")

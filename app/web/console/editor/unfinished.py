@@ -1,0 +1,30 @@
+"""What a tab shows while a draft's parts don't fit, in place of an older version's figures."""
+
+from fastapi import Response
+from sqlalchemy.orm import Session
+
+from app.storage.tables import Study
+from app.studies.editing import drafts
+from app.studies.editing.forms import in_plain_words
+from app.studies.editing.sections import SECTIONS, section_of
+from app.web.console.sessions import ConsoleSession
+from app.web.console.study_pages import study_page
+
+
+def unfinished_page(
+    db: Session, study: Study, session: ConsoleSession, tab: str
+) -> Response | None:
+    if not drafts.is_unfinished(study):
+        return None
+    context = {"tab": tab, "faults": faults_by_section(study), "sections": SECTIONS}
+    return study_page("console/editor/unfinished.html", db, study, session, status=409, **context)
+
+
+def faults_by_section(study: Study) -> dict[str, list[str]]:
+    faults: dict[str, list[str]] = {}
+    for fault in drafts.faults_of(study):
+        section = section_of(fault.location)
+        messages = faults.setdefault(section.name, [])
+        if (message := in_plain_words(fault, section)) not in messages:
+            messages.append(message)
+    return faults

@@ -1,0 +1,96 @@
+"""The guard on every console route."""
+
+import hmac
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+
+from app.accounts.accounts import find_pass
+from app.errors import Refusal
+from app.forms import Form
+from app.storage.tables import Pass, Role
+from app.web.context import Context
+from app.web.pages import Fields
+
+COOKIE = "sim2human_session"
+# The secret behind forms' tokens. It outlives a sign-in, so that an open form still can be sent.
+FORMS_COOKIE, FORMS_COOKIE_SECONDS = "sim2human_forms", 365 * 24 * 3600
+
+
+class SignInNeeded(Exception):
+    def __init__(self, unsent: Form | None) -> None:
+        # A form that the console gave this browser, and that can be sent again after signing in.
+        self.unsent = unsent
+
+
+@dataclass(frozen=True)
+class ConsoleSession:
+    record: Pass
+    name: str
+    role: Role
+    has_password: bool
+    # Every form carries it, and a page on another site can't know it.
+    csrf: str
+
+    @property
+    def may_edit(self) -> bool:
+        return self.role is not Role.READ_ONLY
+
+    @property
+    def is_owner(self) -> bool:
+        return self.role is Role.OWNER
+
+
+def from_another_site(request: Request) -> bool:
+    return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
+
+
+def _any_role(request: Request, fields: Fields, services: Context) -> ConsoleSession:
+    token = request.cookies.get(COOKIE, "")
+    with services.database.read() as db:
+        record = find_pass(db, token, one_time=False)
+    secret = request.cookies.get(FORMS_COOKIE) or token
+    csrf = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
+    # A neighbouring site can set our cookies, so the token alone would not keep it out.
+    own_form = (
+        bool(secret)
+        and hmac.compare_digest(fields.get("csrf", "").encode(), csrf.encode())
+        and not from_another_site(request)
+    )
+    if record is None:
+        raise SignInNeeded(fields if own_form else None)
+    if request.method != "GET" and not own_form:
+        raise Refusal(403, "That form is out of date", "Go back, reload the page and try again.")
+    who = record.researcher
+    return ConsoleSession(record, who.name, Role(who.role), who.password_hash is not None, csrf)
+
+
+# For what concerns only the researcher's own account.
+AnyRole = Annotated[ConsoleSession, Depends(_any_role)]
+
+
+async def _editor(session: AnyRole) -> ConsoleSession:
+    if not session.may_edit:
+        raise Refusal(403, "Your account is read-only", "Ask an owner to make you an editor.")
+    return session
+
+
+async def _may_read_or_edit(request: Request, session: AnyRole) -> ConsoleSession:
+    return session if request.method == "GET" else await _editor(session)
+
+
+async def _owner(session: AnyRole) -> ConsoleSession:
+    if not session.is_owner:
+        raise Refusal(
+            403,
+            "Only an owner can do that",
+            "Money, Prolific ids, accounts and keys are for owners. Ask one to do it.",
+        )
+    return session
+
+
+# Anyone may look, and a change needs an editor.
+SignedIn = Annotated[ConsoleSession, Depends(_may_read_or_edit)]
+Editor = Annotated[ConsoleSession, Depends(_editor)]
+Owner = Annotated[ConsoleSession, Depends(_owner)]

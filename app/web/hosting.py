@@ -1,0 +1,93 @@
+"""Runs the web app on a socket."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import socket
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+
+import uvicorn
+import uvloop
+
+from app.jobs.processes import LocalServer, origin
+from app.participants.chat.replies import GRACE_SECONDS
+from app.settings import Settings
+from app.storage.database import Database
+from app.web.application import create_app
+from app.web.middleware.header_limit import BoundedHttp
+
+logger = logging.getLogger(__name__)
+
+OPEN_FILES = 65_536
+# Python's default of 700 has it search for garbage several times in every turn.
+OBJECTS_BETWEEN_COLLECTIONS = 20_000
+
+
+def host_app(
+    database: Database,
+    local: LocalServer,
+    listener: socket.socket,
+    *,
+    until: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """Serve until a signal arrives, or until `until` returns."""
+    app = create_app(database, own_url=origin(listener), local=local)
+
+    class Server(uvicorn.Server):
+        async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+            logger.info("Shutting down.")
+            # Now, since uvicorn waits for the streams, and they wait for the replies.
+            app.state.running.replies.end()
+            await super().shutdown(sockets)
+
+    server = Server(
+        uvicorn.Config(
+            app,
+            http=BoundedHttp,
+            ws="none",
+            lifespan="on",
+            log_config=None,
+            # An access log would hold addresses and Prolific ids.
+            access_log=False,
+            server_header=False,
+            forwarded_allow_ips=Settings().trusted_proxies,
+            # Longer than proxies keep theirs, or one could send a message as we hang up.
+            timeout_keep_alive=130,
+            timeout_graceful_shutdown=GRACE_SECONDS + 2,
+        )
+    )
+
+    async def watch() -> None:
+        if until:
+            try:
+                await until()
+            finally:
+                server.should_exit = True
+
+    async def run() -> None:
+        await asyncio.gather(server.serve([listener]), watch())
+
+    _prepare_for_a_crowd()
+    logger.info("Serving.")
+    if until:
+        uvloop.run(run())
+        return
+    # uvicorn raises the signal again at its end, which would skip the caller's tidying.
+    signal.signal(signal.SIGTERM, server.handle_exit)
+    with suppress(KeyboardInterrupt):
+        uvloop.run(run())
+
+
+def _prepare_for_a_crowd() -> None:
+    # Each chat holds two sockets, and the usual limit is 1,024 files, or 256 on a Mac.
+    allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = OPEN_FILES if most == resource.RLIM_INFINITY else min(OPEN_FILES, most)
+    if 0 < allowed < wanted:
+        with suppress(OSError, ValueError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+    # Searching all that was imported would stop every stream for a tenth of a second.
+    gc.freeze()
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)

@@ -1,0 +1,106 @@
+from contextlib import suppress
+from functools import partial
+
+from anyio.to_thread import run_sync
+from fastapi import APIRouter, Request, Response
+
+from app.participants import journey
+from app.participants.chat import messages
+from app.storage.database import UNAVAILABLE
+from app.storage.tables import Participant
+from app.studies.records.signals import read_signals
+from app.web.context import Context, in_turn
+from app.web.pages import Fields, redirect, render, wants_events
+from app.web.participant.chat_stream import ChatStream, read_chat
+from app.web.participant.views import address, frame, step_page
+from study.dialogue.episode import AGENT
+
+router = APIRouter(prefix="/p/{token}")
+
+
+@router.post("/messages")
+async def send_message(token: str, request: Request, fields: Fields, services: Context) -> Response:
+    """The reply streams back in the answer, so it comes from the worker that writes it."""
+    sent = await services.writer.commit(
+        partial(
+            messages.send,
+            token=token,
+            text=fields.get("text", ""),
+            key=fields.get("key", ""),
+            turn=fields.get("turn", ""),
+            signals=read_signals(fields),
+        )
+    )
+    if sent.chat and sent.stored:
+        services.replies.start(sent.chat)
+    if wants_events(request):
+        return ChatStream(sent.chat, services, status=sent.status, error=sent.error)
+
+    def page() -> Response:
+        with services.database.read() as db:
+            participant = journey.find(db, token)
+            if not sent.error:
+                return redirect(address(participant))
+            errors = {"text": sent.error}
+            return step_page(participant, status=sent.status, typed=fields, errors=errors)
+
+    return redirect(f"/p/{token}") if sent.stored else await run_sync(page)
+
+
+@router.get("/reply")
+async def stream_reply(token: str, services: Context) -> Response:
+    chat, replies = await run_sync(read_chat, services.database, token), services.replies
+    if chat and chat.speaker == AGENT and not (replies.live(chat.moment) or replies.is_ending):
+        with suppress(*UNAVAILABLE):
+            await replies.claim(token)
+    return ChatStream(chat, services)
+
+
+@router.get("/stop")
+def confirm_stop(token: str, services: Context) -> Response:
+    with services.database.read() as db:
+        participant = journey.find(db, token)
+        if (step := journey.current_step(participant)).name != "chat":
+            return redirect(address(participant))
+        failing = messages.present_failure(participant) is not None
+        return render("participant/chat/stop.html", failing=failing, **frame(participant, step))
+
+
+@router.post("/stop")
+@in_turn
+def stop(token: str, fields: Fields, services: Context) -> Response:
+    with services.database.write() as db:
+        participant = journey.find(db, token, lock=True)
+        messages.leave_chat(db, participant, read_signals(fields))
+    return redirect(address(participant))
+
+
+@router.get("/problem")
+def ask_about_problem(token: str, services: Context, sent: bool = False) -> Response:
+    with services.database.read() as db:
+        return _problem_page(journey.find(db, token), sent=sent)
+
+
+@router.post("/problem")
+def report_problem(token: str, fields: Fields, services: Context) -> Response:
+    with services.database.write() as db:
+        participant = journey.find(db, token, lock=True)
+        try:
+            messages.report_problem(db, participant, fields.get("problem", ""))
+        except ValueError as error:
+            return _problem_page(participant, typed=fields, error=str(error))
+    return redirect(f"{address(participant)}/problem?sent=true")
+
+
+def _problem_page(
+    participant: Participant, *, sent: bool = False, typed: Fields | None = None, error: str = ""
+) -> Response:
+    return render(
+        "participant/chat/problem.html",
+        status=422 if error else 200,
+        question=messages.PROBLEM,
+        sent=sent,
+        typed=typed or {},
+        errors={"problem": error} if error else {},
+        **frame(participant, journey.current_step(participant)),
+    )

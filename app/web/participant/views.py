@@ -1,0 +1,123 @@
+"""Renders the page for a participant's step. Templates get only what the participant may see."""
+
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from fastapi import Response
+
+from app.participants.journey import Step, comprehension_tries, current_step
+from app.participants.waiting_room import LONGEST_WAIT_MINUTES
+from app.storage.tables import Participant
+from app.studies.records.exits import Exit, completion_code
+from app.studies.records.places import exit_on_withdrawing
+from app.web.pages import render
+from study.dialogue.episode import USER, Event, Said
+from study.dialogue.loop import Speak, is_looking_up, next_action, spoken
+from study.protocol.resolved import ResolvedProtocol
+
+COMPLETION_ADDRESS = "https://app.prolific.com/submissions/complete?cc="
+STEP_LABELS = {
+    "consent": "Consent",
+    "instructions": "Instructions",
+    "questionnaire": "About you",
+    "chat": "Chat",
+    "decision": "Your decision",
+    "survey": "Questions",
+}
+
+
+def address(participant: Participant) -> str:
+    return f"/p/{participant.token}"
+
+
+def may_withdraw(participant: Participant) -> bool:
+    """From their consent on, we hold answers of theirs."""
+    if participant.withdrawn_at or participant.exit == Exit.NO_CONSENT:
+        return False
+    return bool(participant.assignment or participant.forms)
+
+
+def frame(participant: Participant, step: Step) -> dict[str, Any]:
+    plan = participant.plan
+    absent = {"questionnaire": not plan.protocol.questionnaire, "decision": not plan.task.decision}
+    has_a_question = bool(plan.task.decision and not plan.task.amount)
+    labels = STEP_LABELS | ({"decision": "Your answer"} if has_a_question else {})
+    return {
+        "here": address(participant),
+        "pages": plan.protocol.pages,
+        "payment": plan.protocol.payment,
+        "step": step,
+        "steps": {name: label for name, label in labels.items() if not absent.get(name)},
+        "has_a_question": has_a_question,
+        "preview": participant.preview,
+        "simulated": participant.study.simulated,
+        "stratified": bool(plan.protocol.randomisation.strata),
+        "on_prolific": not participant.invited,
+        "may_withdraw": may_withdraw(participant),
+        "assigned": participant.assignment is not None,
+        "paid_if_withdrawn": may_withdraw(participant) and exit_on_withdrawing(participant).paid,
+    }
+
+
+def conversation(
+    plan: ResolvedProtocol, events: Sequence[Event], keys: Iterable[str | None]
+) -> dict[str, Any]:
+    action = next_action(plan.task, events, limits := plan.limits)
+    return {
+        "messages": [
+            (event, key)
+            for event, key in zip(events, keys, strict=True)
+            if isinstance(event, Said) and event.text
+        ],
+        "sent": sum(message.role == USER for message in spoken(events)),
+        "limits": limits,
+        "waiting": isinstance(action, Speak) and action.role != USER,
+        "looking_up": is_looking_up(plan.task, events),
+        "may_finish": isinstance(action, Speak) and action.may_finish,
+    }
+
+
+def step_page(
+    participant: Participant,
+    *,
+    status: int = 200,
+    typed: Mapping[str, str] | None = None,
+    errors: Mapping[str, str] | None = None,
+    place: int = 0,
+) -> Response:
+    step = current_step(participant)
+    context = frame(participant, step) | {"typed": typed or {}, "errors": errors or {}}
+    if step.name in ("chat", "decision", "survey"):
+        assert participant.assignment
+        brief = participant.plan.scenario(participant.assignment.scenario).brief
+        keys = (record.key for record in participant.records)
+        context |= conversation(participant.plan, participant.events, keys)
+        context |= {"brief": brief, "key": secrets.token_hex(12)}
+        context |= {"card_note": participant.plan.task.card_note}
+    elif step.name == "waiting":
+        context |= {
+            "place": place,
+            # Less often from further back, so that a long line costs little.
+            "ask_again_seconds": min(2 + place // 10, 10),
+            "longest_wait_minutes": LONGEST_WAIT_MINUTES,
+        }
+    elif step.name == "instructions":
+        used = len(comprehension_tries(participant))
+        context |= {
+            "retry": used > 0,
+            "tries_left": participant.plan.protocol.comprehension_tries - used,
+        }
+    elif participant.exit:
+        exit = Exit(participant.exit).shown_as
+        real = not (participant.preview or participant.study.simulated)
+        code = completion_code(participant.study.seed, exit) if real else None
+        context |= {
+            "exit": exit,
+            "kept_waiting": participant.exit == Exit.KEPT_WAITING,
+            "withdrawn": participant.withdrawn_at is not None,
+            "code": code,
+            "prolific": code and COMPLETION_ADDRESS + code,
+        }
+    folder = "participant/chat" if step.name == "chat" else "participant"
+    return render(f"{folder}/{step.name}.html", status=status, **context)

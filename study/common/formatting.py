@@ -1,0 +1,70 @@
+"""How figures are written for people to read."""
+
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+
+MISSING = "–"
+
+
+def number(value: float | None, digits: int = 2) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:z.{digits}f}".replace("-", "−")
+
+
+def interval(low: float | None, high: float | None) -> str:
+    return MISSING if low is None else f"[{number(low)}, {number(high)}]"
+
+
+def with_interval(value: float | None, low: float | None, high: float | None) -> str:
+    return number(value) if low is None else f"{number(value)} {interval(low, high)}"
+
+
+def p_value(p: float | None) -> str:
+    return "< 0.001" if p is not None and p < 0.001 else number(p, 3)
+
+
+def money(cents: int, currency: str) -> str:
+    """Write an amount given in cents or pence."""
+    symbol = {"USD": "$", "GBP": "£"}.get(currency, f"{currency} ")
+    return f"{'−' * (cents < 0)}{symbol}{abs(cents) // 100:,}.{abs(cents) % 100:02}"
+
+
+def chance(power: float, digits: int = 0) -> str:
+    """Write a power as a percentage, which is never rounded to certainty."""
+    step = 10**-digits
+    if round(100 * power, digits) >= 100:
+        return f"over {100 - step:.{digits}f}%"
+    if round(100 * power, digits) <= 0 < power:
+        return f"under {step:.{digits}f}%"
+    return f"{power:.{digits}%}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.6g}%"
+
+
+def size(value: float) -> str:
+    """Write an effect with two decimals, or two significant digits if it is smaller."""
+    return f"{value:,.2f}" if 0.1 <= value < 1e9 else f"{value:#.2g}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def amount(value: Decimal, currency: str) -> str:
+    return money(int(value * 100), currency)
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.12g} {noun}{'' if count == 1 else 's'}"
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
+
+
+def bullets(lead: str, items: Iterable[str]) -> str:
+    lines = [f"- {item}".replace("\n", "\n  ") for item in items]
+    return "\n".join([lead, *lines]) if lines else ""

@@ -1,0 +1,68 @@
+"""A dialogue as the questions that a fitted simulator would be asked, with the person's answers."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from study.dialogue.episode import AGENT, USER
+from study.dialogue.loop import view, with_user_text
+from study.dialogue.model import ChatMessage
+from study.dialogue.task import Task
+from study.fitting.transcripts import Dialogue
+from study.simulators import fitted_player
+from study.simulators.fit_record import State
+
+
+@dataclass(frozen=True)
+class Lesson:
+    kind: Literal["step", "state", "words", "outcome"]
+    messages: list[ChatMessage]
+    answer: str
+    # A choice is learnt among its options alone, or they would turn up in the simulator's words.
+    options: Sequence[str] = ()
+
+
+def lessons(
+    dialogue: Dialogue, setting: Task, *, given: State, by_message: Sequence[State] = ()
+) -> Iterator[Lesson]:
+    """`given` holds for the whole dialogue. Only the dynamic control has states `by_message`."""
+    turns, states = dialogue.turns, iter(_by_turn(dialogue, by_message))
+
+    def seen(count: int) -> list[ChatMessage]:
+        return fitted_player.told(view(setting, dialogue.scenario, turns[:count], USER), given)
+
+    for at, turn in enumerate(turns):
+        if turn.role != USER:
+            continue
+        messages = seen(at)
+        if fitted_player.has_spoken(messages):
+            step = (
+                fitted_player.FINISH
+                if dialogue.left and at == len(turns) - 1
+                else fitted_player.REPLY
+            )
+            yield Lesson("step", fitted_player.asked_for_step(messages), step, fitted_player.STEPS)
+        if state := next(states, None):
+            asked, options = (
+                with_user_text(messages, fitted_player.STATE_CUE),
+                fitted_player.TURN_STATES,
+            )
+            yield Lesson(
+                "state", asked, fitted_player.spelt(state), [*map(fitted_player.spelt, options)]
+            )
+        yield Lesson("words", fitted_player.in_state(messages, state or given), turn.text)
+    whole = seen(len(turns))
+    if dialogue.left and turns[-1].role == AGENT:
+        yield Lesson(
+            "step", fitted_player.asked_for_step(whole), fitted_player.LEAVE, fitted_player.STEPS
+        )
+    if (decision := setting.decision) and dialogue.outcome is not None:
+        asked = with_user_text(whole, decision.prompt)
+        yield Lesson("outcome", asked, decision.nearest(dialogue.outcome), decision.options)
+
+
+def _by_turn(dialogue: Dialogue, by_message: Sequence[State]) -> list[State]:
+    """Messages in a row are one turn, and the last one's state is that of them all."""
+    roles = [*(one.role for one in dialogue.messages), AGENT]
+    ends = [roles[at + 1] != USER for at, role in enumerate(roles) if role == USER]
+    return [state for state, is_last in zip(by_message, ends, strict=False) if is_last]

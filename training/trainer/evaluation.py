@@ -1,0 +1,164 @@
+"""What is measured at a checkpoint: rewards from other simulators, and signs of collapse."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import product
+from statistics import fmean, variance
+from typing import Any
+
+from study.common.errors import UserError
+from study.common.files import derive_seed
+from study.dialogue.episode import AGENT, USER, Episode, Event, Said
+from study.dialogue.loop import spoken, view
+from study.dialogue.model import ChatMessage, Choice, ModelError, Move
+from study.dialogue.play import Player, play
+from study.dialogue.task import Scenario
+from study.dialogue.tools import ToolSpec
+from study.runs import diagnostics
+from study.runs.manifest import Diagnostics
+from study.runs.panel import draw_scenarios
+from study.simulators.fitted_player import as_simulator
+from study.simulators.members import Member, Panel
+from study.simulators.players import Prompted
+from study.simulators.weights import Weights
+from study.tasks import TASKS
+from training.conditions.rollouts import training_limits, why_it_failed
+from training.conditions.simulator_sampler import SimulatorSampler
+from training.trainer.process_group import ProcessGroup
+
+
+@dataclass(frozen=True)
+class _Reseeded:
+    """Draws otherwise, while the other side keeps the episode's seeds."""
+
+    player: Player
+    salt: int
+
+    @property
+    def ends_chats(self) -> bool:
+        return self.player.ends_chats
+
+    async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
+        return await self.player.speak(messages, derive_seed(seed, self.salt))
+
+    async def act(
+        self, messages: Sequence[ChatMessage], tools: Sequence[ToolSpec], seed: int
+    ) -> Move:
+        return await self.player.act(messages, tools, derive_seed(seed, self.salt))
+
+    async def choose(
+        self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
+    ) -> Choice:
+        return await self.player.choose(messages, options, derive_seed(seed, self.salt))
+
+
+class Evaluation:
+    """Every checkpoint of every run meets the same scenarios and seeds."""
+
+    def __init__(self, cast: SimulatorSampler, team: ProcessGroup) -> None:
+        self.cast, self.team, self.recipe = cast, team, cast.recipe
+        self.task = TASKS[self.recipe.task]
+
+    async def measure(self, panel: Panel, start: Weights) -> dict[str, Any]:
+        """Return the fields of a `Checkpoint`."""
+        self.cast.load()
+        selection = [await self._meet(one) for one in panel.simulators if one.use == "selection"]
+        watched = panel.simulators if self.recipe.selection.watch_held_out else ()
+        held_out = [await self._meet(one) for one in watched if one.use == "held-out"]
+        rewards = [self._rewards(episodes) for episodes in selection]
+        squared_errors = [variance(own) / len(own) for own in rewards if len(own) > 1]
+        replies = [self._replies(episode) for episodes in selection for episode in episodes]
+        every = [reply for own in replies for reply in own]
+        agent, simulator = await self._variance_split() or (None, None)
+        return {
+            "selection_reward": fmean(map(fmean, rewards)),
+            "selection_error": math.sqrt(sum(squared_errors)) / len(rewards)
+            if len(squared_errors) == len(rewards)
+            else None,
+            "failed_episodes": sum(
+                one.outcomes is None for own in (*selection, *held_out) for one in own
+            ),
+            "held_out_reward": fmean(fmean(self._rewards(own)) for own in held_out)
+            if held_out
+            else None,
+            "diagnostics": Diagnostics(
+                **{f"distinct_{n}": diagnostics.distinct_ngrams(every, n) for n in (1, 2, 3)},
+                self_similarity=diagnostics.self_similarity(replies),
+                simulator_spread=await self._spread(start),
+                agent_variance=agent,
+                simulator_variance=simulator,
+            ),
+        }
+
+    async def _meet(self, member: Member) -> list[Episode]:
+        count, decoding = self.recipe.selection.episodes, self.recipe.rollouts.simulator_decoding
+        scenarios = draw_scenarios(self.task.scenarios("selection"), count)
+        source = member.facing(self.recipe.condition).source
+
+        async def one(index: int) -> Episode:
+            user, seed = Prompted(self.cast.models.connect(source), decoding), derive_seed(index)
+            return await self._play(scenarios[index], as_simulator(user, source, seed), seed)
+
+        episodes = await self.team.map(one, count)
+        failed = [episode for episode in episodes if episode.outcomes is None]
+        if 2 * len(failed) > count:
+            raise UserError(
+                f"The {member.use} simulator {member.name!r} failed {len(failed)} of {count} "
+                f"episodes ({why_it_failed(failed[0])}). Put that right, then go on with --resume."
+            )
+        return episodes
+
+    async def _variance_split(self) -> tuple[float, float] | None:
+        plan = self.recipe.diagnostics
+        scenarios = draw_scenarios(self.task.scenarios("train"), plan.scenarios)
+        cells = list(product(range(plan.scenarios), range(plan.seeds), range(plan.seeds)))
+
+        async def one(number: int) -> Episode:
+            scenario, agent_seed, _ = cells[number]
+            # The estimator takes the users as drawn at random, so an ensemble must not rotate.
+            drawn = derive_seed("variance", number)
+            _, user = self.cast.user(drawn, drawn)
+            seed = derive_seed("variance", scenario, agent_seed)
+            return await self._play(scenarios[scenario], _Reseeded(user, number), seed)
+
+        episodes = iter(await self.team.map(one, len(cells)))
+        seeds = range(plan.seeds)
+        return diagnostics.variance_split(
+            [[self._rewards([next(episodes) for _ in seeds]) for _ in seeds] for _ in scenarios]
+        )
+
+    async def _spread(self, start: Weights) -> float | None:
+        scenario, count = self.task.scenarios("train")[0], self.recipe.diagnostics.replies
+        history: list[Event] = []
+        if count and self.task.roles[0] == AGENT:
+            history.append(Said(AGENT, self.task.greeting or await self._opening(scenario, start)))
+
+        async def one(number: int) -> str:
+            seed = derive_seed("spread", number)
+            _, user = self.cast.user(number, seed)
+            with suppress(ModelError):
+                return await user.speak(view(self.task, scenario, history, USER), seed)
+            return ""
+
+        return diagnostics.spread([*filter(None, await self.team.map(one, count))])
+
+    async def _opening(self, scenario: Scenario, start: Weights) -> str:
+        # The starting policy's likeliest words, so that the history never changes.
+        greedy = self.recipe.rollouts.policy_decoding.model_copy(update={"temperature": 0})
+        messages = view(self.task, scenario, [], AGENT)
+        return await self.cast.models.sampled(start).text(messages, greedy, 0)
+
+    async def _play(self, scenario: Scenario, user: Player, seed: int) -> Episode:
+        players = {AGENT: self.cast.agent(), USER: user}
+        limits = training_limits(self.recipe, user)
+        return await play(self.task, scenario, players, limits=limits, seed=seed)
+
+    def _rewards(self, episodes: Sequence[Episode]) -> list[float]:
+        return [self.task.reward(one.outcomes) for one in episodes if one.outcomes is not None]
+
+    def _replies(self, episode: Episode) -> list[str]:
+        # No model writes the greeting.
+        events = episode.events[1:] if self.task.greeting else episode.events
+        return [message.text for message in spoken(events) if message.role == AGENT]

@@ -1,0 +1,260 @@
+"""The one training loop, for every condition."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from study.common.errors import UserError
+from study.dialogue.episode import AGENT, USER
+from study.runs.collapse import collapses
+from study.runs.conditions import SELF_TRAINED
+from study.runs.manifest import Checkpoint, Snapshot
+from study.simulators.weights import Weights
+from training.conditions.rewards import (
+    Advantages,
+    advantages,
+    simulator_advantages,
+    simulator_rewards,
+)
+from training.conditions.rollouts import (
+    Groups,
+    measure,
+    rewards_of,
+    roll_out,
+    scored,
+    with_a_simulator,
+)
+from training.conditions.simulator_sampler import SimulatorSampler
+from training.model.backbone import NO_ADAPTER
+from training.recipes.schema import Recipe
+from training.sampling.model_router import ModelRouter
+from training.trainer import self_training, step_log
+from training.trainer.adapters import SCRATCH, Adapters, checkpoint_path, snapshot_path
+from training.trainer.evaluation import Evaluation
+from training.trainer.grpo import Attempt, Learner
+from training.trainer.process_group import ProcessGroup
+from training.trainer.run_state import RunState
+
+REFERENCE = "reference"
+
+
+class Loop:
+    """Every process runs it in step with the others, and only the first writes."""
+
+    def __init__(
+        self, recipe: Recipe, journal: RunState, models: ModelRouter, team: ProcessGroup
+    ) -> None:
+        self.recipe, self.journal, self.models, self.team = recipe, journal, models, team
+        folder, manifest = journal.folder, journal.manifest
+        self.start = manifest.checkpoints[0].weights.located(folder)
+        self.panel = manifest.panel.located(folder)
+        met = [one.located(folder).facing(recipe.condition) for one in manifest.trained_against]
+        self.frozen = {one.name: one.source for one in met}
+        self.trained_user = met[0] if recipe.simulator_reward else None
+        self.adapters = Adapters(folder, recipe.model.weights, models, team)
+        models.backbone.load_adapter(REFERENCE, folder / checkpoint_path(0))
+        roles = (AGENT, USER) if recipe.simulator_reward else (AGENT,)
+        self.learners = {role: self._learner(role) for role in roles}
+        journal.restore(self.learners)
+        self._adopt_recipe()
+        self._keep_to_one_commit()
+        if recipe.condition == "population" and not journal.manifest.snapshots:
+            self._add_snapshot(0)
+        self.cast = self._next_cast(self.steps_done)
+
+    @property
+    def steps_done(self) -> int:
+        return len(self.journal.metrics)
+
+    @property
+    def pool(self) -> tuple[Snapshot, ...]:
+        return self.journal.manifest.snapshots[-self.recipe.population.size :]
+
+    async def measure_the_start(self) -> None:
+        first = self.journal.manifest.checkpoints[0]
+        if first.selection_reward is None:
+            self.journal.change(checkpoints=(first.model_copy(update=await self._evaluate()),))
+            await self._commit()
+
+    async def step(self) -> None:
+        recipe, journal, step = self.recipe, self.journal, self.steps_done + 1
+        phases: dict[str, float] = {}
+        with _timed(phases, "rollouts"):
+            self.models.start_afresh()
+            share = self.team.share(recipe.rollouts.scenarios)
+            play_one = self_training.PLAYS.get(recipe.condition, with_a_simulator)
+            own = await roll_out(self.cast, step, share, play_one)
+            groups = self.team.gather([[one.without_prompts() for one in group] for group in own])
+        step_log.require_working_simulators(groups, journal.metrics, trained=USER in self.learners)
+        line = {"step": step, **measure(groups)}
+        with _timed(phases, "update"):
+            if recipe.condition in SELF_TRAINED:
+                line |= self_training.imitate(recipe, self.learners[AGENT], groups, step)
+            else:
+                line |= self._learn(own, groups)
+            if recipe.condition == "population":
+                line["pool_size"] = len(self.pool)
+                if step % recipe.population.every == 0 and step < recipe.steps:
+                    self._add_snapshot(step)
+            self.cast = self._next_cast(step)
+        if step % recipe.selection.every == 0 or step == recipe.steps:
+            with _timed(phases, "evaluation"):
+                line |= await self._checkpoint(step, line)
+        line |= {"seconds": round(sum(phases.values()), 3), "phase_seconds": phases}
+        self._record(line, groups)
+        await self._commit()
+
+    async def finish(self) -> None:
+        # The starting point is a condition of its own, so a trained run never falls back to it.
+        trained = self.journal.manifest.checkpoints[1:]
+        best = max(trained, key=lambda one: (one.selection_reward or 0, one.step))
+        self.journal.change(selected_step=best.step)
+        await self.adapters.free_all_but(one.weights for one in self.pool)
+        if self.team.is_first:
+            self.adapters.tidy(one.weights for one in self.pool)
+            self.journal.close()
+
+    def _adopt_recipe(self) -> None:
+        planned = self.journal.manifest.recipe["update"]["steps"]
+        if self.recipe.steps != planned and self.steps_done >= min(planned, self.recipe.steps):
+            raise UserError(
+                f"update.steps: the run has taken {self.steps_done} of its {planned} steps, so it "
+                f"can't change to {self.recipe.steps}. Resume with {planned}."
+            )
+        self.journal.change(recipe=self.recipe.model_dump(mode="json"))
+
+    def _keep_to_one_commit(self) -> None:
+        found = None if self.recipe.model.revision else self.models.backbone.commit
+        if (recorded := self.journal.manifest.unpinned_commit) not in (None, found):
+            raise UserError(
+                f"The run began with commit {recorded} of {self.recipe.model.base}, and this "
+                f"machine has {found}. Resume where it began, or pin model.revision and train "
+                "into a new folder."
+            )
+        self.journal.change(unpinned_commit=found)
+
+    def _learner(self, role: str) -> Learner:
+        recipe, backbone, name = self.recipe, self.models.backbone, f"trained-{role}"
+        update, decoding, reference = recipe.update, recipe.rollouts.policy_decoding, REFERENCE
+        if role == USER:
+            own = recipe.co_training.model_dump(include={"learning_rate", "kl"}, exclude_none=True)
+            update, decoding = update.model_copy(update=own), recipe.rollouts.simulator_decoding
+        start = self.trained_user.weights if self.trained_user and role == USER else self.start
+        if start is None or start.adapter is None:
+            # The warm start has learnt the agent's part alone.
+            backbone.new_adapter(name, recipe.warm_start.lora, seed=recipe.seed % 2**32)
+            reference = NO_ADAPTER
+        else:
+            backbone.load_adapter(name, Path(start.adapter))
+            if start.name != self.start.name:
+                backbone.load_adapter(reference := f"{REFERENCE}-{role}", Path(start.adapter))
+        return Learner(
+            backbone,
+            name,
+            reference=reference,
+            temperature=decoding.temperature,
+            update=update,
+            team=self.team,
+        )
+
+    def _learn(self, own: Groups, groups: Groups) -> dict[str, Any]:
+        def learn(role: str, scores: Advantages, prefix: str = "") -> dict[str, Any]:
+            attempts: list[Attempt] = []
+            for group, number in zip(scored(own), self.team.share(len(groups)), strict=True):
+                turns = [one.turns[role] for one in group]
+                own_scores: Sequence[float | None] = scores[number] or [None] * len(group)
+                attempts += map(Attempt, turns, own_scores)
+            lesson = self.learners[role].learn(attempts)
+            return {
+                f"{prefix}kl": lesson and lesson.kl,
+                f"{prefix}sampler_gap": lesson and lesson.sampler_gap,
+            }
+
+        rewards = rewards_of(groups)
+        line = learn(AGENT, [advantages(group) for group in rewards])
+        if kind := self.recipe.simulator_reward:
+            theirs = simulator_rewards(kind, rewards)
+            line["simulator_reward"] = fmean(reward for group in theirs for reward in group)
+            line |= learn(USER, simulator_advantages(kind, rewards), "simulator_")
+        return line
+
+    def _write(self, role: str, path: str) -> Weights:
+        fit = self.trained_user.fit if self.trained_user and role == USER else None
+        return self.adapters.write(self.learners[role], path, fit)
+
+    def _add_snapshot(self, step: int) -> None:
+        weights = self._write(USER, snapshot_path(step))
+        snapshots = (*self.journal.manifest.snapshots, Snapshot(step=step, weights=weights))
+        self.journal.change(snapshots=snapshots)
+
+    def _next_cast(self, step: int) -> SimulatorSampler:
+        def as_it_is_now(role: str) -> Weights:
+            return self.adapters.in_use(self._write(role, f"{SCRATCH}/{role}-{step:04}"))
+
+        policy, simulators = as_it_is_now(AGENT), self.frozen
+        if self.recipe.condition in SELF_TRAINED:
+            simulators = {self_training.ITSELF: policy}
+        elif self.recipe.condition == "co-training":
+            simulators = {"co-trained": as_it_is_now(USER)}
+        elif self.recipe.condition == "population":
+            simulators = {
+                f"snapshot-{one.step}": self.adapters.in_use(one.weights) for one in self.pool
+            }
+        return SimulatorSampler(self.recipe, self.models, policy, simulators)
+
+    async def _checkpoint(self, step: int, line: dict[str, Any]) -> dict[str, Any]:
+        path, measured = checkpoint_path(step), await self._evaluate()
+        added = Checkpoint(
+            step=step,
+            weights=self._write(AGENT, path),
+            simulator=self._write(USER, f"{path}/simulator") if self.trained_user else None,
+            **measured,
+        )
+        checkpoints = (*self.journal.manifest.checkpoints, added)
+        self.journal.change(checkpoints=checkpoints)
+        found = collapses(checkpoints, [*self.journal.metrics, line])
+        warned = any(one.step == step for one in found)
+        return step_log.checkpoint_metrics(added) | {"collapse_warning": warned}
+
+    async def _evaluate(self) -> dict[str, Any]:
+        self.models.start_afresh()
+        return await Evaluation(self.cast, self.team).measure(self.panel, self.start)
+
+    def _record(self, line: dict[str, Any], groups: Groups) -> None:
+        journal, spent = self.journal, self.journal.manifest.compute
+        kinds = step_log.reward_kinds(groups)
+        if journal.metrics or not kinds:
+            kinds.add(journal.manifest.reward)
+        journal.metrics.append(line)
+        journal.samples += step_log.samples(line["step"], groups)
+        learnt = [
+            one.turns[role] for own in scored(groups) for one in own for role in self.learners
+        ]
+        totals = {
+            "processes": max(spent.processes, self.team.size),
+            "seconds": round(spent.seconds + line["seconds"], 3),
+            "rollout_tokens": spent.rollout_tokens + sum(o.tokens for own in groups for o in own),
+            "trained_tokens": spent.trained_tokens
+            + line.get(
+                "imitated_tokens", sum(len(turn.completion) for own in learnt for turn in own)
+            ),
+        }
+        reward = kinds.pop() if len(kinds) == 1 else "mixed"
+        journal.change(reward=reward, compute=spent.model_copy(update=totals))
+
+    async def _commit(self) -> None:
+        if self.team.is_first:
+            self.journal.save(self.learners)
+        # Only now, since a run killed before the save would resume with the earlier pool.
+        sources = [self.start, self.cast.policy, *self.cast.simulators.values()]
+        await self.adapters.free_all_but(one for one in sources if isinstance(one, Weights))
+
+
+@contextmanager
+def _timed(phases: dict[str, float], name: str) -> Iterator[None]:
+    started = time.monotonic()
+    yield
+    phases[name] = round(time.monotonic() - started, 3)

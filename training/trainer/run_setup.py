@@ -1,0 +1,216 @@
+"""Checks a recipe against the machine, and lays out a new run folder."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from study.common.corpora import CORPORA
+from study.common.errors import UserError
+from study.common.files import digest, new_folder, require_empty
+from study.common.progress import Progress
+from study.dialogue.episode import AGENT, USER
+from study.dialogue.fingerprint import describe, pool_digest
+from study.dialogue.task import Task
+from study.runs.manifest import (
+    METRICS_FILE,
+    SAMPLES_FILE,
+    Checkpoint,
+    Compute,
+    Manifest,
+    Run,
+    open_run,
+)
+from study.simulators.members import HOW_REACHED, Member, Panel
+from study.simulators.weights import Weights, adapter_digest, copy_adapter
+from study.tasks import TASKS
+from training.model.hardware import describe_hardware
+from training.recipes.schema import Recipe
+from training.recipes.tables import RecipeMember
+from training.trainer.adapters import checkpoint_path
+from training.trainer.preflight import check
+from training.trainer.warm_start import warm_start, warm_start_seconds
+
+
+def open_or_create(
+    recipe: Recipe, out: Path, *, resume: bool, home: Path, data: Path, progress: Progress
+) -> Run:
+    if not os.path.isfile(out / "manifest.json"):  # noqa: PTH113
+        require_empty(out)
+        check(recipe, home=home, data=data)
+        _create(recipe, out, home=home, data=data, progress=progress)
+    elif not resume:
+        raise UserError(f"{out} already holds a run. Add --resume to go on, or use a new folder.")
+    run = open_run(out)
+    recorded = Recipe.model_validate(run.manifest.recipe)
+    finished = run.manifest.selected_step is not None
+    then, now = _binding(recorded, finished=finished), _binding(recipe, finished=finished)
+    if changed := [key for key, value in now.items() if then[key] != value]:
+        raise UserError(
+            f"The run in {out} began with another recipe: {', '.join(changed)} changed. Resume "
+            "with the original recipe, or train into a new folder."
+        )
+    _require_same_adapters(recipe, run)
+    if run.manifest.task_sha256 != digest(describe(TASKS[recipe.task])):
+        raise UserError(
+            f"The task's prompts or limits have changed since the run in {out} began. Resume with "
+            f"sim2human {run.manifest.software['sim2human']}, or train into a new folder."
+        )
+    # A task may take its scenarios from a corpus that has been downloaded since.
+    if run.manifest.training_scenarios != _training_scenarios(recipe):
+        raise UserError(
+            f"The task's training scenarios are not those that the run in {out} began with. Set "
+            "SIM2HUMAN_DATA as it was then, or train into a new folder."
+        )
+    return run
+
+
+def _binding(recipe: Recipe, *, finished: bool) -> dict[str, Any]:
+    """A run that ran out of memory, or whose server or folder has moved, can go on."""
+    # No step depends on how many are to follow it.
+    free = {"micro_batch_tokens", "recompute", *([] if finished else ["steps"])}
+    anywhere = HOW_REACHED | {"weights": {"adapter"}}
+    each = {"__all__": anywhere}
+    loose: dict[str, Any] = {
+        "update": free,
+        "simulator": anywhere,
+        "ensemble": each,
+        "panel": {"simulators": each},
+    }
+    return recipe.model_dump(exclude=loose) | {"vllm": recipe.vllm is not None}
+
+
+def _require_same_adapters(recipe: Recipe, run: Run) -> None:
+    """The run has its own copies, so a folder that is gone does not matter."""
+    members = (*run.manifest.panel.simulators, *run.manifest.trained_against)
+    recorded = {one.name: one.weights.sha256 for one in reversed(members) if one.weights}
+    for one in recipe.needed_members:
+        if not one.weights or one.warm_start:
+            continue
+        folder = Path(one.weights.adapter) if one.weights.adapter else None
+        if folder and not folder.exists() and recorded.get(one.name):
+            continue
+        if (folder and adapter_digest(folder)) != recorded.get(one.name):
+            raise UserError(
+                f"The run in {run.folder} began with other weights for the simulator "
+                f"{one.name!r}. Resume with the original adapter, or train into a new folder."
+            )
+
+
+def reached_as_in(recipe: Recipe, run: Run) -> Run:
+    """Give the run's hosted simulators the timeouts and keys that the recipe has now."""
+    endpoints = {one.name: one.endpoint for one in recipe.needed_members}
+
+    def reached(members: Sequence[Member]) -> tuple[Member, ...]:
+        return tuple(
+            one.model_copy(update={"endpoint": endpoints.get(one.name)}) for one in members
+        )
+
+    manifest = run.manifest
+    panel = manifest.panel.model_copy(update={"simulators": reached(manifest.panel.simulators)})
+    changes = {"panel": panel, "trained_against": reached(manifest.trained_against)}
+    return replace(run, manifest=manifest.model_copy(update=changes))
+
+
+def _training_scenarios(recipe: Recipe) -> tuple[str, ...]:
+    scenarios = TASKS[recipe.task].scenarios("train") if recipe.steps else ()
+    return tuple(dict.fromkeys(one.id for one in scenarios))
+
+
+def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Progress) -> None:
+    task = TASKS[recipe.task]
+    base = recipe.model.weights
+    started = warm_start(
+        base,
+        recipe.warm_start,
+        task=task,
+        roles=task.roles if recipe.teaches_the_user else [AGENT],
+        home=home,
+        data=data,
+        progress=progress,
+    )
+    adapters = [
+        _simulator_adapter(member, task, home=home, data=data, progress=progress)
+        for member in recipe.needed_members
+    ]
+    with new_folder(out) as draft:
+
+        def adopt(weights: Weights, source: Path, path: str) -> Weights:
+            (draft / path).mkdir(parents=True)
+            copy_adapter(source, draft / path)
+            return weights.model_copy(update={"adapter": path, "sha256": adapter_digest(source)})
+
+        start = adopt(base, started, checkpoint_path(0))
+        members: dict[str, Member] = {}
+        for one, adapter in zip(recipe.needed_members, adapters, strict=True):
+            if one.name not in members:
+                fields = one.model_dump(exclude={"warm_start"})
+                if one.weights and adapter:
+                    path = f"simulators/{len(members) + 1}"
+                    fields["weights"] = adopt(one.weights.located(Path()), adapter, path)
+                members[one.name] = Member(**fields)
+        own = Member(
+            name=recipe.own_simulator_name,
+            family=recipe.model.family,
+            use="training",
+            weights=start if recipe.teaches_the_user else base,
+        )
+        frozen = members[recipe.simulator.name] if recipe.simulator else own
+        on_panel = (frozen, *(members[one.name] for one in recipe.panel.simulators))
+        against = [own if recipe.trains_its_own_user else frozen]
+        if recipe.condition in ("base", "action-supervision"):
+            against = []
+        if recipe.condition == "ensemble":
+            against += [members[one.name] for one in recipe.ensemble]
+        _require_different([*against, *on_panel])
+        corpus = CORPORA.get(recipe.warm_start.corpus)
+        data_sha256 = pool_digest(task, task.scenarios("train"))
+        Manifest(
+            software={
+                name: version(name) for name in ("sim2human", "torch", "transformers", "peft")
+            },
+            task=task.name,
+            task_sha256=digest(describe(task)),
+            condition=recipe.condition,
+            recipe=recipe.model_dump(mode="json"),
+            # The episodes correct this, if a hosted simulator gives no probabilities.
+            reward="expected" if task.amount else "sampled",
+            trained_against=tuple(against),
+            simulator_reward=recipe.simulator_reward,
+            corpus_sha256=(corpus.sha256 if corpus else {})
+            | ({"training scenarios": data_sha256} if data_sha256 else {}),
+            training_scenarios=_training_scenarios(recipe),
+            panel=Panel(**recipe.panel.model_dump(exclude={"simulators"}), simulators=on_panel),
+            selected_step=None if recipe.steps else 0,
+            checkpoints=(Checkpoint(step=0, weights=start),),
+            compute=Compute(
+                hardware=describe_hardware(), warm_start_seconds=warm_start_seconds(started)
+            ),
+        ).write(draft)
+        for name in (METRICS_FILE, SAMPLES_FILE):
+            (draft / name).touch()
+
+
+def _require_different(members: Sequence[Member]) -> None:
+    """A recipe can't show that an adapter on disk is a copy of one of its warm starts."""
+    first: dict[str, Member] = {}
+    for member in members:
+        if (other := first.setdefault(member.lineage_key, member)).use != member.use:
+            raise UserError(
+                f"The {member.use} simulator {member.name!r} has the weights of the {other.use} "
+                f"simulator {other.name!r}. Training, selection and held-out simulators must be "
+                "different models."
+            )
+
+
+def _simulator_adapter(
+    member: RecipeMember, task: Task, *, home: Path, data: Path, progress: Progress
+) -> Path | None:
+    weights, plan = member.weights, member.warm_start
+    if weights and plan:
+        return warm_start(
+            weights, plan, task=task, roles=[USER], home=home, data=data, progress=progress
+        )
+    return Path(weights.adapter) if weights and weights.adapter else None

@@ -1,0 +1,127 @@
+"""A run from start to finish: its folder, its steps and its panel."""
+
+import asyncio
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from study.common.errors import UserError
+from study.common.progress import Progress, quiet
+from study.dialogue.client import Connections
+from study.dialogue.model import ModelError
+from study.runs.manifest import LOCK_FILE, PANEL_FOLDER, Run, open_run
+from study.runs.panel import reported_policies, score_on_panel
+from study.simulators.episodes import EPISODES_FILE
+from study.tasks import TASKS
+from study.tasks.qa import QuestionAnswering
+from study.tasks.qa.calibration import ALONE_FILE
+from training.model.supervised import LOWER_THE_RATE
+from training.recipes.schema import Recipe
+from training.sampling.model_router import ModelRouter
+from training.trainer.loop import Loop
+from training.trainer.process_group import ProcessGroup
+from training.trainer.run_setup import open_or_create, reached_as_in
+from training.trainer.run_state import RunState
+from training.trainer.single_agent_eval import evaluate_alone
+
+# Called with the run so far, whenever a step has been saved.
+Watcher = Callable[[RunState], object]
+
+# Long enough to outlast someone who only looks whether the lock is held.
+LOCK_SECONDS = 1
+
+
+def train(
+    recipe: Recipe,
+    out: Path,
+    *,
+    resume: bool,
+    home: Path,
+    data: Path,
+    progress: Progress,
+    watch: Watcher = lambda _: None,
+) -> Run:
+    """In a team, the others return as soon as only the first process's panel is left."""
+    team = ProcessGroup()
+    if not team.is_first:
+        progress, watch = quiet, lambda _: None
+    with ExitStack() as held:
+        with team.first_alone() as writes:
+            if writes:
+                open_or_create(recipe, out, resume=resume, home=home, data=data, progress=progress)
+                try:
+                    held.enter_context(FileLock(out / LOCK_FILE, timeout=LOCK_SECONDS))
+                except Timeout:
+                    raise UserError(
+                        f"Another process is training in {out}. Wait for it to end."
+                    ) from None
+        asyncio.run(_finish(recipe, open_run(out.absolute()), team, home, progress, watch))
+    return open_run(out)
+
+
+async def _finish(
+    recipe: Recipe, run: Run, team: ProcessGroup, home: Path, progress: Progress, watch: Watcher
+) -> None:
+    async with Connections() as connections:
+        models = ModelRouter(recipe, connections, home)
+        await models.check(run.folder)
+        if run.manifest.selected_step is None:
+            await _reinforce(
+                Loop(recipe, RunState(reached_as_in(recipe, run)), models, team), progress, watch
+            )
+        if team.is_first:
+            run = reached_as_in(recipe, open_run(run.folder))
+            task = TASKS[recipe.task]
+            is_due = recipe.alone.questions and not (run.folder / ALONE_FILE).exists()
+            if isinstance(task, QuestionAnswering) and is_due:
+                models.start_afresh()
+                weights = run.weights(run.selected_step)
+                await evaluate_alone(
+                    task, recipe, weights, models=models, folder=run.folder, progress=progress
+                )
+            models.start_afresh()
+            scores = await score_on_panel(
+                task,
+                reported_policies(run, run.name),
+                run.manifest.panel.located(run.folder),
+                connect=models.connect,
+                out=run.folder / PANEL_FOLDER,
+                progress=progress,
+            )
+            if not scores.has_every_simulator:
+                raise UserError(
+                    "Training is over, but a simulator on the panel failed every episode. The "
+                    f"causes are in {run.folder / PANEL_FOLDER / EPISODES_FILE}. Put them right, "
+                    "then go on with --resume."
+                )
+
+
+async def _reinforce(loop: Loop, progress: Progress, watch: Watcher) -> None:
+    steps = loop.recipe.steps
+    try:
+        progress(_headline(loop), loop.steps_done, steps)
+        await loop.measure_the_start()
+        while loop.steps_done < steps:
+            await loop.step()
+            watch(loop.journal)
+            progress(_headline(loop), loop.steps_done, steps)
+    except FloatingPointError:
+        raise _stopped(loop, f"A model's output is not finite. {LOWER_THE_RATE}") from None
+    except (UserError, ModelError) as error:
+        raise _stopped(loop, str(error)) from None
+    await loop.finish()
+
+
+def _stopped(loop: Loop, cause: str) -> UserError:
+    return UserError(f"{cause} The run is whole up to step {loop.steps_done}.")
+
+
+def _headline(loop: Loop) -> str:
+    if not loop.journal.metrics:
+        return "Training"
+    reward, entropy = (loop.journal.metrics[-1][key] for key in ("reward", "entropy"))
+    return f"Training: reward {reward:.3f}" + (
+        "" if entropy is None else f", entropy {entropy:.2f}"
+    )
