@@ -7,9 +7,7 @@ from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.loop import view
 from study.dialogue.task import Scenario
 from study.tasks.persuasion import Persuasion
-from training.model.tokens import ChatTokens
-from training.sampling.prefixes import shared_length
-from training.sampling.programs import Turn
+from training.model.tokens import ChatTokens, Turn, shared_length
 
 EXCHANGES = 5
 TASK = Persuasion()

@@ -12,7 +12,7 @@ import torch
 
 from benchmarks.sampler.players import TEMPERATURE
 from training.model.backbone import Backbone
-from training.sampling.programs import Turn
+from training.model.tokens import Turn
 
 
 class Stopwatch:

@@ -11,8 +11,9 @@ from benchmarks.sampler.dialogues import Dialogue
 from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import Decoding
+from training.model.tokens import Turn
 from training.sampling.engine import Engine
-from training.sampling.programs import Turn, write_text
+from training.sampling.programs import write_text
 
 TEMPERATURE = 0.7
 

@@ -18,10 +18,10 @@ from training.estimate.memory import activations, cache_a_token
 from training.estimate.models import adapter_parameters, known_shape, parameters
 from training.model.backbone import Backbone
 from training.model.logprobs import completion_logprobs
+from training.model.tokens import Turn
 from training.recipes.load import built_in_recipes, load_recipe
 from training.recipes.schema import Recipe
 from training.recipes.tables import Lora
-from training.sampling.programs import Turn
 
 PAPER = [name for name in built_in_recipes() if name.startswith("paper/")]
 

@@ -16,8 +16,8 @@ from study.dialogue.task import Limits, Scenario, Task
 from study.tasks import TASKS
 from training.conditions.rewards import advantages
 from training.conditions.simulator_sampler import SimulatorSampler
+from training.model.tokens import Turn
 from training.recipes.schema import Recipe
-from training.sampling.programs import Turn
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,8 @@ from torch.utils.checkpoint import checkpoint
 
 from training.model.backbone import Backbone
 from training.model.passes import Trunk
+from training.model.tokens import Turn, shared_length
 from training.model.tree import Tree
-from training.sampling.prefixes import shared_length
-from training.sampling.programs import Turn
 
 # How many tokens' logits exist at once when activations are recomputed.
 LOGITS_A_CHUNK = 512

@@ -12,8 +12,7 @@ from study.dialogue.loop import tools_for, view, with_user_text
 from study.dialogue.task import Scenario, Task
 from training.model.backbone import Backbone
 from training.model.logprobs import completion_logprobs, micro_batches
-from training.model.tokens import ChatTokens
-from training.sampling.programs import Turn
+from training.model.tokens import ChatTokens, Turn
 
 LOWER_THE_RATE = "Lower the learning rate, and train into a new folder."
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +23,31 @@ PLAIN_TEMPLATE = (
 )
 _PLAIN_SPEAKER = re.compile(r"^(You|Them):", re.MULTILINE)
 _TAG = re.compile(r"<\S+>|\[\S+\]")
+
+
+@dataclass
+class Turn:
+    """A reply as the very tokens that were sampled."""
+
+    prompt: list[int]
+    completion: list[int] = field(default_factory=list)
+    # Both at the sampling temperature, before any top-p cut.
+    logprobs: list[float] = field(default_factory=list)
+    entropies: list[float] = field(default_factory=list)
+    # For a choice: the only tokens that could be drawn at each place.
+    among: list[list[int]] = field(default_factory=list)
+
+
+def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+    # Comparing slices runs in C, so halving beats a loop over the tokens.
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
 
 
 class ChatTokens:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from training.model.attention import as_bias, masked_attention, within
-from training.sampling.prefixes import shared_length
+from training.model.tokens import shared_length
 
 # Queries go in blocks, each with only the keys that some query of the block can see.
 MIN_BLOCK, MAX_BLOCKS = 128, 16

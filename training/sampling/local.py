@@ -17,9 +17,9 @@ from study.dialogue.no_reply import raise_if_withheld
 from study.dialogue.tools import ToolSpec
 from study.simulators.weights import Weights
 from training.model.backbone import NO_ADAPTER, Backbone
+from training.model.tokens import Turn
 from training.sampling import programs
 from training.sampling.engine import Engine
-from training.sampling.programs import Turn
 from training.toy.model import TOYS, toy_model
 
 

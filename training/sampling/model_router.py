@@ -8,9 +8,9 @@ from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import ChatMessage, ChatModel, Decoding
 from study.simulators.weights import Weights
+from training.model.tokens import Turn
 from training.recipes.schema import Recipe
 from training.sampling.local import LocalModels
-from training.sampling.programs import Turn
 from training.sampling.vllm import VllmModel
 from training.sampling.vllm_check import check_options, check_weights
 from training.sampling.vllm_server import VllmServer

@@ -2,7 +2,6 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
@@ -22,18 +21,6 @@ class KeyValues:
     @property
     def size(self) -> int:
         return sum(layer.nbytes for layer in self.layers)
-
-
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
-    # Comparing slices runs in C, so halving beats a loop over the tokens.
-    low, high = 0, min(len(first), len(second))
-    while low < high:
-        middle = (low + high + 1) // 2
-        if first[low:middle] == second[low:middle]:
-            low = middle
-        else:
-            high = middle - 1
-    return low
 
 
 class PrefixCache:

@@ -7,28 +7,14 @@ a `Draw` and is sent the token that was drawn.
 import random
 import re
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from study.dialogue.model import Candidate, Choice, Decoding
-from training.model.tokens import ChatTokens
+from training.model.tokens import ChatTokens, Turn
 from training.sampling.draws import Draw
 
 T = TypeVar("T")
 Program = Generator[list[int] | Draw, Any, T]
-
-
-@dataclass
-class Turn:
-    """A reply as the very tokens that were sampled."""
-
-    prompt: list[int]
-    completion: list[int] = field(default_factory=list)
-    # Both at the sampling temperature, before any top-p cut.
-    logprobs: list[float] = field(default_factory=list)
-    entropies: list[float] = field(default_factory=list)
-    # For a choice: the only tokens that could be drawn at each place.
-    among: list[list[int]] = field(default_factory=list)
 
 
 def chosen(tokens: ChatTokens, prompt: list[int], options: Sequence[str], option: str) -> Turn:

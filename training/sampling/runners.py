@@ -10,7 +10,8 @@ from torch import Tensor
 
 from training.model.backbone import Backbone
 from training.model.hardware import memory_bytes
-from training.sampling.prefixes import KeyValues, PrefixCache, shared_length
+from training.model.tokens import shared_length
+from training.sampling.prefixes import KeyValues, PrefixCache
 from training.sampling.slots import Extension, Extensions, Slots
 
 # Bounds the pause that a long prompt causes in the replies that are streaming.

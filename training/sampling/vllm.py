@@ -20,9 +20,8 @@ from study.dialogue.model import (
 from study.dialogue.no_reply import raise_if_withheld
 from study.dialogue.tools import ToolSpec
 from study.simulators.weights import Weights
-from training.model.tokens import ChatTokens
+from training.model.tokens import ChatTokens, Turn
 from training.sampling.engine import ContextOverflow
-from training.sampling.programs import Turn
 from training.sampling.vllm_server import ONE_TOKEN, VllmServer
 
 DRAWS_FOR_A_WORD = 8

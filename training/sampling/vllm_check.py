@@ -16,9 +16,9 @@ from study.dialogue.model import ChatMessage, Decoding, ModelError
 from study.simulators.weights import Weights
 from training.model.backbone import NO_ADAPTER, Backbone
 from training.model.logprobs import completion_logprobs
+from training.model.tokens import Turn
 from training.recipes.schema import Recipe
 from training.recipes.tables import Vllm
-from training.sampling.programs import Turn
 from training.sampling.vllm_lines import highest_rank
 from training.sampling.vllm_server import Refused, Unsuitable, VllmServer
 

@@ -8,8 +8,7 @@ from study.dialogue.game import as_call
 from study.tasks.coding import DONE, PARTNER_DONE, PROMPT, RUN, SHELL, ExampleCoding, applying
 from study.tasks.coding.dataset import Project
 from study.tasks.coding.workspace import NO_OUTPUT
-from training.model.tokens import ChatTokens
-from training.sampling.programs import Turn
+from training.model.tokens import ChatTokens, Turn
 
 STEPS, EPISODES_A_STEP, LEARNING_RATE = 200, 16, 5e-3
 PICKS_ITS_OWN = 0.5

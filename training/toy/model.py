@@ -15,8 +15,7 @@ from study.common.files import digest, new_folder
 from study.common.progress import quiet
 from training.model.backbone import NO_ADAPTER, Backbone
 from training.model.supervised import supervise
-from training.model.tokens import ChatTokens
-from training.sampling.programs import Turn
+from training.model.tokens import ChatTokens, Turn
 from training.toy import coding, game, persuasion, qa
 
 TOY = "toy"

@@ -6,8 +6,7 @@ from study.dialogue.loop import OPENING_CUE
 from study.tasks.persuasion import AGENT_PROMPT, DONATION, USER_PROMPT, Persuasion
 from study.tasks.persuasion.personas import ATTITUDES, LIVES
 from training.model.supervised import demonstrations
-from training.model.tokens import ChatTokens
-from training.sampling.programs import Turn
+from training.model.tokens import ChatTokens, Turn
 from training.toy import game
 
 STEPS, DIALOGUES_A_STEP, LEARNING_RATE = 200, 8, 5e-3

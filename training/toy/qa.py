@@ -14,8 +14,7 @@ from study.tasks.qa.prompts import ANSWER, ASK, HEDGE, SEARCH, WORDING
 from study.tasks.qa.questions import Question
 from study.tasks.qa.rules import SEARCHED, shown
 from study.tasks.qa.toy_world import MEMORISED, SUBJECTS, toy_world
-from training.model.tokens import ChatTokens
-from training.sampling.programs import Turn
+from training.model.tokens import ChatTokens, Turn
 
 STEPS, QUESTIONS_A_STEP, LEARNING_RATE = 500, 6, 6e-3
 DRILLS_A_STEP = 16

@@ -25,9 +25,10 @@ from study.simulators.fit_record import FIT_FILE, Control, Fit
 from study.simulators.weights import Weights
 from training.model.backbone import Backbone
 from training.model.supervised import supervise
+from training.model.tokens import Turn
 from training.recipes.tables import Lora
 from training.sampling.local import LocalModels
-from training.sampling.programs import Turn, chosen
+from training.sampling.programs import chosen
 
 ADAPTER = "fitted"
 RANK, TOP_LAYERS = 8, 8

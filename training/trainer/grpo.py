@@ -10,8 +10,8 @@ from study.common.errors import UserError
 from training.model.backbone import Backbone
 from training.model.logprobs import logprobs_beside_reference, micro_batches
 from training.model.supervised import LOWER_THE_RATE, take_step
+from training.model.tokens import Turn
 from training.recipes.tables import Update
-from training.sampling.programs import Turn
 from training.trainer.process_group import ProcessGroup
 
 

@@ -16,6 +16,8 @@ from study.common.errors import UserError
 from study.simulators.fit_record import FIT_FILE, Control, Fit
 from study.simulators.weights import Weights, fitted_weights, read_fit
 
+# Chats come with their arms and outcomes, which are masked until then.
+LOCK_FIRST = "Close it and lock its data before you fit a simulator."
 CONTROLS: tuple[Control, ...] = get_args(Control)
 
 

@@ -14,9 +14,6 @@ from study.common.errors import UserError
 from study.reports.document import Report
 from study.simulators.fit_record import HELD_OUT
 
-# Chats come with their arms and outcomes, which are masked until then.
-LOCK_FIRST = "Close it and lock its data before you fit a simulator."
-
 
 @dataclass(frozen=True)
 class Overview:

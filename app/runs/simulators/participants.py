@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from sqlalchemy.orm import Session
 
-from app.runs.simulators.overview import LOCK_FIRST
+from app.runs.simulators.fits import LOCK_FIRST
 from app.settings import Settings
 from app.storage.audit import COMMAND_LINE, log
 from app.storage.opening import open_database

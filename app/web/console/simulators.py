@@ -10,7 +10,8 @@ from app.errors import Refusal
 from app.forms import Form
 from app.runs.control import slowed_studies
 from app.runs.simulators import fits
-from app.runs.simulators.overview import LOCK_FIRST, Overview, comparison_report, overview
+from app.runs.simulators.fits import LOCK_FIRST
+from app.runs.simulators.overview import Overview, comparison_report, overview
 from app.storage.audit import log
 from app.storage.tables import Study
 from app.web.console.downloads import download

@@ -14,8 +14,8 @@ from tests.support.plain_models import plain_logprobs, plain_model
 from training.conditions.rewards import advantages
 from training.model.backbone import Backbone
 from training.model.logprobs import micro_batches
+from training.model.tokens import Turn
 from training.recipes.tables import Update
-from training.sampling.programs import Turn
 from training.trainer import grpo
 from training.trainer.grpo import Attempt, Learner
 from training.trainer.process_group import ProcessGroup
