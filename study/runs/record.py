@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -15,6 +16,14 @@ from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, Run
 from study.simulators.scores import SCORES_FILE, PanelScores, read_scores
 
 Share = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """Stands in for a value that the records don't give. None means that it does not apply."""
+
+    # Why it is not known. The field's name is the key that a receipt stores.
+    unknown: str
 
 
 class _Part(BaseModel):
