@@ -7,10 +7,7 @@ from app.settings import Settings
 from study.common.corpora import CORPORA, find_corpus
 from study.common.errors import UserError, suggest
 
-data = typer.Typer(help="Public corpora.", no_args_is_help=True)
 
-
-@data.command()
 def get(name: Annotated[str, typer.Argument(help=f"One of: {', '.join(CORPORA)}.")]) -> None:
     """Download a corpus from its pinned address, and check each file's checksum."""
     corpus = find_corpus(name)
@@ -18,7 +15,6 @@ def get(name: Annotated[str, typer.Argument(help=f"One of: {', '.join(CORPORA)}.
     stdout.print(f"{corpus.credit}, is in {folder}, and its checksums match.")
 
 
-@data.command()
 def check(
     name: Annotated[Literal["cooperbench"], typer.Argument()],
     task: Annotated[

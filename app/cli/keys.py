@@ -11,15 +11,11 @@ if TYPE_CHECKING:
     from study.protocol.resolved import ResolvedProtocol
     from study.protocol.schema import Protocol
 
-keys = typer.Typer(
-    help="Choose the hosts that each model key may be sent to.", no_args_is_help=True
-)
 
 Variable = Annotated[str, typer.Argument(help="The environment variable, such as MODEL_API_KEY.")]
 Host = Annotated[str, typer.Argument(help="Such as https://models.example.org.")]
 
 
-@keys.command("list")
 def list_keys() -> None:
     """List the bindings, and those that studies ask for."""
     from app.accounts import key_bindings
@@ -35,7 +31,6 @@ def list_keys() -> None:
         stdout.print("No key is bound.")
 
 
-@keys.command()
 def bind(variable: Variable, host: Host) -> None:
     """Let studies and the console's runs send a key to a host."""
     from app.accounts import key_bindings
@@ -48,7 +43,6 @@ def bind(variable: Variable, host: Host) -> None:
     stdout.print(f"The key in {binding.variable} may be sent to {binding.host}.")
 
 
-@keys.command()
 def unbind(variable: Variable, host: Host) -> None:
     """Stop sending a key to a host, at once."""
     from app.accounts import key_bindings

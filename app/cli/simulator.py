@@ -18,7 +18,6 @@ from study.simulators.fit_record import DEFAULT_BASE, HELD_OUT, Control, weights
 if TYPE_CHECKING:
     from study.fitting.transcripts import Transcripts
 
-simulator = typer.Typer(help="Simulators fitted to transcripts.", no_args_is_help=True)
 
 STUDY_PREFIX = "study:"
 TranscriptsArgument = Annotated[
@@ -35,7 +34,6 @@ AnnotatorUrl = Annotated[
 ]
 
 
-@simulator.command()
 def fit(
     transcripts: TranscriptsArgument,
     control: ControlOption,
@@ -105,7 +103,6 @@ def fit(
         fitting.compare(read, [out], out=out / "comparison", annotator=annotator)
 
 
-@simulator.command()
 def states(
     transcripts: TranscriptsArgument,
     control: ControlOption,
@@ -140,7 +137,6 @@ def states(
             stdout.print("\n".join([str(dialogue.id), *lines]))
 
 
-@simulator.command()
 def compare(
     transcripts: TranscriptsArgument,
     simulators: Annotated[list[Path], typer.Argument(help="Folders that `fit` wrote.")],

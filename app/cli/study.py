@@ -24,10 +24,6 @@ if TYPE_CHECKING:
 
 ACTOR = "command line"
 
-study = typer.Typer(
-    help="Create, check, register, amend, open, close and lock studies, and play their panels.",
-    no_args_is_help=True,
-)
 
 ProtocolArgument = Annotated[
     str,
@@ -36,7 +32,6 @@ ProtocolArgument = Annotated[
 StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
 
 
-@study.command()
 def template(name: Annotated[str, typer.Argument()] = "persuasion") -> None:
     """Print a built-in protocol, to copy and edit."""
     from study.protocol.load import open_protocol
@@ -44,7 +39,6 @@ def template(name: Annotated[str, typer.Argument()] = "persuasion") -> None:
     stdout.out(Path(open_protocol(name).source).read_text(encoding="utf-8"), end="")
 
 
-@study.command()
 def create(
     protocol: ProtocolArgument,
     name: Annotated[str | None, typer.Option(help="In place of the protocol's own name.")] = None,
@@ -76,7 +70,6 @@ def create(
     stdout.print(f"Created the draft {name!r}. Next: sim2human study register {name}")
 
 
-@study.command()
 def check(
     what: Annotated[str, typer.Argument(metavar="PROTOCOL|STUDY", help="A file or a name.")],
     offline: Annotated[bool, typer.Option("--offline", help="Don't contact any model.")] = False,
@@ -120,7 +113,6 @@ def check(
         stdout.print("It has no panel of simulators.")
 
 
-@study.command()
 def register(
     name: StudyArgument,
     link: Annotated[str | None, typer.Option(help="Its address on OSF or AsPredicted.")] = None,
@@ -138,7 +130,6 @@ def register(
     stdout.print(f"Next: sim2human study open {name}")
 
 
-@study.command()
 def amend(
     name: StudyArgument,
     protocol: Annotated[str, typer.Argument(help="The TOML file, as it should be from now on.")],
@@ -167,7 +158,6 @@ def amend(
         stderr.print("The data are locked, so this analysis is reported apart, as exploratory.")
 
 
-@study.command()
 def panel(
     name: StudyArgument,
     yes: Annotated[bool, typer.Option("--yes", help="Don't ask before playing.")] = False,
@@ -179,7 +169,6 @@ def panel(
         play_panel(database, local, name, ask=not yes)
 
 
-@study.command("open")
 def open_study(name: StudyArgument) -> None:
     """Run the preflight, then let participants in."""
     from app.participants.entry import PROLIFIC_QUERY
@@ -198,7 +187,6 @@ def open_study(name: StudyArgument) -> None:
         stdout.print(f"  /s/{name}?{PROLIFIC_QUERY}")
 
 
-@study.command()
 def pause(name: StudyArgument) -> None:
     """Stop new entries for now. Those who have begun carry on."""
     from app.storage.tables import Status
@@ -209,7 +197,6 @@ def pause(name: StudyArgument) -> None:
     stdout.print(f"{name!r} is paused. To go on: sim2human study open {name}")
 
 
-@study.command()
 def close(name: StudyArgument) -> None:
     """Stop new entries for good. The data lock once chats and any ratings are finished."""
     from app.studies import data_lock
@@ -226,7 +213,6 @@ def close(name: StudyArgument) -> None:
         stdout.print(f"{name!r} is closed and locked. Next: sim2human export {name} --out DIR")
 
 
-@study.command()
 def lock(name: StudyArgument) -> None:
     """Lock a closed study's data now, and unmask its results. Later answers are reported apart."""
     from app.studies import data_lock
@@ -237,7 +223,6 @@ def lock(name: StudyArgument) -> None:
     stdout.print(f"The data of {name!r} are locked. Next: sim2human export {name} --out DIR")
 
 
-@study.command("list")
 def list_studies() -> None:
     """List the studies and rehearsals."""
     from sqlalchemy import select

@@ -4,8 +4,6 @@ import inspect
 import re
 from pathlib import Path
 
-import typer
-
 from app.cli.main import cli
 from app.settings import Settings
 from study import api
@@ -20,7 +18,7 @@ TASKS_MANUAL = Path(__file__).parents[2] / "docs/tasks.md"
 
 
 def public_interface():
-    yield from _commands(typer.main.get_command(cli), "sim2human")
+    yield from _commands(cli, "sim2human")
     yield from (f"setting {name}" for name in Settings.model_fields)
     yield from (f"task {name}" for name in TASKS)
     yield from (f"protocol {name}" for name in BUILT_IN)
@@ -49,8 +47,8 @@ def _commands(command, path):
     yield from (f"{path} argument {at}: {one.name}" for at, one in enumerate(arguments, 1))
     for one in options:
         yield from (f"{path} {flag}" for flag in one.opts + one.secondary_opts)
-    for name, below in getattr(command, "commands", {}).items():
-        yield from _commands(below, f"{path} {name}")
+    for name in getattr(command, "commands", ()):
+        yield from _commands(command.get_command(None, name), f"{path} {name}")
 
 
 def _python(thing, path):

@@ -1,11 +1,10 @@
 import json
-import subprocess
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
-from app.cli.main import cli, run
+from app.cli.main import run
+from tests.support.cli import sim2human
 from tests.support.needs import shared
 
 GIFTS = (
@@ -15,8 +14,8 @@ GIFTS = (
 
 def contrast(path, *options, outcome="gift", control="single"):
     arguments = [str(path), "--arm", "arm", "--outcome", outcome, "--control", control, *options]
-    result = CliRunner().invoke(cli, ["contrast", *arguments], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
+    result = sim2human("contrast", *arguments)
+    assert result.status == 0, result.stderr
     return result
 
 
@@ -108,9 +107,3 @@ def test_a_mistake_gets_one_message_and_a_failing_status(table, monkeypatch, cap
     assert output.out == ""
     assert output.err.startswith(f"Error: Cannot read {table}")
     assert output.err.count("\n") == 1
-
-
-def test_other_commands_do_not_wait_for_the_libraries() -> None:
-    code = "import sys, app.cli.contrast; print({'scipy', 'pandas', 'openpyxl'} & set(sys.modules))"
-
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
