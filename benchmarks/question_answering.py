@@ -44,7 +44,7 @@ def toy(methods: list[str], seeds: list[int]) -> None:
             name = {"self-play": "qa", "base": "qa-in-context"}.get(method, f"qa-{method}")
             recipe, out = load_recipe(f"toy/{name}", seed=seed), home / f"{method}-{seed}"
             run = train(recipe, out, resume=False, home=home, data=home, progress=quiet)
-            trials = read_trials(run).trials
+            trials = read_trials(run.folder).trials
             figures = [fmean(one.f1 for one in trials), fmean(one.searches for one in trials)]
             figures += [
                 fmean(one.hedged for one in trials if one.group == half and one.hedged is not None)

@@ -37,7 +37,7 @@ def show_calibration(runs: Sequence["Run"], out: Path) -> None:
     from study.tasks.qa.calibration import read_trials, summary
 
     taken: set[str] = set()
-    found = {distinct(run.name, taken): summary(read_trials(run).trials) for run in runs}
+    found = {distinct(run.name, taken): summary(read_trials(run.folder).trials) for run in runs}
     make_folder(out)
     write_text(out / "calibration.json", json.dumps({"format": 1, "runs": found}, indent=1) + "\n")
     write_text(out / "calibration.html", html.page(report(found)))

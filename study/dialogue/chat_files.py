@@ -12,6 +12,9 @@ from study.common.text import decode
 from study.dialogue.episode import AGENT, USER, ToolCall
 from study.dialogue.model import Move
 
+# The version of a study's export, whose transcripts.jsonl is such a file.
+EXPORT_FORMAT = 1
+
 _SPEAKERS = {"assistant": AGENT, "user": USER}
 # Prompts are not scored, and a recorded result is not trusted: each call is run again.
 _IGNORED_ROLES = ("system", "developer", "tool", "function")

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from study.common.files import file_digest
+from study.dialogue.chat_files import EXPORT_FORMAT
 from study.protocol.resolved import sha256
 from study.reports.snapshot import Conduct, Snapshot
 
 MANIFEST = "manifest.json"
-EXPORT_FORMAT = 1
 
 _NOT_RUN_HERE: dict[str, Any] = {
     "study": None,

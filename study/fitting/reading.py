@@ -14,7 +14,7 @@ from typing import Any
 from study.common.documents import read_json, refuse_newer
 from study.common.errors import UserError
 from study.common.formatting import counted
-from study.dialogue.chat_files import Line, read_fields, read_lines, read_moves
+from study.dialogue.chat_files import EXPORT_FORMAT, Line, read_fields, read_lines, read_moves
 from study.dialogue.episode import Said, StopReason
 from study.dialogue.game import Game
 from study.dialogue.model import storable
@@ -44,8 +44,6 @@ def open_transcripts(reference: str, *, data: Path, task: str | None = None) -> 
     path = Path(reference)
     path = path / TRANSCRIPTS if os.path.isdir(path) else path  # noqa: PTH112
     if os.path.isfile(manifest := path.parent / "manifest.json") and path.name == TRANSCRIPTS:  # noqa: PTH113
-        from study.export.manifest import EXPORT_FORMAT
-
         # A later export may record consent in a way that we would overlook.
         refuse_newer(read_json(manifest), EXPORT_FORMAT, source=str(manifest))
     return read_transcripts(read_lines(path), name=storable(path.name), task=task)

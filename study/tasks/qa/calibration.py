@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal
 
 from study.common.documents import Document, read_stored
 from study.common.errors import UserError
 from study.dialogue.model import Decoding
-from study.runs.manifest import Run
 from study.tasks.qa import QuestionAnswering, questions_of
 from study.tasks.qa.corpora import is_present
 from study.tasks.qa.f1 import RIGHT
@@ -55,10 +55,10 @@ def planned(task: QuestionAnswering, count: int) -> list[tuple[Question, str]]:
     return plan
 
 
-def read_trials(run: Run) -> Trials:
-    if not (path := run.folder / ALONE_FILE).is_file():
+def read_trials(folder: Path) -> Trials:
+    if not (path := folder / ALONE_FILE).is_file():
         raise UserError(
-            f"{run.folder} has no {ALONE_FILE}. Give a finished run of question answering, whose "
+            f"{folder} has no {ALONE_FILE}. Give a finished run of question answering, whose "
             "recipe has `alone.questions` above 0."
         )
     try:

@@ -34,7 +34,7 @@ def receipt(tmp_path, *runs):
 
 
 def alone(folder, measure, group):
-    trials = read_trials(open_run(folder)).trials
+    trials = read_trials(folder).trials
     return fmean(getattr(one, measure) for one in trials if one.group == group)
 
 
