@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from study.analysis.planned import Models, Tested
+from study.analysis.planned import ContrastResult, OutcomeModel
 from study.analysis.results import Results
 from study.analysis.sample import measure
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Simulator, Trait, Variable
@@ -250,16 +250,16 @@ def unadjusted_p(test: str, values: tuple[float, ...], control_values: tuple[flo
     return compare(arm="", control="", values=values, control_values=control_values, test=test).p
 
 
-def registered_p(models: Models, one: Comparison) -> float | None:
-    if one.test == "ols" or models.measured.design.analysis.imputes(one.test):
+def registered_p(models: OutcomeModel, one: Comparison) -> float | None:
+    if one.test == "ols" or models.data.design.analysis.imputes(one.test):
         return models.registered(one)[0].p
-    cells = (tuple(sorted(models.measured.cell(arm))) for arm in (one.arm, one.control))
+    cells = (tuple(sorted(models.data.cell(arm))) for arm in (one.arm, one.control))
     return unadjusted_p(one.test, *cells)
 
 
-def claims(design: AnalysisSpec, people: pd.DataFrame) -> list[Tested]:
+def claims(design: AnalysisSpec, people: pd.DataFrame) -> list[ContrastResult]:
     """Return what the report says of each test whose own p is below alpha, as a claim needs."""
-    models = {name: Models(one) for name, one in measure(design, people).items()}
+    models = {name: OutcomeModel(one) for name, one in measure(design, people).items()}
     rejecting = [
         one
         for one in design.comparisons

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from study.analysis.sample import Floats, Measured
+from study.analysis.sample import Floats, OutcomeData
 from study.protocol.analysis_spec import FEWEST_IMPUTATION_DF, FEWEST_TO_IMPUTE_FROM, IMPUTATIONS
 from study.stats.r_random import runif_after_set_seed
 from study.stats.regression import inverse
@@ -23,34 +23,34 @@ class Pooled:
     df: float
 
 
-def refusal(measured: Measured, arm: str) -> str | None:
+def refusal(data: OutcomeData, arm: str) -> str | None:
     """Say why nothing is imputed in an arm, if that is so."""
-    if not measured.design.guards_small_samples:
+    if not data.design.guards_small_samples:
         return None
-    if len(seen := measured.cell(arm)) < FEWEST_TO_IMPUTE_FROM:
+    if len(seen := data.cell(arm)) < FEWEST_TO_IMPUTE_FROM:
         return f"{arm} has under {FEWEST_TO_IMPUTE_FROM} values to impute from"
     return f"{arm} has no variance to impute from" if is_constant(seen) else None
 
 
-def impute(measured: Measured, *, adjusted: bool = True) -> Floats:
+def impute(data: OutcomeData, *, adjusted: bool = True) -> Floats:
     """Return the values, completed anew in each row. An arm with a `refusal` keeps its NaNs.
 
     The model has arm, scenario and covariates, and a residual variance for each arm. Values are
     not rounded or clipped to the scale, since that would bias the means.
     """
-    observed, arms = measured.observed, len(measured.design.arms)
-    completed = np.tile(measured.values, (IMPUTATIONS, 1))
+    observed, arms = data.observed, len(data.design.arms)
+    completed = np.tile(data.values, (IMPUTATIONS, 1))
     if observed.all() or not observed.any():
         return completed
-    predictors = measured.predictors[:, : None if adjusted else arms].copy()
+    predictors = data.predictors[:, : None if adjusted else arms].copy()
     # Centred, a scenario that nobody completed is taken for an average one.
     predictors[:, arms:] -= predictors[observed, arms:].mean(axis=0)
-    membership, values = predictors[:, :arms], measured.values[observed]
+    membership, values = predictors[:, :arms], data.values[observed]
     solver, leverage = inverse(predictors[observed])
     residuals = values - predictors[observed] @ (solver @ values)
     df = (1 - leverage) @ membership[observed]
     if adjusted and (membership[observed] @ df < FEWEST_IMPUTATION_DF - 0.01).any():
-        return impute(measured, adjusted=False)
+        return impute(data, adjusted=False)
     usable = df > 0.99
 
     draws = runif_after_set_seed(SEED)(IMPUTATIONS * (arms + len(observed)))
@@ -61,7 +61,7 @@ def impute(measured: Measured, *, adjusted: bool = True) -> Floats:
     noise = special.ndtri(draws[:, arms:]) * (sds @ membership.T)
     # Refitting to perturbed values draws the coefficients from their posterior.
     coefficients = (values + noise[:, observed]) @ solver.T
-    usable &= [not refusal(measured, arm) for arm in measured.design.arms]
+    usable &= [not refusal(data, arm) for arm in data.design.arms]
     filled = ~observed & (membership @ usable > 0)
     completed[:, filled] = coefficients @ predictors[filled].T + noise[:, filled]
     return completed

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from study.analysis.planned import Models, Tested
-from study.analysis.sample import Measured
+from study.analysis.planned import ContrastResult, OutcomeModel
+from study.analysis.sample import OutcomeData
 from study.analysis.tipping import TippingPoint, tipping_point
 from study.protocol.analysis_spec import Comparison
 from study.stats.contrasts import Contrast, compare
@@ -29,40 +29,40 @@ class Sensitivity:
     tipping_point: TippingPoint | None
 
 
-def sensitivity(models: Models, tested: Tested, family: Sequence[Tested]) -> Sensitivity | None:
+def sensitivity(
+    models: OutcomeModel, tested: ContrastResult, family: Sequence[ContrastResult]
+) -> Sensitivity | None:
     """Return None if neither arm lacks a value."""
-    measured, comparison = models.measured, tested.comparison
-    missing = measured.missing(comparison.arm), measured.missing(comparison.control)
+    data, comparison = models.data, tested.comparison
+    missing = data.missing(comparison.arm), data.missing(comparison.control)
     if not any(missing):
         return None
     imputed = models.complete_cases(comparison.model_copy(update={"test": "welch"}))
-    everyone = np.ones_like(measured.included)
+    everyone = np.ones_like(data.included)
     if reason := models.imputation_refusal(comparison, everyone):
         blank = Contrast(imputed.arm, imputed.control, imputed.n, imputed.n_control)
         imputed = replace(blank, note=not_estimable(reason))
     elif not imputed.note:
         imputed = models.imputed(imputed, adjusted=False, rows=everyone)
-    low, high = measured.outcome.minimum, measured.outcome.maximum
+    low, high = data.outcome.minimum, data.outcome.maximum
     lowest = highest = None
     if low is not None and high is not None:
-        lowest, highest = (
-            _filled(measured, comparison, *ends) for ends in ((low, high), (high, low))
-        )
+        lowest, highest = (_filled(data, comparison, *ends) for ends in ((low, high), (high, low)))
     tipping = None if tested.contrast.note else tipping_point(models, tested, family)
-    seen = _filled(measured, comparison, None, None)
+    seen = _filled(data, comparison, None, None)
     return Sensitivity(comparison, *missing, seen, imputed, lowest, highest, tipping)
 
 
 def _filled(
-    measured: Measured, comparison: Comparison, fill: float | None, control: float | None
+    data: OutcomeData, comparison: Comparison, fill: float | None, control: float | None
 ) -> Contrast:
     def cell(arm: str, value: float | None) -> list[float]:
-        return measured.cell(arm) + ([] if value is None else [value] * measured.missing(arm))
+        return data.cell(arm) + ([] if value is None else [value] * data.missing(arm))
 
     return compare(
         arm=comparison.arm,
         control=comparison.control,
         values=cell(comparison.arm, fill),
         control_values=cell(comparison.control, control),
-        test="fisher" if measured.outcome.binary else "welch",
+        test="fisher" if data.outcome.binary else "welch",
     )

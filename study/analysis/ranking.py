@@ -7,7 +7,7 @@ import numpy as np
 from scipy import stats
 
 from study.analysis.bootstrap import Statistic
-from study.analysis.planned import Tested
+from study.analysis.planned import ContrastResult
 from study.protocol.analysis_spec import Comparison, Simulator
 from study.stats.summaries import CONFIDENCE
 
@@ -32,7 +32,7 @@ def contrast_of(means: ByArm, comparison: Comparison) -> Statistic | None:
 def rank_simulators(
     simulators: Sequence[Simulator],
     means: Mapping[str, ByArm],
-    found: Mapping[Tested, Statistic | None],
+    found: Mapping[ContrastResult, Statistic | None],
 ) -> list[Rank]:
     targets = {
         frozenset([one.comparison.arm, one.comparison.control]): (one.comparison, people)

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from study.analysis.missing import Sensitivity, sensitivity
-from study.analysis.planned import PER_PROTOCOL, Models, Tested
+from study.analysis.planned import PER_PROTOCOL, ContrastResult, OutcomeModel
 from study.analysis.sample import checked_table, measure
 from study.analysis.secondary import Anova, Reliability, reliability, welch_anova
 from study.analysis.transfer import Transfer, transfer
@@ -37,30 +37,30 @@ class Results:
     ) -> None:
         self._panel = panel
         self.design, self.table = design, checked_table(design, participants)
-        self.models = {name: Models(one) for name, one in measure(design, self.table).items()}
+        self.models = {name: OutcomeModel(one) for name, one in measure(design, self.table).items()}
 
     @cached_property
     def arms(self) -> dict[str, dict[str, Summary]]:
         """By outcome, and then by arm."""
-        return {name: models.measured.summaries for name, models in self.models.items()}
+        return {name: models.data.summaries for name, models in self.models.items()}
 
     @cached_property
-    def primary(self) -> list[Tested]:
+    def primary(self) -> list[ContrastResult]:
         return self._corrected(self._registered(one) for one in self.design.comparisons)
 
     @cached_property
-    def per_protocol(self) -> list[Tested]:
+    def per_protocol(self) -> list[ContrastResult]:
         """The same tests, of those who have the outcome and broke no exclusion rule."""
         if not self.design.exclusions:
             return []
         kept = measure(self.design, self.table.assign(included=self.table["per_protocol"]))
-        models = {name: Models(one) for name, one in kept.items()}
+        models = {name: OutcomeModel(one) for name, one in kept.items()}
         return self._corrected(
             _per_protocol(models[one.outcome], one) for one in self.design.comparisons
         )
 
     @cached_property
-    def adjusted(self) -> list[Tested]:
+    def adjusted(self) -> list[ContrastResult]:
         """The same pairs by regression, if there is anything to adjust for."""
         if not self.design.covariates and self.table["scenario"].nunique() < 2:
             return []
@@ -73,7 +73,7 @@ class Results:
     def anovas(self) -> dict[str, Anova]:
         """For each outcome that has a planned contrast."""
         names = dict.fromkeys(one.outcome for one in self.design.comparisons)
-        return {name: welch_anova(self.models[name].measured) for name in names}
+        return {name: welch_anova(self.models[name].data) for name in names}
 
     @cached_property
     def sensitivities(self) -> dict[Comparison, Sensitivity]:
@@ -99,7 +99,7 @@ class Results:
         }
         return {name: one for name, one in found.items() if one}
 
-    def tests_of(self, outcome: str) -> list[Tested]:
+    def tests_of(self, outcome: str) -> list[ContrastResult]:
         return [one for one in self.primary if one.comparison.outcome == outcome]
 
     @property
@@ -110,12 +110,12 @@ class Results:
             for arm, summary in by_arm.items()
         ]
 
-    def _registered(self, comparison: Comparison) -> Tested:
+    def _registered(self, comparison: Comparison) -> ContrastResult:
         models = self.models[comparison.outcome]
         contrast, sample = models.registered(comparison)
-        return Tested(comparison, models.randomised(contrast, comparison), sample)
+        return ContrastResult(comparison, models.randomised(contrast, comparison), sample)
 
-    def _corrected(self, uncorrected: Iterable[Tested]) -> list[Tested]:
+    def _corrected(self, uncorrected: Iterable[ContrastResult]) -> list[ContrastResult]:
         """Apply Holm's correction within each family."""
         tested, families = list(uncorrected), defaultdict(list)
         for one in tested:
@@ -125,9 +125,9 @@ class Results:
         return [replace(one, contrast=next(adjusted[one.comparison.family])) for one in tested]
 
 
-def _per_protocol(models: Models, comparison: Comparison) -> Tested:
+def _per_protocol(models: OutcomeModel, comparison: Comparison) -> ContrastResult:
     contrast = models.randomised(models.complete_cases(comparison), comparison)
-    return Tested(comparison, contrast, PER_PROTOCOL)
+    return ContrastResult(comparison, contrast, PER_PROTOCOL)
 
 
 def results_of(

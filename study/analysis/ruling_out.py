@@ -3,32 +3,34 @@
 import math
 
 from study.analysis.bootstrap import Interval
-from study.analysis.sample import Measured
+from study.analysis.planned import ContrastResult
+from study.analysis.sample import OutcomeData
 from study.stats.contrasts import Contrast
 from study.stats.small_samples import unseen_margins
 from study.stats.summaries import CONFIDENCE, is_constant
 
 
-def not_ruled_out(measured: Measured, contrast: Contrast) -> tuple[float, float]:
+def not_ruled_out(data: OutcomeData, result: ContrastResult) -> tuple[float, float]:
     """Return the contrast's interval, widened where too few values vary to bear it out."""
+    contrast = result.contrast
     found = Interval(contrast.estimate or 0, contrast.ci_low, contrast.ci_high)
     # Newcombe's interval, which has no df, allows for the unseen already.
     if contrast.df is not None:
-        if lacks_variance(measured, contrast):
+        if lacks_variance(data, contrast):
             return -math.inf, math.inf
-        found = allowing_for_unseen(found, measured, contrast.arm, contrast.control)
+        found = allowing_for_unseen(found, data, contrast.arm, contrast.control)
     if found.ci_low is None or found.ci_high is None:
         return -math.inf, math.inf
     return found.ci_low, found.ci_high
 
 
-def lacks_variance(measured: Measured, contrast: Contrast) -> bool:
-    return any(is_constant(measured.cell(arm)) for arm in (contrast.arm, contrast.control))
+def lacks_variance(data: OutcomeData, contrast: Contrast) -> bool:
+    return any(is_constant(data.cell(arm)) for arm in (contrast.arm, contrast.control))
 
 
 def allowing_for_unseen(
     found: Interval,
-    measured: Measured,
+    data: OutcomeData,
     arm: str,
     control: str | None = None,
     confidence: float = CONFIDENCE,
@@ -36,9 +38,9 @@ def allowing_for_unseen(
     """Widen an interval in which an arm's mean is added, and any control's is subtracted."""
     if found.ci_low is None or found.ci_high is None:
         return found
-    below, above = unseen_margins(measured.cell(arm), measured.ends, confidence)
+    below, above = unseen_margins(data.cell(arm), data.ends, confidence)
     if control is not None:
-        lower, higher = unseen_margins(measured.cell(control), measured.ends, confidence)
+        lower, higher = unseen_margins(data.cell(control), data.ends, confidence)
         below, above = math.hypot(below, higher), math.hypot(above, lower)
     return Interval(
         found.estimate,

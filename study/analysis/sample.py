@@ -20,7 +20,7 @@ Names = NDArray[np.str_]
 
 
 @dataclass(frozen=True)
-class Measured:
+class OutcomeData:
     """One outcome, for everyone assigned to whom it applies."""
 
     design: AnalysisSpec
@@ -89,9 +89,9 @@ class Measured:
         return self.assigned(arm) - len(self.cell(arm))
 
 
-def measure(design: AnalysisSpec, table: pd.DataFrame) -> dict[str, Measured]:
+def measure(design: AnalysisSpec, table: pd.DataFrame) -> dict[str, OutcomeData]:
     return {
-        outcome.name: Measured(
+        outcome.name: OutcomeData(
             design,
             outcome,
             table[applies(outcome, table["scenario"])] if outcome.scenario_prefixes else table,

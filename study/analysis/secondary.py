@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import stats
 from statsmodels.stats.oneway import anova_oneway
 
-from study.analysis.sample import Measured
+from study.analysis.sample import OutcomeData
 from study.protocol.analysis_spec import ScaleItems
 from study.stats.contrasts import compare, holm, randomised
 from study.stats.small_samples import needs_randomisation
@@ -51,8 +51,8 @@ class Spread:
     sd: float | None
 
 
-def welch_anova(measured: Measured) -> Anova:
-    cells = {arm: measured.cell(arm) for arm in measured.design.arms}
+def welch_anova(data: OutcomeData) -> Anova:
+    cells = {arm: data.cell(arm) for arm in data.design.arms}
     n = sum(map(len, cells.values()))
     for arm, cell in cells.items():
         if len(cell) < 2 or is_constant(cell):
@@ -60,7 +60,7 @@ def welch_anova(measured: Measured) -> Anova:
             return Anova(n, note=not_estimable(f"{arm} has {lack}"))
     found = anova_oneway([np.array(cell) for cell in cells.values()], use_var="unequal")
     df, df_error = map(float, found.df)
-    alpha, p = measured.design.analysis.alpha, float(found.pvalue)
+    alpha, p = data.design.analysis.alpha, float(found.pvalue)
     significant = p < alpha and _borne_out(cells, alpha)
     return Anova(n, float(found.statistic), df, df_error, p, significant=significant)
 
@@ -97,18 +97,18 @@ def reliability(scale: ScaleItems, participants: pd.DataFrame) -> Reliability:
     return Reliability(items, n, float(alpha), low, high)
 
 
-def checkpoint_spreads(measured: Measured) -> list[Spread]:
+def checkpoint_spreads(data: OutcomeData) -> list[Spread]:
     """One for each arm whose participants met more than one checkpoint."""
-    if "checkpoint" not in measured.table:
+    if "checkpoint" not in data.table:
         return []
-    met, spreads = measured.table["checkpoint"].astype(float).fillna(1).to_numpy(int), []
-    for arm in measured.design.arms:
-        own = measured.arms == arm
+    met, spreads = data.table["checkpoint"].astype(float).fillna(1).to_numpy(int), []
+    for arm in data.design.arms:
+        own = data.arms == arm
         if len(numbers := np.unique(met[own])) > 1:
             cells = {
                 int(number): summarise(
-                    list(measured.values[own & measured.observed & (met == number)]),
-                    binary=measured.outcome.binary,
+                    list(data.values[own & data.observed & (met == number)]),
+                    binary=data.outcome.binary,
                 )
                 for number in numbers
             }

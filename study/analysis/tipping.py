@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from study.analysis.imputation import moments, pool, welch_of_moments
-from study.analysis.planned import Models, Tested
+from study.analysis.planned import ContrastResult, OutcomeModel
 from study.analysis.sample import Flags, Floats
 from study.stats.contrasts import Contrast, compare, t_contrast
 from study.stats.regression import NotEstimable, Regression
@@ -34,9 +34,11 @@ def holm_level(others: Sequence[float | None], alpha: float) -> float:
     return alpha / left
 
 
-def tipping_point(models: Models, tested: Tested, family: Sequence[Tested]) -> TippingPoint | None:
+def tipping_point(
+    models: OutcomeModel, tested: ContrastResult, family: Sequence[ContrastResult]
+) -> TippingPoint | None:
     """Rerun an estimable contrast's own test. Return None if nothing within range changes it."""
-    alpha = models.measured.design.analysis.alpha
+    alpha = models.data.design.analysis.alpha
     level = holm_level([one.contrast.p_claim for one in family if one is not tested], alpha)
     rerun, found = _Rerun(models, tested, level), tested.contrast.conclusion
     # A finding is pushed towards zero. A null result can become a finding in either direction.
@@ -50,17 +52,17 @@ def tipping_point(models: Models, tested: Tested, family: Sequence[Tested]) -> T
 
 
 class _Rerun:
-    def __init__(self, models: Models, tested: Tested, level: float) -> None:
-        self._models, self._measured, self._level = models, models.measured, level
-        measured, self._tested, self._test = models.measured, tested, tested.comparison.test
+    def __init__(self, models: OutcomeModel, tested: ContrastResult, level: float) -> None:
+        self._models, self._data, self._level = models, models.data, level
+        data, self._tested, self._test = models.data, tested, tested.comparison.test
         self._arms = tested.contrast.arm, tested.contrast.control
-        everyone = np.ones_like(measured.included)
+        everyone = np.ones_like(data.included)
         refused = models.imputation_refusal(tested.comparison, everyone)
         self.imputes = self._test in ("welch", "ols") and not refused
-        self._rows = [measured.arms == arm for arm in self._arms]
-        self.unseen = [rows & ~measured.observed for rows in self._rows]
-        self._seen = [measured.values[rows & measured.observed] for rows in self._rows]
-        self._low, self._high = measured.ends
+        self._rows = [data.arms == arm for arm in self._arms]
+        self.unseen = [rows & ~data.observed for rows in self._rows]
+        self._seen = [data.values[rows & data.observed] for rows in self._rows]
+        self._low, self._high = data.ends
 
     def least_change(self, found: int, push: int) -> float | None:
         holds = 0.0
@@ -100,14 +102,14 @@ class _Rerun:
         # The randomisation test is the slower, and can only take a claim away.
         if found.p is None or found.p >= self._level:
             return 0
-        on_the_scale = self._filled(self.moved(shift, imputed=False), self._measured.values)
+        on_the_scale = self._filled(self.moved(shift, imputed=False), self._data.values)
         p = self._models.randomised(found, self._tested.comparison, on_the_scale).p_claim
         return found.direction if p is not None and p < self._level else 0
 
     def _retested(self, moved: Sequence[Floats]) -> Contrast:
         arm, control = self._arms
         if self._test != "ols" and not self.imputes:
-            values = self._filled(moved, self._measured.values)
+            values = self._filled(moved, self._data.values)
             own, theirs = (values[rows].tolist() for rows in self._rows)
             return compare(
                 arm=arm, control=control, values=own, control_values=theirs, test=self._test
@@ -134,14 +136,14 @@ class _Rerun:
     def _unshifted(self) -> Floats:
         if self.imputes:
             return self._models.completed
-        return self._filled(self.moved(0, imputed=False), self._measured.values)[None]
+        return self._filled(self.moved(0, imputed=False), self._data.values)[None]
 
     @cached_property
     def _missing(self) -> tuple[Flags, Floats, Regression]:
         """Who is filled in for the regression, in any arm; their values; and the model."""
         rows = ~np.isnan(self._unshifted[0])
-        missing = rows & ~self._measured.observed
-        return missing, self._unshifted[:, missing], Regression(self._measured, rows)
+        missing = rows & ~self._data.observed
+        return missing, self._unshifted[:, missing], Regression(self._data, rows)
 
     @cached_property
     def _refit(self) -> Callable[[Floats], tuple[Floats, Floats]]:

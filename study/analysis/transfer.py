@@ -10,10 +10,10 @@ from scipy import stats
 
 from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean, normal_noise
 from study.analysis.imputation import refusal
-from study.analysis.planned import Models, Tested
+from study.analysis.planned import ContrastResult, OutcomeModel
 from study.analysis.ranking import ByArm, Rank, contrast_of, rank_simulators
 from study.analysis.ruling_out import allowing_for_unseen, lacks_variance
-from study.analysis.sample import Measured, Names, applies, as_names, known_names
+from study.analysis.sample import Names, OutcomeData, applies, as_names, known_names
 from study.protocol.analysis_spec import Comparison, Variable
 from study.stats.contrasts import rate_interval
 from study.stats.summaries import CONFIDENCE, is_constant, within_scale
@@ -85,10 +85,12 @@ def verdict(panel: Interval, people: Interval | None, smallest_effect: float | N
     return Verdict.INCONCLUSIVE
 
 
-def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> Transfer | None:
+def transfer(
+    models: OutcomeModel, tested: Sequence[ContrastResult], panel: pd.DataFrame
+) -> Transfer | None:
     """`panel` is laid out like `panel.csv`. Return None if it does not score this outcome."""
-    measured = models.measured
-    design, outcome = measured.design, measured.outcome
+    data = models.data
+    design, outcome = data.design, data.outcome
     if not outcome.objective or outcome.name not in panel:
         return None
     panel = panel[panel[outcome.name].notna() & applies(outcome, panel["scenario"])]
@@ -98,12 +100,12 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
     names = known_names(panel["simulator"], [one.name for one in design.simulators]).to_numpy(str)
     values, units = panel[outcome.name].to_numpy(float), as_names(panel["scenario"]).to_numpy(str)
 
-    shared = len(set(measured.scenarios)) > 1
+    shared = len(set(data.scenarios)) > 1
     if not shared and len(set(units)) == 1:
         units = as_names(panel["episode"]).to_numpy(str)
-    joint = Resampler(np.append(units, measured.scenarios) if shared else units, "scenarios")
-    people = _people(measured, joint if shared else None)
-    imputed = [arm for arm in people if _is_imputed(measured, arm)]
+    joint = Resampler(np.append(units, data.scenarios) if shared else units, "scenarios")
+    people = _people(data, joint if shared else None)
+    imputed = [arm for arm in people if _is_imputed(data, arm)]
     people |= {arm: _imputed(models, arm, people[arm]) for arm in imputed}
     cells = {
         one.name: {arm: (names == one.name) & (arms == arm) for arm in design.arms}
@@ -127,11 +129,11 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
     scores = [
         ArmScores(
             arm=arm,
-            people=_peoples_mean(measured, arm, people[arm]) if arm in people else None,
-            n=len(measured.cell(arm)),
+            people=_peoples_mean(data, arm, people[arm]) if arm in people else None,
+            n=len(data.cell(arm)),
             imputed=arm in imputed,
             panel=_on_scale(held_out[arm], outcome) if arm in held_out else None,
-            gap=_gap(measured, people.get(arm), held_out.get(arm), arm),
+            gap=_gap(data, people.get(arm), held_out.get(arm), arm),
             simulators={
                 name: _on_scale(one[arm], outcome) for name, one in simulators.items() if arm in one
             },
@@ -144,40 +146,36 @@ def transfer(models: Models, tested: Sequence[Tested], panel: pd.DataFrame) -> T
         outcome,
         len(joint.units) if shared else None,
         scores,
-        [_judged(measured, one, found[one], held_out) for one in tested],
+        [_judged(data, one, found[one], held_out) for one in tested],
         rank_simulators(design.simulators, simulators, found),
     )
 
 
-def _people(measured: Measured, scenarios: Resampler | None) -> ByArm:
+def _people(data: OutcomeData, scenarios: Resampler | None) -> ByArm:
     means = {}
-    for number, arm in enumerate(measured.design.arms):
-        if (rows := measured.observed & (measured.arms == arm)).any():
-            units: Names = (
-                measured.scenarios[rows] if scenarios else np.arange(rows.sum()).astype(str)
-            )
+    for number, arm in enumerate(data.design.arms):
+        if (rows := data.observed & (data.arms == arm)).any():
+            units: Names = data.scenarios[rows] if scenarios else np.arange(rows.sum()).astype(str)
             resampler = scenarios or Resampler(units, f"arm {number}")
-            means[arm] = mean(
-                measured.values[rows], units, resampler, binary=measured.outcome.binary
-            )
+            means[arm] = mean(data.values[rows], units, resampler, binary=data.outcome.binary)
     return means
 
 
-def _is_imputed(measured: Measured, arm: str) -> bool:
-    own = measured.included & (measured.arms == arm)
+def _is_imputed(data: OutcomeData, arm: str) -> bool:
+    own = data.included & (data.arms == arm)
     return (
-        measured.design.analysis.missing == "multiple-imputation"
-        and 1 < (own & measured.observed).sum() < own.sum()
-        and not refusal(measured, arm)
+        data.design.analysis.missing == "multiple-imputation"
+        and 1 < (own & data.observed).sum() < own.sum()
+        and not refusal(data, arm)
     )
 
 
-def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
+def _imputed(models: OutcomeModel, arm: str, observed: Statistic) -> Statistic:
     """The observed values' noise stays, and gains what more the imputations leave uncertain."""
-    measured = models.measured
+    data = models.data
     values, seen = (
-        models.completed[:, measured.included & (measured.arms == arm)],
-        measured.cell(arm),
+        models.completed[:, data.included & (data.arms == arm)],
+        data.cell(arm),
     )
     means = values.mean(axis=1)
     variance = values.var(axis=1, ddof=1).mean() / values.shape[1] + means.var(ddof=1)
@@ -188,11 +186,11 @@ def _imputed(models: Models, arm: str, observed: Statistic) -> Statistic:
     )
 
 
-def _peoples_mean(measured: Measured, arm: str, mean: Statistic) -> Interval:
+def _peoples_mean(data: OutcomeData, arm: str, mean: Statistic) -> Interval:
     """An observed mean has one interval in the report, so only an imputed one is resampled."""
-    if _is_imputed(measured, arm) or not measured.design.guards_small_samples:
-        return _on_scale(mean, measured.outcome)
-    observed = measured.summaries[arm]
+    if _is_imputed(data, arm) or not data.design.guards_small_samples:
+        return _on_scale(mean, data.outcome)
+    observed = data.summaries[arm]
     assert observed.mean is not None
     return Interval(observed.mean, observed.ci_low, observed.ci_high)
 
@@ -205,7 +203,7 @@ def _on_scale(mean: Statistic, outcome: Variable) -> Interval:
     return Interval(found.estimate, *ends)
 
 
-def _as_registered(tested: Tested, people: ByArm) -> Statistic | None:
+def _as_registered(tested: ContrastResult, people: ByArm) -> Statistic | None:
     """People's difference, centred on the registered estimate, which may be adjusted or imputed."""
     difference, estimate = contrast_of(people, tested.comparison), tested.contrast.estimate
     if difference is None or tested.contrast.note:
@@ -214,7 +212,7 @@ def _as_registered(tested: Tested, people: ByArm) -> Statistic | None:
 
 
 def _gap(
-    measured: Measured,
+    data: OutcomeData,
     people: Statistic | None,
     panel: Statistic | None,
     arm: str,
@@ -226,44 +224,46 @@ def _gap(
     if people.interval().ci_low is None:
         return Interval(people.value - panel.value)
     found = (people - panel).interval()
-    return allowing_for_unseen(found, measured, arm, control) if _may_hide(measured) else found
+    return allowing_for_unseen(found, data, arm, control) if _may_hide(data) else found
 
 
-def _may_hide(measured: Measured) -> bool:
+def _may_hide(data: OutcomeData) -> bool:
     """Tell whether the bootstrap's intervals lack a margin for the unseen, which a rate's have."""
-    return measured.design.guards_small_samples and not measured.outcome.binary
+    return data.design.guards_small_samples and not data.outcome.binary
 
 
 def _judged(
-    measured: Measured, tested: Tested, people: Statistic | None, held_out: ByArm
+    data: OutcomeData, tested: ContrastResult, people: Statistic | None, held_out: ByArm
 ) -> ContrastTransfer:
-    design, comparison, least = measured.design, tested.comparison, measured.outcome.smallest_effect
+    design, comparison, least = data.design, tested.comparison, data.outcome.smallest_effect
     confidence = 1 - design.analysis.alpha / design.family_sizes[comparison.family]
     arms, panel = (comparison.arm, comparison.control), contrast_of(held_out, comparison)
     theirs = predicted = judged = None
     if people:
-        theirs = _no_narrower(people.interval(confidence), measured, tested, confidence)
-        if _may_hide(measured):
-            theirs = _left_open(theirs, measured, tested, confidence)
+        theirs = _no_narrower(people.interval(confidence), data, tested, confidence)
+        if _may_hide(data):
+            theirs = _left_open(theirs, data, tested, confidence)
     if panel:
         predicted = panel.interval(confidence)
-        if _may_hide(measured) and any(held_out[arm].interval().ci_low is None for arm in arms):
+        if _may_hide(data) and any(held_out[arm].interval().ci_low is None for arm in arms):
             predicted = _reaching(predicted, least)
         judged = verdict(predicted, theirs, least)
-    difference = _gap(measured, people, panel, *arms)
+    difference = _gap(data, people, panel, *arms)
     return ContrastTransfer(comparison, confidence, theirs, predicted, difference, judged)
 
 
-def _left_open(found: Interval, measured: Measured, tested: Tested, confidence: float) -> Interval:
+def _left_open(
+    found: Interval, data: OutcomeData, tested: ContrastResult, confidence: float
+) -> Interval:
     """Rule out no more than the values bear out. What the tests showed of the sign stands."""
     contrast = tested.contrast
-    wider = allowing_for_unseen(found, measured, contrast.arm, contrast.control, confidence)
+    wider = allowing_for_unseen(found, data, contrast.arm, contrast.control, confidence)
     if found.ci_low is not None and found.ci_low > 0:
         wider = replace(wider, ci_low=found.ci_low)
     if found.ci_high is not None and found.ci_high < 0:
         wider = replace(wider, ci_high=found.ci_high)
-    least = measured.outcome.smallest_effect
-    return _reaching(wider, least) if lacks_variance(measured, contrast) else wider
+    least = data.outcome.smallest_effect
+    return _reaching(wider, least) if lacks_variance(data, contrast) else wider
 
 
 def _reaching(found: Interval, smallest_effect: float | None) -> Interval:
@@ -278,7 +278,7 @@ def _reaching(found: Interval, smallest_effect: float | None) -> Interval:
 
 
 def _no_narrower(
-    resampled: Interval, measured: Measured, tested: Tested, confidence: float
+    resampled: Interval, data: OutcomeData, tested: ContrastResult, confidence: float
 ) -> Interval:
     """A verdict must not claim more of people than the registered test would."""
     contrast = tested.contrast
@@ -287,7 +287,7 @@ def _no_narrower(
     if contrast.ci_high is None:
         low = high = resampled.estimate
     elif contrast.df is None:
-        cells = measured.cell(contrast.arm), measured.cell(contrast.control)
+        cells = data.cell(contrast.arm), data.cell(contrast.control)
         low, high = rate_interval(*cells, confidence)
     else:
         wanted, given = (

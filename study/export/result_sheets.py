@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, astuple
 
 from study.analysis.bootstrap import Interval
-from study.analysis.planned import Tested
+from study.analysis.planned import ContrastResult
 from study.analysis.results import Results
 from study.analysis.transfer import Verdict
 from study.common.spreadsheets import Column, Sheet
@@ -151,7 +151,7 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
     arms = [
         row
         | {
-            "missing": results.models[row["outcome"]].measured.missing(row["arm"]),
+            "missing": results.models[row["outcome"]].data.missing(row["arm"]),
             "do_nothing": snapshot.do_nothing(row["outcome"], row["arm"]),
         }
         for row in results.arm_rows
@@ -171,7 +171,7 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
     return [sheet for sheet in sheets if sheet.rows]
 
 
-def contrasts_sheet(file: str, tested: Sequence[Tested]) -> Sheet:
+def contrasts_sheet(file: str, tested: Sequence[ContrastResult]) -> Sheet:
     return Sheet(file, _CONTRAST, [one.row for one in tested])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from study.analysis.sample import Flags, Floats, Measured
+from study.analysis.sample import Flags, Floats, OutcomeData
 
 # Below this share of the largest singular value, a direction is rounding noise.
 TOLERANCE = 1e-9
@@ -26,9 +26,9 @@ class Regression:
     statsmodels would decompose the same predictors again for each of a hundred imputations.
     """
 
-    def __init__(self, measured: Measured, rows: Flags) -> None:
-        self._arms, self._rows = measured.design.arms, rows
-        self._predictors = measured.predictors[rows]
+    def __init__(self, data: OutcomeData, rows: Flags) -> None:
+        self._arms, self._rows = data.design.arms, rows
+        self._predictors = data.predictors[rows]
         self._solver, leverage = inverse(self._predictors)
         self.df = round(len(leverage) - leverage.sum())
         # HC2 would divide by zero for a row that is fitted exactly, such as a scenario's only one.

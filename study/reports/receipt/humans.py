@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from study.analysis.flow import ArmFlow, flow
-from study.analysis.planned import Tested
+from study.analysis.planned import ContrastResult
 from study.protocol.resolved import sha256
 from study.reports.receipt.results import estimate
 from study.reports.receipt.values import Json, unknown
@@ -85,7 +85,7 @@ def _counted(rows: Sequence[Row], column: str) -> dict[str, int]:
     return dict(Counter(row[column] for row in rows if row.get(column)))
 
 
-def _contrast(tested: Tested) -> Json:
+def _contrast(tested: ContrastResult) -> Json:
     one = tested.contrast
     absent = unknown(one.note) if one.note else None
     figures = {

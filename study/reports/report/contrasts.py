@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from study.analysis.missing import Sensitivity
-from study.analysis.planned import Tested
+from study.analysis.planned import ContrastResult
 from study.common.formatting import MISSING, listed, number, p_value
 from study.protocol.analysis_spec import FEWEST_TO_IMPUTE_FROM
 from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
@@ -83,7 +83,7 @@ def _forest(evidence: Evidence) -> Iterator[Picture]:
         )
 
 
-def _remark(evidence: Evidence, tested: Tested) -> str:
+def _remark(evidence: Evidence, tested: ContrastResult) -> str:
     found, units = tested.contrast, evidence.units(tested.comparison.outcome)
     if found.note:
         return "not estimable"
@@ -91,7 +91,9 @@ def _remark(evidence: Evidence, tested: Tested) -> str:
     return "\n".join([estimate + " *" * found.significant, *evidence.p_values(found)])
 
 
-def contrast_table(evidence: Evidence, caption: str, tested: Sequence[Tested], note: str) -> Table:
+def contrast_table(
+    evidence: Evidence, caption: str, tested: Sequence[ContrastResult], note: str
+) -> Table:
     mixed = len({one.comparison.outcome for one in tested}) > 1
     sized = any(one.contrast.hedges_g is not None for one in tested)
     randomised = any(one.contrast.p_randomisation is not None for one in tested)
@@ -133,7 +135,7 @@ def contrast_table(evidence: Evidence, caption: str, tested: Sequence[Tested], n
     return Table(caption, header, rows, note)
 
 
-def _statistic(tested: Tested) -> Cell:
+def _statistic(tested: ContrastResult) -> Cell:
     found, test = tested.contrast, tested.comparison.test
     if test == "fisher":
         return Cell("Fisher's exact", "Newcombe's interval")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from study.analysis.bootstrap import Interval
-from study.analysis.planned import INTENTION_TO_TREAT, Tested
+from study.analysis.planned import INTENTION_TO_TREAT, ContrastResult
 from study.analysis.results import Results
 from study.common.formatting import MISSING, number
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Variable
@@ -134,7 +134,7 @@ class Evidence:
     def pair(self, comparison: Comparison) -> str:
         return f"{comparison.arm} − {comparison.control}{self.by_test(comparison)}"
 
-    def sample_name(self, tested: Tested) -> str:
+    def sample_name(self, tested: ContrastResult) -> str:
         """Nothing shows that a table from elsewhere holds everyone who was assigned."""
         return (
             tested.sample.replace(INTENTION_TO_TREAT, "all rows")

@@ -7,14 +7,14 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
-from study.analysis.sample import Floats, Measured
+from study.analysis.sample import Floats, OutcomeData
 from study.reports.drawing import INK, QUIET, RULE, STYLES, drawing
 from study.reports.report.canvas import LINE, WIDTH, Canvas, width_of, wrapped
 
 _COLUMNS, _MOST_BARS, _WIDEST_LABEL, _COUNTS = 3, 11, 1.3, 0.5
 
 
-def histogram_figure(outcomes: Sequence[Measured], mark: str) -> str:
+def histogram_figure(outcomes: Sequence[OutcomeData], mark: str) -> str:
     arms = outcomes[0].design.arms
     labels = [wrapped(arm, _WIDEST_LABEL) for arm in arms]
     left = min(max(map(width_of, arms)), _WIDEST_LABEL) + 0.2
@@ -24,21 +24,21 @@ def histogram_figure(outcomes: Sequence[Measured], mark: str) -> str:
     band = heading + row * len(arms) + 0.38
     with drawing():
         canvas = Canvas(band * -(-len(outcomes) // _COLUMNS), mark)
-        for index, (measured, title) in enumerate(zip(outcomes, titles, strict=True)):
+        for index, (data, title) in enumerate(zip(outcomes, titles, strict=True)):
             x, y = left + width * (index % _COLUMNS), band * (index // _COLUMNS) + heading
             canvas.text(x, y - 0.04, "\n".join(title), va="bottom", weight="bold", size=8.5)
-            _draw(canvas.axes(x, y, width - _COUNTS - 0.08, row * len(arms)), measured)
+            _draw(canvas.axes(x, y, width - _COUNTS - 0.08, row * len(arms)), data)
             for place, (arm, label) in enumerate(zip(arms, labels, strict=True)):
-                middle, n = y + row * (place + 0.55), len(measured.cell(arm))
+                middle, n = y + row * (place + 0.55), len(data.cell(arm))
                 canvas.text(x + width - _COUNTS - 0.05, middle, f"n = {n}", size=7, color=QUIET)
                 if index % _COLUMNS == 0:
                     canvas.text(0, middle, "\n".join(label))
         return canvas.svg()
 
 
-def _draw(axes: Axes, measured: Measured) -> None:
-    edges, whole = _edges(measured)
-    cells = [measured.cell(arm) for arm in measured.design.arms]
+def _draw(axes: Axes, data: OutcomeData) -> None:
+    edges, whole = _edges(data)
+    cells = [data.cell(arm) for arm in data.design.arms]
     shares = np.array([np.histogram(cell, edges)[0] / (len(cell) or 1) for cell in cells])
     gap, floors = 0.06 * (edges[1] - edges[0]), np.arange(len(cells)) + 0.82
     bars = [
@@ -57,9 +57,9 @@ def _draw(axes: Axes, measured: Measured) -> None:
     )
 
 
-def _edges(measured: Measured) -> tuple[Floats, bool]:
+def _edges(data: OutcomeData) -> tuple[Floats, bool]:
     """Return the bars' edges, and whether each bar is one whole number."""
-    values, outcome = measured.values[measured.observed], measured.outcome
+    values, outcome = data.values[data.observed], data.outcome
     seen = [one for one in (outcome.minimum, outcome.maximum) if one is not None]
     low, high = min([values.min(), *seen]), max([values.max(), *seen])
     if high - low < _MOST_BARS and not np.any(np.append(values, [low, high]) % 1):

@@ -56,8 +56,8 @@ def _means(evidence: Evidence) -> Iterator[Block]:
 
 
 def _distributions(evidence: Evidence) -> Iterator[Block]:
-    measured = [evidence.results.models[one.name].measured for one in evidence.outcomes]
-    if drawn := [one for one in measured if not one.outcome.binary and one.observed.any()]:
+    data = [evidence.results.models[one.name].data for one in evidence.outcomes]
+    if drawn := [one for one in data if not one.outcome.binary and one.observed.any()]:
         yield Picture(
             "distributions",
             histogram_figure(drawn, evidence.mark),
@@ -70,7 +70,7 @@ def _checkpoints(evidence: Evidence) -> Iterator[Block]:
     rows: list[list[Cell | str]] = []
     for outcome in evidence.tested_outcomes:
         units = evidence.units(outcome.name)
-        for spread in checkpoint_spreads(evidence.results.models[outcome.name].measured):
+        for spread in checkpoint_spreads(evidence.results.models[outcome.name].data):
             means = "; ".join(
                 f"{units(one.mean)} (n = {one.n})" for one in spread.by_checkpoint.values()
             )

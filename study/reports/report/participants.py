@@ -99,8 +99,8 @@ def _attrition(evidence: Evidence, flows: Mapping[str, ArmFlow]) -> Rows:
     yield from rows("", lambda one: one.statuses)
     yield row("In the analysis", lambda one: one.included)
     for outcome in evidence.tested_outcomes:
-        measured = evidence.results.models[outcome.name].measured
-        shares = (share(measured.missing(arm), measured.assigned(arm)) for arm in flows)
+        data = evidence.results.models[outcome.name].data
+        shares = (share(data.missing(arm), data.assigned(arm)) for arm in flows)
         yield [f"Missing {outcome.label}", *shares]
     if evidence.design.exclusions:
         yield from rows("Broke the rule: ", lambda one: one.broken_rules)

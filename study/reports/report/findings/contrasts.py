@@ -2,7 +2,12 @@
 
 from collections.abc import Iterator
 
-from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT, Tested
+from study.analysis.planned import (
+    COMPLETE_CASES,
+    IMPUTED_BUT_NOT_ALL,
+    INTENTION_TO_TREAT,
+    ContrastResult,
+)
 from study.analysis.ruling_out import not_ruled_out
 from study.common.formatting import counted
 from study.protocol.analysis_spec import Variable
@@ -21,7 +26,7 @@ def contrast_findings(evidence: Evidence, outcome: Variable) -> Iterator[Block]:
     yield Bullets([" ".join(filter(None, parts)) for parts in sentences])
 
 
-def _count(evidence: Evidence, tested: list[Tested]) -> str:
+def _count(evidence: Evidence, tested: list[ContrastResult]) -> str:
     if all(one.contrast.note for one in tested):
         return "No contrast can be estimated."
     alpha = evidence.design.analysis.alpha
@@ -36,8 +41,8 @@ def _count(evidence: Evidence, tested: list[Tested]) -> str:
     )
 
 
-def _sample(evidence: Evidence, outcome: Variable, tested: list[Tested]) -> str:
-    observed = evidence.results.models[outcome.name].measured.observed
+def _sample(evidence: Evidence, outcome: Variable, tested: list[ContrastResult]) -> str:
+    observed = evidence.results.models[outcome.name].data.observed
     samples, text = {one.sample for one in tested}, ""
     if missing := int((~observed).sum()):
         text = f"The outcome is missing for {missing:,} of {len(observed):,}. "
@@ -52,7 +57,7 @@ def _sample(evidence: Evidence, outcome: Variable, tested: list[Tested]) -> str:
     return f"{text}The analysis is of complete cases, which is not intention to treat."
 
 
-def _not_imputed(evidence: Evidence, tested: Tested) -> str:
+def _not_imputed(evidence: Evidence, tested: ContrastResult) -> str:
     comparison = tested.comparison
     if tested.contrast.note or not evidence.design.analysis.imputes(comparison.test):
         return ""
@@ -60,7 +65,7 @@ def _not_imputed(evidence: Evidence, tested: Tested) -> str:
     return f"It is of complete cases, as {reason}." if reason else ""
 
 
-def _claim(evidence: Evidence, tested: Tested) -> str:
+def _claim(evidence: Evidence, tested: ContrastResult) -> str:
     found, units = tested.contrast, evidence.units(tested.comparison.outcome)
     arm, control = found.arm, found.control + evidence.by_test(tested.comparison)
     if found.note:
@@ -86,12 +91,12 @@ def _claim(evidence: Evidence, tested: Tested) -> str:
     return f"{label} {verb} {way} with {arm} than with {control} ({figures})."
 
 
-def _size(evidence: Evidence, outcome: Variable, tested: Tested) -> str:
+def _size(evidence: Evidence, outcome: Variable, tested: ContrastResult) -> str:
     low, high, least = tested.contrast.ci_low, tested.contrast.ci_high, outcome.smallest_effect
     significant = tested.contrast.significant
     if least is None or low is None or high is None:
         return "" if significant or tested.contrast.note else "That does not show them to be equal."
-    lowest, highest = not_ruled_out(evidence.results.models[outcome.name].measured, tested.contrast)
+    lowest, highest = not_ruled_out(evidence.results.models[outcome.name].data, tested)
     if -least < lowest and highest < least:
         return f"That interval excludes any difference large enough to matter (±{least:g})."
     if -least < low and high < least:
@@ -105,7 +110,7 @@ def _size(evidence: Evidence, outcome: Variable, tested: Tested) -> str:
     return f"The difference may be too small to matter (±{least:g})."
 
 
-def _doubts(evidence: Evidence, tested: Tested) -> Iterator[str]:
+def _doubts(evidence: Evidence, tested: ContrastResult) -> Iterator[str]:
     results = evidence.results
     yield _not_imputed(evidence, tested)
     checked = results.sensitivities.get(tested.comparison)
