@@ -29,17 +29,18 @@ from study.dialogue.loop import (
     failure_of,
     next_action,
 )
-from study.protocol.questions import Answer, Question, decision_question
+from study.protocol.question_kinds.choice import ChoiceQuestion
+from study.protocol.questions import Answer, Question
+from study.protocol.schema import decision_question
 
 LEASE_SECONDS = 10
 
 AGREE, DECLINE = "I agree to take part", "I do not agree"
-CONSENT = Question(
-    name="consent", kind="choice", prompt="Do you agree to take part?", options=(AGREE, DECLINE)
+CONSENT = ChoiceQuestion(
+    name="consent", prompt="Do you agree to take part?", options=(AGREE, DECLINE)
 )
-FITTING = Question(
+FITTING = ChoiceQuestion(
     name="fitting",
-    kind="choice",
     prompt="May we also use your chat and answers to train AI models that imitate participants? "
     "You can take part, and are paid the same, either way.",
     options=("Yes", "No"),

@@ -4,11 +4,11 @@ import json
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
 from pydantic_core import ErrorDetails
@@ -24,6 +24,26 @@ Name = Annotated[Text, StringConstraints(max_length=80)]
 
 class Document(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+@dataclass(frozen=True)
+class Label:
+    """How the console's editor presents a field, whose type decides what kind of box it gets."""
+
+    text: str
+    hint: str = ""
+    # The values to offer, by themselves or with their labels. A function is given the protocol.
+    options: Mapping[str, str] | Callable[[Any], Iterable[str]] | None = None
+    # Whether it must be filled in. Unless this says otherwise, only an empty default need not be.
+    required: bool | None = None
+    # Gives a text a box of several lines.
+    rows: int | None = None
+    wide: bool = False
+
+    @classmethod
+    def of_fields(cls, schema: type[BaseModel]) -> dict[str, Self]:
+        fields = schema.model_fields.items()
+        return {key: one for key, field in fields for one in field.metadata if isinstance(one, cls)}
 
 
 D = TypeVar("D", bound=BaseModel)

@@ -49,8 +49,8 @@ def size(value: float) -> str:
     return f"{value:,.2f}" if 0.1 <= value < 1e9 else f"{value:#.2g}"
 
 
-def listed(items: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+def listed(items: Sequence[str], conjunction: str = "and") -> str:
+    return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
 def amount(value: Decimal, currency: str) -> str:

@@ -89,17 +89,9 @@ def question_column(name: str, wordings: Sequence[Question], lead: str) -> Colum
         meaning += f" It is a check, and the right answer is “{question.answer}”."
     for prompt in dict.fromkeys(one.prompt for one in wordings if one.prompt != question.prompt):
         meaning += f" Before an amendment it read “{prompt}”."
-    if question.is_numeric:
-        whole = question.kind == "likert"
-        return Column(name, "integer" if whole else "number", meaning, span(*question.bounds))
-    return Column(name, "text", meaning, one_of(question.choices))
+    values = span(*question.bounds) if question.is_numeric else one_of(question.choices)
+    return Column(name, question.column_type, meaning, values)
 
 
 def asked(question: Question) -> str:
-    details = {
-        "likert": f"1 is “{question.low}”, and {question.points} is “{question.high}”",
-        "choice": "the option that was chosen",
-        "number": f"in {question.unit}" if question.unit else "a number",
-        "text": "free text, with ids, email addresses and phone numbers masked",
-    }
-    return f"“{question.prompt}” ({details[question.kind]})."
+    return f"“{question.prompt}” ({question.codebook_wording})."

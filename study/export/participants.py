@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
+from pydantic import TypeAdapter
+
 from study.common.spreadsheets import Column, Sheet
 from study.export.codebook import (
     FROM_ONE,
@@ -21,10 +23,12 @@ from study.export.codebook import (
     question_column,
 )
 from study.protocol.analysis_spec import AnalysisSpec
+from study.protocol.question_kinds import AnyQuestion
 from study.protocol.questions import Question
 from study.protocol.schema import Outcome, Protocol
 from study.reports.snapshot import Conduct, Snapshot
 
+_QUESTIONS = TypeAdapter(list[AnyQuestion])
 STATUS = Column("status", "text", "How their part ended. It is `completed` for those who finished.")
 _STRATUM = Column(
     "stratum",
@@ -97,8 +101,8 @@ def wordings(conduct: Conduct, form: str) -> dict[str, list[Question]]:
     """Return each of a form's questions as each version asked it."""
     found = defaultdict(list)
     for text in conduct.versions:
-        for question in json.loads(text)["protocol"][form]:
-            found[question["name"]].append(Question.model_validate(question))
+        for question in _QUESTIONS.validate_python(json.loads(text)["protocol"][form]):
+            found[question.name].append(question)
     return found
 
 
@@ -141,12 +145,14 @@ def _origin(protocol: Protocol, outcome: Outcome) -> str:
         who = "the mean of the raters' answers" if question in protocol.ratings else "their answer"
         origin = f"It comes from {who} to {asked(question)}"
         if question.reversed:
-            origin += f" It is recoded as {question.points + 1} minus that."
+            origin += f" It is recoded as {question.reversed_from:g} minus that."
     if outcome.at_least is not None:
         origin += f" It is 1 where this is at least {outcome.at_least:.15g}, and otherwise 0."
     return origin
 
 
 def _of_scale(items: Sequence[Question]) -> str:
-    terms = (f"{one.points + 1} minus {one.name}" if one.reversed else one.name for one in items)
+    terms = (
+        f"{one.reversed_from:g} minus {one.name}" if one.reversed else one.name for one in items
+    )
     return f"It is the mean of the items {', '.join(terms)}, and is missing if any of them is."

@@ -1,22 +1,18 @@
 """Whether the parts of a short protocol fit together."""
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 from study.common.documents import Fault, Location
+from study.importing.protocol import ShortProtocol
 from study.importing.reading.labels import label_key
 from study.protocol.coherence import contrast_faults, unknown
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
-
-if TYPE_CHECKING:
-    from study.importing.protocol import ShortProtocol
-
 
 # Each may add as many columns to the regression as it has categories.
 MAX_COVARIATES = 10
 
 
-def incoherences(protocol: "ShortProtocol") -> list[Fault]:
+def short_protocol_faults(protocol: ShortProtocol) -> list[Fault]:
     checks = (_names, _columns, _scales, _outcomes, _contrasts)
     return [fault for check in checks for fault in check(protocol)]
 
@@ -30,7 +26,7 @@ def repeats(names: Iterable[str], location: Location) -> Iterator[Fault]:
         seen.add(label_key(name))
 
 
-def _names(protocol: "ShortProtocol") -> Iterator[Fault]:
+def _names(protocol: ShortProtocol) -> Iterator[Fault]:
     yield from repeats(protocol.arms, ("arms",))
     yield from repeats(protocol.analysis.covariates, ("analysis", "covariates"))
     if len(protocol.analysis.covariates) > MAX_COVARIATES:
@@ -39,7 +35,7 @@ def _names(protocol: "ShortProtocol") -> Iterator[Fault]:
         yield from repeats((one.name for one in getattr(protocol, key)), (key,))
 
 
-def _columns(protocol: "ShortProtocol") -> Iterator[Fault]:
+def _columns(protocol: ShortProtocol) -> Iterator[Fault]:
     """One column in two roles would let ids into the export, or adjust an outcome for itself."""
     uses: list[tuple[Location, str, str]] = [
         (("columns", key), column, f"the {key}") for key, column in protocol.columns if column
@@ -60,7 +56,7 @@ def _columns(protocol: "ShortProtocol") -> Iterator[Fault]:
             )
 
 
-def _scales(protocol: "ShortProtocol") -> Iterator[Fault]:
+def _scales(protocol: ShortProtocol) -> Iterator[Fault]:
     for index, scale in enumerate(protocol.scales):
         here = ("scales", index)
         yield from repeats(scale.items, (*here, "items"))
@@ -72,7 +68,7 @@ def _scales(protocol: "ShortProtocol") -> Iterator[Fault]:
             yield Fault(here, "`minimum` must be less than `maximum`.")
 
 
-def _outcomes(protocol: "ShortProtocol") -> Iterator[Fault]:
+def _outcomes(protocol: ShortProtocol) -> Iterator[Fault]:
     for index, outcome in enumerate(protocol.outcomes):
         here = ("outcomes", index)
         if outcome.name in RECORD_COLUMNS or outcome.name.startswith(ANSWER_PREFIXES):
@@ -94,6 +90,6 @@ def _outcomes(protocol: "ShortProtocol") -> Iterator[Fault]:
         yield Fault(("outcomes",), "mark at least one with `primary = true`.")
 
 
-def _contrasts(protocol: "ShortProtocol") -> Iterator[Fault]:
+def _contrasts(protocol: ShortProtocol) -> Iterator[Fault]:
     outcomes = [one.name for one in protocol.outcomes]
     return contrast_faults(protocol.contrasts, outcomes, protocol.arms)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from study.common.documents import InvalidDocument, parse_toml, validate
-from study.importing.coherence import repeats
+from study.importing.coherence import repeats, short_protocol_faults
 from study.importing.protocol import Columns, PanelMembers, ShortProtocol, TableOutcome, TableScale
 from study.importing.quantities import Origin, Quantity
 from study.importing.reading.labels import letters_and_digits
@@ -69,6 +69,8 @@ def read_layout(text: str, *, source: str) -> Layout:
         # A name pasted from elsewhere can look the same and be composed differently.
         data = parse_toml(unicodedata.normalize("NFC", text), source=source)
         short = validate(ShortProtocol, data, source=source)
+        if faults := short_protocol_faults(short):
+            raise InvalidDocument(source, faults)
         return _of_short(short, _simulators(short, source))
     members = validate(PanelMembers, {"simulators": data.pop("simulators", [])}, source=source)
     return _of_full(_full_protocol(data, source), _simulators(members, source))

@@ -1,11 +1,10 @@
 """The short protocol: only what the analysis of a finished study's table needs."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints
 
-from study.common.documents import Document, Faults, Name, Text
-from study.importing.coherence import incoherences
+from study.common.documents import Document, Name, Text
 from study.protocol.analysis_spec import Simulator
 from study.protocol.questions import ColumnName
 from study.protocol.schema import AnalysisPlan, ContrastPlan, Exclusion
@@ -97,9 +96,3 @@ class ShortProtocol(PanelMembers):
 
     def scale_of(self, outcome: TableOutcome) -> TableScale | None:
         return next((one for one in self.scales if one.name == outcome.source_name), None)
-
-    @model_validator(mode="after")
-    def _is_coherent(self) -> Self:
-        if faults := incoherences(self):
-            raise Faults(faults)
-        return self

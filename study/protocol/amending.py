@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from study.common.documents import Fault
+from study.protocol.questions import Question
 from study.protocol.resolved import ResolvedProtocol, ServedArm, model_at
 from study.protocol.schema import Arm, Protocol
 
@@ -20,7 +21,6 @@ _FIXED = {
     "payment.currency": "People have been promised their pay in it.",
 }
 _REORDERED = "a run in another place would mix two checkpoints' results."
-_scale = attrgetter("kind", "bounds", "low", "high", "choices")
 _coding = attrgetter("reversed", "answer")
 
 
@@ -142,6 +142,11 @@ def _checkpoints_mixed_up(present: Protocol, proposed: Protocol) -> Iterator[Fau
             yield Fault(here, f"the number of runs can't be changed now. {_SEQUENCE}")
         elif any(run in was.runs and was.runs[at] != run for at, run in enumerate(arm.runs)):
             yield Fault(here, _REORDERED)
+
+
+def _scale(question: Question) -> object:
+    """All that decides what a stored answer means."""
+    return question.model_dump(include={"kind", *question.own_keys()} - {"reversed", "unit"})
 
 
 def _answers_mixed_up(

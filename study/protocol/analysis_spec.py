@@ -100,7 +100,7 @@ class AnalysisSpec(Document):
                     numeric=one.is_numeric,
                 )
                 for one in protocol.questionnaire
-                if one.kind != "text"
+                if not one.is_free_text
                 and (one.answer is None or one.name in protocol.analysis.covariates)
             ),
             scales=tuple(_scales(protocol)),

@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from typing import Any, Literal
 
 from study.protocol.placeholders import TASK_PROMPT, TASK_PROMPT_IN_WORDS
+from study.protocol.question_kinds import KINDS
 from study.protocol.resolved import ResolvedProtocol
 
 _ANALYSIS_KEYS = (
@@ -125,7 +126,9 @@ def _keyed(items: list[Any]) -> dict[str, Any]:
 
 def _written(value: Any) -> str | None:
     if isinstance(value, Mapping):
-        unused = () if value.get("kind") == "likert" else ("points", "reversed")
+        # Every question stores these two, whether or not its kind has a use for them.
+        own = KINDS[value["kind"]].own_keys() if "points" in value else ()
+        unused = {"points", "reversed"}.difference(own)
         parts = ((key, _written(one)) for key, one in value.items() if key not in unused)
         return ", ".join(f"{key}: {text}" for key, text in parts if text)
     if isinstance(value, list):

@@ -1,16 +1,14 @@
 """Whether the parts of a protocol fit together."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from study.common.documents import Fault, Location, repeated
 from study.common.errors import suggest
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
 from study.protocol.placeholders import unfilled_placeholders
+from study.protocol.question_kinds import kinds_named
+from study.protocol.schema import ContrastPlan, Protocol
 from study.tasks.chat import Chat
-
-if TYPE_CHECKING:
-    from study.protocol.schema import ContrastPlan, Protocol
 
 _NAMED_LISTS = (
     "arms",
@@ -22,9 +20,12 @@ _NAMED_LISTS = (
     "scales",
     "outcomes",
 )
+_NUMERIC = kinds_named(lambda kind: kind.is_numeric)
+_NOT_FREE_TEXT = kinds_named(lambda kind: kind.is_numeric or kind.has_choices)
+_SCALE_ITEM = kinds_named(lambda kind: kind.is_numeric and kind.has_choices)
 
 
-def incoherences(protocol: "Protocol") -> list[Fault]:
+def incoherences(protocol: Protocol) -> list[Fault]:
     checks = (
         _names,
         _task,
@@ -38,7 +39,7 @@ def incoherences(protocol: "Protocol") -> list[Fault]:
     return [fault for check in checks for fault in check(protocol)]
 
 
-def _names(protocol: "Protocol") -> Iterator[Fault]:
+def _names(protocol: Protocol) -> Iterator[Fault]:
     for key in _NAMED_LISTS:
         names = [item.name.casefold() for item in getattr(protocol, key)]
         for index, name in enumerate(names):
@@ -55,7 +56,7 @@ def _names(protocol: "Protocol") -> Iterator[Fault]:
                 yield Fault((key, index, "name"), f"the survey has {question.name!r}. Rename it.")
 
 
-def _task(protocol: "Protocol") -> Iterator[Fault]:
+def _task(protocol: Protocol) -> Iterator[Fault]:
     task = protocol.loaded_task
     if not task.is_for_people:
         yield Fault(("task",), f"in {task.name}, both sides are models. Choose another task.")
@@ -78,26 +79,24 @@ def _task(protocol: "Protocol") -> Iterator[Fault]:
             yield from unknown(scenario.name, own, ("scenarios", index, "name"), kind)
 
 
-def _questions(protocol: "Protocol") -> Iterator[Fault]:
+def _questions(protocol: Protocol) -> Iterator[Fault]:
     for index, question in enumerate(protocol.comprehension):
         if question.answer is None or not question.required:
             yield Fault(("comprehension", index), "give the right `answer`, and leave it required.")
     for index, question in enumerate(protocol.ratings):
         if not question.is_numeric or question.answer is not None:
-            yield Fault(("ratings", index), "use a likert or number question, with no `answer`.")
-    usable = [one.name for one in protocol.questionnaire if one.choices and one.required]
+            yield Fault(("ratings", index), f"use a {_NUMERIC} question, with no `answer`.")
     for name in protocol.randomisation.strata:
         kind = "a required choice in the questionnaire"
-        yield from unknown(name, usable, ("randomisation", "strata"), kind)
-    traits = [one.name for one in protocol.questionnaire if one.kind != "text"]
+        yield from unknown(name, protocol.possible_strata, ("randomisation", "strata"), kind)
     for name in protocol.analysis.covariates:
-        kind = "a choice, likert or number question of the questionnaire"
-        yield from unknown(name, traits, ("analysis", "covariates"), kind)
+        kind = f"a {_NOT_FREE_TEXT} question of the questionnaire"
+        yield from unknown(name, protocol.possible_covariates, ("analysis", "covariates"), kind)
 
 
-def _scales(protocol: "Protocol") -> Iterator[Fault]:
+def _scales(protocol: Protocol) -> Iterator[Fault]:
     questions = (*protocol.survey, *protocol.ratings)
-    points = {one.name: one.points for one in questions if one.kind == "likert"}
+    points = {name: one.bounds for name, one in protocol.possible_scale_items.items()}
     taken = {*(one.name for one in questions), *protocol.loaded_task.measures}
     for index, scale in enumerate(protocol.scales):
         items = ("scales", index, "items")
@@ -106,27 +105,29 @@ def _scales(protocol: "Protocol") -> Iterator[Fault]:
                 ("scales", index, "name"), f"a question or measure is named {scale.name!r} too."
             )
         for name in scale.items:
-            yield from unknown(name, points, items, "a likert question of the survey or ratings")
+            yield from unknown(
+                name, points, items, f"a {_SCALE_ITEM} question of the survey or ratings"
+            )
         if twice := repeated(scale.items):
             yield Fault(items, f"{twice!r} is listed twice. Remove one.")
         if len({points[name] for name in scale.items if name in points}) > 1:
             yield Fault(items, "these differ in their number of points, so they can't be averaged.")
 
 
-def _outcomes(protocol: "Protocol") -> Iterator[Fault]:
+def _outcomes(protocol: Protocol) -> Iterator[Fault]:
     for index, outcome in enumerate(protocol.outcomes):
         if outcome.name in RECORD_COLUMNS or outcome.name.startswith(ANSWER_PREFIXES):
             yield Fault(
                 ("outcomes", index, "name"), f"the export uses {outcome.name!r}. Rename it."
             )
-        kind = "a measure of the task, a scale, or a likert or number question after the chat"
+        kind = f"a measure of the task, a scale, or a {_NUMERIC} question after the chat"
         yield from unknown(outcome.source_name, protocol.sources(), ("outcomes", index), kind)
     if not any(outcome.primary for outcome in protocol.outcomes):
         yield Fault(("outcomes",), "mark at least one with `primary = true`.")
 
 
 def contrast_faults(
-    contrasts: Sequence["ContrastPlan"], outcomes: Collection[str], arms: Sequence[str]
+    contrasts: Sequence[ContrastPlan], outcomes: Collection[str], arms: Sequence[str]
 ) -> Iterator[Fault]:
     planned = set()
     for index, contrast in enumerate(contrasts):
@@ -144,7 +145,7 @@ def contrast_faults(
             planned.add(comparison)
 
 
-def _contrasts(protocol: "Protocol") -> Iterator[Fault]:
+def _contrasts(protocol: Protocol) -> Iterator[Fault]:
     outcomes = {one.name: one for one in protocol.outcomes}
     yield from contrast_faults(protocol.contrasts, outcomes, protocol.arm_names)
     for index, contrast in enumerate(protocol.contrasts):
@@ -163,7 +164,7 @@ def _contrasts(protocol: "Protocol") -> Iterator[Fault]:
             )
 
 
-def _panel(protocol: "Protocol") -> Iterator[Fault]:
+def _panel(protocol: Protocol) -> Iterator[Fault]:
     panel, trained = protocol.panel, any(arm.run for arm in protocol.arms)
     if panel.model_dump(exclude_defaults=True) and not (panel.simulators or trained):
         yield Fault(

@@ -1,10 +1,15 @@
+"""Reads and writes protocol files."""
+
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
-from study.common.documents import parse_toml, read_text, validate
+from study.common.documents import InvalidDocument, parse_toml, read_text, validate
 from study.common.errors import UserError, suggest
+from study.protocol.coherence import incoherences
 from study.protocol.schema import Protocol
 
 BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parent / "builtin").glob("*.toml"))}
@@ -32,7 +37,15 @@ def open_protocol(reference: str | Path) -> ProtocolFile:
 
 
 def parse_protocol(text: str, *, source: str) -> Protocol:
-    return validate(Protocol, parse_toml(text, source=source), source=source)
+    return checked_protocol(parse_toml(text, source=source), source=source)
+
+
+def checked_protocol(data: Mapping[str, Any], *, source: str) -> Protocol:
+    """Check each part of a new protocol, and then that the parts fit together."""
+    protocol = validate(Protocol, data, source=source)
+    if faults := incoherences(protocol):
+        raise InvalidDocument(source, faults)
+    return protocol
 
 
 def protocol_toml(protocol: Protocol) -> str:

@@ -59,8 +59,7 @@ def derive(protocol: Protocol, visit: Visit) -> dict[str, Any]:
         for asked in getattr(plan.protocol, form) if form in visit.answers else ():
             question = as_now_coded.get(asked.name, asked)
             answer = visit.answers[form][question.name]
-            free_text = question.kind == "text" and answer is not None
-            row[f"{form}_{question.name}"] = masked(str(answer)) if free_text else answer
+            row[f"{form}_{question.name}"] = asked.rewritten(answer, masked)
             failed = question.name in as_now_coded and question.is_failed_by(answer)
             row["attention_failures"] = row.get("attention_failures", 0) + failed
             if form == "survey" and question.is_numeric:

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from study.common.documents import Document, Fault, Location
-
-if TYPE_CHECKING:
-    from study.protocol.schema import Protocol
+from study.protocol.questions import Question
+from study.protocol.schema import Protocol
 
 # In an arm's prompt, this stands for the task's own, which may differ between scenarios.
 TASK_PROMPT = "{task_prompt}"
@@ -18,18 +16,16 @@ TASK_PROMPT_IN_WORDS = "[the task's system prompt]"
 _NAME = r"[ %]{0,3}[^\W\d][\w.\- ]{0,60}(?::[.,][\w.%]{1,9})?%?"
 _PLACEHOLDER = re.compile(rf"\$\{{[^{{}}\s\"]{{1,80}}\}}|\{{\{{{_NAME}\}}\}}|\{{{_NAME}\}}")
 
-_QUESTION = ("prompt", "low", "high", "options", "unit")
 # The texts that a participant, a rater or a model gets, by the part that holds them.
 _TEXTS = {
     "pages": ("title", "consent", "instructions", "debrief"),
     "chat": ("prompt", "greeting"),
     "arms": ("prompt",),
     "scenarios": ("brief",),
-    **dict.fromkeys(("comprehension", "questionnaire", "survey", "ratings"), _QUESTION),
 }
 
 
-def unfilled_placeholders(protocol: "Protocol") -> Iterator[Fault]:
+def unfilled_placeholders(protocol: Protocol) -> Iterator[Fault]:
     for location, text in _texts(protocol):
         in_an_arm = location[0] == "arms"
         allowed = {*protocol.literal_braces, *([TASK_PROMPT] if in_an_arm else [])}
@@ -43,11 +39,11 @@ def unfilled_placeholders(protocol: "Protocol") -> Iterator[Fault]:
             )
 
 
-def _texts(protocol: "Protocol") -> Iterator[tuple[Location, str]]:
+def _texts(protocol: Protocol) -> Iterator[tuple[Location, str]]:
     yield ("rating_instructions",), protocol.rating_instructions or ""
     for index, member in enumerate(protocol.panel.simulators):
         yield ("panel", "simulators", index, "steer"), "\n".join(member.steer.values())
-    for name, keys in _TEXTS.items():
+    for name in (*_TEXTS, "comprehension", "questionnaire", "survey", "ratings"):
         part = getattr(protocol, name) or ()
         items: dict[Location, Document] = (
             {(name,): part}
@@ -55,6 +51,8 @@ def _texts(protocol: "Protocol") -> Iterator[tuple[Location, str]]:
             else {(name, index): item for index, item in enumerate(part)}
         )
         for location, item in items.items():
+            keys = ("prompt", *item.own_keys()) if isinstance(item, Question) else _TEXTS[name]
             for key in keys:
-                text = getattr(item, key) or ""
-                yield (*location, key), text if isinstance(text, str) else "\n".join(text)
+                value = getattr(item, key)
+                lines = value if isinstance(value, tuple) else [value]
+                yield (*location, key), "\n".join(one for one in lines if isinstance(one, str))

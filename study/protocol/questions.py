@@ -1,16 +1,15 @@
-"""Questions put to participants, and the reading of their answers."""
+"""What every kind of question has in common. The kinds are in `question_kinds/`."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from study.common.documents import Document, Text, repeated
+from study.common.documents import Document, Label, Text
 from study.dialogue.model import storable
-from study.dialogue.task import Decision
-
-MAX_ANSWER_CHARACTERS = 2000
 
 Answer = str | int | float | None
 
@@ -25,23 +24,50 @@ def _column_name(name: str) -> str:
 
 
 ColumnName = Annotated[str, AfterValidator(_column_name)]
+COLUMN_LABEL = Label("Name", "Its column in the data: lower-case letters, digits and underscores.")
 
-_KEYS_OF_KIND = {
-    "likert": ("low", "high"),
-    "choice": ("options",),
-    "number": ("minimum", "maximum"),
-    "text": (),
-}
+
+@dataclass(frozen=True)
+class Widget:
+    """How a participant or a rater is asked. `templates/questions.html` draws it."""
+
+    # `options` is a column of radio buttons for the question's choices, and `scale` a row of them.
+    control: Literal["options", "scale", "input", "textarea"]
+    hint: str = ""
+    # The labels of the lowest and the highest answer.
+    ends: tuple[str, str] | None = None
+    # For an input. A unit, even an empty one, makes it narrow enough for a number.
+    unit: str | None = None
+    attributes: Mapping[str, str | float] = field(default_factory=dict)
 
 
 class Question(Document):
-    name: ColumnName
-    kind: Literal["likert", "choice", "number", "text"]
-    prompt: Text
-    required: bool = True
-    # The right answer, which makes this a comprehension or attention check.
-    answer: Text | int | None = None
+    """A kind of question subclasses this, and declares the keys that it uses as labelled fields."""
 
+    # The kind's name in the editor.
+    title: ClassVar[str]
+    # A kind that sets one of these defines `bounds` or `choices`. With neither, it is free text.
+    is_numeric: ClassVar[bool] = False
+    has_choices: ClassVar[bool] = False
+    # The type of its column in the codebook.
+    column_type: ClassVar[Literal["text", "integer", "number"]] = "text"
+
+    name: Annotated[ColumnName, COLUMN_LABEL]
+    kind: str
+    prompt: Annotated[Text, Label("Question", rows=2)]
+    required: Annotated[bool, Label("An answer is required")] = True
+    # The right answer, which makes this a comprehension or attention check.
+    answer: Annotated[
+        Text | int | None,
+        Label(
+            "Instructed answer",
+            "Makes this an attention check. Give one of the options, or a point of the scale.",
+            wide=True,
+        ),
+    ] = None
+
+    # Format 1 stores these keys with every question, so they are part of each registration's hash.
+    # A new key goes in its own kind's class: one that was added here would change those hashes.
     points: int = Field(7, ge=2, le=11)
     low: Text | None = None
     high: Text | None = None
@@ -51,83 +77,84 @@ class Question(Document):
     maximum: float | None = None
     unit: str = ""
 
-    @model_validator(mode="after")
-    def _fits_its_kind(self) -> Self:
-        for kind, keys in _KEYS_OF_KIND.items():
-            for key in keys:
-                if kind == self.kind and getattr(self, key) is None:
-                    raise ValueError(f"a {kind} question needs `{key}`. Add it.")
-                if kind != self.kind and getattr(self, key) is not None:
-                    raise ValueError(f"`{key}` is for {kind} questions only. Remove it.")
-        if self.reversed and self.kind != "likert":
-            raise ValueError("`reversed` is for likert questions only. Remove it.")
-        if self.kind == "number" and self.bounds[0] >= self.bounds[1]:
-            raise ValueError("`minimum` must be less than `maximum`.")
-        if option := repeated(self.choices):
-            raise ValueError(f"the option {option!r} is listed twice. Remove one.")
-        if self.answer is not None and str(self.answer) not in self.choices:
-            raise ValueError(
-                f"`answer` must be one of this question's choices: {', '.join(self.choices)}."
-                if self.choices
-                else "only a likert or choice question can have an `answer`. Remove it."
-            )
-        return self
+    @abstractmethod
+    def parse(self, typed: str) -> Answer:
+        """Return the answer to store, or raise ValueError with what the participant should do."""
+
+    @property
+    @abstractmethod
+    def widget(self) -> Widget: ...
+
+    @property
+    @abstractmethod
+    def codebook_wording(self) -> str:
+        """What an answer means, for the brackets after the prompt in the codebook."""
+
+    @property
+    @abstractmethod
+    def preregistration_wording(self) -> str:
+        """The possible answers, for the brackets after the prompt in the preregistration."""
 
     @property
     def choices(self) -> tuple[str, ...]:
-        if self.kind == "likert":
-            return tuple(str(point) for point in range(1, self.points + 1))
-        return self.options or ()
-
-    @property
-    def is_numeric(self) -> bool:
-        return self.kind in ("likert", "number")
+        return ()
 
     @property
     def bounds(self) -> tuple[float, float]:
-        if self.minimum is None or self.maximum is None:
-            return 1, self.points
-        return self.minimum, self.maximum
+        """The range of a numeric answer, which is also that of an outcome made from it."""
+        raise NotImplementedError(f"A {self.kind} question has no bounds.")
+
+    @property
+    def simulated_answers(self) -> Sequence[str]:
+        """What a participant in a rehearsal may type."""
+        return self.choices or ["A simulated answer."]
+
+    @classmethod
+    def own_keys(cls) -> list[str]:
+        """The keys that this kind labels, besides those that every kind has."""
+        common = Label.of_fields(Question)
+        return [key for key in Label.of_fields(cls) if key not in common]
+
+    @property
+    def is_free_text(self) -> bool:
+        """Any answer but a number or a listed choice could identify someone."""
+        return not (self.is_numeric or self.has_choices)
+
+    @property
+    def reversed_from(self) -> float:
+        """A reversed item scores this minus its answer."""
+        return sum(self.bounds)
+
+    def read(self, typed: str) -> Answer:
+        """Return the answer in a form's field, or raise ValueError as `parse` does."""
+        typed = clean_text(typed)
+        if not typed and not self.required:
+            return None
+        if self.has_choices and typed not in self.choices:
+            raise ValueError("Select an answer")
+        if self.is_free_text and not typed:
+            raise ValueError("Enter an answer")
+        return self.parse(typed)
+
+    def rewritten(self, answer: Answer, rewrite: Callable[[str], str]) -> Answer:
+        """Mask or erase an answer if it is free text."""
+        return rewrite(str(answer)) if self.is_free_text and answer is not None else answer
 
     def is_failed_by(self, answer: Answer) -> bool:
         return self.answer is not None and str(answer) != str(self.answer)
 
     def score(self, answer: Answer) -> float | None:
-        """The one place where a reversed item is recoded."""
         if answer is None:
             return None
-        return self.points + 1 - float(answer) if self.reversed else float(answer)
+        return self.reversed_from - float(answer) if self.reversed else float(answer)
 
-    def read(self, typed: str) -> Answer:
-        """Return the answer, or raise ValueError with what the participant should do."""
-        typed = clean_text(typed)
-        if not typed and not self.required:
-            return None
-        if self.kind == "number":
-            return self._read_number(typed)
-        if self.kind == "text":
-            if not typed:
-                raise ValueError("Enter an answer")
-            if len(typed) > MAX_ANSWER_CHARACTERS:
-                raise ValueError(f"Shorten your answer to {MAX_ANSWER_CHARACTERS:,} characters")
-            return typed
-        if typed not in self.choices:
-            raise ValueError("Select an answer")
-        return int(typed) if self.kind == "likert" else typed
-
-    def _read_number(self, typed: str) -> float:
-        low, high = self.bounds
-        digits = typed.removeprefix(self.unit).removesuffix(self.unit).strip()
-        # Phone keypads in many countries offer only a comma. Two decimals at most keeps
-        # "1,000" from being read as one.
-        if not re.fullmatch(r"-?([0-9]{1,15}([.,][0-9]{0,2})?|[.,][0-9]{1,2})", digits):
+    @model_validator(mode="after")
+    def _answer_is_a_choice(self) -> Self:
+        if self.has_choices and self.answer is not None and str(self.answer) not in self.choices:
             raise ValueError(
-                f"Enter a number from {low:g} to {high:g}, with no more than two decimal places"
+                f"`answer` must be one of this question's choices: {', '.join(self.choices)}."
             )
-        value = float(digits.replace(",", ".")) + 0.0
-        if not low <= value <= high:
-            raise ValueError(f"Enter a number from {low:g} to {high:g}")
-        return value
+        return self
 
 
 def heading(name: str) -> str:
@@ -149,16 +176,3 @@ def read_answers(
         except ValueError as error:
             errors[question.name] = str(error)
     return answers, errors
-
-
-def decision_question(decision: Decision) -> Question:
-    if not decision.is_amount:
-        return Question(name="answer", kind="text", prompt=decision.question)
-    return Question(
-        name="amount",
-        kind="number",
-        prompt=decision.question,
-        minimum=decision.minimum,
-        maximum=decision.maximum,
-        unit=decision.unit,
-    )

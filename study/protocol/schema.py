@@ -7,20 +7,20 @@ from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from study.common.documents import Document, Faults, Name, Text
+from study.common.documents import Document, Name, Text
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
-from study.dialogue.task import Measure, Scenario, Task
-from study.protocol.coherence import incoherences
+from study.dialogue.task import Decision, Measure, Scenario, Task
 from study.protocol.panel_plan import PanelPlan
+from study.protocol.question_kinds import AnyQuestion
+from study.protocol.question_kinds.number import NumberQuestion
+from study.protocol.question_kinds.text import TextQuestion
 from study.protocol.questions import ColumnName, Question, heading
 from study.tasks import TASKS, TaskName
 from study.tasks.chat import Chat, ChatSettings
 
 # A protocol that was accepted once must open for ever, whatever rules are added for new ones.
 STORED = "stored"
-# While it is being edited, each part must be valid, but the parts need not fit together.
-UNFINISHED = "unfinished"
 
 MAX_TARGET = 100_000
 MAX_REWARD = 1000
@@ -214,6 +214,8 @@ class AnalysisPlan(Document):
 
 
 class Protocol(Document):
+    """Each part is valid by itself. `coherence.py` checks that the parts fit together."""
+
     format: Literal[1] = 1
     name: str
     title: Text
@@ -232,11 +234,11 @@ class Protocol(Document):
     pages: Pages
     arms: tuple[Arm, ...] = Field(min_length=2, max_length=26)
     scenarios: tuple[ScenarioPlan, ...] = ()
-    comprehension: tuple[Question, ...] = ()
-    questionnaire: tuple[Question, ...] = ()
-    survey: tuple[Question, ...] = Field(min_length=1)
+    comprehension: tuple[AnyQuestion, ...] = ()
+    questionnaire: tuple[AnyQuestion, ...] = ()
+    survey: tuple[AnyQuestion, ...] = Field(min_length=1)
     # Put to third-party raters about each transcript.
-    ratings: tuple[Question, ...] = ()
+    ratings: tuple[AnyQuestion, ...] = ()
     scales: tuple[Scale, ...] = ()
     outcomes: tuple[Outcome, ...] = Field(min_length=1)
     contrasts: tuple[ContrastPlan, ...] = Field(min_length=1)
@@ -255,6 +257,19 @@ class Protocol(Document):
     @property
     def loaded_task(self) -> Task:
         return Chat(self.chat) if self.task == Chat.name else TASKS[self.task]
+
+    @property
+    def possible_strata(self) -> dict[str, Question]:
+        return {one.name: one for one in self.questionnaire if one.has_choices and one.required}
+
+    @property
+    def possible_covariates(self) -> dict[str, Question]:
+        return {one.name: one for one in self.questionnaire if not one.is_free_text}
+
+    @property
+    def possible_scale_items(self) -> dict[str, Question]:
+        asked = (*self.survey, *self.ratings)
+        return {one.name: one for one in asked if one.is_numeric and one.has_choices}
 
     def draw_pool(self) -> list[Scenario]:
         """It can depend on what is downloaded here, so a study keeps the pool that it drew."""
@@ -298,8 +313,15 @@ class Protocol(Document):
             raise ValueError(f"{name!r} can't name a study. {STUDY_NAME_RULE}")
         return name
 
-    @model_validator(mode="after")
-    def _is_coherent(self, info: ValidationInfo) -> Self:
-        if info.context not in (STORED, UNFINISHED) and (faults := incoherences(self)):
-            raise Faults(faults)
-        return self
+
+def decision_question(decision: Decision) -> Question:
+    """The form in which a participant makes the task's decision, after the chat."""
+    if not decision.is_amount:
+        return TextQuestion(name="answer", prompt=decision.question)
+    return NumberQuestion(
+        name="amount",
+        prompt=decision.question,
+        minimum=decision.minimum,
+        maximum=decision.maximum,
+        unit=decision.unit,
+    )

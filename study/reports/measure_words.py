@@ -70,14 +70,8 @@ def coding(plan: ResolvedProtocol) -> str:
 
 
 def described(question: Question) -> str:
-    low, high = question.bounds
     details = [
-        {
-            "likert": f"1 = “{question.low}” to {question.points} = “{question.high}”",
-            "choice": ", ".join(f"“{option}”" for option in question.choices),
-            "number": f"a number from {low:g} to {high:g}",
-            "text": "free text",
-        }[question.kind],
+        question.preregistration_wording,
         f"unit: {question.unit}" if question.unit else "",
         "" if question.required else "optional",
         "" if question.answer is None else f"the right answer is “{question.answer}”",
@@ -125,7 +119,7 @@ def _asked(plan: ResolvedProtocol, name: str) -> Question | None:
 def _coding(plan: ResolvedProtocol, outcome: Outcome) -> str:
     steps = []
     if (question := _asked(plan, outcome.source_name)) and question.reversed:
-        steps.append(f"Reversed, as {question.points + 1} minus the answer.")
+        steps.append(f"Reversed, as {question.reversed_from:g} minus the answer.")
     if outcome.at_least is not None:
         verb = "Then coded" if steps else "Coded"
         steps.append(f"{verb} 1 if at least {outcome.at_least:g}, and otherwise 0.")

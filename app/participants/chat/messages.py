@@ -12,12 +12,13 @@ from app.participants.chat.queries import Chat
 from app.storage.tables import EVENT, Participant, ProblemReport
 from study.dialogue.episode import USER, Event, Left, Said
 from study.dialogue.loop import spoken
-from study.protocol.questions import Question, clean_text
+from study.protocol.question_kinds.text import TextQuestion
+from study.protocol.questions import clean_text
 
 MAX_KEY_CHARACTERS = 64
 MAX_PROBLEM_REPORTS = 20
 MOVED_ON = "The chat has moved on. Read the new messages, then send yours again."
-PROBLEM = Question(name="problem", kind="text", prompt="What went wrong?")
+PROBLEM = TextQuestion(name="problem", prompt="What went wrong?")
 
 
 @dataclass(frozen=True)

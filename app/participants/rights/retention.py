@@ -87,5 +87,6 @@ def _rewrite_words(participant: Participant, rewrite: Callable[[str], str]) -> N
         record.event = EVENT.dump_python(rewritten(event, rewrite), mode="json")
     for form in participant.forms:
         asked = getattr(participant.plan.protocol, form.name) if form.name in FORMS else ()
-        free = [one.name for one in asked if one.kind == "text" and form.answers[one.name]]
-        form.answers = form.answers | {name: rewrite(form.answers[name]) for name in free}
+        form.answers = form.answers | {
+            one.name: one.rewritten(form.answers[one.name], rewrite) for one in asked
+        }

@@ -34,9 +34,9 @@ class ScriptedPlayer:
     async def answer(self, question: Question, chat: Sequence[Said]) -> str:
         if question.answer is not None:
             return str(question.answer)
-        if question.kind == "text":
-            return "A simulated answer." if question.required else ""
-        return await self.pick(question, question.choices or _spread(*question.bounds), chat)
+        if question.is_free_text:
+            return question.simulated_answers[0] if question.required else ""
+        return await self.pick(question, question.simulated_answers, chat)
 
     async def decide(self, question: Question, chat: Sequence[Said]) -> str:
         return await self.answer(question, chat)
@@ -73,9 +73,8 @@ class ModelPlayer(ScriptedPlayer):
         return await self._choose(self._task.decision.prompt, self._task.decision.options, chat)
 
     async def pick(self, question: Question, options: Sequence[str], chat: Sequence[Said]) -> str:
-        scale = (
-            f" 1 is {question.low}; {question.points} is {question.high}." if question.low else ""
-        )
+        ends = question.widget.ends
+        scale = f" {options[0]} is {ends[0]}; {options[-1]} is {ends[1]}." if ends else ""
         prompt = f"{question.prompt}{scale} Answer with one of: {', '.join(options)}."
         return await self._choose(prompt, options, chat)
 
@@ -125,8 +124,3 @@ async def _written(
         if error.reason.is_withheld:
             return ""
         raise
-
-
-def _spread(low: float, high: float) -> list[str]:
-    amounts = (round(low + (high - low) * step / 8, 2) for step in range(9))
-    return [f"{amount:.2f}" for amount in dict.fromkeys(amounts) if low <= amount <= high]

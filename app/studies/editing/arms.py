@@ -6,9 +6,8 @@ from app.studies import lifecycle
 from app.studies.editing import drafts
 from app.studies.editing.forms import WAS, SectionForm
 from app.studies.editing.sections import SECTIONS
-from study.common.documents import validate
 from study.common.errors import UserError
-from study.protocol.load import BUILT_IN, read_protocol
+from study.protocol.load import BUILT_IN, checked_protocol, read_protocol
 from study.protocol.schema import Arm, Protocol
 
 
@@ -39,4 +38,4 @@ def two_armed(task: str, *, name: str, arm: Arm, control: Arm) -> Protocol:
         "arms": [one.model_dump(mode="json") for one in (control, arm)],
         "contrasts": [one | {"control": control.name, "arms": None} for one in data["contrasts"]],
     }
-    return validate(Protocol, data, source="The protocol")
+    return checked_protocol(data, source="The protocol")

@@ -26,7 +26,7 @@ from study.protocol.load import ProtocolFile
 from study.protocol.pins import Retrained, chosen_anew, with_new_weights
 from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import STORED, UNFINISHED, Protocol
+from study.protocol.schema import STORED, Protocol
 from study.tasks.chat import Chat, ChatSettings
 
 PLACES_LOGGED = 8
@@ -159,14 +159,14 @@ def _edited(form: SectionForm, present: Protocol) -> Protocol:
     # Checked first, so that a bad name is reported where it was typed and nowhere else.
     data = as_data(_filled_in(form, present))
     follow_renames(data, form.section.name, form.renames(saved))
-    return Protocol.model_validate(data, context=UNFINISHED)
+    return Protocol.model_validate(data)
 
 
 def _filled_in(form: SectionForm, present: Protocol) -> Protocol:
     form.apply_to(data := as_data(present))
     if data["task"] != Chat.name:
         data["chat"] = None
-    return validate(Protocol, data, source="The protocol", context=UNFINISHED)
+    return validate(Protocol, data, source="The protocol")
 
 
 def _with_kept_chat(db: Session, study: Study, edited: Protocol) -> Protocol:

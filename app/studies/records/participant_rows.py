@@ -148,7 +148,7 @@ def _for_fitting(history: History, events: list[Event]) -> dict[str, Any]:
         "traits": {
             one.name: answers[one.name]
             for one in plan.protocol.questionnaire
-            if one.kind != "text" and one.answer is None and answers.get(one.name) is not None
+            if not one.is_free_text and one.answer is None and answers.get(one.name) is not None
         },
         "outcome": next(
             (one.value for one in events if isinstance(one, Decided) and plan.task.amount), None

@@ -14,14 +14,14 @@ from app.web.console.study_pages import address, find, study_page
 from app.web.context import AppContext, Context
 from app.web.pages import Fields, redirect
 from study.export import zipped_export
-from study.protocol.questions import Question
+from study.protocol.question_kinds.text import TextQuestion
 from study.reports import html
 from study.reports.report import report_page, transfer_report
 from study.reports.snapshot import Snapshot
 
 router = APIRouter(prefix="/admin/studies/{name}")
 
-REASON = Question(name="reason", kind="text", prompt="Why do you need to look now?")
+REASON = TextQuestion(name="reason", prompt="Why do you need to look now?")
 
 
 @router.get("/results")

@@ -13,7 +13,8 @@ from study.export.participants import STATUS, assignment_columns
 from study.export.verify.checks import Failed, Skipped, differences, require_none
 from study.export.verify.reader import Export, checked
 from study.export.verify.registration import revealed_seed
-from study.protocol.questions import Question
+from study.protocol.question_kinds import KINDS
+from study.protocol.questions import Answer
 from study.protocol.randomisation import allocation, checkpoint
 from study.protocol.schema import Randomisation
 from study.reports.snapshot import Row
@@ -33,20 +34,22 @@ class _Sequence:
     block_repeats: int
     scenarios: tuple[str, ...]
     # For each question that makes the strata, its possible answers.
-    answers: tuple[tuple[str | int, ...], ...]
+    answers: tuple[tuple[Answer, ...], ...]
 
     @classmethod
     def of(cls, seed: str, plan: Row) -> Self:
         design = checked(Randomisation, plan["protocol"]["randomisation"], "The plan")
         asked = {one["name"]: one for one in plan["protocol"]["questionnaire"]}
-        questions = [checked(Question, asked[name], "The plan") for name in design.strata]
+        questions = [
+            checked(KINDS[asked[name]["kind"]], asked[name], "The plan") for name in design.strata
+        ]
         return cls(
             seed,
             tuple(arm["name"] for arm in plan["arms"]),
             tuple(len(arm["checkpoints"]) for arm in plan["arms"]),
             design.block_repeats,
             tuple(scenario["id"] for scenario in plan["scenarios"]),
-            tuple(one.options or tuple(range(1, one.points + 1)) for one in questions),
+            tuple(tuple(map(one.parse, one.choices)) for one in questions),
         )
 
     def strata(self) -> Iterator[str]:

@@ -1,6 +1,7 @@
 import pytest
 
-from study.protocol.questions import Question, decision_question
+from study.protocol.question_kinds.likert import LikertQuestion
+from study.protocol.schema import decision_question
 from study.tasks.persuasion import DONATION
 
 AMOUNT = decision_question(DONATION)
@@ -23,6 +24,6 @@ def test_anything_else_is_asked_again(typed):
 
 
 def test_a_reversed_item_mirrors_its_scale():
-    item = Question(name="q", kind="likert", prompt="?", low="a", high="b", points=5, reversed=True)
+    item = LikertQuestion(name="q", prompt="?", low="a", high="b", points=5, reversed=True)
 
     assert [item.score(item.read(typed)) for typed in "12345"] == [5, 4, 3, 2, 1]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from study.protocol.questions import Question
+from study.protocol.question_kinds.number import NumberQuestion
 from study.reports.agreement import agreement_rows, answer_column
 from study.stats.agreement import ONE_WAY, TWO_WAY, agreement
 
@@ -121,8 +121,7 @@ def test_a_figure_is_finite_and_inside_its_interval_or_else_explained(table):
 
 def test_each_question_uses_the_answers_that_it_has():
     asked = [
-        Question(name=name, kind="number", prompt="?", minimum=0, maximum=10)
-        for name in ("rater", "added")
+        NumberQuestion(name=name, prompt="?", minimum=0, maximum=10) for name in ("rater", "added")
     ]
     rows = [
         {"participant": f"p{i}", "rater": f"r{j}", answer_column("rater"): score, "added": None}
