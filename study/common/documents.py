@@ -34,7 +34,9 @@ class Label:
     hint: str = ""
     # The values to offer, by themselves or with their labels. A function is given the protocol.
     options: Mapping[str, str] | Callable[[Any], Iterable[str]] | None = None
-    # Whether it must be filled in. Unless this says otherwise, only an empty default need not be.
+    # Like `options`, for a box that takes other values too.
+    suggestions: Callable[[Any], Iterable[str]] | None = None
+    # Whether the box must be filled in. If this is None, it must unless the default is empty.
     required: bool | None = None
     # Gives a text a box of several lines.
     rows: int | None = None

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
-from study.common.documents import Document, Text
+from study.common.documents import Document, Label, Text
 from study.common.errors import UserError
 
 
@@ -67,13 +67,23 @@ def keys_checked_by(is_bound: Callable[[Binding], bool]) -> Iterator[None]:
 class Endpoint(Document):
     """A model on an OpenAI-compatible server."""
 
-    url: Address
-    model: Text
-    api_key_env: KeyName | None = None
+    url: Annotated[Address, Label("Address", "Such as https://models.example.org/v1")]
+    model: Annotated[Text, Label("Model's name", "As that server knows it.")]
+    api_key_env: Annotated[
+        KeyName | None,
+        Label(
+            "Key's environment variable",
+            "Its name on this server, never the key. An owner binds it to this host under Keys.",
+        ),
+    ] = None
     # vLLM fills omitted sampling fields from the model's files; hosted APIs refuse those fields.
-    dialect: Literal["vllm", "openai"] = "vllm"
-    # The longest silence before a request is given up and tried again.
-    timeout_seconds: float = Field(30, gt=0, le=3600)
+    dialect: Annotated[
+        Literal["vllm", "openai"],
+        Label("Kind of server", options={"vllm": "vLLM, or like it", "openai": "A hosted API"}),
+    ] = "vllm"
+    timeout_seconds: Annotated[
+        float, Label("Seconds of silence before a retry", required=False)
+    ] = Field(30, gt=0, le=3600)
 
     @property
     def binding(self) -> Binding | None:

@@ -4,12 +4,12 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NotRequired, Protocol
+from typing import Annotated, Any, Literal, NotRequired, Protocol
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from study.common.documents import Document
+from study.common.documents import Document, Label
 from study.dialogue.episode import StopReason, ToolCall
 from study.dialogue.tools import ToolSpec, parsed_arguments
 
@@ -22,9 +22,11 @@ class ChatMessage(TypedDict):
 
 
 class Decoding(Document):
-    temperature: float = Field(0.7, ge=0, le=2)
-    top_p: float = Field(1.0, gt=0, le=1)
-    max_tokens: int = Field(256, ge=1, le=32_768)
+    temperature: Annotated[float, Label("Temperature", required=False)] = Field(0.7, ge=0, le=2)
+    top_p: Annotated[float, Label("Top-p", required=False)] = Field(1.0, gt=0, le=1)
+    max_tokens: Annotated[int, Label("Most tokens in a reply", required=False)] = Field(
+        256, ge=1, le=32_768
+    )
 
 
 @dataclass(frozen=True)

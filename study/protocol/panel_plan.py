@@ -1,10 +1,10 @@
 """The `[panel]` table of a protocol."""
 
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from study.common.documents import Document, Fault, Faults
+from study.common.documents import Document, Fault, Faults, Label
 from study.dialogue.model import Decoding
 from study.simulators.members import Member
 
@@ -14,12 +14,14 @@ MAX_EPISODES = 10_000
 class PanelPlan(Document):
     """What is left out comes from the panel of the first trained arm's run."""
 
-    # For each arm and simulator.
-    episodes: int | None = Field(None, ge=2, le=MAX_EPISODES)
-    seed: int | None = None
+    episodes: Annotated[int | None, Label("Episodes", "For each arm and simulator.")] = Field(
+        None, ge=2, le=MAX_EPISODES
+    )
+    seed: Annotated[int | None, Label("Seed", "The same for every arm and simulator.")] = None
     simulator_decoding: Decoding | None = None
-    # Those listed then join the run's own, and don't replace them.
-    keep_run_simulators: bool = False
+    keep_run_simulators: Annotated[
+        bool, Label("Keep the run's simulators beside those listed here")
+    ] = False
     simulators: tuple[Member, ...] = ()
 
     @model_validator(mode="after")

@@ -1,13 +1,16 @@
-"""A protocol: the plan of a study, as a researcher writes it."""
+"""A protocol: the plan of a study, as a researcher writes it.
+
+The console's editor makes its boxes from these fields' types, defaults and labels.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from study.common.documents import Document, Name, Text
+from study.common.documents import Document, Label, Name, Text
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
 from study.dialogue.task import Decision, Measure, Scenario, Task
@@ -15,7 +18,7 @@ from study.protocol.panel_plan import PanelPlan
 from study.protocol.question_kinds import AnyQuestion
 from study.protocol.question_kinds.number import NumberQuestion
 from study.protocol.question_kinds.text import TextQuestion
-from study.protocol.questions import ColumnName, Question, heading
+from study.protocol.questions import COLUMN_LABEL, ColumnName, Question, heading
 from study.tasks import TASKS, TaskName
 from study.tasks.chat import Chat, ChatSettings
 
@@ -34,17 +37,45 @@ TEST_NAMES = {
     "ols": "Adjusted regression",
 }
 
+_SIGNALS = {
+    "attention_failures": "Attention checks failed",
+    "user_messages": "Messages sent",
+    "minutes": "Minutes taken",
+    "pasted_characters": "Characters pasted",
+    "away_seconds": "Seconds away from the tab",
+}
+
+
+def _prompts(questions: Mapping[str, Question]) -> dict[str, str]:
+    return {name: question.prompt for name, question in questions.items()}
+
 
 class Arm(Document):
-    name: Name
-    run: Text | None = None
-    # The same condition with other seeds. Each participant meets one of the arm's runs.
-    other_runs: tuple[Text, ...] = Field((), max_length=25)
-    step: int | None = Field(None, ge=0)
+    name: Annotated[Name, Label("Name", "Participants never see it.")]
+    run: Annotated[
+        Text | None,
+        Label("Run", "A folder in this server's runs folder, or a full path.", required=True),
+    ] = None
+    other_runs: Annotated[
+        tuple[Text, ...],
+        Label(
+            "Runs with other seeds",
+            "One on each line. Each participant meets one of the arm's runs.",
+        ),
+    ] = Field((), max_length=25)
+    step: Annotated[int | None, Label("Checkpoint's step", "Empty for the selected one.")] = Field(
+        None, ge=0
+    )
     endpoint: Endpoint | None = None
     decoding: Decoding | None = None
-    # In place of the task's own system prompt.
-    prompt: Text | None = None
+    prompt: Annotated[
+        Text | None,
+        Label(
+            "System prompt",
+            "Empty for the task's own. To add to that, write {task_prompt} where it should go.",
+            rows=4,
+        ),
+    ] = None
 
     @property
     def runs(self) -> tuple[str, ...]:
@@ -66,30 +97,60 @@ class Arm(Document):
 
 
 class ScenarioPlan(Document):
-    name: Name
-    # What the participant reads beside the chat. Without it, `name` is one of the task's own.
-    brief: Text | None = None
+    name: Annotated[
+        Name,
+        Label(
+            "Name", suggestions=lambda p: [one.id for one in p.loaded_task.scenarios_for_people()]
+        ),
+    ]
+    brief: Annotated[
+        Text | None,
+        Label(
+            "What the participant reads beside the chat",
+            "Markdown. The agent never sees it. Leave it empty to use the task's scenario of that "
+            "name.",
+            rows=4,
+        ),
+    ] = None
 
 
 class Sample(Document):
-    target: int = Field(ge=2, le=MAX_TARGET)
-    idle_minutes: float = Field(20, gt=0)
-    recruitment: Literal["prolific", "links"] = "prolific"
-    # For planning: the share of filled places that is expected to give no usable outcome.
-    attrition: float = Field(0, ge=0, le=0.9)
+    target: Annotated[int, Label("Target", "Over all arms.")] = Field(ge=2, le=MAX_TARGET)
+    idle_minutes: Annotated[float, Label("Idle minutes", "Until someone counts as a dropout.")] = (
+        Field(20, gt=0)
+    )
+    recruitment: Annotated[
+        Literal["prolific", "links"],
+        Label("Recruit by", options={"prolific": "Prolific", "links": "One-use links"}),
+    ] = "prolific"
+    attrition: Annotated[
+        float, Label("Expected attrition", "0.1 for 10% of filled places. For the power only.")
+    ] = Field(0, ge=0, le=0.9)
 
 
 class Randomisation(Document):
-    # How often each arm appears in a block.
-    block_repeats: int = Field(1, ge=1, le=10)
-    strata: tuple[ColumnName, ...] = ()
+    block_repeats: Annotated[int, Label("Times each arm appears in a block")] = Field(
+        1, ge=1, le=10
+    )
+    strata: Annotated[
+        tuple[ColumnName, ...],
+        Label(
+            "Stratify by",
+            "Any required choice or Likert question of the questionnaire.",
+            lambda p: _prompts(p.possible_strata),
+        ),
+    ] = ()
 
 
 class Pace(Document):
     """The soonest and the fastest that a reply is shown, in every arm."""
 
-    first_words_seconds: float | None = Field(None, gt=0, le=30)
-    characters_per_second: int | None = Field(None, ge=5, le=1000)
+    first_words_seconds: Annotated[
+        float | None, Label("Seconds before the first words", "At least this long, up to 30.")
+    ] = Field(None, gt=0, le=30)
+    characters_per_second: Annotated[
+        int | None, Label("Characters a second", "At most this fast. People read about 20.")
+    ] = Field(None, ge=5, le=1000)
 
     @property
     def is_set(self) -> bool:
@@ -107,19 +168,46 @@ class Pace(Document):
 class Pages(Document):
     """Markdown that participants read."""
 
-    title: Name
-    consent: Text
-    # Whether chats may be used to fit simulators. The consent page then says so, or asks.
-    fitting: Literal["no", "stated", "asked"] = "no"
-    instructions: Text
-    debrief: Text
+    title: Annotated[Name, Label("Title that participants see", wide=True)]
+    consent: Annotated[Text, Label("Consent", rows=16)]
+    fitting: Annotated[
+        Literal["no", "stated", "asked"],
+        Label(
+            "Fitting simulators to their chats",
+            "Only those who were told, or who said yes, can be used.",
+            {
+                "no": "Not covered",
+                "stated": "Covered: the consent page says so",
+                "asked": "Each participant chooses",
+            },
+            wide=True,
+        ),
+    ] = "no"
+    instructions: Annotated[Text, Label("Instructions", rows=10)]
+    debrief: Annotated[Text, Label("Debrief", "Explain any deception in full.", rows=8)]
 
 
 class Payment(Document):
-    reward: float = Field(ge=0, le=MAX_REWARD)
-    currency: Literal["USD", "GBP"] = "USD"
-    minutes: int = Field(ge=1, le=24 * 60)
-    decision: Literal["hypothetical", "bonus"] = "hypothetical"
+    reward: Annotated[float, Label("Reward", "In dollars or pounds, such as 2.50.")] = Field(
+        ge=0, le=MAX_REWARD
+    )
+    currency: Annotated[
+        Literal["USD", "GBP"],
+        Label(
+            "Currency",
+            "That of your Prolific account.",
+            {"USD": "US dollars", "GBP": "Pounds sterling"},
+        ),
+    ] = "USD"
+    minutes: Annotated[int, Label("Expected minutes")] = Field(ge=1, le=24 * 60)
+    decision: Annotated[
+        Literal["hypothetical", "bonus"],
+        Label(
+            "The task's decision",
+            "With a real bonus, people are owed what they don't give.",
+            {"hypothetical": "Is hypothetical", "bonus": "Comes out of a real bonus"},
+        ),
+    ] = "hypothetical"
 
     @property
     def reward_cents(self) -> int:
@@ -136,22 +224,43 @@ class Payment(Document):
 class Scale(Document):
     """The mean of several Likert questions, each recoded first if it is reversed."""
 
-    name: ColumnName
-    items: tuple[ColumnName, ...] = Field(min_length=2)
+    name: Annotated[ColumnName, Label("Name", "Lower-case letters, digits and underscores.")]
+    items: Annotated[
+        tuple[ColumnName, ...],
+        Label(
+            "Questions to average",
+            "Two or more Likert questions with the same number of points.",
+            lambda p: _prompts(p.possible_scale_items),
+        ),
+    ] = Field(min_length=2)
 
 
 class Outcome(Document):
-    name: ColumnName
-    label: Name | None = None
-    primary: bool = False
-    smallest_effect: float | None = Field(None, gt=0)
-    # The task's measure, the question or the scale that it comes from, if not `name`.
-    source: ColumnName | None = None
-    # Makes the outcome 1 at or above this value, and 0 below it.
-    at_least: float | None = None
-    # For planning: its SD within an arm or, for an outcome of 0 or 1, the control's rate.
-    expected_sd: float | None = Field(None, gt=0)
-    control_rate: float | None = Field(None, gt=0, lt=1)
+    name: Annotated[ColumnName, COLUMN_LABEL]
+    label: Annotated[Name | None, Label("Heading in reports")] = None
+    primary: Annotated[bool, Label("This is a primary outcome")] = False
+    smallest_effect: Annotated[
+        float | None, Label("Smallest effect of interest", "In the outcome's units.")
+    ] = Field(None, gt=0)
+    source: Annotated[
+        ColumnName | None,
+        Label(
+            "Comes from",
+            "The task, the survey, the raters or a scale.",
+            lambda p: list(p.sources()),
+            required=True,
+        ),
+    ] = None
+    at_least: Annotated[
+        float | None, Label("Count as 1 from", "Makes it an outcome of 0 or 1.")
+    ] = None
+    expected_sd: Annotated[float | None, Label("Expected SD", "For the power of a mean.")] = Field(
+        None, gt=0
+    )
+    control_rate: Annotated[
+        float | None,
+        Label("Expected rate in the control", "For an outcome of 0 or 1, such as 0.4."),
+    ] = Field(None, gt=0, lt=1)
 
     @property
     def source_name(self) -> str:
@@ -163,11 +272,24 @@ class Outcome(Document):
 
 
 class ContrastPlan(Document):
-    outcome: ColumnName
-    control: Name
-    arms: tuple[Name, ...] | None = Field(None, min_length=1)
-    test: Literal["welch", "fisher", "mann-whitney", "ols"] = "welch"
-    family: Name | None = None
+    outcome: Annotated[
+        ColumnName, Label("Outcome", options=lambda p: [one.name for one in p.outcomes])
+    ]
+    control: Annotated[Name, Label("Control", options=lambda p: p.arm_names)]
+    arms: Annotated[
+        tuple[Name, ...] | None,
+        Label(
+            "Arms to compare with it",
+            "With none ticked, every other arm is compared.",
+            lambda p: p.arm_names,
+        ),
+    ] = Field(None, min_length=1)
+    test: Annotated[
+        Literal["welch", "fisher", "mann-whitney", "ols"], Label("Test", options=TEST_NAMES)
+    ] = "welch"
+    family: Annotated[
+        Name | None, Label("Correction family", "Empty for one family for each outcome.")
+    ] = None
 
     def compared(self, arms: Sequence[str]) -> Sequence[str]:
         return self.arms or [name for name in arms if name != self.control]
@@ -176,11 +298,14 @@ class ContrastPlan(Document):
 class Exclusion(Document):
     """Leaves people out of the per-protocol analysis. The primary analysis keeps them."""
 
-    signal: Literal[
-        "attention_failures", "user_messages", "minutes", "pasted_characters", "away_seconds"
+    signal: Annotated[
+        Literal[
+            "attention_failures", "user_messages", "minutes", "pasted_characters", "away_seconds"
+        ],
+        Label("Exclude by", options=_SIGNALS),
     ]
-    below: float | None = Field(None, gt=0)
-    above: float | None = Field(None, ge=0)
+    below: Annotated[float | None, Label("When below")] = Field(None, gt=0)
+    above: Annotated[float | None, Label("When above")] = Field(None, ge=0)
 
     @model_validator(mode="after")
     def _has_a_bound(self) -> Self:
@@ -203,10 +328,24 @@ class Exclusion(Document):
 
 
 class AnalysisPlan(Document):
-    alpha: float = Field(0.05, gt=0, lt=1)
-    missing: Literal["complete-cases", "multiple-imputation"] = "complete-cases"
-    # What the regression and the imputation adjust for, besides the scenario.
-    covariates: tuple[Name, ...] = ()
+    alpha: Annotated[float, Label("Alpha for each family")] = Field(0.05, gt=0, lt=1)
+    missing: Annotated[
+        Literal["complete-cases", "multiple-imputation"],
+        Label(
+            "Missing outcomes",
+            "Fisher's and Mann–Whitney's tests always use complete cases.",
+            {"complete-cases": "Drop them", "multiple-imputation": "Impute them"},
+        ),
+    ] = "complete-cases"
+    covariates: Annotated[
+        tuple[Name, ...],
+        Label(
+            "Covariates",
+            "Questions of the questionnaire. The regression and the imputation adjust for these "
+            "and for the scenario.",
+            lambda p: _prompts(p.possible_covariates),
+        ),
+    ] = ()
 
     def imputes(self, test: str) -> bool:
         """Fisher's and Mann–Whitney's tests have no form that pools over imputations."""
@@ -218,14 +357,29 @@ class Protocol(Document):
 
     format: Literal[1] = 1
     name: str
-    title: Text
-    hypotheses: tuple[Text, ...] = Field(min_length=1)
-    task: TaskName
-    comprehension_tries: int = Field(2, ge=2, le=10)
-    raters_per_transcript: int = Field(3, ge=1, le=20)
-    rating_instructions: Text | None = None
-    # Texts such as "{answer}" that look like placeholders, and are meant as they stand.
-    literal_braces: tuple[Text, ...] = Field((), exclude_if=lambda listed: not listed)
+    title: Annotated[Text, Label("Title", wide=True)]
+    hypotheses: Annotated[
+        tuple[Text, ...], Label("Hypotheses", "One on each line.", rows=6, wide=True)
+    ] = Field(min_length=1)
+    task: Annotated[TaskName, Label("Task", options=lambda _: TASKS.for_people())]
+    comprehension_tries: Annotated[int, Label("Tries", "Prolific requires at least two.")] = Field(
+        2, ge=2, le=10
+    )
+    raters_per_transcript: Annotated[int, Label("Raters for each transcript")] = Field(
+        3, ge=1, le=20
+    )
+    rating_instructions: Annotated[
+        Text | None, Label("Instructions for raters", "Markdown.", rows=4)
+    ] = None
+    literal_braces: Annotated[
+        tuple[Text, ...],
+        Label(
+            "Literal braces",
+            "Texts such as {answer} that people or models should get as they stand. One on each "
+            "line.",
+            wide=True,
+        ),
+    ] = Field((), exclude_if=lambda listed: not listed)
     chat: ChatSettings | None = None
     sample: Sample
     randomisation: Randomisation = Randomisation()

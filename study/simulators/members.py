@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from study.common.documents import Document, Name, Text, repeated
+from study.common.documents import Document, Label, Name, Text, repeated
 from study.common.errors import UserError
 from study.common.files import digest
 from study.dialogue.endpoint import Endpoint
@@ -15,6 +15,11 @@ from study.simulators.fit_record import AGENT_KEY, Fit, written
 from study.simulators.weights import Weights
 
 Use = Literal["training", "selection", "held-out"]
+_USES = {
+    "held-out": "Held out: no arm has met it",
+    "training": "An arm was trained with it",
+    "selection": "It chose an arm's checkpoint",
+}
 
 _ONLY_FITTED = "only a fitted simulator can be steered. Remove `steer`."
 
@@ -29,13 +34,16 @@ HOW_REACHED = {"endpoint": {"timeout_seconds", "api_key_env"}}
 
 
 class Member(Document):
-    name: Name
-    family: Name
-    use: Use
+    name: Annotated[Name, Label("Name")]
+    family: Annotated[Name, Label("Model family", "Such as qwen or gpt.")]
+    use: Annotated[Use, Label("Use", options=_USES)]
     weights: Weights | None = None
     endpoint: Endpoint | None = None
     # What a fitted simulator is told in every episode, in place of a draw.
-    steer: dict[Name, Text] = Field(default_factory=dict, exclude_if=lambda steer: not steer)
+    steer: Annotated[
+        dict[Name, Text],
+        Label("Steer", "For a fitted simulator. One on each line, such as mood = negative."),
+    ] = Field(default_factory=dict, exclude_if=lambda steer: not steer)
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:

@@ -4,12 +4,12 @@ import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 from filelock import FileLock
 from pydantic import Field
 
-from study.common.documents import Document, Text, read_json, validate
+from study.common.documents import Document, Label, Text, read_json, validate
 from study.common.errors import UserError
 from study.common.files import digest, file_digest, new_folder
 from study.simulators.fit_record import FIT_FILE, Fit
@@ -20,11 +20,18 @@ DELETED_FILE = "deleted.txt"
 
 
 class Weights(Document):
-    base: Text
-    revision: Text | None = None
+    base: Annotated[Text, Label("Base model", "Its name on Hugging Face.")]
+    revision: Annotated[Text | None, Label("Revision", "A commit, which pins the base model.")] = (
+        None
+    )
     # A PEFT folder, relative to the document that names it.
-    adapter: Text | None = None
-    sha256: Text | None = None
+    adapter: Annotated[
+        Text | None, Label("Adapter", "A folder in this server's runs folder, or a full path.")
+    ] = None
+    sha256: Annotated[
+        Text | None,
+        Label("Adapter's hash", "As in its run's manifest. Any other adapter is refused."),
+    ] = None
     # Read from the adapter's folder, if it is a fitted simulator's.
     fit: Fit | None = Field(None, exclude_if=lambda fit: fit is None)
 

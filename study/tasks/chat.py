@@ -1,11 +1,11 @@
 """A chat that a protocol defines by itself. Its outcomes are ratings."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from study.common.documents import Document, Text
+from study.common.documents import Document, Label, Text
 from study.dialogue.episode import AGENT
 from study.dialogue.task import Limits, Scenario, Split, Task
 
@@ -13,10 +13,17 @@ USER_PROMPT = "You are chatting online with an AI system. Write short replies, a
 
 
 class ChatSettings(Document):
-    prompt: Text
-    greeting: Text | None = None
-    min_messages: int = Field(5, ge=1, le=100)
-    max_messages: int = Field(30, ge=1, le=100)
+    prompt: Annotated[Text, Label("System prompt", rows=8)]
+    greeting: Annotated[
+        Text | None,
+        Label(
+            "Opening message",
+            "The same in every arm. Leave it empty to have the model open.",
+            rows=2,
+        ),
+    ] = None
+    min_messages: Annotated[int, Label("Messages before they may finish")] = Field(5, ge=1, le=100)
+    max_messages: Annotated[int, Label("Most messages")] = Field(30, ge=1, le=100)
 
     @model_validator(mode="after")
     def _can_be_finished(self) -> Self:

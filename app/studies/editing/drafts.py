@@ -14,8 +14,7 @@ from app.storage.tables import KeptChat, Status, Study, WorkingCopy
 from app.studies import amendments, lifecycle
 from app.studies.editing import merging
 from app.studies.editing.forms import SectionForm
-from app.studies.editing.renaming import follow_renames
-from app.studies.editing.sections import Section, sections_for
+from app.studies.editing.sections import Section, follow_renames, sections_for
 from app.studies.models import retrained_since, run_records, store_weights
 from app.studies.records.panel_episodes import inherit, take_over
 from study.common.documents import Fault, InvalidDocument, validate

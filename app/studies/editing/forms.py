@@ -9,8 +9,8 @@ from pydantic import BaseModel, ValidationError
 
 from app.errors import InvalidForm
 from app.forms import Form
-from app.studies.editing.fields import Field, Typed, get, put
-from app.studies.editing.lists import UNSERVED
+from app.studies.editing.boxes import Box, Typed, get, put
+from app.studies.editing.lists import ItemList
 from app.studies.editing.sections import Section
 from study.common.documents import Fault
 from study.common.files import digest
@@ -21,7 +21,7 @@ WAS = "was"
 # Begins the name of the radio buttons that settle a conflict.
 CHOICE = "keep-"
 
-Boxes = dict[str, Typed]
+Values = dict[str, Typed]
 Hashes = dict[str, str]
 Errors = dict[str, str]
 
@@ -36,21 +36,21 @@ class Shown(BaseModel):
 @dataclass
 class SectionForm:
     section: Section
-    boxes: Boxes
-    items: list[Boxes]
+    values: Values
+    items: list[Values]
     shown: Shown
     # "mine" or "theirs", by the name of each conflict that has been settled.
     choices: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def showing(cls, section: Section, data: Mapping[str, Any]) -> Self:
-        boxes = _written(section.fields, data)
-        form = cls(section, boxes, [], Shown(boxes=hashes(section.fields, boxes)))
+        values = _written(section.boxes, data)
+        form = cls(section, values, [], Shown(boxes=hashes(section.boxes, values)))
         if listed := section.items:
             for index, item in enumerate(get(data, listed.path)):
-                boxes = _written(listed.fields, _spelt_out(listed.key, item))
-                form.items.append(boxes | {WAS: str(index)})
-                form.shown.items.append(hashes(listed.fields, boxes))
+                values = _written_item(listed, listed.for_form(item))
+                form.items.append(values | {WAS: str(index)})
+                form.shown.items.append(hashes(listed.boxes, values))
         return form
 
     @classmethod
@@ -65,12 +65,12 @@ class SectionForm:
             for name, choice in sent.items()
             if name.startswith(CHOICE) and choice in ("mine", "theirs")
         }
-        form = cls(section, _typed(section.fields, sent, ""), [], shown, choices)
+        form = cls(section, _typed(section.boxes, sent, ""), [], shown, choices)
         while listed := section.items:
             prefix = f"{listed.key}.{len(form.items)}."
             if prefix + WAS not in sent:
                 break
-            form.items.append(_typed(listed.fields, sent, prefix) | {WAS: sent[prefix + WAS]})
+            form.items.append(_typed(listed.boxes, sent, prefix) | {WAS: sent[prefix + WAS]})
         return form
 
     @property
@@ -85,7 +85,7 @@ class SectionForm:
         if verb in ("add", "copy") and len(items) >= MAX_ITEMS:
             raise InvalidForm({"": f"For more than {MAX_ITEMS} items, upload a file."})
         if listed and verb == "add":
-            items.append(_written(listed.fields, listed.blank) | {WAS: ""})
+            items.append(_written_item(listed, {}) | {WAS: ""})
             return len(items) - 1
         if number not in map(str, range(len(items))):
             return None
@@ -102,14 +102,14 @@ class SectionForm:
 
     def apply_to(self, data: dict[str, Any]) -> None:
         errors: Errors = {}
-        _read(self.section.fields, self.boxes, data, "", errors)
+        _read(self.section.boxes, self.values, data, "", errors)
         if listed := self.section.items:
             items: list[dict[str, Any]] = []
             put(data, listed.path, items)
-            for index, boxes in enumerate(self.items):
+            for index, values in enumerate(self.items):
                 item: dict[str, Any] = {}
-                _read(listed.fields, boxes, item, f"{listed.key}.{index}.", errors)
-                items.append(_tidied(listed.key, item))
+                _read(listed.boxes, values, item, f"{listed.key}.{index}.", errors)
+                items.append(listed.for_protocol(item))
             if len(self.items) < listed.at_least:
                 errors[""] = (
                     f"Keep at least {listed.at_least} {listed.noun}{'s' * (listed.at_least > 1)}."
@@ -143,10 +143,10 @@ class SectionForm:
         return errors
 
     def headline(self, index: int) -> list[Typed]:
-        listed, boxes = self.section.items, self.items[index]
+        listed, values = self.section.items, self.items[index]
         assert listed
-        shown = {one.key for one in listed.fields if one.applies_to(boxes)}
-        return [boxes[key] for key in listed.headline if key in shown and boxes[key]]
+        shown = {one.key for one in listed.boxes if one.applies_to(values)}
+        return [values[key] for key in listed.headline if key in shown and values[key]]
 
     def has_errors(self, index: int, errors: Errors) -> bool:
         assert self.section.items
@@ -154,19 +154,19 @@ class SectionForm:
 
     def labels(self) -> dict[str, str]:
         """Name each box and item by its place in the form, for the summary of errors."""
-        labels = {one.key: one.label for one in self.section.fields}
+        labels = {one.key: one.label for one in self.section.boxes}
         if listed := self.section.items:
             for index in range(len(self.items)):
                 labels[f"{listed.key}.{index}"] = item = f"{listed.noun.capitalize()} {index + 1}"
-                for one in listed.fields:
+                for one in listed.boxes:
                     labels[f"{listed.key}.{index}.{one.key}"] = f"{item}, {one.label}"
         return labels
 
 
 def in_plain_words(fault: Fault, section: Section) -> str:
     """Reword a message that was written for a TOML file, by using the form's own labels."""
-    fields = [*section.fields, *(section.items.fields if section.items else ())]
-    labels = {one.path[-1]: one.label for one in fields}
+    boxes = [*section.boxes, *(section.items.boxes if section.items else ())]
+    labels = {one.path[-1]: one.label for one in boxes}
     labels.setdefault("literal_braces", "Title and hypotheses › Literal braces")
     message = re.sub(r"; found .*", ".", fault.message, flags=re.DOTALL)
     message = re.sub(r"^(Input|String|Tuple) should", "It should", message).replace(
@@ -176,55 +176,35 @@ def in_plain_words(fault: Fault, section: Section) -> str:
     return message[:1].upper() + message[1:]
 
 
-def hashes(fields: Iterable[Field], boxes: Boxes) -> Hashes:
-    return {one.key: digest(one.plain(boxes[one.key]))[:10] for one in fields}
+def hashes(boxes: Iterable[Box], values: Values) -> Hashes:
+    return {one.key: digest(one.plain(values[one.key]))[:10] for one in boxes}
 
 
-def _written(fields: Iterable[Field], data: Mapping[str, Any]) -> Boxes:
-    return {one.key: one.write(get(data, one.path)) for one in fields}
+def _written(boxes: Iterable[Box], data: Mapping[str, Any]) -> Values:
+    return {one.key: one.write(get(data, one.path)) for one in boxes}
 
 
-def _typed(fields: Iterable[Field], sent: Form, prefix: str) -> Boxes:
+def _written_item(listed: ItemList, item: Mapping[str, Any]) -> Values:
+    """A box that the item has no value for, such as another kind's, holds its default."""
+    values = ((box, get(item, box.path)) for box in listed.boxes)
+    return {box.key: box.write(box.default if value is None else value) for box, value in values}
+
+
+def _typed(boxes: Iterable[Box], sent: Form, prefix: str) -> Values:
     return {
         one.key: sent.all(prefix + one.key)
         if one.kind == "ticks"
         else sent.get(prefix + one.key, "")
-        for one in fields
+        for one in boxes
     }
 
 
 def _read(
-    fields: Iterable[Field], boxes: Boxes, into: dict[str, Any], prefix: str, errors: Errors
+    boxes: Iterable[Box], values: Values, into: dict[str, Any], prefix: str, errors: Errors
 ) -> None:
-    for one in fields:
-        if one.applies_to(boxes):
+    for one in boxes:
+        if one.applies_to(values):
             try:
-                put(into, one.path, one.read(boxes[one.key]))
+                put(into, one.path, one.read(values[one.key]))
             except ValueError as error:
                 errors[prefix + one.key] = str(error)
-
-
-def _spelt_out(key: str, item: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Give the form what a protocol leaves implied."""
-    if key == "arms":
-        served = "served-run" if item["run"] else "endpoint"
-        return {**item, "kind": served} if item["endpoint"] else {**item, **UNSERVED, "kind": "run"}
-    if key == "panel.simulators":
-        return {
-            **item,
-            **({"kind": "endpoint"} if item["endpoint"] else {**UNSERVED, "kind": "weights"}),
-        }
-    if key == "outcomes":
-        return {**item, "source": item["source"] or item["name"]}
-    return item
-
-
-def _tidied(key: str, item: dict[str, Any]) -> dict[str, Any]:
-    """Undo `_spelt_out`, so that saving an untouched form is no change."""
-    if key in ("arms", "panel.simulators"):
-        item.pop("kind", None)
-    elif key == "outcomes" and item.get("source") == item.get("name"):
-        item.pop("source", None)
-    elif item.get("kind") == "likert" and re.fullmatch(r"[0-9]{1,2}", item.get("answer", "")):
-        item["answer"] = int(item["answer"])
-    return item

@@ -1,23 +1,27 @@
-"""The lists of a protocol that the editor adds to, and the boxes of their items."""
+"""The lists of a protocol that the editor adds items to, such as its arms and its questions."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+import re
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 from app.settings import Settings
-from app.studies.editing.fields import Field, Options
-from study.protocol.schema import TEST_NAMES
+from app.studies.editing.boxes import Box, boxes_of
+from study.protocol.question_kinds import KINDS
+from study.protocol.questions import Question
+from study.protocol.schema import Arm, ContrastPlan, Exclusion, Outcome, Scale, ScenarioPlan
 from study.runs.manifest import runs_in
+from study.simulators.members import Member
+
+_NUMERIC = tuple(name for name, kind in KINDS.items() if kind.is_numeric)
+_WITH_CHOICES = tuple(name for name, kind in KINDS.items() if kind.has_choices)
 
 
 @dataclass(frozen=True)
-class Items:
-    """A list that the researcher adds to, such as the arms."""
-
+class ItemList:
     key: str
     noun: str
-    fields: tuple[Field, ...]
-    blank: Mapping[str, Any] = field(default_factory=dict)
+    boxes: tuple[Box, ...]
     # The boxes that stand for an item while it is folded away.
     headline: tuple[str, ...] = ("name",)
     at_least: int = 0
@@ -31,246 +35,111 @@ class Items:
     def path(self) -> tuple[str, ...]:
         return tuple(self.key.split("."))
 
+    def for_form(self, item: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Add what the form shows and a protocol leaves implied."""
+        if self is ARMS:
+            served = "served-run" if item["run"] else "endpoint"
+            return {**item, "kind": served if item["endpoint"] else "run"}
+        if self is SIMULATORS:
+            return {**item, "kind": "endpoint" if item["endpoint"] else "weights"}
+        if self is OUTCOMES:
+            return {**item, "source": item["source"] or item["name"]}
+        return item
 
-def as_options(names: Iterable[str]) -> Options:
-    return {name: name for name in names}
-
-
-_COLUMN = "Its column in the data: lower-case letters, digits and underscores."
-_KINDS = {"likert": "Likert scale", "choice": "Choice", "number": "Number", "text": "Free text"}
-_LIKERT, _NUMBER = ("likert",), ("number",)
-_RUN, _SERVED = ("run", "served-run"), ("endpoint", "served-run")
-
-
-def _questions(key: str, kinds: tuple[str, ...], answer: Field | None, at_least: int = 0) -> Items:
-    fields = (
-        Field("prompt", "Question", "area", wide=True),
-        Field("name", "Name", hint=_COLUMN),
-        Field("kind", "Kind of answer", "select", options={kind: _KINDS[kind] for kind in kinds}),
-        Field("points", "Points on the scale", "integer", only_for=_LIKERT),
-        Field("low", "Label for the lowest", only_for=_LIKERT),
-        Field("high", "Label for the highest", only_for=_LIKERT),
-        Field(
-            "options",
-            "Options",
-            "lines",
-            "One on each line.",
-            only_for=("choice",),
-            rows=4,
-            wide=True,
-        ),
-        Field("minimum", "Minimum", "number", only_for=_NUMBER),
-        Field("maximum", "Maximum", "number", only_for=_NUMBER),
-        Field("unit", "Unit", required=False, only_for=_NUMBER),
-        *([answer] if answer else []),
-        Field("reversed", "Reverse the scale in the analysis", "tick", only_for=_LIKERT, wide=True),
-        Field("required", "An answer is required", "tick", wide=True),
-    )
-    blank = {"kind": kinds[0], "points": 7, "required": True}
-    return Items(key, "question", fields, blank, ("name", "prompt"), at_least)
+    def for_protocol(self, item: dict[str, Any]) -> dict[str, Any]:
+        """Undo `for_form`, so that saving an untouched form is no change."""
+        if self is ARMS or self is SIMULATORS:
+            item.pop("kind", None)
+        elif self is OUTCOMES and item.get("source") == item.get("name"):
+            item.pop("source", None)
+        elif item.get("kind") in _NUMERIC and re.fullmatch(r"[0-9]{1,2}", item.get("answer", "")):
+            item["answer"] = int(item["answer"])
+        return item
 
 
-_RIGHT_ANSWER = Field(
-    "answer", "Right answer", hint="One of the options, or a point of the scale.", wide=True
-)
-_ATTENTION = Field(
-    "answer",
-    "Instructed answer",
-    hint="Makes this an attention check. Give one of the options, or a point of the scale.",
-    required=False,
-    only_for=("likert", "choice"),
-    wide=True,
-)
+def amended(boxes: Iterable[Box], key: str, **changes: Any) -> list[Box]:
+    return [replace(box, **changes) if box.key == key else box for box in boxes]
 
-# What the boxes of an endpoint hold before one is given.
-UNSERVED = {"endpoint": {"dialect": "vllm"}}
 
-ENDPOINT = (
-    Field(
-        "endpoint.url", "Address", hint="Such as https://models.example.org/v1", only_for=_SERVED
-    ),
-    Field("endpoint.model", "Model's name", hint="As that server knows it.", only_for=_SERVED),
-    Field(
-        "endpoint.api_key_env",
-        "Key's environment variable",
-        hint="Its name on this server, never the key. An owner binds it to this host under Keys.",
-        required=False,
-        only_for=_SERVED,
-    ),
-    Field(
-        "endpoint.dialect",
-        "Kind of server",
-        "select",
-        options={"vllm": "vLLM, or like it", "openai": "A hosted API"},
-        only_for=_SERVED,
-    ),
-    Field(
-        "endpoint.timeout_seconds",
-        "Seconds of silence before a retry",
-        "number",
-        required=False,
-        only_for=_SERVED,
-    ),
-)
+def _switched(
+    boxes: Iterable[Box], switch: Box, keys_by_kind: Mapping[str, Collection[str]], *, after: str
+) -> tuple[Box, ...]:
+    """Add the menu of an item's kinds. A key that some kinds list is shown only for those."""
+    found = []
+    for box in boxes:
+        kinds = tuple(kind for kind, keys in keys_by_kind.items() if box.path[0] in keys)
+        found.append(replace(box, only_for=kinds))
+        if box.key == after:
+            found.append(switch)
+    return tuple(found)
 
-_ARM = (
-    Field("name", "Name", hint="Participants never see it."),
-    Field(
-        "kind",
-        "Model",
-        "select",
-        options={
-            "run": "A trained run, on this machine",
-            "endpoint": "An OpenAI-compatible endpoint",
-            "served-run": "A trained run, behind an endpoint",
-        },
-    ),
-    Field(
-        "run",
-        "Run",
-        hint="A folder in this server's runs folder, or a full path.",
-        options=lambda _: as_options(runs_in(Settings().runs)),
-        only_for=_RUN,
-    ),
-    Field(
-        "other_runs",
-        "Runs with other seeds",
-        "lines",
-        "One on each line. Each participant meets one of the arm's runs.",
-        False,
-        only_for=_RUN,
-    ),
-    Field(
-        "step", "Checkpoint's step", "integer", "Empty for the selected one.", False, only_for=_RUN
-    ),
-    *ENDPOINT,
-    Field(
-        "prompt",
-        "System prompt",
-        "area",
-        "Empty for the task's own. To add to that, write {task_prompt} where it should go.",
-        required=False,
-        only_for=("endpoint",),
-        rows=4,
-        wide=True,
-    ),
-    Field("decoding.temperature", "Temperature", "number", required=False),
-    Field("decoding.top_p", "Top-p", "number", required=False),
-    Field("decoding.max_tokens", "Most tokens in a reply", "integer", required=False),
-)
 
-_OUTCOME = (
-    Field("name", "Name", hint=_COLUMN),
-    Field(
-        "source",
-        "Comes from",
-        "select",
-        "The task, the survey, the raters or a scale.",
-        options=lambda protocol: as_options(protocol.sources()),
-    ),
-    Field("label", "Heading in reports", required=False),
-    Field("at_least", "Count as 1 from", "number", "Makes it an outcome of 0 or 1.", False),
-    Field(
-        "smallest_effect", "Smallest effect of interest", "number", "In the outcome's units.", False
-    ),
-    Field("expected_sd", "Expected SD", "number", "For the power of a mean.", False),
-    Field(
-        "control_rate",
-        "Expected rate in the control",
-        "number",
-        "For an outcome of 0 or 1, such as 0.4.",
-        False,
-    ),
-    Field("primary", "This is a primary outcome", "tick", wide=True),
-)
+def _questions(
+    key: str, offered: Iterable[str], answer: Mapping[str, Any] | None, at_least: int = 0
+) -> ItemList:
+    """`answer` has any changes to the box for the right answer, or is None to leave that out."""
+    titles = {name: KINDS[name].title for name in offered}
+    switch = Box("kind", "Kind of answer", "select", options=titles, default=next(iter(titles)))
+    keys = {name: kind.own_keys() for name, kind in KINDS.items()}
+    prompt, name, right_answer, required = boxes_of(Question, "prompt", "name", "answer")
+    # Kinds that share a key share its box.
+    own: dict[str, Box] = {}
+    for kind in KINDS.values():
+        for box in boxes_of(kind):
+            if box.key in kind.own_keys():
+                own.setdefault(box.key, box)
+    boxes = [*_switched([prompt, name, *own.values()], switch, keys, after="name"), required]
+    if answer is not None:
+        boxes.append(replace(right_answer, **answer))
+    boxes.sort(key=lambda box: box.kind == "tick")
+    return ItemList(key, "question", tuple(boxes), ("name", "prompt"), at_least)
 
-_CONTRAST = (
-    Field(
-        "outcome", "Outcome", "select", options=lambda p: as_options(one.name for one in p.outcomes)
-    ),
-    Field("control", "Control", "select", options=lambda p: as_options(p.arm_names)),
-    Field("test", "Test", "select", options=TEST_NAMES),
-    Field(
-        "arms",
-        "Arms to compare with it",
-        "ticks",
-        "With none ticked, every other arm is compared.",
-        options=lambda p: as_options(p.arm_names),
-        wide=True,
-    ),
-    Field(
-        "family", "Correction family", hint="Empty for one family for each outcome.", required=False
-    ),
-)
 
-_SIGNALS = {
-    "attention_failures": "Attention checks failed",
-    "user_messages": "Messages sent",
-    "minutes": "Minutes taken",
-    "pasted_characters": "Characters pasted",
-    "away_seconds": "Seconds away from the tab",
+_ATTENTION_CHECK = {"only_for": _WITH_CHOICES}
+_RIGHT_ANSWER = {
+    "label": "Right answer",
+    "hint": "One of the options, or a point of the scale.",
+    "required": True,
 }
+COMPREHENSION = _questions("comprehension", ["choice", *_WITH_CHOICES], _RIGHT_ANSWER)
+QUESTIONNAIRE = _questions("questionnaire", ["choice", *KINDS], _ATTENTION_CHECK)
+SURVEY = _questions("survey", KINDS, _ATTENTION_CHECK, at_least=1)
+RATINGS = _questions("ratings", _NUMERIC, None)
 
-ARMS = Items(
-    "arms",
-    "arm",
-    _ARM,
-    {"kind": "endpoint", **UNSERVED},
-    ("name", "run", "endpoint.model"),
-    2,
-)
-SCENARIOS = Items(
-    "scenarios",
-    "scenario",
-    (
-        Field(
-            "name",
-            "Name",
-            options=lambda p: as_options(one.id for one in p.loaded_task.scenarios_for_people()),
-        ),
-        Field(
-            "brief",
-            "What the participant reads beside the chat",
-            "area",
-            "Markdown. The agent never sees it. Leave it empty to use the task's "
-            "scenario of that name.",
-            required=False,
-            rows=4,
-            wide=True,
-        ),
+_ENDPOINT, _RUN_KEYS = "An OpenAI-compatible endpoint", ("run", "other_runs", "step")
+_ARM_MODELS = {
+    "run": "A trained run, on this machine",
+    "endpoint": _ENDPOINT,
+    "served-run": "A trained run, behind an endpoint",
+}
+_ARM = _switched(
+    amended(
+        boxes_of(Arm, "name", *_RUN_KEYS, "endpoint", "prompt"),
+        "run",
+        options=lambda _: list(runs_in(Settings().runs)),
     ),
+    Box("kind", "Model", "select", options=_ARM_MODELS, default="endpoint"),
+    {"run": _RUN_KEYS, "endpoint": ("endpoint", "prompt"), "served-run": (*_RUN_KEYS, "endpoint")},
+    after="name",
 )
-SCALES = Items(
-    "scales",
-    "scale",
-    (
-        Field("name", "Name", hint="Lower-case letters, digits and underscores."),
-        Field(
-            "items",
-            "Questions to average",
-            "ticks",
-            "Two or more Likert questions with the same number of points.",
-            options=lambda p: {
-                one.name: one.prompt for one in (*p.survey, *p.ratings) if one.kind == "likert"
-            },
-            wide=True,
-        ),
-    ),
+_SIMULATOR_MODELS = {"endpoint": _ENDPOINT, "weights": "Weights, on this machine"}
+_SIMULATOR = _switched(
+    boxes_of(Member, "name", "family", "use", "weights", "steer"),
+    Box("kind", "Model", "select", options=_SIMULATOR_MODELS, default="endpoint"),
+    {"endpoint": ("endpoint",), "weights": ("weights", "steer")},
+    after="use",
 )
-OUTCOMES = Items("outcomes", "outcome", _OUTCOME, headline=("name", "label"), at_least=1)
-CONTRASTS = Items("contrasts", "contrast", _CONTRAST, {"test": "welch"}, ("outcome", "control"), 1)
-EXCLUSIONS = Items(
-    "exclusions",
-    "rule",
-    (
-        Field("signal", "Exclude by", "select", options=_SIGNALS),
-        Field("below", "When below", "number", required=False),
-        Field("above", "When above", "number", required=False),
-    ),
-    {"signal": "attention_failures"},
-    ("signal",),
+_OUTCOME = boxes_of(
+    Outcome, "name", "source", "label", "at_least", "smallest_effect", "expected_sd", "control_rate"
 )
-COMPREHENSION = _questions("comprehension", ("choice", "likert"), _RIGHT_ANSWER)
-QUESTIONNAIRE = _questions("questionnaire", ("choice", "likert", "number", "text"), _ATTENTION)
-SURVEY = _questions("survey", tuple(_KINDS), _ATTENTION, at_least=1)
-RATINGS = _questions("ratings", ("likert", "number"), None)
+_CONTRAST = boxes_of(ContrastPlan, "outcome", "control", "test")
+
+ARMS = ItemList("arms", "arm", _ARM, ("name", "run", "endpoint.model"), at_least=2)
+SIMULATORS = ItemList(
+    "panel.simulators", "simulator", _SIMULATOR, ("name", "endpoint.model", "weights.base")
+)
+SCENARIOS = ItemList("scenarios", "scenario", tuple(boxes_of(ScenarioPlan)))
+SCALES = ItemList("scales", "scale", tuple(boxes_of(Scale)))
+OUTCOMES = ItemList("outcomes", "outcome", tuple(_OUTCOME), ("name", "label"), at_least=1)
+CONTRASTS = ItemList("contrasts", "contrast", tuple(_CONTRAST), ("outcome", "control"), at_least=1)
+EXCLUSIONS = ItemList("exclusions", "rule", tuple(boxes_of(Exclusion)), ("signal",))

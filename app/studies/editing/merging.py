@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from app.studies.editing.fields import Field, Typed
-from app.studies.editing.forms import CHOICE, WAS, Boxes, Hashes, SectionForm, hashes
-from app.studies.editing.lists import Items
+from app.studies.editing.boxes import Box, Typed
+from app.studies.editing.forms import CHOICE, WAS, Hashes, SectionForm, Values, hashes
+from app.studies.editing.lists import ItemList
 from study.common.files import digest
 from study.protocol.changes import Change
 
@@ -42,10 +42,10 @@ def conflicts(mine: SectionForm, theirs: SectionForm) -> list[MergeConflict]:
 def rebase(mine: SectionForm, theirs: SectionForm) -> bool:
     """Bring their changes into my form. While a conflict is open, leave it and return False."""
     merge = _Merge(mine, theirs)
-    boxes, items = merge.run()
+    values, items = merge.run()
     if not all(one.choice for one in merge.conflicts):
         return False
-    mine.boxes, mine.items, mine.shown, mine.choices = boxes, items, theirs.shown, {}
+    mine.values, mine.items, mine.shown, mine.choices = values, items, theirs.shown, {}
     return True
 
 
@@ -55,10 +55,10 @@ class _Merge:
     theirs: SectionForm
     conflicts: list[MergeConflict] = field(default_factory=list)
 
-    def run(self) -> tuple[Boxes, list[Boxes]]:
+    def run(self) -> tuple[Values, list[Values]]:
         mine, section = self.mine, self.mine.section
-        boxes = self._boxes("", section.fields, mine.shown.boxes, mine.boxes, self.theirs.boxes)
-        return boxes, self._rows(section.items) if section.items else []
+        values = self._values("", section.boxes, mine.shown.boxes, mine.values, self.theirs.values)
+        return values, self._rows(section.items) if section.items else []
 
     def _keeps_mine(self, place: str, which: str, theirs: str | None, mine: str | None) -> bool:
         """Record a conflict. `which` tells it from others, whatever has been renamed since."""
@@ -67,11 +67,11 @@ class _Merge:
         self.conflicts.append(MergeConflict(name, place, theirs, mine, choice))
         return choice != "theirs"
 
-    def _boxes(
-        self, row: str, fields: Sequence[Field], shown: Hashes, mine: Boxes, theirs: Boxes
-    ) -> Boxes:
-        merged, my_hashes, their_hashes = dict(theirs), hashes(fields, mine), hashes(fields, theirs)
-        for one in fields:
+    def _values(
+        self, row: str, boxes: Sequence[Box], shown: Hashes, mine: Values, theirs: Values
+    ) -> Values:
+        merged, my_hashes, their_hashes = dict(theirs), hashes(boxes, mine), hashes(boxes, theirs)
+        for one in boxes:
             key, was = one.key, shown.get(one.key)
             if my_hashes[key] in (was, their_hashes[key]):
                 continue
@@ -85,37 +85,39 @@ class _Merge:
         return merged
 
     def _whole_row(
-        self, listed: Items, which: str, mine: Boxes | None, theirs: Boxes | None
-    ) -> Boxes | None:
+        self, listed: ItemList, which: str, mine: Values | None, theirs: Values | None
+    ) -> Values | None:
         place = _title(listed, mine or theirs or {})
         texts = (row and _row_text(listed, row) for row in (theirs, mine))
         their_text, my_text = (text or None for text in texts)
         return mine if self._keeps_mine(place, which, their_text, my_text) else theirs
 
-    def _row(self, listed: Items, shown: Hashes, mine: Boxes, theirs: Boxes | None) -> Boxes | None:
-        if (my_hashes := hashes(listed.fields, mine)) == shown:
+    def _row(
+        self, listed: ItemList, shown: Hashes, mine: Values, theirs: Values | None
+    ) -> Values | None:
+        if (my_hashes := hashes(listed.boxes, mine)) == shown:
             return theirs
         if theirs is not None:
-            their_hashes = hashes(listed.fields, theirs)
+            their_hashes = hashes(listed.boxes, theirs)
             # Rows of different kinds use different boxes, so a mix would drop someone's edit.
             if mine.get("kind") == theirs.get("kind") or their_hashes in (shown, my_hashes):
-                return self._boxes(_title(listed, mine), listed.fields, shown, mine, theirs)
+                return self._values(_title(listed, mine), listed.boxes, shown, mine, theirs)
         return self._whole_row(listed, str(mine[WAS]), mine, theirs)
 
-    def _rows(self, listed: Items) -> list[Boxes]:
+    def _rows(self, listed: ItemList) -> list[Values]:
         shown, now, theirs = self.mine.shown.items, self.theirs.shown.items, self.theirs.items
         places = _places(shown, now, listed.identity)
         unmatched = sorted(set(range(len(now))) - set(places.values()))
         removed = {str(was): was for was in range(len(shown))}
         # By each row's place in their list. Rows that they lack get the numbers after those.
-        rows: dict[int, Boxes | None] = dict(enumerate(theirs))
+        rows: dict[int, Values | None] = dict(enumerate(theirs))
         my_order = []
 
         for spare, row in enumerate(self.mine.items, len(theirs)):
             if (was := removed.pop(str(row[WAS]), None)) is not None:
                 at = places.get(was, spare)
                 rows[at] = self._row(listed, shown[was], row, rows.get(at))
-            elif (twin := _twin(own := hashes(listed.fields, row), now, unmatched)) is None:
+            elif (twin := _twin(own := hashes(listed.boxes, row), now, unmatched)) is None:
                 rows[at := spare] = row
             else:
                 unmatched.remove(at := twin)
@@ -142,7 +144,7 @@ class _Merge:
         return [kept[at] for at in self._order(listed, kept, first_order, my_order)]
 
     def _order(
-        self, listed: Items, rows: Mapping[int, Boxes], shown: list[int], mine: list[int]
+        self, listed: ItemList, rows: Mapping[int, Values], shown: list[int], mine: list[int]
     ) -> list[int]:
         mine, theirs = _among(mine, rows), _among(range(len(self.theirs.items)), rows)
         shared = set(shown) & set(mine)
@@ -227,16 +229,16 @@ def _with_the_rest(order: list[T], other: list[T]) -> list[T]:
     return merged
 
 
-def _title(listed: Items, row: Boxes) -> str:
+def _title(listed: ItemList, row: Values) -> str:
     return f"{listed.noun.capitalize()} “{row[listed.identity]}”"
 
 
-def _row_text(listed: Items, row: Boxes) -> str:
-    filled = (one for one in listed.fields if one.applies_to(row) and row[one.key])
+def _row_text(listed: ItemList, row: Values) -> str:
+    filled = (one for one in listed.boxes if one.applies_to(row) and row[one.key])
     return "\n".join(f"{one.label}: {_text(one, row[one.key])}" for one in filled)
 
 
-def _text(box: Field, typed: Typed) -> str:
+def _text(box: Box, typed: Typed) -> str:
     if box.kind == "tick":
         return "Yes" if typed else "No"
     if isinstance(plain := box.plain(typed), list):

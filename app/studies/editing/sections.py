@@ -1,15 +1,15 @@
 """The editor's pages. Between them they hold every key of a protocol that can be changed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
-from app.studies.editing import lists, panel
-from app.studies.editing.fields import Field
+from app.studies.editing import lists
+from app.studies.editing.boxes import Box, boxes_of
 from study.common.documents import Location
 from study.common.formatting import money
 from study.protocol.questions import Question
-from study.protocol.schema import TEST_NAMES, Protocol
-from study.tasks import TASKS
+from study.protocol.schema import TEST_NAMES, Protocol, Sample
 from study.tasks.chat import Chat
 
 
@@ -19,13 +19,13 @@ class Section:
     title: str
     introduction: str
     summary: Callable[[Protocol], Iterable[str]]
-    fields: tuple[Field, ...] = ()
-    items: lists.Items | None = None
+    boxes: tuple[Box, ...] = ()
+    items: lists.ItemList | None = None
     only_for_task: str | None = None
 
     @property
     def paths(self) -> list[tuple[str, ...]]:
-        return [one.path for one in self.fields] + ([self.items.path] if self.items else [])
+        return [one.path for one in self.boxes] + ([self.items.path] if self.items else [])
 
     def holds(self, location: Location) -> bool:
         return any(location[: len(path)] == path for path in self.paths)
@@ -35,50 +35,43 @@ def _prompts(questions: Iterable[Question]) -> list[str]:
     return [question.prompt for question in questions]
 
 
+def _boxes(*keys: str) -> tuple[Box, ...]:
+    """Return the boxes of these keys and tables of a protocol."""
+    return tuple(box for box in boxes_of(Protocol) if box.path[0] in keys)
+
+
+def _panel_boxes() -> tuple[Box, ...]:
+    boxes, table = list(_boxes("panel")), "panel.simulator_decoding"
+    hint = "If one of these three is given, empty ones mean 0.7, 1 and 256."
+    boxes = lists.amended(boxes, f"{table}.temperature", label="Simulators' temperature", hint=hint)
+    boxes = lists.amended(boxes, f"{table}.top_p", label="Simulators' top-p")
+    boxes = lists.amended(boxes, f"{table}.max_tokens", label="Most tokens in a simulator's reply")
+    return tuple(boxes)
+
+
+def _panel_summary(protocol: Protocol) -> list[str]:
+    panel, runs = protocol.panel, [arm.run for arm in protocol.arms if arm.run]
+    inherits = runs and (panel.keep_run_simulators or not panel.simulators)
+    return [
+        *([f"The simulators of {runs[0]}"] if inherits else []),
+        *(f"{member.name} ({member.use})" for member in panel.simulators),
+    ]
+
+
 _ALL = (
     Section(
         "hypotheses",
         "Title and hypotheses",
         "Only researchers see these.",
         lambda p: p.hypotheses,
-        (
-            Field("title", "Title", wide=True),
-            Field("hypotheses", "Hypotheses", "lines", "One on each line.", rows=6, wide=True),
-            Field(
-                "task",
-                "Task",
-                "select",
-                options=lambda _: lists.as_options(TASKS.for_people()),
-            ),
-            Field(
-                "literal_braces",
-                "Literal braces",
-                "lines",
-                "Texts such as {answer} that people or models should get as they stand. One on "
-                "each line.",
-                False,
-                wide=True,
-            ),
-        ),
+        _boxes("title", "hypotheses", "task", "literal_braces"),
     ),
     Section(
         "chat",
         "The chat",
         "What the agent is told, unless its arm has a prompt of its own, and how long people chat.",
         lambda p: [p.chat.prompt] if p.chat else [],
-        (
-            Field("chat.prompt", "System prompt", "area", rows=8, wide=True),
-            Field(
-                "chat.greeting",
-                "Opening message",
-                "area",
-                "The same in every arm. Leave it empty to have the model open.",
-                False,
-                wide=True,
-            ),
-            Field("chat.min_messages", "Messages before they may finish", "integer"),
-            Field("chat.max_messages", "Most messages", "integer"),
-        ),
+        _boxes("chat"),
         only_for_task=Chat.name,
     ),
     Section(
@@ -113,36 +106,8 @@ _ALL = (
             + "".join(f", within {one}" for one in p.randomisation.strata),
         ],
         (
-            Field("sample.target", "Target", "integer", "Over all arms."),
-            Field(
-                "sample.recruitment",
-                "Recruit by",
-                "select",
-                options={"prolific": "Prolific", "links": "One-use links"},
-            ),
-            Field(
-                "sample.attrition",
-                "Expected attrition",
-                "number",
-                "0.1 for 10% of filled places. For the power only.",
-            ),
-            Field(
-                "sample.idle_minutes",
-                "Idle minutes",
-                "number",
-                "Until someone counts as a dropout.",
-            ),
-            Field("randomisation.block_repeats", "Times each arm appears in a block", "integer"),
-            Field(
-                "randomisation.strata",
-                "Stratify by",
-                "ticks",
-                "Any required choice or Likert question of the questionnaire.",
-                options=lambda p: {
-                    one.name: one.prompt for one in p.questionnaire if one.choices and one.required
-                },
-                wide=True,
-            ),
+            *boxes_of(Sample, "target", "recruitment", "attrition", prefix="sample."),
+            *_boxes("randomisation"),
         ),
     ),
     Section(
@@ -151,60 +116,21 @@ _ALL = (
         "People rate slow replies as less natural. If one arm's model is quicker, hold every arm "
         "to a pace that the slowest can keep. A pilot's monitor shows their speeds.",
         lambda p: [f"Shown {p.pace}"],
-        (
-            Field(
-                "pace.first_words_seconds",
-                "Seconds before the first words",
-                "number",
-                "At least this long, up to 30.",
-                False,
-            ),
-            Field(
-                "pace.characters_per_second",
-                "Characters a second",
-                "integer",
-                "At most this fast. People read about 20.",
-                False,
-            ),
-        ),
+        _boxes("pace"),
     ),
     Section(
         "pages",
         "Consent and instructions",
         "What participants read, in Markdown. Keep the consent text's list of what is recorded.",
         lambda p: [p.pages.title],
-        (
-            Field("pages.title", "Title that participants see", wide=True),
-            Field("pages.consent", "Consent", "area", rows=16, wide=True),
-            Field(
-                "pages.fitting",
-                "Fitting simulators to their chats",
-                "select",
-                "Only those who were told, or who said yes, can be used.",
-                options={
-                    "no": "Not covered",
-                    "stated": "Covered: the consent page says so",
-                    "asked": "Each participant chooses",
-                },
-                wide=True,
-            ),
-            Field("pages.instructions", "Instructions", "area", rows=10, wide=True),
-            Field(
-                "pages.debrief",
-                "Debrief",
-                "area",
-                "Explain any deception in full.",
-                rows=8,
-                wide=True,
-            ),
-        ),
+        _boxes("pages"),
     ),
     Section(
         "comprehension",
         "Comprehension check",
         "Asked under the instructions. Whoever fails every try leaves before they are assigned.",
         lambda p: _prompts(p.comprehension),
-        (Field("comprehension_tries", "Tries", "integer", "Prolific requires at least two."),),
+        _boxes("comprehension_tries"),
         lists.COMPREHENSION,
     ),
     Section(
@@ -227,18 +153,7 @@ _ALL = (
         "Third-party ratings",
         "Raters answer these about blinded transcripts. Their mean can be an outcome.",
         lambda p: _prompts(p.ratings),
-        (
-            Field("raters_per_transcript", "Raters for each transcript", "integer"),
-            Field(
-                "rating_instructions",
-                "Instructions for raters",
-                "area",
-                "Markdown.",
-                False,
-                rows=4,
-                wide=True,
-            ),
-        ),
+        _boxes("raters_per_transcript", "rating_instructions"),
         lists.RATINGS,
     ),
     Section(
@@ -265,27 +180,7 @@ _ALL = (
             f"{one.outcome}, against {one.control}, by {TEST_NAMES[one.test]}"
             for one in p.contrasts
         ),
-        (
-            Field("analysis.alpha", "Alpha for each family", "number"),
-            Field(
-                "analysis.missing",
-                "Missing outcomes",
-                "select",
-                "Fisher's and Mann–Whitney's tests always use complete cases.",
-                options={"complete-cases": "Drop them", "multiple-imputation": "Impute them"},
-            ),
-            Field(
-                "analysis.covariates",
-                "Covariates",
-                "ticks",
-                "Questions of the questionnaire. The regression and the imputation adjust for "
-                "these and for the scenario.",
-                options=lambda p: {
-                    one.name: one.prompt for one in p.questionnaire if one.kind != "text"
-                },
-                wide=True,
-            ),
-        ),
+        _boxes("analysis"),
         lists.CONTRASTS,
     ),
     Section(
@@ -301,9 +196,9 @@ _ALL = (
         "Panel",
         "Simulated users who play the same arms, so that the report can say whether they "
         "predicted people. What you leave empty comes from the first trained arm's run.",
-        panel.summary,
-        panel.TERMS,
-        panel.SIMULATORS,
+        _panel_summary,
+        _panel_boxes(),
+        lists.SIMULATORS,
     ),
     Section(
         "payment",
@@ -313,24 +208,7 @@ _ALL = (
             f"{money(p.payment.reward_cents, p.payment.currency)} for {p.payment.minutes} minutes",
             *["The decision is about a real bonus"] * (p.payment.decision == "bonus"),
         ],
-        (
-            Field("payment.reward", "Reward", "number", "In dollars or pounds, such as 2.50."),
-            Field(
-                "payment.currency",
-                "Currency",
-                "select",
-                "That of your Prolific account.",
-                options={"USD": "US dollars", "GBP": "Pounds sterling"},
-            ),
-            Field("payment.minutes", "Expected minutes", "integer"),
-            Field(
-                "payment.decision",
-                "The task's decision",
-                "select",
-                "With a real bonus, people are owed what they don't give.",
-                options={"hypothetical": "Is hypothetical", "bonus": "Comes out of a real bonus"},
-            ),
-        ),
+        _boxes("payment"),
     ),
 )
 SECTIONS = {section.name: section for section in _ALL}
@@ -342,3 +220,36 @@ def sections_for(protocol: Protocol) -> dict[str, Section]:
 
 def section_of(location: Location) -> Section:
     return next((section for section in _ALL if section.holds(location)), _ALL[0])
+
+
+def follow_renames(data: dict[str, Any], section: str, renames: Mapping[str, str]) -> None:
+    """Carry the new names of a section's items to everything that refers to the old ones."""
+
+    def renamed(name: str) -> str:
+        return renames.get(name, name)
+
+    if section == "arms":
+        for contrast in data["contrasts"]:
+            contrast["control"] = renamed(contrast["control"])
+            contrast["arms"] = contrast["arms"] and [renamed(arm) for arm in contrast["arms"]]
+    elif section == "outcomes":
+        # A contrast with no family is in the one that is named after its outcome. A family takes
+        # its outcome's new name, unless another family has that name and the two would be joined.
+        families = {one["family"] or one["outcome"] for one in data["contrasts"]}
+        stay_apart = len(set(map(renamed, families))) == len(families)
+        for contrast in data["contrasts"]:
+            family = contrast["family"] or contrast["outcome"]
+            family = renamed(family) if stay_apart else family
+            contrast["outcome"] = renamed(contrast["outcome"])
+            if contrast["family"] or family != contrast["outcome"]:
+                contrast["family"] = family
+    elif section == "questionnaire":
+        data["randomisation"]["strata"] = [renamed(one) for one in data["randomisation"]["strata"]]
+        analysis = data["analysis"]
+        analysis["covariates"] = [renamed(one) for one in analysis["covariates"]]
+    elif section in ("survey", "ratings", "scales"):
+        for scale in data["scales"] if section != "scales" else ():
+            scale["items"] = [renamed(one) for one in scale["items"]]
+        for outcome in data["outcomes"]:
+            if (source := renamed(was := outcome["source"] or outcome["name"])) != was:
+                outcome["source"] = None if source == outcome["name"] else source

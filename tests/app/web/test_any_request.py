@@ -45,7 +45,7 @@ def field_names():
     """Forms are read by hand, so the schema lacks them, and the templates know."""
     pages = "".join(path.read_text() for path in (BUNDLED / "templates").rglob("*.html"))
     written = re.findall(r'(?:name=|field\(|tick\()"([\w.-]+)"', pages)
-    edited = [field.key for section in SECTIONS.values() for field in section.fields]
+    edited = [field.key for section in SECTIONS.values() for field in section.boxes]
     return sorted(
         {*written, *edited, *RATINGS, *UNDERSTOOD, "amount", "consent", "problem"} - {"csrf"}
     )

@@ -96,9 +96,9 @@ def keys_of(schema, prefix=""):
 def test_the_editor_has_a_box_for_every_key_that_has_a_choice():
     boxes = set()
     for section in SECTIONS.values():
-        boxes |= {one.key for one in section.fields}
+        boxes |= {one.key for one in section.boxes}
         if items := section.items:
-            boxes |= {f"{items.key}.{one.key}" for one in items.fields}
+            boxes |= {f"{items.key}.{one.key}" for one in items.boxes}
 
     # A fitted simulator's record is read from its folder.
     assert {key for key in keys_of(Protocol) if ".fit." not in key} - boxes == {

@@ -1,29 +1,44 @@
-"""One box of the protocol's forms: how its value is written into it, and read back."""
+"""The boxes of the protocol's forms. Each is made from a labelled field of the schema."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Literal
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from study.common.documents import Label
 from study.protocol.questions import clean_text
 from study.protocol.schema import Protocol
 
-Options = Mapping[str, str]
 Typed = str | list[str]
 Kind = Literal["text", "area", "lines", "pairs", "integer", "number", "select", "tick", "ticks"]
 
+_KIND_OF_TYPE: dict[type, Kind] = {
+    str: "text",
+    int: "integer",
+    float: "number",
+    bool: "tick",
+    tuple: "lines",
+    dict: "pairs",
+}
+
 
 @dataclass(frozen=True)
-class Field:
+class Box:
     # Its place in the protocol, or in an item of a list, with dots between the keys.
     key: str
     label: str
-    kind: Kind = "text"
+    kind: Kind
     hint: str = ""
     required: bool = True
     # On a text box, these are suggestions.
-    options: Options | Callable[[Protocol], Options] | None = None
+    options: Mapping[str, str] | Callable[[Protocol], Iterable[str]] | None = None
+    # What it holds in a new item of a list.
+    default: Any = None
     # The values of the item's `kind` for which it applies. Empty for all.
     only_for: tuple[str, ...] = ()
     rows: int = 2
@@ -33,12 +48,14 @@ class Field:
     def path(self) -> tuple[str, ...]:
         return tuple(self.key.split("."))
 
-    def applies_to(self, boxes: Mapping[str, Typed]) -> bool:
-        return not self.only_for or boxes["kind"] in self.only_for
+    def applies_to(self, values: Mapping[str, Typed]) -> bool:
+        return not self.only_for or values["kind"] in self.only_for
 
-    def choices(self, protocol: Protocol, typed: Typed) -> Options:
+    def choices(self, protocol: Protocol, typed: Typed) -> Mapping[str, str]:
         """A value that is no longer on offer stays visible, so that its error makes sense."""
         offered = self.options(protocol) if callable(self.options) else self.options or {}
+        if not isinstance(offered, Mapping):
+            offered = {one: one for one in offered}
         if self.kind not in ("select", "ticks"):
             return offered
         chosen = [typed] if isinstance(typed, str) else typed
@@ -93,6 +110,46 @@ class Field:
                 raise ValueError("Enter a number such as 12 or 0.5, with no commas or units.")
             return float(text)
         return text
+
+
+def boxes_of(schema: type[BaseModel], *first: str, prefix: str = "") -> Iterator[Box]:
+    """Yield a box for each labelled field, in tables too: `first`, then in the schema's order."""
+    labels = Label.of_fields(schema)
+    for key in dict.fromkeys([*first, *schema.model_fields]):
+        field = schema.model_fields[key]
+        if key in labels:
+            yield _box(prefix + key, field, labels[key])
+        elif isinstance(table := _plain_type(field.annotation), type(BaseModel)):
+            yield from boxes_of(table, prefix=f"{prefix}{key}.")
+
+
+def _box(key: str, field: FieldInfo, label: Label) -> Box:
+    holds, default = _plain_type(field.annotation), field.get_default(call_default_factory=True)
+    if label.options:
+        kind: Kind = "ticks" if holds is tuple else "select"
+    else:
+        kind = "area" if holds is str and label.rows else _KIND_OF_TYPE[holds]
+    required = default not in (None, "", (), {}) if label.required is None else label.required
+    if field.is_required():
+        default = next(iter(label.options)) if isinstance(label.options, Mapping) else None
+    return Box(
+        key,
+        label.text,
+        kind,
+        label.hint,
+        required,
+        label.options or label.suggestions,
+        default if required else None,
+        rows=label.rows or Box.rows,
+        wide=label.wide or kind in ("area", "tick", "ticks"),
+    )
+
+
+def _plain_type(annotation: Any) -> Any:
+    """Return `str` for `Text | None`, `tuple` for `tuple[Name, ...]`, and so on."""
+    if (origin := get_origin(annotation)) in (Annotated, Union, UnionType):
+        return _plain_type(next(one for one in get_args(annotation) if one is not NoneType))
+    return origin or annotation
 
 
 def get(data: Mapping[str, Any], path: Sequence[str]) -> Any:
