@@ -1,7 +1,8 @@
 from alembic import context
 
+import app.storage.account_tables
 import app.storage.panel_tables
-import app.storage.prolific_tables  # noqa: F401
+import app.storage.recruiting_tables  # noqa: F401
 from app.storage.tables import Base
 
 context.configure(

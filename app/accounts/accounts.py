@@ -12,9 +12,10 @@ from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from app.errors import InvalidForm
+from app.storage.account_tables import Pass, Researcher, Role, SignInTry
 from app.storage.audit import log
 from app.storage.database import Database
-from app.storage.tables import Heartbeat, Pass, Researcher, Role, SignInTry
+from app.storage.tables import Heartbeat
 from study.common.errors import UserError, suggest
 from study.protocol.resolved import sha256
 

@@ -4,8 +4,8 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from app.accounts import accounts
+from app.storage.account_tables import Pass, Researcher, Role
 from app.storage.audit import COMMAND_LINE, PARTICIPANT, SYSTEM, log
-from app.storage.tables import Pass, Researcher, Role
 from study.common.errors import UserError
 
 MAX_NAME_CHARACTERS = 60

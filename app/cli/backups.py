@@ -22,9 +22,9 @@ def backup(out: Annotated[Path, typer.Option(help="A new file, such as backup.zi
 
 def restore(file: Annotated[Path, typer.Argument(help="Made by `sim2human backup`.")]) -> None:
     """Bring a backup into a database that has no study, on SQLite or PostgreSQL."""
-    from app.storage import restoring
     from app.storage.opening import open_database
     from app.storage.tables import Status
+    from app.studies import restoring
 
     settings = Settings()
     with open_database(settings) as database:

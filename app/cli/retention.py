@@ -16,8 +16,8 @@ def retention(
     ] = False,
 ) -> None:
     """Remove Prolific ids, demographics and links from closed studies, for good."""
-    from app.participants.rights import retention
-    from app.participants.rights.erasure import Eraser
+    from app.rights import retention
+    from app.rights.erasure import Eraser
     from app.runs.simulators.fits import slots
     from app.storage.audit import COMMAND_LINE
     from app.storage.opening import open_database

@@ -10,6 +10,7 @@ from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, joinedload
 
 from app.errors import Refusal
+from app.jobs import leases
 from app.participants import waiting_room
 from app.participants.assignment import assign
 from app.storage.database import lock_rows
@@ -32,8 +33,6 @@ from study.dialogue.loop import (
 from study.protocol.question_kinds.choice import ChoiceQuestion
 from study.protocol.questions import Answer, Question
 from study.protocol.schema import decision_question
-
-LEASE_SECONDS = 10
 
 AGREE, DECLINE = "I agree to take part", "I do not agree"
 CONSENT = ChoiceQuestion(
@@ -184,8 +183,7 @@ def _advance(db: Session, participant: Participant) -> None:
     if not (isinstance(action, Speak) and action.role == AGENT):
         participant.reply_job = None
     elif participant.reply_job is None:
-        lease = time.time() + LEASE_SECONDS
-        participant.reply_job = ReplyJob(worker=db.info["worker"], lease_until=lease)
+        participant.reply_job = ReplyJob(**leases.new_lease(db.connection()))
     if isinstance(action, Speak):
         return
     has_answered = "survey" in participant.answers

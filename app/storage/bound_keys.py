@@ -1,18 +1,10 @@
+"""Reads which hosts each API key may be sent to."""
+
 from sqlalchemy import Connection, select
-from sqlalchemy.orm import Mapped, mapped_column
 
+from app.storage.account_tables import KeyBinding
 from app.storage.database import UNAVAILABLE, Database
-from app.storage.tables import Base
 from study.dialogue.endpoint import Binding
-
-
-class KeyBinding(Base):
-    """Lets the key in an environment variable be sent to one host."""
-
-    __tablename__ = "key_bindings"
-
-    variable: Mapped[str] = mapped_column(primary_key=True)
-    host: Mapped[str] = mapped_column(primary_key=True)
 
 
 def read_bindings(connection: Connection) -> set[Binding]:

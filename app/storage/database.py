@@ -145,8 +145,7 @@ class Database:
 @contextmanager
 def session_on(connection: Connection) -> Iterator[Session]:
     """Use the ORM within a transaction that is under way."""
-    info = {"worker": connection.info["worker"]}
-    with Session(connection, expire_on_commit=False, info=info) as db:
+    with Session(connection, expire_on_commit=False) as db:
         yield db
         db.flush()
 

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from app.storage.tables import Base
+from app.storage.tables import Base, Leased
 
 
 class EpisodeRecord(Base):
@@ -36,7 +36,7 @@ class EpisodeRecord(Base):
         return self.outcomes is None
 
 
-class PanelJob(Base):
+class PanelJob(Leased, Base):
     __tablename__ = "panel_jobs"
 
     study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), primary_key=True)
@@ -45,8 +45,6 @@ class PanelJob(Base):
     running: Mapped[bool]
     # The episodes that the researcher agreed to pay for.
     schedule_sha256: Mapped[str]
-    worker: Mapped[str]
-    lease_until: Mapped[float]
     # Why it ended early. This never names an arm; `culprit` may, and is hidden while that tells.
     problem: Mapped[str | None]
     culprit: Mapped[str | None]

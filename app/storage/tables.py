@@ -1,4 +1,7 @@
-"""The schema. Times are seconds since the epoch. Only `migrations/` changes a database."""
+"""The tables of studies and their participants. The `*_tables` modules have the others.
+
+Times are seconds since the epoch. A change to any table needs a revision in `migrations/`.
+"""
 
 import time
 from enum import StrEnum
@@ -25,12 +28,6 @@ class Status(StrEnum):
     CLOSED = "closed"
 
 
-class Role(StrEnum):
-    OWNER = "owner"
-    EDITOR = "editor"
-    READ_ONLY = "read-only"
-
-
 class Base(DeclarativeBase):
     metadata = MetaData(
         naming_convention={
@@ -41,6 +38,13 @@ class Base(DeclarativeBase):
         }
     )
     type_annotation_map: ClassVar = {str: Text, float: Double, dict[str, Any]: JSON}
+
+
+class Leased:
+    """A job that one worker at a time may do. Use it through `app.jobs.leases`."""
+
+    worker: Mapped[str] = mapped_column(default="")
+    lease_until: Mapped[float] = mapped_column(default=0)
 
 
 class Study(Base):
@@ -56,6 +60,8 @@ class Study(Base):
     pilot_of_id: Mapped[int | None] = mapped_column(ForeignKey("studies.id"))
     # Only moves it down the list. Nothing deletes a study, since that could hide a result.
     archived: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # Whether the recruiter limits how many people are under way, so that we need not.
+    recruiter_holds_places: Mapped[bool] = mapped_column(default=False, server_default=false())
 
     versions: Mapped[list["ProtocolVersion"]] = relationship(
         order_by="ProtocolVersion.number", back_populates="study", cascade="all, delete-orphan"
@@ -157,7 +163,7 @@ def parsed_plan(canonical: str, aliases_json: str | None) -> ResolvedProtocol:
     return Aliases.from_json(aliases_json).restore(published)
 
 
-class Rehearsal(Base):
+class Rehearsal(Leased, Base):
     """Marks a study as a copy that simulated participants take."""
 
     __tablename__ = "rehearsals"
@@ -167,7 +173,6 @@ class Rehearsal(Base):
     scripted: Mapped[bool]
     concurrency: Mapped[int]
     error: Mapped[str | None]
-    lease_until: Mapped[float] = mapped_column(default=0)
 
     study: Mapped[Study] = relationship(foreign_keys=[study_id], back_populates="rehearsal")
     source: Mapped[Study | None] = relationship(foreign_keys=[source_id])
@@ -291,12 +296,10 @@ class EventRecord(Base):
     at: Mapped[float] = mapped_column(default=time.time)
 
 
-class ReplyJob(Base):
+class ReplyJob(Leased, Base):
     __tablename__ = "reply_jobs"
 
     participant_id: Mapped[int] = mapped_column(ForeignKey("participants.id"), primary_key=True)
-    worker: Mapped[str]
-    lease_until: Mapped[float]
     takeovers: Mapped[int] = mapped_column(default=0)
     # While the model is failing, the `Failed` event, as JSON, that Stop would end the chat with.
     failure: Mapped[str | None]
@@ -309,20 +312,6 @@ class ProblemReport(Base):
     participant_id: Mapped[int] = mapped_column(ForeignKey("participants.id"), index=True)
     text: Mapped[str]
     at: Mapped[float] = mapped_column(default=time.time)
-
-
-class Invitation(Base):
-    """A link that admits one person, with no Prolific."""
-
-    __tablename__ = "invitations"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
-    token: Mapped[str] = mapped_column(unique=True)
-    participant_id: Mapped[int | None] = mapped_column(ForeignKey("participants.id"))
-
-    study: Mapped[Study] = relationship()
-    participant: Mapped[Participant | None] = relationship()
 
 
 class Rater(Base):
@@ -388,43 +377,6 @@ class Heartbeat(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     at: Mapped[float]
-
-
-class Researcher(Base):
-    __tablename__ = "researchers"
-    # Forms name an account by its id, and SQLite would give a removed one's id to the next.
-    __table_args__ = ({"sqlite_autoincrement": True},)
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    name: Mapped[str] = mapped_column(unique=True)
-    password_hash: Mapped[str | None]
-    role: Mapped[str] = mapped_column(server_default=Role.OWNER.value)
-
-
-class SignInTry(Base):
-    """A recent password that was wrong, or is still being checked."""
-
-    __tablename__ = "sign_in_tries"
-
-    id: Mapped[int] = mapped_column(primary_key=True)
-    # Hashed, since people type their password into the wrong box.
-    name_sha256: Mapped[str]
-    at: Mapped[float] = mapped_column(default=time.time)
-
-
-class Pass(Base):
-    """A console session, or a one-time link that can be exchanged for one."""
-
-    __tablename__ = "passes"
-
-    token_sha256: Mapped[str] = mapped_column(primary_key=True)
-    researcher_id: Mapped[int] = mapped_column(ForeignKey("researchers.id"))
-    one_time: Mapped[bool]
-    expires_at: Mapped[float]
-    # A session that began with a link may set a password without the old one until then.
-    may_reset_until: Mapped[float] = mapped_column(default=0, server_default="0")
-
-    researcher: Mapped[Researcher] = relationship(lazy="joined")
 
 
 class LogEntry(Base):

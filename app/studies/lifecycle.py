@@ -49,7 +49,10 @@ def find(db: Session, name: str) -> Study:
 def lock(db: Session, study: Study) -> None:
     """Queue behind other changes to this study, and see what they did."""
     lock_rows(db, _TO_LOCK, id=study.id)
-    db.expire(study, ["status", "versions", "working_copy", "pilots", "data_lock"])
+    db.expire(
+        study,
+        ["status", "recruiter_holds_places", "versions", "working_copy", "pilots", "data_lock"],
+    )
 
 
 def create(

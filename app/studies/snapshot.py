@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from app.participants.rights.withdrawal import WITHDREW_UNMASKED
+from app.rights.withdrawal import WITHDREW_UNMASKED
 from app.storage.audit import entries
 from app.storage.tables import DataLock, Status, Study
 from app.studies import lifecycle, mask

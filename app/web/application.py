@@ -18,9 +18,9 @@ from app.jobs.processes import LocalServer
 from app.jobs.report_process import ReportProcess
 from app.participants.chat.agent import Agent
 from app.participants.chat.replies import GRACE_SECONDS, PATIENT_RETRIES, Replies
-from app.participants.rights.erasure import Eraser
 from app.recruiting.prolific import api, reconciling
 from app.recruiting.prolific.entry_check import EntryCheck
+from app.rights.erasure import Eraser
 from app.settings import BUNDLED, Settings
 from app.simulation.panel.runner import Panels
 from app.simulation.rehearsal.runner import Rehearsals

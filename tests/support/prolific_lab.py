@@ -7,7 +7,7 @@ from sqlalchemy import select, update
 from app.participants import journey
 from app.participants.assignment import assign
 from app.recruiting.prolific import deletion
-from app.storage.prolific_tables import Batch
+from app.storage.recruiting_tables import Batch
 from app.storage.tables import LogEntry, Participant
 from app.studies import lifecycle
 from app.studies.records.exits import Exit

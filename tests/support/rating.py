@@ -7,8 +7,8 @@ from sqlalchemy import select, update
 
 from app.participants import journey
 from app.participants.assignment import assign
-from app.participants.rights import withdrawal
 from app.ratings import raters
+from app.rights import withdrawal
 from app.storage.tables import Participant, Rating
 from app.studies import amendments, lifecycle
 from app.studies.editing.drafts import as_file

@@ -17,8 +17,9 @@ from sqlalchemy import select
 from app.accounts import accounts
 from app.jobs.processes import LocalServer, listen, origin
 from app.settings import Settings
+from app.storage.account_tables import Researcher
 from app.storage.opening import open_database
-from app.storage.tables import LogEntry, Participant, Researcher, Status
+from app.storage.tables import LogEntry, Participant, Status
 from app.studies import data_lock, lifecycle
 from app.studies.export import export_study
 from app.studies.models import store_weights

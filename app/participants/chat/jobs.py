@@ -1,22 +1,22 @@
-"""The database's side of a reply: who is writing it, and the one result."""
+"""The job of writing a reply, as the database has it: who holds it, and its one result."""
 
 import time
-from collections.abc import Collection
 from typing import Any
 
 from sqlalchemy import Connection, select, update
 from sqlalchemy.orm import Session
 
+from app.jobs import leases
 from app.participants.chat import queries
 from app.participants.chat.queries import Chat
-from app.participants.journey import LEASE_SECONDS
 from app.storage.tables import EventRecord, Participant, ReplyJob
 from study.dialogue.episode import AGENT, Event, Failed, StopReason
 from study.dialogue.loop import failed_try
 
 # A reply that has outlived this many workers is probably what kills them.
 MAX_TAKEOVERS = 10
-UNCLAIMED, UNCLAIMED_SECONDS = "", 2
+# How long a first message waits for the worker at which the browser listens.
+UNCLAIMED_SECONDS = 2
 
 
 def opening(db: Session, participant: Participant) -> Chat | None:
@@ -25,7 +25,7 @@ def opening(db: Session, participant: Participant) -> Chat | None:
         return None
     if db.get_bind().dialect.name != "sqlite":
         # Their browser may listen at another worker, and only the writer can stream to it.
-        job.worker, job.lease_until = UNCLAIMED, time.time() + UNCLAIMED_SECONDS
+        job.worker, job.lease_until = leases.NOBODY, time.time() + UNCLAIMED_SECONDS
         return None
     db.flush()
     return queries.load(db.connection(), participant.token)
@@ -42,13 +42,6 @@ def finish(
     )
 
 
-def set_leases(connection: Connection, participants: Collection[int], until: float) -> None:
-    mine = (ReplyJob.worker == connection.info["worker"]) & ReplyJob.participant_id.in_(
-        participants
-    )
-    connection.execute(update(ReplyJob).where(mine).values(lease_until=until))
-
-
 def set_failure(connection: Connection, chat: Chat, failure: Failed | None) -> None:
     """Note how this reply is failing, unless it has been stored and the job is for the next."""
     stored = select(EventRecord).filter_by(
@@ -62,31 +55,23 @@ def set_failure(connection: Connection, chat: Chat, failure: Failed | None) -> N
 
 
 def abandoned(connection: Connection) -> list[str]:
-    expired = ReplyJob.lease_until < time.time()
-    people = select(Participant.token).where(
-        Participant.id.in_(select(ReplyJob.participant_id).where(expired))
-    )
-    return list(connection.scalars(people))
+    """Return the tokens of the participants whose replies no worker is writing."""
+    waiting = select(ReplyJob.participant_id).where(leases.expired(ReplyJob))
+    return list(connection.scalars(select(Participant.token).where(Participant.id.in_(waiting))))
 
 
 def take_over(connection: Connection, token: str) -> Chat | None:
+    """Return the chat, if this worker should now write its reply."""
     if not (queries.lock(connection, token) and (chat := queries.load(connection, token))):
         return None
-    now = time.time()
-    takeovers = connection.scalar(
-        update(ReplyJob)
-        .where(ReplyJob.participant_id == chat.participant_id)
-        .where((ReplyJob.lease_until < now) | (ReplyJob.worker == UNCLAIMED))
-        .values(
-            worker=connection.info["worker"],
-            lease_until=now + LEASE_SECONDS,
-            takeovers=ReplyJob.takeovers + 1,
-            failure=queries.as_json(failed_try(chat.events)),
-        )
-        .returning(ReplyJob.takeovers)
+    job = ReplyJob.participant_id == chat.participant_id
+    if not leases.take(connection, ReplyJob, job):
+        return None
+    counting = update(ReplyJob).values(
+        takeovers=ReplyJob.takeovers + 1, failure=queries.as_json(failed_try(chat.events))
     )
-    if takeovers and takeovers > MAX_TAKEOVERS:
+    if connection.scalars(counting.where(job).returning(ReplyJob.takeovers)).one() > MAX_TAKEOVERS:
         failure = Failed(AGENT, StopReason.SERVER_ERROR, "no worker could finish the reply")
         queries.add(connection, chat, failure, {})
         return None
-    return chat if takeovers else None
+    return chat

@@ -15,6 +15,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection, CursorResult, select
 from sqlalchemy.orm import Session
 
+from app.jobs import leases
 from app.participants import journey
 from app.storage.database import session_on
 from app.storage.tables import EVENT, ProtocolVersion
@@ -44,9 +45,9 @@ _ADD_EVENT = """
 """
 _OWE_REPLY = """
     INSERT INTO reply_jobs (participant_id, worker, lease_until, takeovers)
-    VALUES (:id, :worker, :until, 0)
+    VALUES (:id, :worker, :lease_until, 0)
     ON CONFLICT (participant_id) DO UPDATE
-    SET worker = :worker, lease_until = :until, failure = :failure
+    SET worker = :worker, lease_until = :lease_until, failure = :failure
 """
 _OWE_NOTHING = "DELETE FROM reply_jobs WHERE participant_id = :id"
 
@@ -145,7 +146,7 @@ def add(
         asked_at=time.monotonic() if event.role == USER else chat.asked_at,
     )
     if chat.speaker == AGENT:
-        lease = {"worker": connection.info["worker"], "until": now + journey.LEASE_SECONDS}
+        lease = leases.new_lease(connection)
         _run(connection, _OWE_REPLY, person | lease | {"failure": as_json(failed_try(chat.events))})
     elif chat.speaker:
         _run(connection, _OWE_NOTHING, person)

@@ -3,20 +3,21 @@
 import asyncio
 import logging
 import time
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from anyio.to_thread import run_sync
 
-from app.jobs import metrics
+from app.jobs import leases, metrics
+from app.jobs.leases import LEASE_SECONDS
 from app.participants.chat import jobs
 from app.participants.chat.agent import Agent
 from app.participants.chat.live import LiveReply
 from app.participants.chat.queries import Chat
-from app.participants.journey import LEASE_SECONDS
 from app.storage.database import UNAVAILABLE, Database, explain
+from app.storage.tables import ReplyJob
 from app.storage.writer import Writer
 from study.dialogue.client import Retries
 from study.dialogue.episode import AGENT, Event
@@ -75,7 +76,7 @@ class Replies:
         now = time.monotonic()
         ageing = [one for one in self._live.values() if one.began_at < now - LEASE_SECONDS / 4]
         try:
-            await self._set_leases(ageing, time.time() + LEASE_SECONDS)
+            await self._change_leases(leases.renew, ageing)
             await asyncio.gather(*map(self._store_failure, ageing))
             if now < self._settled_at or self.is_ending:
                 return
@@ -105,7 +106,7 @@ class Replies:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         with suppress(*UNAVAILABLE):
-            await self._set_leases(unfinished, 0)
+            await self._change_leases(leases.release, unfinished)
 
     def _abandoned(self) -> list[str]:
         with self._database.snapshot() as connection:
@@ -116,9 +117,10 @@ class Replies:
             logger.info("Took over a reply whose lease had run out.")
             metrics.TAKEOVERS.inc()
 
-    async def _set_leases(self, replies: list[LiveReply], until: float) -> None:
+    async def _change_leases(self, change: Callable[..., object], replies: list[LiveReply]) -> None:
         if people := [live.chat.participant_id for live in replies]:
-            await self._writer.commit(partial(jobs.set_leases, participants=people, until=until))
+            theirs = ReplyJob.participant_id.in_(people)
+            await self._writer.commit(partial(change, table=ReplyJob, jobs=theirs))
 
     async def _store_failure(self, live: LiveReply) -> None:
         """Their Stop may arrive at any worker, which must know whether the model is failing."""

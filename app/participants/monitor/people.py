@@ -8,7 +8,8 @@ from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session, selectinload
 
 from app.errors import Refusal
-from app.storage.tables import Invitation, Participant, Study
+from app.storage.recruiting_tables import Invitation
+from app.storage.tables import Participant, Study
 from app.studies import lifecycle, mask
 from app.studies.records.exits import Exit
 from app.studies.records.history import History

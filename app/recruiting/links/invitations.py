@@ -10,7 +10,8 @@ from app.errors import Refusal
 from app.jobs.processes import LocalServer
 from app.participants import entry
 from app.storage.audit import log
-from app.storage.tables import Invitation, Participant, Status, Study
+from app.storage.recruiting_tables import Invitation
+from app.storage.tables import Participant, Status, Study
 from app.studies import lifecycle
 from study.common.errors import UserError
 

@@ -17,7 +17,7 @@ from app.recruiting.prolific.payments import (
 )
 from app.recruiting.prolific.reconciling import check, check_soon
 from app.storage.audit import log
-from app.storage.prolific_tables import Kind, Submission
+from app.storage.recruiting_tables import Kind, Submission
 
 
 def to_approve(books: Payments, *, among: Collection[str] | None = None) -> list[Account]:

@@ -4,16 +4,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.jobs.processes import LocalServer
 from app.recruiting.prolific.api import Prolific, RemoteStudy
 from app.storage.database import Database
-from app.storage.prolific_tables import Listing
-from app.storage.tables import Participant, Study
+from app.storage.recruiting_tables import Listing
+from app.storage.tables import Study
 from app.studies import lifecycle
-from app.studies.records.exits import Exit
 from study.common.errors import UserError
 from study.common.formatting import money
 
@@ -70,15 +68,6 @@ def remember(listing: Listing, remote: RemoteStudy) -> None:
     listing.status, listing.link = remote.status, remote.external_study_url
     listing.places, listing.reward_cents = remote.total_available_places, remote.reward
     listing.signed = bool(remote.is_external_study_url_secure)
-
-
-def places_left(db: Session, study: Study) -> int:
-    """Return how many more people must finish before our target is met."""
-    theirs = select(func.count()).select_from(Participant).filter_by(study_id=study.id)
-    filling = Participant.exit.in_([exit.value for exit in Exit if exit.fills_place])
-    real = ~Participant.preview & Participant.unrecognised_at.is_(None)
-    finished = db.scalar(theirs.where(filling, real)) or 0
-    return max(0, study.current.plan.protocol.sample.target - finished)
 
 
 def amount(study: Study, cents: int) -> str:

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from app.recruiting.prolific import ledger
 from app.recruiting.prolific.context import open_listing, people
 from app.recruiting.prolific.payments import read_books
-from app.storage.prolific_tables import Batch, Demographics, Payment, State, Submission
+from app.storage.recruiting_tables import Batch, Demographics, Payment, State, Submission
 from app.storage.tables import Participant, Study
 
 
@@ -26,6 +26,7 @@ def forget_study(db: Session, study: Study) -> None:
     db.execute(update(Payment).where(ours).values(recipient=None))
     listing = open_listing(db, study)
     listing.forgotten, listing.hook_secret = True, None
+    study.recruiter_holds_places = False
 
 
 def unsettled(db: Session, study: Study) -> str | None:

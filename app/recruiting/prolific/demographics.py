@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 from app.recruiting.prolific.client import unreadable
 from app.recruiting.prolific.context import ProlificContext, listed, people
 from app.storage.audit import log
-from app.storage.prolific_tables import Demographics
+from app.storage.recruiting_tables import Demographics
 from app.storage.tables import Participant, Study
 from study.common.spreadsheets import csv_text
 

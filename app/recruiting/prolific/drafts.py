@@ -104,7 +104,7 @@ def create(desk: ProlificContext, options: dict[str, Any], origin: str) -> None:
             listing = open_listing(db, study)
             listing.creating_until = 0
             if remote and not listing.prolific_id:
-                listing.prolific_id = remote.id
+                listing.prolific_id, study.recruiter_holds_places = remote.id, True
                 remember(listing, remote)
                 log(db, study, desk.actor, "created the Prolific draft")
 
@@ -134,6 +134,7 @@ def discard(desk: ProlificContext) -> None:
         if {status, listing.status} != {UNPUBLISHED}:
             raise UserError("The Prolific study has been published, so it can't be discarded.")
         listing.prolific_id = listing.internal_name = listing.check_error = None
+        study.recruiter_holds_places = False
         log(db, study, desk.actor, "discarded the Prolific draft")
 
 

@@ -20,7 +20,7 @@ from app.recruiting.prolific.context import listed
 from app.recruiting.prolific.exclusions import is_excluded
 from app.recruiting.prolific.signed_links import SignedLinks
 from app.storage.database import Database
-from app.storage.prolific_tables import Listing
+from app.storage.recruiting_tables import Listing
 from app.storage.tables import Participant
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from app.participants.entry import PROLIFIC_ID
 from app.recruiting.prolific.context import open_listing
 from app.recruiting.prolific.statuses import UNPUBLISHED
 from app.storage.audit import log
-from app.storage.prolific_tables import Listing
+from app.storage.recruiting_tables import Listing
 from app.storage.tables import Participant, Study
 
 BLOCKLISTS = ("previous_studies_blocklist", "custom_blocklist")

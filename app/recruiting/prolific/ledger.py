@@ -20,7 +20,7 @@ from app.recruiting.prolific.context import ProlificContext, amount, people
 from app.recruiting.prolific.payments import Account, Payments, read_books
 from app.recruiting.prolific.reconciling import check
 from app.storage.audit import SYSTEM, log
-from app.storage.prolific_tables import TYPED, Batch, Kind, Payment, State
+from app.storage.recruiting_tables import TYPED, Batch, Kind, Payment, State
 from app.storage.tables import Study
 from app.studies import lifecycle
 from study.common.errors import UserError

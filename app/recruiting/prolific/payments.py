@@ -14,7 +14,7 @@ from app.recruiting.prolific import statuses
 from app.recruiting.prolific.context import listed
 from app.recruiting.prolific.recognition import entrants
 from app.recruiting.prolific.terms import codes
-from app.storage.prolific_tables import Batch, Kind, Listing, Payment, State, Submission
+from app.storage.recruiting_tables import Batch, Kind, Listing, Payment, State, Submission
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle
 from app.studies.records import places

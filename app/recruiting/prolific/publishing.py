@@ -8,18 +8,13 @@ from app.jobs.processes import LocalServer
 from app.recruiting.prolific import statuses
 from app.recruiting.prolific.api import RemoteStudy
 from app.recruiting.prolific.client import unreadable
-from app.recruiting.prolific.context import (
-    ProlificContext,
-    amount,
-    open_listing,
-    places_left,
-    remember,
-)
+from app.recruiting.prolific.context import ProlificContext, amount, open_listing, remember
 from app.recruiting.prolific.payments import Payments, read_books
 from app.recruiting.prolific.terms import terms_of
 from app.storage.audit import log
 from app.storage.tables import Status, Study
 from app.studies.models import why_unservable
+from app.studies.records.places import places_left
 from study.common.errors import UserError
 
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from app.recruiting.prolific.context import people
 from app.storage.audit import log
-from app.storage.prolific_tables import Listing, Submission
+from app.storage.recruiting_tables import Listing, Submission
 from app.storage.tables import Participant, Study
 
 

@@ -15,7 +15,7 @@ from app.recruiting.prolific.client import ProlificError
 from app.recruiting.prolific.context import ProlificContext, listed, open_listing, remember
 from app.storage.audit import SYSTEM
 from app.storage.database import Database
-from app.storage.prolific_tables import Listing, Submission
+from app.storage.recruiting_tables import Listing, Submission
 from app.storage.tables import Participant, Status, Study
 from app.studies import lifecycle
 from study.common.errors import UserError

@@ -10,7 +10,7 @@ from sqlalchemy import select
 from app.recruiting.prolific import ledger
 from app.recruiting.prolific.context import ProlificContext
 from app.storage.audit import log
-from app.storage.prolific_tables import Batch, Kind, State, Submission
+from app.storage.recruiting_tables import Batch, Kind, State, Submission
 from study.common.errors import UserError
 
 # Prolific pays "within minutes". Until then, a bonus that is not listed may be on its way.

@@ -16,7 +16,7 @@ from app.recruiting.prolific.context import open_listing
 from app.recruiting.prolific.reconciling import store
 from app.storage.audit import log
 from app.storage.database import Database
-from app.storage.prolific_tables import Submission
+from app.storage.recruiting_tables import Submission
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle
 from study.common.errors import UserError

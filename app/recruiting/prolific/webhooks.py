@@ -15,7 +15,7 @@ from app.recruiting.prolific.context import ProlificContext, listed, open_listin
 from app.recruiting.prolific.reconciling import check_soon
 from app.storage.audit import log
 from app.storage.database import Database
-from app.storage.prolific_tables import Listing
+from app.storage.recruiting_tables import Listing
 from app.studies import lifecycle
 
 EVENT = "submission.status.change"

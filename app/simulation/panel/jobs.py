@@ -1,13 +1,12 @@
 """The database's side of playing a panel: what is owed, who is playing it, and how it ended."""
 
-import time
 from collections.abc import Collection, Sequence
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from app.jobs import leases
 from app.jobs.processes import LocalServer, require_train_extra
-from app.participants.journey import LEASE_SECONDS
 from app.storage.audit import SYSTEM, log
 from app.storage.panel_tables import PanelJob
 from app.storage.tables import Status, Study
@@ -90,7 +89,7 @@ def start(
     _require_models(episodes, local)
     job = db.get(PanelJob, study.id) or PanelJob(study_id=study.id, round=0)
     job.round, job.running, job.schedule_sha256 = job.round + 1, True, stamp(study)
-    job.worker, job.lease_until, job.problem, job.culprit = "", 0, None, None
+    job.worker, job.lease_until, job.problem, job.culprit = leases.NOBODY, 0, None, None
     db.add(job)
     log(db, study, actor, "started the panel", f"{len(episodes):,} episodes to play.")
 
@@ -103,17 +102,17 @@ def stop(db: Session, study: Study, *, actor: str) -> None:
 
 
 def abandoned(db: Session, *, besides: Collection[int]) -> list[int]:
-    free = select(PanelJob.study_id).where(PanelJob.running, PanelJob.lease_until < time.time())
+    free = select(PanelJob.study_id).where(PanelJob.running, leases.expired(PanelJob))
     return [study_id for study_id in db.scalars(free) if study_id not in besides]
 
 
 def claim(db: Session, study: Study) -> int | None:
     """Take the job if its lease has run out, and return its round."""
     lifecycle.lock(db, study)
-    if (job := running_job(db, study)) is None or job.lease_until >= time.time():
-        return None
-    job.worker, job.lease_until = db.info["worker"], time.time() + LEASE_SECONDS
-    return job.round
+    job = running_job(db, study)
+    if job and leases.take(db.connection(), PanelJob, PanelJob.study_id == study.id):
+        return job.round
+    return None
 
 
 def held(db: Session, study: Study, *, round: int, worker: str) -> PanelJob | None:

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import threading
-import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -12,8 +11,8 @@ from dataclasses import dataclass, field
 from anyio.to_thread import run_sync
 from sqlalchemy.orm import Session
 
+from app.jobs import leases
 from app.jobs.processes import LocalServer
-from app.participants.journey import LEASE_SECONDS
 from app.simulation.panel import jobs
 from app.simulation.panel.failures import simulator_failed
 from app.storage.audit import SYSTEM, log
@@ -65,9 +64,9 @@ class Round:
         problem = culprit = None
         try:
             if not asyncio.run(self._play_while_held()):
-                with self._job() as (_, _, job):
+                with self._job() as (db, study, job):
                     if job:
-                        job.lease_until = 0
+                        leases.release(db.connection(), PanelJob, PanelJob.study_id == study.id)
                 return
         except UserError as error:
             problem, culprit = str(error), error.culprit if isinstance(error, _GiveUp) else None
@@ -151,12 +150,12 @@ class Round:
         with self.database.read() as db:
             study = db.get_one(Study, self.study_id)
             job = jobs.held(db, study, round=self.number, worker=self.database.worker)
-            if job is None or job.lease_until > time.time() + LEASE_SECONDS / 2:
+            if job is None or not leases.needs_renewing(job):
                 return job is not None
             self._review(db, study, job)
-        with self._job() as (_, _, job):
+        with self._job() as (db, study, job):
             if job:
-                job.lease_until = time.time() + LEASE_SECONDS
+                leases.renew(db.connection(), PanelJob, PanelJob.study_id == study.id)
             return job is not None
 
     def _review(self, db: Session, study: Study, job: PanelJob) -> None:

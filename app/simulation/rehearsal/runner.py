@@ -2,16 +2,14 @@
 
 import asyncio
 import logging
-import time
-from dataclasses import dataclass
 
 import aiohttp
 from anyio.to_thread import run_sync
 from sqlalchemy import select
 
+from app.jobs import leases
 from app.jobs.processes import LocalServer
 from app.participants.entry import Link
-from app.participants.journey import LEASE_SECONDS
 from app.simulation.rehearsal.players import player_for
 from app.simulation.rehearsal.visitor import Visitor
 from app.storage.database import Database
@@ -26,16 +24,6 @@ from study.protocol.resolved import ResolvedProtocol
 logger = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class _Script:
-    study_id: int
-    name: str
-    seed: str
-    plan: ResolvedProtocol
-    scripted: bool
-    concurrency: int
-
-
 class Rehearsals:
     def __init__(
         self, database: Database, connections: Connections, local: LocalServer, own_url: str
@@ -45,12 +33,14 @@ class Rehearsals:
         self._playing: dict[int, asyncio.Task[None]] = {}
 
     async def tend(self) -> None:
-        self._playing = {study: task for study, task in self._playing.items() if not task.done()}
-        for script in await run_sync(self._claim, set(self._playing)):
-            self._playing[script.study_id] = asyncio.create_task(self._play(script))
-        if self._playing:
-            for study_id in await run_sync(self._closed, set(self._playing)):
+        """Play the rehearsals that this worker holds, and no others."""
+        held = await run_sync(self._keep_leases)
+        for study_id, task in list(self._playing.items()):
+            if task.done() or study_id not in held:
                 self._playing.pop(study_id).cancel()
+                held.discard(study_id)
+        for study_id in held - self._playing.keys():
+            self._playing[study_id] = asyncio.create_task(self._play(study_id))
 
     async def stop(self) -> None:
         tasks = list(self._playing.values())
@@ -58,68 +48,58 @@ class Rehearsals:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
-    def _closed(self, playing: set[int]) -> list[int]:
+    def _keep_leases(self) -> set[int]:
+        """Renew our leases, take those that have expired, and return the studies that we hold."""
+        running = select(Rehearsal, leases.expired(Rehearsal)).join(Rehearsal.study)
         with self._database.read() as db:
-            closed = select(Study.id).where(Study.id.in_(playing), Study.status == Status.CLOSED)
-            return list(db.scalars(closed))
+            found = db.execute(running.where(Study.status == Status.OPEN)).all()
+        held = set()
+        for rehearsal, expired in found:
+            ours = rehearsal.worker == self._database.worker
+            if expired or (ours and leases.needs_renewing(rehearsal)):
+                hold = leases.renew if ours else leases.take
+                with self._database.transaction() as connection:
+                    ours = hold(connection, Rehearsal, Rehearsal.study_id == rehearsal.study_id)
+            if ours:
+                held.add(rehearsal.study_id)
+        return held
 
-    def _claim(self, playing: set[int]) -> list[_Script]:
-        """Renew our leases when they are half spent, and take those that have run out."""
-        now = time.time()
-        renewal = Rehearsal.study_id.in_(playing) & (
-            Rehearsal.lease_until < now + LEASE_SECONDS / 2
-        )
-        due = (
-            select(Rehearsal)
-            .join(Rehearsal.study)
-            .where(Study.status == Status.OPEN, (Rehearsal.lease_until < now) | renewal)
-        )
-        with self._database.read() as db:
-            if db.scalar(due) is None:
-                return []
-        scripts = []
-        with self._database.write() as db:
-            for one in db.scalars(due.with_for_update(of=Rehearsal)).all():
-                one.lease_until = now + LEASE_SECONDS
-                if (study := one.study).id not in playing:
-                    plan = study.current.plan
-                    scripts.append(
-                        _Script(
-                            study.id, study.name, study.seed, plan, one.scripted, one.concurrency
-                        )
-                    )
-        return scripts
-
-    async def _play(self, script: _Script) -> None:
+    async def _play(self, study_id: int) -> None:
         problem = None
         try:
-            await self._send_everyone(script)
+            await self._send_everyone(*await run_sync(self._load, study_id))
         except* (UserError, ModelError) as failures:
             problem = str(failures.exceptions[0])
         except* Exception:
             logger.exception("A rehearsal failed.")
             problem = "An unexpected error stopped it. The server's log has the details."
-        await run_sync(self._close, script.study_id, problem)
+        await run_sync(self._close, study_id, problem)
 
-    async def _send_everyone(self, script: _Script) -> None:
-        plan = script.plan
+    def _load(self, study_id: int) -> tuple[Rehearsal, Study, ResolvedProtocol]:
+        with self._database.read() as db:
+            rehearsal = db.get_one(Rehearsal, study_id)
+            return rehearsal, rehearsal.study, rehearsal.study.current.plan
+
+    async def _send_everyone(
+        self, rehearsal: Rehearsal, study: Study, plan: ResolvedProtocol
+    ) -> None:
         numbers = iter(range(plan.protocol.sample.target))
         model = None
-        if not script.scripted:
+        if not rehearsal.scripted:
             url = await run_sync(self._local.url)
             model = self._connections.model(local_endpoint(url, plan.rehearsal_model.name))
 
         async def one_after_another(http: aiohttp.ClientSession) -> None:
             for number in numbers:
-                seed = derive_seed(script.seed, number)
+                seed = derive_seed(study.seed, number)
                 player = player_for(seed, plan, model)
                 ids = Link(*(digest([seed, number, part])[:24] for part in range(3)))
-                link = f"/s/{script.name}?{ids.query}"
+                link = f"/s/{study.name}?{ids.query}"
                 try:
                     await Visitor(http, self._own_url, plan, player).take_study(link)
                 except aiohttp.ClientError:
                     # The app is shutting down, or was briefly away. The same link resumes.
-                    await asyncio.sleep(LEASE_SECONDS)
+                    await asyncio.sleep(leases.LEASE_SECONDS)
                     await Visitor(http, self._own_url, plan, player).take_study(link)
 
         connector, patience = aiohttp.TCPConnector(limit=0), aiohttp.ClientTimeout(sock_read=120)
@@ -127,7 +107,7 @@ class Rehearsals:
             aiohttp.ClientSession(connector=connector, timeout=patience) as http,
             asyncio.TaskGroup() as crowd,
         ):
-            for _ in range(script.concurrency):
+            for _ in range(rehearsal.concurrency):
                 crowd.create_task(one_after_another(http))
 
     def _close(self, study_id: int, problem: str | None) -> None:

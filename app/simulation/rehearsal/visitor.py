@@ -10,7 +10,6 @@ from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from app.participants.journey import AGREE
 from app.simulation.rehearsal.players import ScriptedPlayer
-from app.web.pages import EVENT_STREAM
 from study.common.errors import UserError
 from study.dialogue.episode import Said
 from study.protocol.resolved import ResolvedProtocol
@@ -69,7 +68,7 @@ class Visitor:
 
     async def _listen(self, path: str, form: Mapping[str, str] | None = None) -> LexborNode | None:
         """Return the conversation as the stream left it, or None if the page must be loaded."""
-        events = await self._fetch(path, form, {"Accept": EVENT_STREAM})
+        events = await self._fetch(path, form, {"Accept": "text/event-stream"})
         if not events.endswith('event: done\ndata: ""\n\n'):
             return None
         latest = events.rpartition("event: conversation\ndata: ")[2].partition("\n")[0]

@@ -6,7 +6,6 @@ from sqlalchemy import Label, bindparam, case, func, select, update
 from sqlalchemy.orm import Session
 
 from app.participants import waiting_room
-from app.recruiting.prolific.context import listed, places_left
 from app.storage.tables import Assignment, ChatSlot, Heartbeat, Participant, ReplyJob, Study
 from app.studies.records.exits import Exit
 from study.dialogue.episode import Decided
@@ -91,12 +90,21 @@ def bonus_cents(participant: Participant) -> int:
     return 0
 
 
+def places_left(db: Session, study: Study) -> int:
+    """Return how many more people must finish before our target is met."""
+    theirs = select(func.count()).select_from(Participant).filter_by(study_id=study.id)
+    filling = Participant.exit.in_([exit.value for exit in Exit if exit.fills_place])
+    real = ~Participant.preview & Participant.unrecognised_at.is_(None)
+    finished = db.scalar(theirs.where(filling, real)) or 0
+    return max(0, study.current.plan.protocol.sample.target - finished)
+
+
 def is_full(db: Session, study: Study) -> bool:
     target = study.current.plan.protocol.sample.target
     if db.scalars(_AT_MOST, {"id": study.id}).one() < target:
         return False
-    if listed(db, study):
-        # Prolific limits how many are under way, and replaces someone before we know they left.
+    if study.recruiter_holds_places:
+        # It replaces someone before we know they left.
         return not places_left(db, study)
     filled = db.scalar(
         select(func.count())

@@ -7,7 +7,8 @@ from sqlalchemy.orm import Session
 from app.forms import whole_number
 from app.participants.monitor.people import shown_status
 from app.recruiting.links import invitations
-from app.storage.tables import Invitation, Participant, Study
+from app.storage.recruiting_tables import Invitation
+from app.storage.tables import Participant, Study
 from app.studies import lifecycle
 from app.studies.records.places import bonus_cents, is_owed_pay, status_column
 from app.web.console.downloads import download

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 
 from app.participants import journey
 from app.participants.monitor import people
-from app.participants.rights.withdrawal import withdraw
+from app.rights.withdrawal import withdraw
 from app.storage.tables import Participant, ProblemReport, Study
 from app.studies import lifecycle, mask
 from app.studies.failures import failures_by_arm

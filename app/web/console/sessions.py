@@ -9,7 +9,7 @@ from fastapi import Depends, Request
 from app.accounts.accounts import find_pass
 from app.errors import Refusal
 from app.forms import Form
-from app.storage.tables import Pass, Role
+from app.storage.account_tables import Pass, Role
 from app.web.context import Context
 from app.web.pages import Fields
 

@@ -1,7 +1,7 @@
 from fastapi import APIRouter, Response
 
 from app.participants import journey
-from app.participants.rights.withdrawal import withdraw
+from app.rights.withdrawal import withdraw
 from app.storage.audit import PARTICIPANT
 from app.web.context import Context
 from app.web.pages import redirect, render

@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import update
 
 from app.accounts.accounts import MAX_TRIES_OF_ALL
-from app.storage.tables import Pass, SignInTry
+from app.storage.account_tables import Pass, SignInTry
 from study.protocol.resolved import sha256
 from tests.support.site import Visitor
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from app.storage.tables import Pass
+from app.storage.account_tables import Pass
 from tests.support.cli import sim2human
 from tests.support.site import Visitor
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import delete
 
-from app.storage.tables import Pass
+from app.storage.account_tables import Pass
 from tests.support.browser import press, screens, see
 from tests.support.protocols import ARMS
 

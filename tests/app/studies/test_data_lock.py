@@ -10,7 +10,7 @@ from alembic.runtime.migration import MigrationContext
 from bs4 import BeautifulSoup
 from sqlalchemy import select, update
 
-from app.participants.rights import retention
+from app.rights import retention
 from app.settings import BUNDLED
 from app.storage.tables import DataLock, LockedVisit, Participant, Status
 from app.studies import lifecycle

@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import delete
 
-from app.storage.tables import Pass
+from app.storage.account_tables import Pass
 from tests.support.site import Visitor
 
 PAGES = "/admin/studies/persuasion/protocol/pages"

@@ -5,7 +5,7 @@ from app.recruiting.prolific import approvals, demographics, ledger, reconciling
 from app.recruiting.prolific.api import bonus_lines
 from app.recruiting.prolific.client import ProlificError
 from app.recruiting.prolific.payments import read_books
-from app.storage.prolific_tables import State
+from app.storage.recruiting_tables import State
 from app.studies import lifecycle
 from app.web.console.downloads import download
 from app.web.console.prolific.views import ThisVisit, Visit, payments_tab

@@ -23,7 +23,7 @@ from app.recruiting.prolific import (
 from app.recruiting.prolific.client import ProlificError
 from app.recruiting.prolific.context import ProlificContext, amount, people
 from app.recruiting.prolific.payments import Standing, read_books
-from app.storage.prolific_tables import Kind, Listing
+from app.storage.recruiting_tables import Kind, Listing
 from app.storage.tables import Status, Study
 from app.web.console.editor.unfinished import unfinished_page
 from app.web.console.sessions import ConsoleSession, SignedIn

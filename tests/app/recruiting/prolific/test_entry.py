@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 from sqlalchemy import func, select, update
 
-from app.storage.prolific_tables import Listing
+from app.storage.recruiting_tables import Listing
 from app.storage.tables import Participant
 from tests.support.prolific_lab import Lab
 from tests.support.prolific_rules import new_id

@@ -4,9 +4,9 @@ import re
 
 from sqlalchemy import select
 
-from app.participants.rights.withdrawal import withdraw
 from app.recruiting.prolific import deletion
-from app.storage.prolific_tables import Demographics
+from app.rights.withdrawal import withdraw
+from app.storage.recruiting_tables import Demographics
 from app.storage.tables import Base
 from app.studies import lifecycle
 from app.studies.records.exits import Exit

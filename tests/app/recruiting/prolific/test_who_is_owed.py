@@ -4,7 +4,7 @@ import re
 
 from sqlalchemy import delete
 
-from app.participants.rights.withdrawal import withdraw
+from app.rights.withdrawal import withdraw
 from app.storage.tables import LogEntry
 from app.studies.chat_limits import set_limit
 from app.studies.lifecycle import UNBLINDED

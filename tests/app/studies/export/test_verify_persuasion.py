@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from app.participants.rights import retention
+from app.rights import retention
 from app.storage.tables import Status
 from app.studies import lifecycle
 from app.studies.records import panel_episodes

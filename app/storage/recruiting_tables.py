@@ -1,4 +1,4 @@
-"""What we know of Prolific's side, and the ledger. Money is in cents or pence."""
+"""The tables of one-use links, of Prolific's records and of payments, in cents or pence."""
 
 import secrets
 import time
@@ -8,7 +8,21 @@ from typing import Any
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app.storage.tables import Base, Study
+from app.storage.tables import Base, Participant, Study
+
+
+class Invitation(Base):
+    """A link that admits one person, with no Prolific."""
+
+    __tablename__ = "invitations"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    token: Mapped[str] = mapped_column(unique=True)
+    participant_id: Mapped[int | None] = mapped_column(ForeignKey("participants.id"))
+
+    study: Mapped[Study] = relationship()
+    participant: Mapped[Participant | None] = relationship()
 
 
 class Listing(Base):

@@ -10,15 +10,8 @@ from sqlalchemy.orm import Session, selectinload
 from app.participants.entry import new_token
 from app.recruiting.prolific import deletion as prolific
 from app.storage.audit import latest, log
-from app.storage.tables import (
-    EVENT,
-    Invitation,
-    Participant,
-    ProblemReport,
-    Rater,
-    Status,
-    Study,
-)
+from app.storage.recruiting_tables import Invitation
+from app.storage.tables import EVENT, Participant, ProblemReport, Rater, Status, Study
 from app.studies.records.counts import count
 from app.studies.records.history import History
 from app.studies.records.participant_rows import keep_scores

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from sqlalchemy import Select, func, select
 
-from app.participants.rights.retention import IDS_REMOVED, TEXT_REMOVED
+from app.rights.retention import IDS_REMOVED, TEXT_REMOVED
 from app.settings import Settings
 from app.storage.audit import SYSTEM, log
 from app.storage.backups import BEFORE_UPGRADING

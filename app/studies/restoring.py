@@ -7,12 +7,13 @@ from pathlib import Path
 from sqlalchemy import delete, func, select, text
 
 from app.settings import Settings
+from app.storage.account_tables import Pass
 from app.storage.audit import COMMAND_LINE, log
 from app.storage.backups import open_backup
 from app.storage.copying import copy_rows
 from app.storage.database import Database, session_on
-from app.storage.prolific_tables import Batch, State
-from app.storage.tables import Pass, Status, Study
+from app.storage.recruiting_tables import Batch, State
+from app.storage.tables import Status, Study
 from app.studies import lifecycle
 from study.common.errors import UserError
 from study.common.files import make_folder

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 from sqlalchemy import select
 
-from app.participants.rights.erasure import Eraser
+from app.rights.erasure import Eraser
 from app.storage.tables import Participant, Status
 from tests.support.cli import sim2human
 from tests.support.protocols import protocol_data
