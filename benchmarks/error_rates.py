@@ -22,7 +22,7 @@ from study.analysis.planned import ContrastResult, OutcomeModel
 from study.analysis.results import Results
 from study.analysis.sample import measure
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Simulator, Trait, Variable
-from study.protocol.schema import AnalysisPlan
+from study.protocol.outcomes import AnalysisPlan
 from study.stats.contrasts import compare
 
 ARMS = ("control", "a", "b", "c")

@@ -23,9 +23,10 @@ from study.export.codebook import (
     question_column,
 )
 from study.protocol.analysis_spec import AnalysisSpec
+from study.protocol.outcomes import Outcome
 from study.protocol.question_kinds import AnyQuestion
 from study.protocol.questions import Question
-from study.protocol.schema import Outcome, Protocol
+from study.protocol.schema import Protocol
 from study.reports.snapshot import Conduct, Snapshot
 
 _QUESTIONS = TypeAdapter(list[AnyQuestion])

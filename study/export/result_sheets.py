@@ -8,7 +8,7 @@ from study.analysis.planned import ContrastResult
 from study.analysis.results import Results
 from study.analysis.transfer import Verdict
 from study.common.spreadsheets import Column, Sheet
-from study.protocol.schema import TEST_NAMES
+from study.protocol.outcomes import TEST_NAMES
 from study.reports.snapshot import Row, Snapshot
 from study.stats.contrasts import Contrast
 

@@ -1,24 +1,25 @@
-"""A study from elsewhere as a snapshot, and its export."""
+"""A study from elsewhere as a snapshot, with notes on how its tables were read."""
 
 import hashlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from study.common.errors import UserError
+from study.common.formatting import counted
 from study.dialogue.model import storable
 from study.dialogue.privacy import masked
 from study.export import zipped_export
-from study.importing import account
 from study.importing.layout import Layout
 from study.importing.panel import MAX_EPISODES, PANEL_REQUIRED, Episodes, read_episodes
 from study.importing.people import MAX_PARTICIPANTS, People, read_people
-from study.importing.reading.grids import TableFile
+from study.importing.reading.grids import OptionNeeded, TableFile
 from study.importing.reading.numbers import DecimalMark
-from study.importing.reading.options import OptionNeeded
 from study.importing.table_reader import Records
 from study.protocol.analysis_spec import AnalysisSpec, Variable
-from study.reports.snapshot import NOT_PREREGISTERED, Snapshot, Source
+from study.reports.snapshot import NOT_PREREGISTERED, Row, Snapshot, Source
 
 NOTES_FILE = "import-notes.txt"
 
@@ -66,9 +67,9 @@ def read_study(
         exploratory_because=NOT_PREREGISTERED,
         source=Source(_public_name(table), _sha256(table), _sha256(panel) if panel else None),
     )
-    notes = [*account.of_people(snapshot, _public_name(table)), *records.closing_notes()]
+    notes = [*_people_notes(snapshot, _public_name(table)), *records.closing_notes()]
     if panel and played:
-        notes += [*account.of_panel(snapshot, _public_name(panel)), *played.closing_notes()]
+        notes += [*_panel_notes(snapshot, _public_name(panel)), *played.closing_notes()]
     return Imported(snapshot, notes)
 
 
@@ -124,3 +125,49 @@ def _public_name(file: TableFile) -> str:
 
 def _sha256(file: TableFile) -> str:
     return hashlib.sha256(file.content).hexdigest()
+
+
+def _people_notes(snapshot: Snapshot, name: str) -> Iterator[str]:
+    """Say what was read, so that a misread table is seen before its report is believed."""
+    design, rows = snapshot.design, snapshot.participants
+    who = "pilot participant" if snapshot.pilot else "participant"
+    if snapshot.simulated:
+        who = f"simulated {who}"
+    yield f"Read {counted(len(rows), who)} from {name}."
+    if snapshot.simulated:
+        yield "These are simulated data, and no result about people."
+    yield _by_arm(design, rows)
+    if scenarios := {row["scenario"] for row in rows} - {None}:
+        yield f"Scenarios: {len(scenarios)}."
+    for outcome in design.outcomes:
+        kind = " (binary)" if outcome.binary else ""
+        yield f"Outcome {outcome.name}{kind}: {_values(rows, outcome.name)}."
+    for trait in design.covariates:
+        yield f"Covariate {trait.label!r}: {_values(rows, trait.name)}."
+    if design.exclusions:
+        yield f"Broke an exclusion rule: {sum(bool(row['broken_rules']) for row in rows):,}."
+
+
+def _panel_notes(snapshot: Snapshot, name: str) -> Iterator[str]:
+    design, rows = snapshot.design, snapshot.panel
+    simulators = counted(len({row["simulator"] for row in rows}), "simulator")
+    yield f"Read {counted(len(rows), 'simulated episode')} of {simulators} from {name}."
+    yield _by_arm(design, rows)
+    for outcome in design.outcomes:
+        if outcome.objective:
+            yield f"Outcome {outcome.name}: {_values(rows, outcome.name)}."
+
+
+def _by_arm(design: AnalysisSpec, rows: Sequence[Row]) -> str:
+    sizes = Counter(row["arm"] for row in rows)
+    return f"By arm: {', '.join(f'{sizes[arm]:,} in {arm!r}' for arm in design.arms)}."
+
+
+def _values(rows: Sequence[Row], column: str) -> str:
+    values = [row[column] for row in rows if row[column] is not None]
+    if not values:
+        return "no values"
+    missing = f"{len(rows) - len(values):,} missing" if len(values) < len(rows) else "none missing"
+    if isinstance(values[0], str):
+        return f"{counted(len(values), 'label')}, {len(set(values))} distinct, {missing}"
+    return f"{counted(len(values), 'number')} from {min(values):g} to {max(values):g}, {missing}"

@@ -4,13 +4,19 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 from study.common.documents import InvalidDocument, parse_toml, validate
-from study.importing.coherence import repeats, short_protocol_faults
-from study.importing.protocol import Columns, PanelMembers, ShortProtocol, TableOutcome, TableScale
-from study.importing.quantities import Origin, Quantity
 from study.importing.reading.labels import letters_and_digits
+from study.importing.short_protocol import (
+    Columns,
+    PanelMembers,
+    ShortProtocol,
+    TableOutcome,
+    TableScale,
+    repeats,
+    short_protocol_faults,
+)
 from study.protocol.analysis_spec import (
     AnalysisSpec,
     ScaleItems,
@@ -20,11 +26,55 @@ from study.protocol.analysis_spec import (
     comparisons,
 )
 from study.protocol.coherence import incoherences
+from study.protocol.outcomes import Exclusion
 from study.protocol.questions import heading
-from study.protocol.schema import STORED, Exclusion, Protocol
+from study.protocol.schema import STORED, Protocol
 
 # A document with any of these keys is a full protocol.
 _FULL_KEYS = {"task", "sample", "payment", "pages", "survey"}
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A column of numbers."""
+
+    column: str
+    minimum: float | None = None
+    maximum: float | None = None
+    # A reversed item scores this, less its answer.
+    reversed_from: float | None = None
+
+    def allows(self, value: float) -> bool:
+        return (self.minimum is None or value >= self.minimum) and (
+            self.maximum is None or value <= self.maximum
+        )
+
+    def score(self, value: float | None) -> float | None:
+        return value if value is None or self.reversed_from is None else self.reversed_from - value
+
+    @property
+    def range(self) -> str:
+        if self.minimum is not None and self.maximum is not None:
+            return f"{self.minimum:.15g} to {self.maximum:.15g}"
+        if self.minimum is not None:
+            return f"at least {self.minimum:.15g}"
+        return f"at most {self.maximum:.15g}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The mean of one column or several, which is missing if any of them is."""
+
+    quantities: tuple[Quantity, ...]
+    at_least: float | None = None
+    binary: bool = False
+
+    @classmethod
+    def finished(cls, outcome: Variable) -> Self:
+        """A column under the outcome's own name, as an export has it."""
+        return cls(
+            (Quantity(outcome.name, outcome.minimum, outcome.maximum),), None, outcome.binary
+        )
 
 
 @dataclass(frozen=True)
@@ -168,12 +218,11 @@ def _items(scale: TableScale) -> tuple[Quantity, ...]:
 
 
 def _variable(outcome: TableOutcome, origin: Origin) -> Variable:
-    label, source = heading(outcome.name), origin.quantities[0]
-    if outcome.at_least is not None:
-        label = f"{_label(outcome.source_name)} at least {outcome.at_least:g}"
+    source = origin.quantities[0]
+    named_after = outcome.name if outcome.at_least is None else outcome.source_name
     return Variable(
         name=outcome.name,
-        label=outcome.label or label,
+        label=outcome.heading(_label(named_after)),
         primary=outcome.primary,
         minimum=0 if origin.binary else source.minimum,
         maximum=1 if origin.binary else source.maximum,

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 from study.common.errors import OPTIONS_LISTED, UserError, suggest
 from study.dialogue.episode import StopReason
-from study.importing.categories import read_categories
-from study.importing.layout import Layout
+from study.importing.layout import Layout, Origin
 from study.importing.people import People
-from study.importing.quantities import Origin
 from study.importing.reading.labels import label_key
-from study.importing.reading.repeats import repeated_lines
+from study.importing.reading.participant_ids import repeated_lines
 from study.importing.reading.rows import name_lines
-from study.importing.table_reader import Records
+from study.importing.table_reader import Records, read_categories
 from study.reports.snapshot import Row
 
 PANEL_REQUIRED = ("arm", "simulator")

@@ -5,15 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf
 
-from study.importing.categories import Categories, read_categories
-from study.importing.layout import Layout
-from study.importing.quantities import Quantity
+from study.importing.layout import Layout, Quantity
 from study.importing.reading.grids import as_text
 from study.importing.reading.labels import label_key
-from study.importing.reading.numbers import first_non_number, is_number, truth_value
+from study.importing.reading.numbers import first_non_number, is_number, truth_value, without_labels
 from study.importing.reading.rows import name_lines
-from study.importing.reading.scale_points import without_labels
-from study.importing.table_reader import Records
+from study.importing.table_reader import Categories, Records, read_categories
 from study.protocol.analysis_spec import AnalysisSpec, Trait
 from study.protocol.columns import IDENTITY_COLUMNS
 from study.protocol.participant_rows import inclusion
@@ -72,12 +69,11 @@ def read_people(records: Records, layout: Layout) -> People:
             row |= {"status": _WITHDRAWN, "exclusion_reason": "withdrew"}
             rows.append(row | {"included": False, "per_protocol": False})
             continue
-        measured = any(line in values for values in outcomes.values())
-        broken = [
-            str(rule) for rule in layout.rules if rule.is_broken_by(signals[rule.signal].get(line))
-        ]
+        own = [values.get(line) for values in outcomes.values()]
+        measured = any(value is not None for value in own)
         row["status"] = statuses.get(line, "completed" if measured else "dropout")
-        row |= inclusion(design.analysis, measured=measured, broken=broken)
+        own_signals = {name: values.get(line) for name, values in signals.items()}
+        row |= inclusion(design.analysis, layout.rules, own, signals=own_signals)
         rows.append(row | {name: values.get(line) for name, values in (outcomes | answers).items()})
 
     _note_overruled_exclusions(records, rows)

@@ -1,37 +1,47 @@
 """A table's records, read column by column. Each refusal names its file, column and line."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from statistics import fmean
+from dataclasses import dataclass
 
 from study.common.errors import UserError, suggest
+from study.common.formatting import counted
 from study.common.spreadsheets import unguarded
 from study.dialogue.privacy import masked
-from study.importing.quantities import Origin, Quantity
-from study.importing.reading.grids import Cell, Row, TableFile, as_text
-from study.importing.reading.labels import label_key, tidy
+from study.importing.layout import Origin, Quantity
+from study.importing.reading.grids import Cell, OptionNeeded, Row, TableFile, as_text
+from study.importing.reading.labels import label_key, look_alikes, tidy
 from study.importing.reading.numbers import (
     DecimalMark,
     first_non_number,
     is_missing,
+    is_no_value,
     read_numbers,
     refuse_missing_codes,
     truth_value,
+    without_labels,
 )
-from study.importing.reading.options import OptionNeeded
-from study.importing.reading.platforms import simulated_columns
-from study.importing.reading.repeats import (
+from study.importing.reading.participant_ids import (
     IdColumns,
     id_columns,
     lines_without_id,
     require_one_row_each,
 )
-from study.importing.reading.rows import NO_ARM, file_notices, is_summary, name_lines, sort_rows
-from study.importing.reading.scale_points import without_labels
+from study.importing.reading.rows import (
+    NO_ARM,
+    file_notices,
+    is_summary,
+    name_lines,
+    simulated_columns,
+    sort_rows,
+)
 from study.importing.reading.tables import MissingColumn, Table, find_table
+from study.protocol.outcomes import scale_score, thresholded
 
 _MAX_COLUMNS_LISTED = 50
+
+MAX_LABEL_CHARACTERS = 2000
 
 
 class Records:
@@ -171,21 +181,20 @@ class Records:
     def outcome(self, name: str, origin: Origin) -> dict[int, float]:
         self._check_is_not_yet_cut(name, origin)
         columns = [(one, self.numbers(one)) for one in origin.quantities]
-        means = {
-            line: fmean([one.score(numbers[line]) for one, numbers in columns])
-            for line in self.lines
-            if all(line in numbers for _, numbers in columns)
-        }
-        if origin.at_least is not None:
-            return {line: float(mean >= origin.at_least) for line, mean in means.items()}
-        if origin.binary and (other := [line for line in means if means[line] not in (0, 1)]):
+        values = {}
+        for line in self.lines:
+            mean = scale_score([one.score(numbers.get(line)) for one, numbers in columns])
+            if (value := thresholded(mean, origin.at_least)) is not None:
+                values[line] = value
+        if origin.binary and (other := [line for line in values if values[line] not in (0, 1)]):
             raise self.fault(
                 origin.quantities[0].column,
                 other,
-                f"the outcome is {means[other[0]]:.15g}, but a binary one, as Fisher's test needs, "
-                "is 0 or 1 (or yes or no). Recode it, give it `at_least`, or use another test.",
+                f"the outcome is {values[other[0]]:.15g}, but a binary one, as Fisher's test "
+                "needs, is 0 or 1 (or yes or no). Recode it, give it `at_least`, or use another "
+                "test.",
             )
-        return means
+        return values
 
     def fault(self, column: str, lines: Sequence[int], message: str) -> UserError:
         """The message is about the first of the lines."""
@@ -270,3 +279,54 @@ def _table_in(file: TableFile, required: Sequence[str], sheet: str | None) -> Ta
         if str(error).startswith("Line "):
             raise UserError(f"{file.name}. {error}") from None
         raise
+
+
+@dataclass(frozen=True)
+class Categories:
+    by_line: dict[int, str]
+    # Each label for the export, by the key of the table's own spellings.
+    by_key: dict[str, str]
+
+
+def read_categories(
+    records: Records, column: str, *, known: Collection[str], limit: int, remedy: str
+) -> Categories:
+    """`known` labels are the protocol's own. `remedy` is for a column that holds no categories."""
+    spellings: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    own = {tidy(label): label for label in known}
+    texts = records.texts(column)
+    if marks := {text for text in set(texts.values()) if is_no_value(text) and text not in own}:
+        texts = {line: text for line, text in texts.items() if text not in marks}
+        listed = " and ".join(map(repr, sorted(marks)))
+        records.notes.append(f"In {column!r}, took {listed} as missing, and not as a category.")
+    for line, text in texts.items():
+        spellings[label_key(text)][text] += 1
+        if len(spellings) > limit:
+            cause = f"there are over {limit} categories by here, and the regression can't take more"
+            raise records.fault(column, [line], f"{cause}. {remedy}")
+        if len(text) > MAX_LABEL_CHARACTERS and text not in own:
+            cause = f"a category's name has over {MAX_LABEL_CHARACTERS:,} characters"
+            raise records.fault(column, [line], f"{cause}. {remedy}")
+
+    labels, hidden = {}, 0
+    for key, variants in spellings.items():
+        usual = variants.most_common(1)[0][0]
+        if usual in own or masked(usual) == usual:
+            labels[key] = own.get(usual, usual)
+        else:
+            # The number keeps apart the labels that share a mask.
+            labels[key] = f"{masked(usual)} ({(hidden := hidden + 1)})"
+        if len(variants.keys() - own.keys()) > 1:
+            records.notes.append(f"In {column!r}, took the spellings of {labels[key]!r} as one.")
+    for group in look_alikes(label for label in labels.values() if label not in known):
+        records.notes.append(
+            f"In {column!r}, took {' and '.join(map(repr, group))} as different. If they are one, "
+            "spell them alike."
+        )
+    if hidden:
+        records.notes.append(
+            f"In {column!r}, masked {counted(hidden, 'label')} shaped like an id, an email address "
+            "or a phone number."
+        )
+    by_line = {line: own.get(text) or labels[label_key(text)] for line, text in texts.items()}
+    return Categories(by_line, labels)

@@ -6,8 +6,9 @@ from dataclasses import asdict
 from typing import Literal, Self
 
 from study.common.documents import Document
+from study.protocol.outcomes import AnalysisPlan, ContrastPlan
 from study.protocol.questions import heading
-from study.protocol.schema import AnalysisPlan, ContrastPlan, Protocol
+from study.protocol.schema import Protocol
 from study.simulators.members import Panel, Use
 
 IMPUTATIONS = 100

@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from study.common.documents import Fault, Location, repeated
 from study.common.errors import suggest
 from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
+from study.protocol.outcomes import BaseOutcome, ContrastPlan
 from study.protocol.placeholders import unfilled_placeholders
 from study.protocol.question_kinds import kinds_named
-from study.protocol.schema import ContrastPlan, Protocol
+from study.protocol.schema import Protocol
 from study.tasks.chat import Chat
 
 _NAMED_LISTS = (
@@ -96,7 +97,8 @@ def _questions(protocol: Protocol) -> Iterator[Fault]:
 
 def _scales(protocol: Protocol) -> Iterator[Fault]:
     questions = (*protocol.survey, *protocol.ratings)
-    points = {name: one.bounds for name, one in protocol.possible_scale_items.items()}
+    allowed = protocol.possible_scale_items
+    points = {one.name: one.bounds for one in questions if one.name in allowed and one.is_numeric}
     taken = {*(one.name for one in questions), *protocol.loaded_task.measures}
     for index, scale in enumerate(protocol.scales):
         items = ("scales", index, "items")
@@ -105,25 +107,27 @@ def _scales(protocol: Protocol) -> Iterator[Fault]:
                 ("scales", index, "name"), f"a question or measure is named {scale.name!r} too."
             )
         for name in scale.items:
-            yield from unknown(
-                name, points, items, f"a {_SCALE_ITEM} question of the survey or ratings"
-            )
+            kind = f"a {_SCALE_ITEM} question of the survey or ratings"
+            yield from unknown(name, points, items, kind)
         if twice := repeated(scale.items):
             yield Fault(items, f"{twice!r} is listed twice. Remove one.")
         if len({points[name] for name in scale.items if name in points}) > 1:
             yield Fault(items, "these differ in their number of points, so they can't be averaged.")
 
 
-def _outcomes(protocol: Protocol) -> Iterator[Fault]:
-    for index, outcome in enumerate(protocol.outcomes):
+def outcome_faults(outcomes: Sequence[BaseOutcome], rename: str = "Rename it.") -> Iterator[Fault]:
+    for index, outcome in enumerate(outcomes):
         if outcome.name in RECORD_COLUMNS or outcome.name.startswith(ANSWER_PREFIXES):
-            yield Fault(
-                ("outcomes", index, "name"), f"the export uses {outcome.name!r}. Rename it."
-            )
-        kind = f"a measure of the task, a scale, or a {_NUMERIC} question after the chat"
-        yield from unknown(outcome.source_name, protocol.sources(), ("outcomes", index), kind)
-    if not any(outcome.primary for outcome in protocol.outcomes):
+            yield Fault(("outcomes", index, "name"), f"the export uses {outcome.name!r}. {rename}")
+    if not any(outcome.primary for outcome in outcomes):
         yield Fault(("outcomes",), "mark at least one with `primary = true`.")
+
+
+def _outcomes(protocol: Protocol) -> Iterator[Fault]:
+    kind = f"a measure of the task, a scale, or a {_NUMERIC} question after the chat"
+    for index, outcome in enumerate(protocol.outcomes):
+        yield from unknown(outcome.source_name, protocol.sources(), ("outcomes", index), kind)
+    yield from outcome_faults(protocol.outcomes)
 
 
 def contrast_faults(

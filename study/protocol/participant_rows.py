@@ -1,6 +1,6 @@
 """From what a participant did and answered to their row of the analysis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -9,9 +9,10 @@ from study.dialogue.episode import USER, Event, StopReason
 from study.dialogue.loop import End, conclude, cut_short, next_action, spoken
 from study.dialogue.privacy import masked
 from study.protocol.columns import DETAIL_COLUMNS, IDENTITY_COLUMNS
+from study.protocol.outcomes import AnalysisPlan, Exclusion, scale_score
 from study.protocol.questions import Answer
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import AnalysisPlan, Protocol
+from study.protocol.schema import Protocol
 
 FORMS = ("questionnaire", "survey")
 # Among the answers, once the words that the task was scored on have been removed.
@@ -52,7 +53,6 @@ def derive(protocol: Protocol, visit: Visit) -> dict[str, Any]:
     # A chat that was cut short is counted as that, even if they never make their decision.
     reason = ending.reason if (ending := _ending(visit)) else cut_short(events, plan.limits)
     row["stop_reason"] = reason and reason.value
-    sources: dict[str, float | None] = dict(task_scores(visit))
 
     for form in FORMS:
         as_now_coded = {question.name: question for question in getattr(protocol, form)}
@@ -62,28 +62,42 @@ def derive(protocol: Protocol, visit: Visit) -> dict[str, Any]:
             row[f"{form}_{question.name}"] = asked.rewritten(answer, masked)
             failed = question.name in as_now_coded and question.is_failed_by(answer)
             row["attention_failures"] = row.get("attention_failures", 0) + failed
-            if form == "survey" and question.is_numeric:
-                sources[question.name] = question.score(answer)
 
     row["raters"] = len(visit.ratings)
     # The participant is the unit, so raters are averaged first.
     for name in {name for rating in visit.ratings for name in rating}:
         given = [float(answer) for one in visit.ratings if (answer := one.get(name)) is not None]
         row[f"ratings_{name}"] = fmean(given) if given else None
-    for question in protocol.ratings:
-        sources[question.name] = question.score(row.get(f"ratings_{question.name}"))
-    for scale in protocol.scales:
-        items = [score for name in scale.items if (score := sources.get(name)) is not None]
-        sources[scale.name] = fmean(items) if len(items) == len(scale.items) else None
 
+    sources = {**task_scores(visit), **rated_scores(protocol, row)}
     row |= {outcome.name: outcome.value(sources) for outcome in protocol.outcomes}
-    measured = any(row[outcome.name] is not None for outcome in protocol.outcomes)
-    broken = [str(rule) for rule in protocol.exclusions if rule.is_broken_by(row.get(rule.signal))]
-    return row | inclusion(protocol.analysis, measured=measured, broken=broken)
+    outcomes = [row[outcome.name] for outcome in protocol.outcomes]
+    return row | inclusion(protocol.analysis, protocol.exclusions, outcomes, signals=row)
 
 
-def inclusion(analysis: AnalysisPlan, *, measured: bool, broken: Sequence[str]) -> dict[str, Any]:
+def rated_scores(protocol: Protocol, row: Mapping[str, Any]) -> dict[str, float | None]:
+    """Score the numeric questions and the scales, from a row's columns of answers."""
+    scores = {
+        question.name: question.score(row.get(f"{form}_{question.name}"))
+        for form in ("survey", "ratings")
+        for question in getattr(protocol, form)
+        if question.is_numeric
+    }
+    for scale in protocol.scales:
+        scores[scale.name] = scale_score([scores.get(name) for name in scale.items])
+    return scores
+
+
+def inclusion(
+    analysis: AnalysisPlan,
+    rules: Iterable[Exclusion],
+    outcomes: Iterable[float | None],
+    *,
+    signals: Mapping[str, float | None],
+) -> dict[str, Any]:
     """Nobody is excluded for what they did after assignment. Only a lack of data does that."""
+    measured = any(value is not None for value in outcomes)
+    broken = [str(rule) for rule in rules if rule.is_broken_by(signals.get(rule.signal))]
     included = measured or analysis.missing == "multiple-imputation"
     return {
         "included": included,

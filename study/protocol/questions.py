@@ -121,6 +121,10 @@ class Question(Document):
         return not (self.is_numeric or self.has_choices)
 
     @property
+    def heading(self) -> str:
+        return f"{heading(self.name)}, reversed" if self.reversed else heading(self.name)
+
+    @property
     def reversed_from(self) -> float:
         """A reversed item scores this minus its answer."""
         return sum(self.bounds)

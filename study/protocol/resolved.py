@@ -18,8 +18,9 @@ from study.dialogue.loop import view
 from study.dialogue.model import ChatMessage, Decoding
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import Tool, spec
+from study.protocol.outcomes import Outcome
 from study.protocol.placeholders import TASK_PROMPT
-from study.protocol.schema import Arm, Outcome, Protocol
+from study.protocol.schema import Arm, Protocol
 from study.simulators.members import Panel, Use
 from study.simulators.weights import Weights
 

@@ -4,21 +4,22 @@ The console's editor makes its boxes from these fields' types, defaults and labe
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
-from study.common.documents import Document, Label, Name, Text
+from study.common.documents import Document, Fault, Faults, Label, Name, Text
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
 from study.dialogue.task import Decision, Measure, Scenario, Task
-from study.protocol.panel_plan import PanelPlan
+from study.protocol.outcomes import AnalysisPlan, ContrastPlan, Exclusion, Outcome, Scale
 from study.protocol.question_kinds import AnyQuestion
 from study.protocol.question_kinds.number import NumberQuestion
 from study.protocol.question_kinds.text import TextQuestion
-from study.protocol.questions import COLUMN_LABEL, ColumnName, Question, heading
+from study.protocol.questions import ColumnName, Question, heading
+from study.simulators.members import Member
 from study.tasks import TASKS, TaskName
 from study.tasks.chat import Chat, ChatSettings
 
@@ -27,27 +28,9 @@ STORED = "stored"
 
 MAX_TARGET = 100_000
 MAX_REWARD = 1000
+MAX_EPISODES = 10_000
 STUDY_NAME = r"[a-z0-9][a-z0-9-]{0,39}"
 STUDY_NAME_RULE = "Use up to 40 lower-case letters, digits and hyphens; it goes in the link."
-
-TEST_NAMES = {
-    "welch": "Welch's t test",
-    "fisher": "Fisher's exact test",
-    "mann-whitney": "Mann–Whitney test",
-    "ols": "Adjusted regression",
-}
-
-_SIGNALS = {
-    "attention_failures": "Attention checks failed",
-    "user_messages": "Messages sent",
-    "minutes": "Minutes taken",
-    "pasted_characters": "Characters pasted",
-    "away_seconds": "Seconds away from the tab",
-}
-
-
-def _prompts(questions: Mapping[str, Question]) -> dict[str, str]:
-    return {name: question.prompt for name, question in questions.items()}
 
 
 class Arm(Document):
@@ -137,7 +120,7 @@ class Randomisation(Document):
         Label(
             "Stratify by",
             "Any required choice or Likert question of the questionnaire.",
-            lambda p: _prompts(p.possible_strata),
+            lambda p: p.possible_strata,
         ),
     ] = ()
 
@@ -221,135 +204,27 @@ class Payment(Document):
         return reward
 
 
-class Scale(Document):
-    """The mean of several Likert questions, each recoded first if it is reversed."""
+class PanelPlan(Document):
+    """What is left out comes from the panel of the first trained arm's run."""
 
-    name: Annotated[ColumnName, Label("Name", "Lower-case letters, digits and underscores.")]
-    items: Annotated[
-        tuple[ColumnName, ...],
-        Label(
-            "Questions to average",
-            "Two or more Likert questions with the same number of points.",
-            lambda p: _prompts(p.possible_scale_items),
-        ),
-    ] = Field(min_length=2)
-
-
-class Outcome(Document):
-    name: Annotated[ColumnName, COLUMN_LABEL]
-    label: Annotated[Name | None, Label("Heading in reports")] = None
-    primary: Annotated[bool, Label("This is a primary outcome")] = False
-    smallest_effect: Annotated[
-        float | None, Label("Smallest effect of interest", "In the outcome's units.")
-    ] = Field(None, gt=0)
-    source: Annotated[
-        ColumnName | None,
-        Label(
-            "Comes from",
-            "The task, the survey, the raters or a scale.",
-            lambda p: list(p.sources()),
-            required=True,
-        ),
-    ] = None
-    at_least: Annotated[
-        float | None, Label("Count as 1 from", "Makes it an outcome of 0 or 1.")
-    ] = None
-    expected_sd: Annotated[float | None, Label("Expected SD", "For the power of a mean.")] = Field(
-        None, gt=0
+    episodes: Annotated[int | None, Label("Episodes", "For each arm and simulator.")] = Field(
+        None, ge=2, le=MAX_EPISODES
     )
-    control_rate: Annotated[
-        float | None,
-        Label("Expected rate in the control", "For an outcome of 0 or 1, such as 0.4."),
-    ] = Field(None, gt=0, lt=1)
-
-    @property
-    def source_name(self) -> str:
-        return self.source or self.name
-
-    def value(self, sources: Mapping[str, float | None]) -> float | None:
-        value = sources.get(self.source_name)
-        return value if value is None or self.at_least is None else float(value >= self.at_least)
-
-
-class ContrastPlan(Document):
-    outcome: Annotated[
-        ColumnName, Label("Outcome", options=lambda p: [one.name for one in p.outcomes])
-    ]
-    control: Annotated[Name, Label("Control", options=lambda p: p.arm_names)]
-    arms: Annotated[
-        tuple[Name, ...] | None,
-        Label(
-            "Arms to compare with it",
-            "With none ticked, every other arm is compared.",
-            lambda p: p.arm_names,
-        ),
-    ] = Field(None, min_length=1)
-    test: Annotated[
-        Literal["welch", "fisher", "mann-whitney", "ols"], Label("Test", options=TEST_NAMES)
-    ] = "welch"
-    family: Annotated[
-        Name | None, Label("Correction family", "Empty for one family for each outcome.")
-    ] = None
-
-    def compared(self, arms: Sequence[str]) -> Sequence[str]:
-        return self.arms or [name for name in arms if name != self.control]
-
-
-class Exclusion(Document):
-    """Leaves people out of the per-protocol analysis. The primary analysis keeps them."""
-
-    signal: Annotated[
-        Literal[
-            "attention_failures", "user_messages", "minutes", "pasted_characters", "away_seconds"
-        ],
-        Label("Exclude by", options=_SIGNALS),
-    ]
-    below: Annotated[float | None, Label("When below")] = Field(None, gt=0)
-    above: Annotated[float | None, Label("When above")] = Field(None, ge=0)
+    seed: Annotated[int | None, Label("Seed", "The same for every arm and simulator.")] = None
+    simulator_decoding: Decoding | None = None
+    keep_run_simulators: Annotated[
+        bool, Label("Keep the run's simulators beside those listed here")
+    ] = False
+    simulators: tuple[Member, ...] = ()
 
     @model_validator(mode="after")
-    def _has_a_bound(self) -> Self:
-        if self.below is None and self.above is None:
-            raise ValueError("give `below`, `above`, or both.")
-        if self.below is not None and self.above is not None and self.below > self.above:
-            raise ValueError("`below` is more than `above`, which would exclude everyone.")
+    def _distinct_names(self) -> Self:
+        names = [member.name for member in self.simulators]
+        for index, name in enumerate(names):
+            if name in names[:index]:
+                message = f"the name {name!r} is used twice. Rename one."
+                raise Faults([Fault(("simulators", index, "name"), message)])
         return self
-
-    def __str__(self) -> str:
-        bounds = {"below": self.below, "above": self.above}.items()
-        limits = " or ".join(f"{side} {bound:g}" for side, bound in bounds if bound is not None)
-        return f"{self.signal.replace('_', ' ')} {limits}"
-
-    def is_broken_by(self, value: float | None) -> bool:
-        return value is not None and (
-            (self.below is not None and value < self.below)
-            or (self.above is not None and value > self.above)
-        )
-
-
-class AnalysisPlan(Document):
-    alpha: Annotated[float, Label("Alpha for each family")] = Field(0.05, gt=0, lt=1)
-    missing: Annotated[
-        Literal["complete-cases", "multiple-imputation"],
-        Label(
-            "Missing outcomes",
-            "Fisher's and Mann–Whitney's tests always use complete cases.",
-            {"complete-cases": "Drop them", "multiple-imputation": "Impute them"},
-        ),
-    ] = "complete-cases"
-    covariates: Annotated[
-        tuple[Name, ...],
-        Label(
-            "Covariates",
-            "Questions of the questionnaire. The regression and the imputation adjust for these "
-            "and for the scenario.",
-            lambda p: _prompts(p.possible_covariates),
-        ),
-    ] = ()
-
-    def imputes(self, test: str) -> bool:
-        """Fisher's and Mann–Whitney's tests have no form that pools over imputations."""
-        return self.missing == "multiple-imputation" and test in ("welch", "ols")
 
 
 class Protocol(Document):
@@ -413,17 +288,17 @@ class Protocol(Document):
         return Chat(self.chat) if self.task == Chat.name else TASKS[self.task]
 
     @property
-    def possible_strata(self) -> dict[str, Question]:
-        return {one.name: one for one in self.questionnaire if one.has_choices and one.required}
+    def possible_strata(self) -> dict[str, str]:
+        return _prompts(one for one in self.questionnaire if one.has_choices and one.required)
 
     @property
-    def possible_covariates(self) -> dict[str, Question]:
-        return {one.name: one for one in self.questionnaire if not one.is_free_text}
+    def possible_covariates(self) -> dict[str, str]:
+        return _prompts(one for one in self.questionnaire if not one.is_free_text)
 
     @property
-    def possible_scale_items(self) -> dict[str, Question]:
+    def possible_scale_items(self) -> dict[str, str]:
         asked = (*self.survey, *self.ratings)
-        return {one.name: one for one in asked if one.is_numeric and one.has_choices}
+        return _prompts(one for one in asked if one.is_numeric and one.has_choices)
 
     def draw_pool(self) -> list[Scenario]:
         """It can depend on what is downloaded here, so a study keeps the pool that it drew."""
@@ -440,16 +315,13 @@ class Protocol(Document):
     def measure(self, outcome: Outcome) -> Measure:
         source = self.sources()[outcome.source_name]
         if outcome.at_least is not None:
-            label = outcome.label or f"{source.label} at least {outcome.at_least:g}"
-            return replace(source, label=label, minimum=0, maximum=1, binary=True)
-        return replace(source, label=outcome.label or source.label)
+            source = replace(source, minimum=0, maximum=1, binary=True)
+        return replace(source, label=outcome.heading(source.label))
 
     def sources(self) -> dict[str, Measure]:
         """Return all that an outcome can come from."""
         rated = {
-            question.name: Measure(
-                heading(question.name) + (", reversed" * question.reversed), *question.bounds
-            )
+            question.name: Measure(question.heading, *question.bounds)
             for question in (*self.survey, *self.ratings)
             if question.is_numeric
         }
@@ -466,6 +338,10 @@ class Protocol(Document):
         if not re.fullmatch(STUDY_NAME, name):
             raise ValueError(f"{name!r} can't name a study. {STUDY_NAME_RULE}")
         return name
+
+
+def _prompts(questions: Iterable[Question]) -> dict[str, str]:
+    return {question.name: question.prompt for question in questions}
 
 
 def decision_question(decision: Decision) -> Question:

@@ -13,8 +13,8 @@ from study.protocol.analysis_spec import (
     IMPUTATIONS,
     SMALL_ARM,
 )
+from study.protocol.outcomes import TEST_NAMES
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import TEST_NAMES
 from study.reports.measure_words import described
 from study.reports.planning import protocol_power
 from study.reports.power_words import contrast_sentences, sample_sentence

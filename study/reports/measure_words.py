@@ -1,9 +1,9 @@
 """What a plan measures, in plain text."""
 
 from study.common.formatting import bullets, counted, paragraphs
+from study.protocol.outcomes import Outcome, Scale
 from study.protocol.questions import Question
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import Outcome, Scale
 
 
 def outcomes(plan: ResolvedProtocol) -> str:

@@ -10,7 +10,8 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from study.common.formatting import listed
-from study.protocol.schema import MAX_TARGET, TEST_NAMES, ContrastPlan, Outcome, Protocol
+from study.protocol.outcomes import TEST_NAMES, ContrastPlan, Outcome
+from study.protocol.schema import MAX_TARGET, Protocol
 
 if TYPE_CHECKING:
     from study.stats.power import Effect

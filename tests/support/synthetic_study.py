@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Trait, Variable
-from study.protocol.schema import AnalysisPlan
+from study.protocol.outcomes import AnalysisPlan
 from study.reports.snapshot import NOT_PREREGISTERED, Snapshot, Source
 from tests.support.needs import require
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from app.settings import Settings
 from app.studies.editing.boxes import Box, boxes_of
+from study.protocol.outcomes import ContrastPlan, Exclusion, Outcome, Scale
 from study.protocol.question_kinds import KINDS
 from study.protocol.questions import Question
-from study.protocol.schema import Arm, ContrastPlan, Exclusion, Outcome, Scale, ScenarioPlan
+from study.protocol.schema import Arm, ScenarioPlan
 from study.runs.manifest import runs_in
 from study.simulators.members import Member
 

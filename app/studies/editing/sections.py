@@ -8,8 +8,9 @@ from app.studies.editing import lists
 from app.studies.editing.boxes import Box, boxes_of
 from study.common.documents import Location
 from study.common.formatting import money
+from study.protocol.outcomes import TEST_NAMES
 from study.protocol.questions import Question
-from study.protocol.schema import TEST_NAMES, Protocol, Sample
+from study.protocol.schema import Protocol, Sample
 from study.tasks.chat import Chat
 
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from study.protocol.schema import MAX_TARGET, Outcome, Protocol
+from study.protocol.outcomes import Outcome
+from study.protocol.schema import MAX_TARGET, Protocol
 from study.reports.planning import DEFAULT_POWER
 
 MAX_ATTRITION = 0.9

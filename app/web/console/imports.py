@@ -10,10 +10,9 @@ from app.web.pages import Fields, render
 from study.common.errors import UserError
 from study.importing.imported import zipped_import
 from study.importing.layout import read_layout
-from study.importing.protocol import EXAMPLE
-from study.importing.reading.grids import TableFile
+from study.importing.reading.grids import OptionNeeded, TableFile
 from study.importing.reading.numbers import DecimalMark
-from study.importing.reading.options import OptionNeeded
+from study.importing.short_protocol import EXAMPLE
 
 router = APIRouter(prefix="/admin/import")
 

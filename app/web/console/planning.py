@@ -9,7 +9,7 @@ from app.web.context import Context
 from app.web.pages import render
 from study.common import formatting
 from study.protocol.cost import estimate_cost, hourly_pay
-from study.protocol.schema import TEST_NAMES
+from study.protocol.outcomes import TEST_NAMES
 from study.reports import power_words
 from study.reports.planning import power_and_curve, protocol_power
 

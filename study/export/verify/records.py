@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import product
-from statistics import fmean
 
 from study.common.formatting import counted
 from study.common.spreadsheets import Column
@@ -15,7 +14,7 @@ from study.export.verify.checks import differences, require_none
 from study.export.verify.reader import Export
 from study.export.verify.registration import versions
 from study.export.verify.transcripts import chats_in, events_of, is_scored_again, scored_again
-from study.protocol.participant_rows import FORMS, inclusion
+from study.protocol.participant_rows import FORMS, inclusion, rated_scores
 from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import Protocol
 from study.reports.snapshot import REMOVED, Row
@@ -49,11 +48,16 @@ def participants(export: Export) -> str:
         expected = dict(labels)
         if row["status"] not in REMOVED:
             met = plan_of[row["protocol_version"]]
-            expected |= _from_chat(protocol, met, chat) | _rated(protocol, row)
+            scores = rated_scores(protocol, row)
+            rated = (one for one in protocol.outcomes if one.source_name in scores)
+            expected |= _from_chat(protocol, met, chat)
+            expected |= {one.name: one.value(scores) for one in rated}
             possible = _attention_failures(protocol, met.protocol, typed)
             if row["attention_failures"] not in possible:
                 expected["attention_failures"] = possible[0]
-            expected |= _inclusion(protocol, row | expected)
+            due = row | expected
+            outcomes = [due[one.name] for one in protocol.outcomes]
+            expected |= inclusion(protocol.analysis, protocol.exclusions, outcomes, signals=due)
         faults += differences(who, {key: row[key] for key in expected}, expected)
     require_none(faults, "participants.csv does not follow from the records and the rules.")
     own = (
@@ -106,19 +110,6 @@ def _from_chat(protocol: Protocol, met: ResolvedProtocol, chat: Row) -> Row:
     return found
 
 
-def _rated(protocol: Protocol, row: Row) -> Row:
-    scores = {
-        question.name: question.score(row[f"{form}_{question.name}"])
-        for form in ("survey", "ratings")
-        for question in getattr(protocol, form)
-        if question.is_numeric
-    }
-    for scale in protocol.scales:
-        items = [scores[name] for name in scale.items]
-        scores[scale.name] = None if None in items else fmean(items)
-    return {one.name: one.value(scores) for one in protocol.outcomes if one.source_name in scores}
-
-
 def _attention_failures(protocol: Protocol, met: Protocol, typed: Row) -> list[int | None]:
     """Return each count that fits. A form that was sent blank looks like one that never was."""
     by_form = []
@@ -135,11 +126,3 @@ def _attention_failures(protocol: Protocol, met: Protocol, typed: Row) -> list[i
         sum(sent) if (sent := [one for one in counts if one is not None]) else None
         for counts in product(*by_form)
     ]
-
-
-def _inclusion(protocol: Protocol, row: Row) -> Row:
-    return inclusion(
-        protocol.analysis,
-        measured=any(row[outcome.name] is not None for outcome in protocol.outcomes),
-        broken=[str(rule) for rule in protocol.exclusions if rule.is_broken_by(row[rule.signal])],
-    )

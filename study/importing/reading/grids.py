@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from study.common.errors import UserError
 from study.common.text import CODE_PAGES, UNICODE, decode
@@ -126,3 +126,14 @@ def _split(text: str, separator: str) -> Iterator[Row]:
             f"Line {line} opens a quotation mark that does not close at the end of the field. "
             "Close it or remove it."
         ) from error
+
+
+class OptionNeeded(UserError):
+    """Its remedy names an option of the command line. A form can give one of its own."""
+
+    def __init__(self, option: Literal["decimal", "sheet"], cause: str, remedy: str) -> None:
+        super().__init__(option, cause, remedy)
+        self.option, self.cause, self.remedy = option, cause, remedy
+
+    def __str__(self) -> str:
+        return f"{self.cause} {self.remedy}"

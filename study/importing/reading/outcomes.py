@@ -14,11 +14,16 @@ from study.importing.reading.numbers import (
     read_numbers,
     refuse_missing_codes,
     truth_value,
+    without_labels,
 )
-from study.importing.reading.platforms import count_simulated
-from study.importing.reading.repeats import id_columns, require_one_row_each
-from study.importing.reading.rows import FOOTER, file_notices, name_lines, sort_rows
-from study.importing.reading.scale_points import without_labels
+from study.importing.reading.participant_ids import id_columns, require_one_row_each
+from study.importing.reading.rows import (
+    FOOTER,
+    count_simulated,
+    file_notices,
+    name_lines,
+    sort_rows,
+)
 from study.importing.reading.tables import Table, find_table
 
 

@@ -5,9 +5,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 from study.common.errors import UserError, suggest
-from study.importing.reading.grids import Grid, QuotingError, Row, TableFile, as_text, read_grids
+from study.importing.reading.grids import (
+    Grid,
+    OptionNeeded,
+    QuotingError,
+    Row,
+    TableFile,
+    as_text,
+    read_grids,
+)
 from study.importing.reading.labels import label_key, tidy
-from study.importing.reading.options import OptionNeeded
 
 _MAX_ROWS_ABOVE_HEADER = 100
 

@@ -9,8 +9,8 @@ from study.analysis.planned import INTENTION_TO_TREAT, ContrastResult
 from study.analysis.results import Results
 from study.common.formatting import MISSING, number
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Variable
+from study.protocol.outcomes import TEST_NAMES
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import TEST_NAMES
 from study.reports.document import Cell
 from study.reports.snapshot import Snapshot
 from study.stats.contrasts import Contrast

@@ -8,8 +8,9 @@ from study.analysis.bootstrap import REPLICATES
 from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT
 from study.common.formatting import counted, listed
 from study.protocol.analysis_spec import IMPUTATIONS
+from study.protocol.outcomes import TEST_NAMES
 from study.protocol.resolved import ResolvedProtocol, ServedArm
-from study.protocol.schema import STORED, TEST_NAMES
+from study.protocol.schema import STORED
 from study.reports.analysis_words import small_samples
 from study.reports.document import Block, Bullets, Cell, Heading, Paragraph, Section, Table
 from study.reports.preregistration import LATER_RULES

@@ -10,8 +10,8 @@ from study.common.errors import UserError
 from study.importing import panel as panel_reading
 from study.importing.imported import read_study
 from study.importing.layout import read_layout
-from study.importing.protocol import EXAMPLE
 from study.importing.reading.grids import TableFile
+from study.importing.short_protocol import EXAMPLE
 from study.reports.snapshot import NOT_PREREGISTERED
 from tests.support.protocols import protocol_data
 

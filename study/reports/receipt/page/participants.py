@@ -1,5 +1,5 @@
 from study.common.formatting import counted, number, p_value
-from study.protocol.schema import TEST_NAMES
+from study.protocol.outcomes import TEST_NAMES
 from study.reports.document import Block, Bullets, Cell, Paragraph, Section, Table
 from study.reports.receipt.page.cells import count, ends, estimate, explained, words
 from study.reports.receipt.values import Json, is_unknown

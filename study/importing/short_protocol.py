@@ -1,19 +1,102 @@
-"""Whether the parts of a short protocol fit together."""
+"""The short protocol: only what the analysis of a finished study's table needs."""
 
 from collections.abc import Iterable, Iterator
+from typing import Annotated, Literal
 
-from study.common.documents import Fault, Location
-from study.importing.protocol import ShortProtocol
+from pydantic import Field, StringConstraints
+
+from study.common.documents import Document, Fault, Location, Name, Text
 from study.importing.reading.labels import label_key
-from study.protocol.coherence import contrast_faults, unknown
-from study.protocol.columns import ANSWER_PREFIXES, RECORD_COLUMNS
+from study.protocol.analysis_spec import Simulator
+from study.protocol.coherence import contrast_faults, outcome_faults, unknown
+from study.protocol.outcomes import AnalysisPlan, BaseOutcome, ContrastPlan, Exclusion
+from study.protocol.questions import ColumnName
+
+EXAMPLE = """\
+format = 1
+title = "Does the candidate give better answers?"
+arms = ["baseline", "candidate"]
+
+[[outcomes]]
+name = "quality"
+primary = true
+minimum = 1
+maximum = 5
+
+[[contrasts]]
+outcome = "quality"
+control = "baseline"
+"""
+
+OptionalColumn = Annotated[str, StringConstraints(strip_whitespace=True)]
 
 # Each may add as many columns to the regression as it has categories.
 MAX_COVARIATES = 10
 
 
+class Columns(Document):
+    """Unless they are named here, the last two need not be in the table. "" is for none."""
+
+    arm: Text = "arm"
+    scenario: OptionalColumn = "scenario"
+    participant: OptionalColumn = "participant"
+
+
+class TableScale(Document):
+    name: ColumnName
+    items: tuple[Text, ...] = Field(min_length=2)
+    reversed: tuple[Text, ...] = ()
+    # Of each item.
+    minimum: float
+    maximum: float
+
+
+class TableOutcome(BaseOutcome):
+    # The column or the scale that it comes from, if not `name`.
+    source: Text | None = None
+    # Of the source, before `at_least`.
+    minimum: float | None = None
+    maximum: float | None = None
+
+
+class TableExclusion(Exclusion):
+    """A rule on any column of numbers."""
+
+    signal: Text  # type: ignore[assignment]
+    below: float | None = None
+    above: float | None = None
+
+
+class TableSimulator(Simulator):
+    name: Name
+    family: Name
+
+
+class PanelMembers(Document):
+    """What either kind of protocol may say about a panel's table."""
+
+    simulators: tuple[TableSimulator, ...] = Field((), max_length=50)
+
+
+class ShortProtocol(PanelMembers):
+    format: Literal[1] = 1
+    title: Text
+    hypotheses: tuple[Text, ...] = ()
+    arms: tuple[Name, ...] = Field(min_length=2, max_length=26)
+    columns: Columns = Columns()
+    scales: tuple[TableScale, ...] = ()
+    outcomes: tuple[TableOutcome, ...] = Field(min_length=1)
+    contrasts: tuple[ContrastPlan, ...] = Field(min_length=1)
+    exclusions: tuple[TableExclusion, ...] = ()
+    # Its covariates are columns of the table.
+    analysis: AnalysisPlan = AnalysisPlan()
+
+    def scale_of(self, outcome: TableOutcome) -> TableScale | None:
+        return next((one for one in self.scales if one.name == outcome.source_name), None)
+
+
 def short_protocol_faults(protocol: ShortProtocol) -> list[Fault]:
-    checks = (_names, _columns, _scales, _outcomes, _contrasts)
+    checks = (_names, _columns, _scales, _outcomes)
     return [fault for check in checks for fault in check(protocol)]
 
 
@@ -71,11 +154,6 @@ def _scales(protocol: ShortProtocol) -> Iterator[Fault]:
 def _outcomes(protocol: ShortProtocol) -> Iterator[Fault]:
     for index, outcome in enumerate(protocol.outcomes):
         here = ("outcomes", index)
-        if outcome.name in RECORD_COLUMNS or outcome.name.startswith(ANSWER_PREFIXES):
-            yield Fault(
-                (*here, "name"),
-                f"the export uses {outcome.name!r}. Rename it, and give its column as `source`.",
-            )
         scale = protocol.scale_of(outcome)
         low, high = (scale or outcome).minimum, (scale or outcome).maximum
         if scale and (outcome.minimum, outcome.maximum) != (None, None):
@@ -86,10 +164,6 @@ def _outcomes(protocol: ShortProtocol) -> Iterator[Fault]:
             (low is not None and cut <= low) or (high is not None and cut > high)
         ):
             yield Fault((*here, "at_least"), "it must be above the minimum, and within the range.")
-    if not any(outcome.primary for outcome in protocol.outcomes):
-        yield Fault(("outcomes",), "mark at least one with `primary = true`.")
-
-
-def _contrasts(protocol: ShortProtocol) -> Iterator[Fault]:
-    outcomes = [one.name for one in protocol.outcomes]
-    return contrast_faults(protocol.contrasts, outcomes, protocol.arms)
+    yield from outcome_faults(protocol.outcomes, "Rename it, and give its column as `source`.")
+    names = [one.name for one in protocol.outcomes]
+    yield from contrast_faults(protocol.contrasts, names, protocol.arms)
