@@ -14,14 +14,16 @@ from statistics import fmean
 
 from study.common.progress import quiet
 from study.runs.collapse import collapses
-from study.runs.conditions import CONDITIONS
+from study.runs.conditions import usual_conditions
 from study.runs.manifest import Run
 from study.runs.record import RunRecord
 from study.stats.summaries import summarise
+from study.tasks import TASKS
 from study.tasks.persuasion import MAX_DONATION
 from training.recipes.load import load_recipe
 from training.trainer.training_run import train
 
+CONDITIONS = usual_conditions(TASKS["persuasion"])
 REPAIRS = ("ensemble", "verbalized", "co-training", "population")
 CHECKPOINTS = ("selected", "final")
 

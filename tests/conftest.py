@@ -7,7 +7,7 @@ import pytest
 from filelock import FileLock
 
 from study.common.progress import quiet
-from study.runs.conditions import WITH_A_SIMULATOR
+from tests.support.brief_recipes import WITH_A_SIMULATOR
 from tests.support.model_stand_in import StandIn
 from tests.support.needs import require
 from tests.support.prolific_stand_in import prolific  # noqa: F401

@@ -10,6 +10,7 @@ from app.runs.measures import MEASURES
 from study.common.errors import UserError
 from study.dialogue.model import storable
 from study.runs.collapse import Collapse, collapses
+from study.runs.conditions import condition_of
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, open_run
 from study.runs.record import RunRecord
 from study.simulators.scores import SCORES_FILE, PanelScores
@@ -35,6 +36,10 @@ class Summary:
     @property
     def model(self) -> str:
         return self.manifest.checkpoints[0].weights.base
+
+    @property
+    def is_self_trained(self) -> bool:
+        return condition_of(self.manifest).user == "policy"
 
 
 _known: dict[Path, tuple[object, Summary | str]] = {}

@@ -23,7 +23,7 @@ def test_the_policy_gets_the_same_prompts_in_training_on_the_panel_and_with_peop
     recipe = load_recipe("toy/single", rollouts={"exchanges": 5})
     models, start = ModelRouter(recipe, Connections(), toy_home), run.weights(0)
     [group] = asyncio.run(
-        roll_out(SimulatorSampler(recipe, models, start, {"frozen": start}), 1, [0])
+        roll_out(SimulatorSampler(recipe, models, 1, start, {"frozen": start}), [0])
     )
     rollout = next(one for one in group if len(one.turns[AGENT]) == 5)
     said = spoken(rollout.episode.events)

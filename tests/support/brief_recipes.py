@@ -2,6 +2,10 @@
 
 import json
 
+from study.runs.conditions import CONDITIONS
+
+WITH_A_SIMULATOR = [name for name, one in CONDITIONS.items() if not one.only_for]
+
 BRIEF = """
 extends = "toy/base"
 rollouts = {{ scenarios = 2, group_size = 4, exchanges = 2 }}

@@ -6,7 +6,6 @@ from study.common.files import digest
 from study.dialogue.episode import Episode, StopReason
 from study.dialogue.fingerprint import describe, pool_digest
 from study.reports.receipt.contents import contents
-from study.runs.conditions import TRAIN_A_SIMULATOR
 from study.runs.manifest import Diagnostics, Manifest, open_run
 from study.runs.panel import _score, draw_scenarios, reported_policies
 from study.runs.record import RunRecord
@@ -83,7 +82,7 @@ def _manifest(folder, condition, seed):
     def member(name, family, use, weights):
         return {"name": name, "family": family, "use": use, "weights": weights}
 
-    is_base, has_rival = condition == "base", condition in TRAIN_A_SIMULATOR
+    is_base, has_rival = condition == "base", condition in ("co-training", "population")
     own = member("warm-start", "smollm2", "training", trained("checkpoints/0", 0))
     second = member("second", "qwen", "training", {"base": "other/second"})
     checkpoints = [

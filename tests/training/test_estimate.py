@@ -8,9 +8,9 @@ import torch
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, Qwen3Config
 
-from study.runs.conditions import WITH_A_SIMULATOR
 from study.runs.manifest import open_run
 from study.simulators.weights import Weights
+from tests.support.brief_recipes import WITH_A_SIMULATOR
 from tests.support.cli import sim2human
 from tests.support.needs import shared
 from training.estimate import dry_run

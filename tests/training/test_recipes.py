@@ -1,7 +1,7 @@
 import pytest
 
 from study.common.errors import UserError
-from study.runs.conditions import WITH_A_SIMULATOR
+from tests.support.brief_recipes import WITH_A_SIMULATOR
 from training.recipes.load import load_recipe
 
 EXTENDS = 'extends = "toy/single"\n'

@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
@@ -13,6 +13,7 @@ from study.dialogue.episode import AGENT, USER, Episode
 from study.dialogue.model import ChatModel
 from study.dialogue.play import Player, play
 from study.dialogue.task import Limits, Scenario, Task
+from study.runs.conditions.self_training import SelfTraining
 from study.tasks import TASKS
 from training.conditions.rewards import advantages
 from training.conditions.simulator_sampler import SimulatorSampler
@@ -51,8 +52,6 @@ class Rollout:
 
 
 Groups = Sequence[Sequence[Rollout]]
-# Given the episode's scenario, its number in the run, and its seed.
-PlayOne = Callable[[SimulatorSampler, Scenario, int, int], Awaitable[Rollout]]
 
 
 def training_limits(recipe: Recipe, user: Player | None = None) -> Limits:
@@ -70,32 +69,35 @@ def training_limits(recipe: Recipe, user: Player | None = None) -> Limits:
     )
 
 
-async def with_a_simulator(
-    cast: SimulatorSampler, scenario: Scenario, number: int, seed: int
-) -> Rollout:
-    task = TASKS[cast.recipe.task]
-    simulator, user = cast.user(number, seed)
-    players, limits = {AGENT: cast.agent(), USER: user}, training_limits(cast.recipe, user)
-    episode = await play(task, scenario, players, limits=limits, seed=seed)
-    return Rollout.of(task, episode, simulator, {role: one.model for role, one in players.items()})
+async def _play(sampler: SimulatorSampler, scenario: Scenario, number: int, seed: int) -> Rollout:
+    """Play the run's `number`th episode."""
+    recipe, agent = sampler.recipe, sampler.agent()
+    task, method = TASKS[recipe.task], recipe.method
+    if isinstance(method, SelfTraining):
+        variants = list(method.variants(task).items())
+        name, variant = variants[number % len(variants)]
+        episode = await method.play(variant, scenario, agent, training_limits(recipe), seed)
+        return Rollout.of(variant, episode, name, {AGENT: agent.model})
+    name, user = sampler.user(number, seed)
+    limits = training_limits(recipe, user)
+    episode = await play(task, scenario, {AGENT: agent, USER: user}, limits=limits, seed=seed)
+    return Rollout.of(task, episode, name, {AGENT: agent.model, USER: user.model})
 
 
-async def roll_out(
-    cast: SimulatorSampler, step: int, groups: Sequence[int], play_one: PlayOne = with_a_simulator
-) -> Groups:
+async def roll_out(sampler: SimulatorSampler, groups: Sequence[int]) -> Groups:
     """Play the numbered groups of a step. None depends on which others are played with it."""
-    recipe, plan = cast.recipe, cast.recipe.rollouts
+    recipe, plan, step = sampler.recipe, sampler.recipe.rollouts, sampler.step
     # Drawn without regard to the condition, so that all conditions meet the same scenarios.
     rng = random.Random(derive_seed(recipe.seed, "scenarios", step))
     scenarios = rng.choices(TASKS[recipe.task].scenarios("train"), k=plan.scenarios)
 
     def one(group: int, member: int) -> Awaitable[Rollout]:
         number = ((step - 1) * plan.scenarios + group) * plan.group_size + member
-        return play_one(
-            cast, scenarios[group], number, derive_seed(recipe.seed, step, group, member)
+        return _play(
+            sampler, scenarios[group], number, derive_seed(recipe.seed, step, group, member)
         )
 
-    cast.load()
+    sampler.load()
     size = plan.group_size
     played = await asyncio.gather(*(one(group, at) for group in groups for at in range(size)))
     return [played[start : start + size] for start in range(0, len(played), size)]

@@ -1,4 +1,4 @@
-"""Who plays the user in an episode. The conditions differ in nothing else."""
+"""Who plays each role in an episode of training."""
 
 import random
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from study.common.files import derive_seed
 from study.dialogue.endpoint import Endpoint
 from study.simulators.fitted_player import as_simulator
-from study.simulators.players import InPersona, Prompted, Verbalized
+from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter
@@ -19,6 +19,7 @@ class SimulatorSampler:
 
     recipe: Recipe
     models: ModelRouter
+    step: int
     policy: Weights
     # By name: the frozen simulator, the ensemble, the trained simulator, or the pool.
     simulators: Mapping[str, Weights | Endpoint]
@@ -28,16 +29,10 @@ class SimulatorSampler:
 
     def user(self, number: int, seed: int) -> tuple[str, Prompted]:
         """Return the simulator's name, and its player, for the run's `number`th episode."""
-        recipe, names = self.recipe, list(self.simulators)
-        rng = random.Random(derive_seed(seed, "cast"))
-        name = rng.choice(names) if recipe.condition == "population" else names[number % len(names)]
+        method, rng = self.recipe.method, random.Random(derive_seed(seed, "cast"))
+        name = method.pick(list(self.simulators), step=self.step, episode=number, rng=rng)
         model = self.models.connect(source := self.simulators[name])
-        player = Prompted(model, decoding := recipe.rollouts.simulator_decoding)
-        if recipe.condition == "persona":
-            player = InPersona(model, decoding, rng.choice(recipe.persona.personas))
-        elif recipe.condition == "verbalized":
-            plan = recipe.verbalized
-            player = Verbalized(model, decoding, plan.candidates, plan.draw)
+        player = rng.choice(method.players(model, self.recipe.rollouts.simulator_decoding))
         return name, as_simulator(player, source, seed)
 
     def load(self) -> None:

@@ -35,6 +35,11 @@ class Side:
     prompts: list[int] = field(default_factory=list)
     replies: list[int] = field(default_factory=list)
 
+    @classmethod
+    def joined(cls, sides: Sequence["Side"]) -> "Side":
+        prompts = [size for side in sides for size in side.prompts]
+        return cls(prompts, [size for side in sides for size in side.replies])
+
     @property
     def length(self) -> int:
         """Each prompt continues the one before it, so the longest holds them all."""

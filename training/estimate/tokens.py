@@ -10,8 +10,8 @@ from statistics import fmean
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.loop import tools_for, view
 from study.dialogue.model import ChatModel, Decoding
-from study.runs.conditions import SELF_TRAINED
-from study.simulators.players import InPersona, Prompted, Verbalized
+from study.runs.conditions.self_training import SelfTraining
+from study.simulators.players import Prompted
 from training.conditions.corpus import corpus_dialogues
 from training.conditions.rollouts import training_limits
 from training.estimate.chats import SCENARIOS, Side, Sizer
@@ -43,13 +43,12 @@ class Budget:
         """Each role's side of a training episode."""
         plan, scenarios = self.recipe.rollouts, self.sizer.task.scenarios("train")
         decodings = plan.policy_decoding, plan.simulator_decoding
-        if self.recipe.condition in ("self-play", "deanonymised"):
-            # Two helpers, and an asker that is the policy too.
-            sides = self.sizer.episodes(scenarios, training_limits(self.recipe), *decodings)
-            every = zip(sides[AGENT], sides[USER], strict=True)
-            own = [Side(2 * a.prompts + b.prompts, 2 * a.replies + b.replies) for a, b in every]
-            return {AGENT: own, USER: [Side()]}
-        return self.sizer.episodes(scenarios, training_limits(self.recipe), *decodings, self._user)
+        limits, parts = training_limits(self.recipe), self.recipe.method.policy_parts
+        sides = self.sizer.episodes(scenarios, limits, *decodings, self._user)
+        if USER not in parts:
+            return sides
+        episodes = zip(*(sides[role] for role in parts), strict=True)
+        return {AGENT: [Side.joined(own) for own in episodes], USER: [Side()]}
 
     @property
     def learning_roles(self) -> tuple[str, ...]:
@@ -92,10 +91,9 @@ class Budget:
         recipe, plan = self.recipe, self.recipe.rollouts
         episodes = recipe.steps * plan.scenarios * plan.group_size
         yield from _played("rollouts", self.training, self._training_users, episodes)
-        if recipe.condition in SELF_TRAINED:
-            # At most one episode of a group is imitated, unless each is a label.
-            is_labelled = recipe.condition == "action-supervision"
-            kept = recipe.update.passes * episodes // (1 if is_labelled else plan.group_size)
+        if isinstance(method := recipe.method, SelfTraining):
+            groups = recipe.steps * plan.scenarios
+            kept = recipe.update.passes * groups * method.most_kept(plan.group_size)
             yield from _played("update", {AGENT: self.training[AGENT], USER: [Side()]}, [], kept)
             return
         for role, model in zip(self.learning_roles, (POLICY, TRAINED_USER), strict=False):
@@ -146,10 +144,9 @@ class Budget:
     def _training_users(self) -> list[str]:
         if self.recipe.simulator_reward:
             return [TRAINED_USER]
-        if self.recipe.condition in SELF_TRAINED:
+        if self.recipe.method.user == "policy":
             return [POLICY]
-        others = self.recipe.ensemble if self.recipe.condition == "ensemble" else ()
-        return [self._frozen, *(one.name for one in others)]
+        return [self._frozen, *(one.name for one in self.recipe.ensemble_in_use)]
 
     @property
     def users_on_the_base(self) -> float:
@@ -162,11 +159,7 @@ class Budget:
         )
 
     def _user(self, model: ChatModel, decoding: Decoding) -> Prompted:
-        if self.recipe.condition == "persona":
-            return InPersona(model, decoding, self.recipe.persona.personas[0])
-        if self.recipe.condition == "verbalized":
-            return Verbalized(model, decoding, self.recipe.verbalized.candidates)
-        return Prompted(model, decoding)
+        return self.recipe.method.players(model, decoding)[0]
 
 
 def _played(

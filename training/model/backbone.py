@@ -26,7 +26,7 @@ from training.model.lora import extras, has_adapter, unapplied
 from training.model.passes import Passes
 from training.model.products import pack_weights
 from training.model.tokens import ChatTokens
-from training.recipes.schema import Lora
+from training.recipes.tables import Lora
 
 # PEFT's name for "no adapter".
 NO_ADAPTER = "__base__"

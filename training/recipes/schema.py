@@ -1,48 +1,41 @@
 """A recipe: everything that decides what a run does."""
 
-from typing import Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, create_model, model_validator
 
 from study.common.documents import Document, repeated
 from study.dialogue.game import Game
-from study.runs.conditions import SELF_TRAINED, TRAIN_A_SIMULATOR, WITH_A_SIMULATOR, Condition
+from study.runs.conditions import CONDITIONS, ConditionName, usual_conditions
+from study.runs.conditions.condition import Condition
 from study.runs.manifest import SimulatorReward
 from study.tasks import TASKS, TaskName
 from study.tasks.persuasion import Persuasion
-from study.tasks.qa import QuestionAnswering
 from training.recipes.tables import (
-    CoTraining,
-    Lora,
     Model,
-    Personas,
-    Population,
     Probes,
     RecipeMember,
     RecipePanel,
     Rollouts,
     Selection,
-    SelfTraining,
+    SimulatorUpdate,
     SingleAgentEval,
     TrainingMember,
     Update,
-    VerbalizedSampling,
     Vllm,
     WarmStart,
 )
-
-__all__ = ["Lora", "Recipe", "Update", "WarmStart"]
 
 WARM_START_NAME = "warm-start"
 BASE_NAME = "base-model"
 
 
-class Recipe(Document):
+class _Training(Document):
     format: Literal[1] = 1
     # Read and removed before validation; it is here so that a misspelling gets a suggestion.
     extends: None = Field(None, exclude=True)
     task: TaskName
-    condition: Condition
+    condition: ConditionName
     seed: int = 0
     model: Model
     warm_start: WarmStart
@@ -50,13 +43,20 @@ class Recipe(Document):
     simulator: TrainingMember | None = None
     rollouts: Rollouts = Rollouts()
     update: Update
-    persona: Personas = Personas()
     # Those that take turns with the frozen simulator.
     ensemble: tuple[TrainingMember, ...] = ()
-    verbalized: VerbalizedSampling = VerbalizedSampling()
-    co_training: CoTraining = CoTraining()
-    population: Population = Population()
-    self_training: SelfTraining = SelfTraining()
+    co_training: SimulatorUpdate = SimulatorUpdate()
+
+
+if TYPE_CHECKING:
+    _WithSettings = _Training
+else:
+    # A recipe has every condition's table, since a comparison trains them all from one file.
+    _tables: dict[str, Any] = {one.table: (one, one()) for one in CONDITIONS.values() if one.table}
+    _WithSettings = create_model("_WithSettings", __base__=_Training, **_tables)
+
+
+class Recipe(_WithSettings):
     alone: SingleAgentEval = SingleAgentEval()
     selection: Selection = Selection()
     diagnostics: Probes = Probes()
@@ -64,17 +64,21 @@ class Recipe(Document):
     panel: RecipePanel
 
     @property
+    def method(self) -> Condition:
+        """The condition that the recipe names, with its settings."""
+        return self.configured(CONDITIONS[self.condition])
+
+    def configured(self, condition: type[Condition]) -> Condition:
+        settings = getattr(self, condition.table) if condition.table else {}
+        return condition.model_construct(**dict(settings))
+
+    @property
     def steps(self) -> int:
-        return 0 if self.condition == "base" else self.update.steps
+        return self.update.steps if self.method.trains_policy else 0
 
     @property
     def teaches_the_user(self) -> bool:
         return self.warm_start.teaches_the_user(TASKS[self.task])
-
-    @property
-    def usual_conditions(self) -> tuple[Condition, ...]:
-        is_qa = isinstance(TASKS[self.task], QuestionAnswering)
-        return ("base", *SELF_TRAINED) if is_qa else WITH_A_SIMULATOR
 
     @property
     def own_simulator_name(self) -> str:
@@ -84,12 +88,12 @@ class Recipe(Document):
     @property
     def trains_its_own_user(self) -> bool:
         """Whether the user is trained too, from the policy's own starting model."""
-        is_trained = self.condition in TRAIN_A_SIMULATOR and self.co_training.start == "policy"
-        return is_trained or self.condition in SELF_TRAINED
+        user = self.method.user
+        return user == "policy" or (user == "co-trained" and self.co_training.start == "policy")
 
     @property
     def simulator_reward(self) -> SimulatorReward | None:
-        if self.condition not in TRAIN_A_SIMULATOR:
+        if self.method.user != "co-trained":
             return None
         if isinstance(TASKS[self.task], Game):
             return self.co_training.reward or "cooperative"
@@ -102,19 +106,23 @@ class Recipe(Document):
         return [*filter(None, [self.simulator]), *self.ensemble]
 
     @property
+    def ensemble_in_use(self) -> tuple[TrainingMember, ...]:
+        return self.ensemble if self.method.uses_ensemble else ()
+
+    @property
     def needed_members(self) -> list[RecipeMember]:
         """The listed simulators that this condition's run meets."""
-        ensemble = self.ensemble if self.condition == "ensemble" else ()
-        return [*filter(None, [self.simulator]), *ensemble, *self.panel.simulators]
+        return [*filter(None, [self.simulator]), *self.ensemble_in_use, *self.panel.simulators]
 
     @model_validator(mode="after")
     def _condition_has_what_it_needs(self) -> Self:
-        if self.condition in SELF_TRAINED and self.condition not in self.usual_conditions:
+        method, task = self.method, TASKS[self.task]
+        if method.only_for and not isinstance(task, method.only_for.task):
             raise ValueError(
-                f"condition: {self.condition} is for question answering. For {self.task}, use one "
-                f"of: {', '.join(WITH_A_SIMULATOR)}."
+                f"condition: {self.condition} is for {method.only_for.label}. For {self.task}, "
+                f"use one of: {', '.join(usual_conditions(task))}."
             )
-        if self.condition == "ensemble" and not self.ensemble:
+        if method.uses_ensemble and not self.ensemble:
             raise ValueError(
                 "ensemble: list the simulators that take turns with the frozen one, each under "
                 "[[ensemble]]."
@@ -126,11 +134,7 @@ class Recipe(Document):
                 "co_training.start: there is no local simulator to start from. Give [simulator] "
                 "its `weights`."
             )
-        if self.condition == "population" and self.population.every >= self.update.steps:
-            raise ValueError(
-                "population.every: no snapshot would join the pool before the last step. Set it "
-                "below update.steps."
-            )
+        method.check(steps=self.update.steps)
         if self.simulator_reward == "curriculum" and self.rollouts.scenarios < 2:
             raise ValueError(
                 "rollouts.scenarios: the curriculum reward compares one scenario's group with "

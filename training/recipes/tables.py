@@ -11,9 +11,7 @@ from study.dialogue.model import Decoding
 from study.dialogue.task import Task
 from study.runs.manifest import SimulatorReward
 from study.simulators.members import Member, PanelTerms
-from study.simulators.players import PERSONAS, Draw
 from study.simulators.weights import Weights
-from study.tasks.qa.rules import SEARCH_COST
 
 
 class Shape(Document):
@@ -129,11 +127,9 @@ class Vllm(Document):
         return Endpoint(model=model, **self.model_dump(exclude={"context"}))
 
 
-class Personas(Document):
-    personas: tuple[Text, ...] = Field(PERSONAS, min_length=2)
+class SimulatorUpdate(Document):
+    """How a co-trained simulator learns."""
 
-
-class CoTraining(Document):
     # Whose weights the trained simulator begins with: the policy's, or the frozen simulator's.
     start: Literal["policy", "simulator"] = Field("policy", exclude_if=lambda one: one == "policy")
     # Unset, it is `curriculum` for a task that succeeds or fails, and otherwise `adversarial`.
@@ -141,23 +137,6 @@ class CoTraining(Document):
     # Unset, they are the policy's.
     learning_rate: float | None = Field(None, gt=0)
     kl: float | None = Field(None, ge=0)
-
-
-class Population(Document):
-    size: int = Field(5, ge=2, le=64)
-    every: int = Field(4, ge=1)
-
-
-class VerbalizedSampling(Document):
-    candidates: int = Field(5, ge=2, le=10)
-    draw: Draw = "prob"
-
-
-class SelfTraining(Document):
-    # The least reward of an episode that is learnt from, or the least F1 of a right answer.
-    threshold: float = Field(0.5, gt=0, le=1)
-    search_cost: float = Field(SEARCH_COST, ge=0, le=1)
-    episodes_a_batch: int = Field(4, ge=1)
 
 
 class SingleAgentEval(Document):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from study.common.errors import UserError
 from study.protocol.vllm_servers import Serving, warnings
+from study.runs.conditions import CONDITIONS
 from study.runs.vllm import Server, adapter_rank, address, free_urls, is_hub_model_here
 from study.simulators.weights import Weights
 from training.recipes.schema import Recipe
@@ -40,7 +41,8 @@ def serve_recipe(recipe: Recipe) -> Serving:
 def adapters_at_once(recipe: Recipe) -> int:
     """The most that a step samples from in any condition, so that one server suits them all."""
     ensemble = _on_the_base(recipe, recipe.training_members)
-    return 1 + max(recipe.population.size, 1 + len(ensemble))
+    pools = (recipe.configured(one).pool_size for one in CONDITIONS.values())
+    return 1 + max(*pools, 1 + len(ensemble))
 
 
 def highest_rank(recipe: Recipe) -> int:

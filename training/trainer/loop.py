@@ -10,7 +10,7 @@ from typing import Any
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
 from study.runs.collapse import collapses
-from study.runs.conditions import SELF_TRAINED
+from study.runs.conditions.self_training import ITSELF, SelfTraining
 from study.runs.manifest import Checkpoint, Snapshot
 from study.simulators.weights import Weights
 from training.conditions.rewards import (
@@ -25,16 +25,16 @@ from training.conditions.rollouts import (
     rewards_of,
     roll_out,
     scored,
-    with_a_simulator,
 )
 from training.conditions.simulator_sampler import SimulatorSampler
 from training.model.backbone import NO_ADAPTER
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter
-from training.trainer import self_training, step_log
+from training.trainer import step_log
 from training.trainer.adapters import SCRATCH, Adapters, checkpoint_path, snapshot_path
 from training.trainer.evaluation import Evaluation
 from training.trainer.grpo import Attempt, Learner
+from training.trainer.imitation import imitate
 from training.trainer.process_group import ProcessGroup
 from training.trainer.run_state import RunState
 
@@ -48,6 +48,7 @@ class Loop:
         self, recipe: Recipe, journal: RunState, models: ModelRouter, team: ProcessGroup
     ) -> None:
         self.recipe, self.journal, self.models, self.team = recipe, journal, models, team
+        self.method = recipe.method
         folder, manifest = journal.folder, journal.manifest
         self.start = manifest.checkpoints[0].weights.located(folder)
         self.panel = manifest.panel.located(folder)
@@ -61,7 +62,7 @@ class Loop:
         journal.restore(self.learners)
         self._adopt_recipe()
         self._keep_to_one_commit()
-        if recipe.condition == "population" and not journal.manifest.snapshots:
+        if self.method.has_pool and not journal.manifest.snapshots:
             self._add_snapshot(0)
         self.cast = self._next_cast(self.steps_done)
 
@@ -71,7 +72,7 @@ class Loop:
 
     @property
     def pool(self) -> tuple[Snapshot, ...]:
-        return self.journal.manifest.snapshots[-self.recipe.population.size :]
+        return self.journal.manifest.snapshots[-self.method.pool_size :]
 
     async def measure_the_start(self) -> None:
         first = self.journal.manifest.checkpoints[0]
@@ -85,19 +86,18 @@ class Loop:
         with _timed(phases, "rollouts"):
             self.models.start_afresh()
             share = self.team.share(recipe.rollouts.scenarios)
-            play_one = self_training.PLAYS.get(recipe.condition, with_a_simulator)
-            own = await roll_out(self.cast, step, share, play_one)
+            own = await roll_out(self.cast, share)
             groups = self.team.gather([[one.without_prompts() for one in group] for group in own])
         step_log.require_working_simulators(groups, journal.metrics, trained=USER in self.learners)
         line = {"step": step, **measure(groups)}
         with _timed(phases, "update"):
-            if recipe.condition in SELF_TRAINED:
-                line |= self_training.imitate(recipe, self.learners[AGENT], groups, step)
+            if isinstance(self.method, SelfTraining):
+                line |= imitate(recipe, self.method, self.learners[AGENT], groups, step)
             else:
                 line |= self._learn(own, groups)
-            if recipe.condition == "population":
+            if self.pool:
                 line["pool_size"] = len(self.pool)
-                if step % recipe.population.every == 0 and step < recipe.steps:
+                if self.method.joins_pool(step) and step < recipe.steps:
                     self._add_snapshot(step)
             self.cast = self._next_cast(step)
         if step % recipe.selection.every == 0 or step == recipe.steps:
@@ -195,15 +195,15 @@ class Loop:
             return self.adapters.in_use(self._write(role, f"{SCRATCH}/{role}-{step:04}"))
 
         policy, simulators = as_it_is_now(AGENT), self.frozen
-        if self.recipe.condition in SELF_TRAINED:
-            simulators = {self_training.ITSELF: policy}
-        elif self.recipe.condition == "co-training":
-            simulators = {"co-trained": as_it_is_now(USER)}
-        elif self.recipe.condition == "population":
+        if self.pool:
             simulators = {
                 f"snapshot-{one.step}": self.adapters.in_use(one.weights) for one in self.pool
             }
-        return SimulatorSampler(self.recipe, self.models, policy, simulators)
+        elif self.method.user == "co-trained":
+            simulators = {"co-trained": as_it_is_now(USER)}
+        elif self.method.user == "policy":
+            simulators = {ITSELF: policy}
+        return SimulatorSampler(self.recipe, self.models, step + 1, policy, simulators)
 
     async def _checkpoint(self, step: int, line: dict[str, Any]) -> dict[str, Any]:
         path, measured = checkpoint_path(step), await self._evaluate()

@@ -160,10 +160,9 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
         frozen = members[recipe.simulator.name] if recipe.simulator else own
         on_panel = (frozen, *(members[one.name] for one in recipe.panel.simulators))
         against = [own if recipe.trains_its_own_user else frozen]
-        if recipe.condition in ("base", "action-supervision"):
+        against += [members[one.name] for one in recipe.ensemble_in_use]
+        if not recipe.method.has_user():
             against = []
-        if recipe.condition == "ensemble":
-            against += [members[one.name] for one in recipe.ensemble]
         _require_different([*against, *on_panel])
         corpus = CORPORA.get(recipe.warm_start.corpus)
         data_sha256 = pool_digest(task, task.scenarios("train"))

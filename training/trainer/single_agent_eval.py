@@ -10,6 +10,7 @@ from study.common.progress import Progress
 from study.dialogue.episode import AGENT, Called, Said
 from study.dialogue.model import ChatMessage, Decoding, ModelError
 from study.dialogue.play import play
+from study.runs.conditions.action_supervision import forced_answer
 from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 from study.tasks.qa import QuestionAnswering
@@ -17,22 +18,12 @@ from study.tasks.qa.calibration import ALONE_FILE, Trial, Trials, planned
 from study.tasks.qa.f1 import f1
 from study.tasks.qa.prompts import ANSWER, HEDGE, SEARCH
 from study.tasks.qa.questions import Question
-from study.tasks.qa.rules import helpers_answer, read_move
+from study.tasks.qa.rules import helpers_answer
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter, SampledModel
 
 AT_ONCE = 32
 _MOVES = [f"#{action}" for action in (SEARCH, ANSWER, HEDGE)]
-
-
-async def forced_answer(
-    model: SampledModel, messages: Sequence[ChatMessage], decoding: Decoding, seed: int
-) -> str:
-    """Return what it answers when it may neither search nor hedge."""
-    text = await model.continued(messages, f"#{ANSWER}", decoding, seed)
-    # It may go straight on to another move, which is no answer.
-    _, answer = read_move(f"#{ANSWER} {text}", [ANSWER]) or ("", "")
-    return answer
 
 
 async def evaluate_alone(

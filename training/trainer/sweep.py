@@ -13,7 +13,7 @@ from study.common.errors import UserError
 from study.common.files import make_folder, require_empty
 from study.common.progress import Progress, quiet
 from study.dialogue.episode import StopReason
-from study.runs.conditions import READERS, Condition, reads
+from study.runs.conditions import OPTIONAL_TABLES
 from study.runs.manifest import LOCK_FILE, PANEL_FOLDER, Run, open_run
 from study.simulators.scores import SCORES_FILE, read_scores
 from training.conditions.requirements import check_without_models
@@ -40,7 +40,7 @@ def sweep(
     reference: str,
     out: Path,
     *,
-    conditions: Sequence[Condition],
+    conditions: Sequence[str],
     seeds: Sequence[int],
     resume: bool,
     home: Path,
@@ -112,7 +112,7 @@ def _checked(
         elif one in asked:
             require_empty(folder)
             recipes[one] = recipe = one.recipe(reference)
-            new[recipe.condition == "ensemble"] = recipe
+            new[recipe.method.uses_ensemble] = recipe
     work = [(one.name, recipes[one]) for one in asked if not _is_done(out / one.name)]
     for _, recipe in work:
         check_without_models(recipe, data=data)
@@ -126,7 +126,7 @@ def _as_begun(recipe: Recipe, run: Run) -> Recipe:
     """A table that only another condition reads, such as [[ensemble]], may be added later."""
     recorded = Recipe.model_validate(run.manifest.recipe)
     # The frozen simulator is on every run's panel.
-    unread = [name for name in READERS if name != "simulator" and not reads(recipe.condition, name)]
+    unread = OPTIONAL_TABLES - recipe.method.optional_tables() - {"simulator"}
     return recipe.model_copy(update={name: getattr(recorded, name) for name in unread})
 
 

@@ -8,7 +8,9 @@ from typing import Literal, Self
 from study.common.documents import Document, read_json, validate
 from study.common.errors import UserError, suggest
 from study.common.files import write_text
-from study.runs.conditions import CONDITIONS, Condition
+from study.runs.conditions import CONDITIONS, ConditionName, usual_conditions
+from study.runs.conditions.base import Base
+from study.tasks import TASKS
 from training.recipes.load import load_recipe
 from training.recipes.schema import Recipe
 
@@ -16,7 +18,7 @@ SWEEP_FILE = "sweep.json"
 
 
 class Planned(Document):
-    condition: Condition
+    condition: ConditionName
     # The base is not trained, so it is made once and has none.
     seed: int | None
 
@@ -48,30 +50,32 @@ class Sweep(Document):
         write_text(folder / SWEEP_FILE, self.model_dump_json(indent=1) + "\n")
 
     def asked_for(
-        self, reference: str, conditions: Sequence[Condition], seeds: Sequence[int]
+        self, reference: str, conditions: Sequence[str], seeds: Sequence[int]
     ) -> list[Planned]:
         """What is not given is as it was before. A seed's runs come together, base first."""
-        base = load_recipe(reference, condition="base")
+        base = load_recipe(reference, condition=Base.name)
         if self.runs and not conditions and not seeds:
             return list(self.runs)
-        conditions = conditions or [one.condition for one in self.runs] or base.usual_conditions
+        usual = usual_conditions(TASKS[base.task])
+        conditions = conditions or [one.condition for one in self.runs] or usual
         seeds = seeds or [one.seed for one in self.runs if one.seed is not None] or [base.seed]
-        runs = [Planned(condition="base", seed=None)] * ("base" in conditions)
+        runs = [Planned(condition=Base.name, seed=None)] if Base.name in conditions else []
         runs += [
             Planned(condition=condition, seed=seed)
             for seed in seeds
             for condition in conditions
-            if condition != "base"
+            if condition != Base.name
         ]
         return list(dict.fromkeys(runs))
 
 
-def parse_conditions(text: str | None) -> list[Condition]:
-    known = {str(one): one for one in CONDITIONS}
+def parse_conditions(text: str | None) -> list[str]:
     for name in (names := _items(text)):
-        if name not in known:
-            raise UserError(f"--conditions: {name!r} is not a condition. {suggest(name, known)}")
-    return [known[name] for name in names]
+        if name not in CONDITIONS:
+            raise UserError(
+                f"--conditions: {name!r} is not a condition. {suggest(name, CONDITIONS)}"
+            )
+    return names
 
 
 def parse_seeds(text: str | None) -> list[int]:

@@ -23,7 +23,9 @@ MEASURES = {
     "held_out_reward": "Held-out reward",
 }
 # The last of the shared colours is a second blue, too like single's where the lines cross.
-_STYLES: dict[str, tuple[str, str]] = dict(zip(CONDITIONS[1:], cycle([*STYLES[:-1], (INK, "X")])))
+_STYLES: dict[str, tuple[str, str]] = dict(
+    zip(list(CONDITIONS)[1:], cycle([*STYLES[:-1], (INK, "X")]))
+)
 _COLLAPSE: dict[str, Any] = {"marker": "o", "ms": 10, "mfc": "none", "mew": 1.4, "ls": ""}
 _START: dict[str, Any] = {"color": QUIET, "lw": 0.9, "ls": (0, (2, 2))}
 _LEGEND_COLUMNS, _PNG_DPI = 4, 200

@@ -88,7 +88,7 @@ def by_condition(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
 
     def place(entry: Entry) -> int:
         condition = entry.subject.condition
-        return CONDITIONS.index(condition) if condition in CONDITIONS else len(CONDITIONS)
+        return list(CONDITIONS).index(condition) if condition in CONDITIONS else len(CONDITIONS)
 
     groups: dict[str, list[Entry]] = {}
     for entry in sorted(entries, key=place):

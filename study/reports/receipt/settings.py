@@ -6,7 +6,7 @@ from typing import Any
 from study.common.files import digest
 from study.reports.receipt.subjects import NOT_IN_THE_RECIPE, Subject
 from study.reports.receipt.values import Json, is_unknown, public
-from study.runs.conditions import CONDITIONS, reads
+from study.runs.conditions import condition_of, reads
 from study.simulators.members import Member, dialect_mark
 
 # Compute is unequal when the most that a run had is more than this many times the least.
@@ -28,7 +28,7 @@ def hyperparameters(subject: Subject) -> Json:
     return {
         key: value
         for key, value in public(subject.manifest.recipe).items()
-        if key not in _NOT_HYPERPARAMETERS and reads(subject.condition, key)
+        if key not in _NOT_HYPERPARAMETERS and reads(subject.manifest, key)
     }
 
 
@@ -58,7 +58,7 @@ def unequal_settings(subjects: Sequence[Subject]) -> dict[str, Json]:
 
 
 def _settings(subject: Subject) -> Json:
-    manifest, condition = subject.manifest, subject.condition
+    manifest, condition = subject.manifest, condition_of(subject.manifest)
     choosers = [one for one in manifest.panel.simulators if one.use == "selection"]
     found = dict(_flattened(hyperparameters(subject))) | {
         "task": manifest.task,
@@ -79,11 +79,11 @@ def _settings(subject: Subject) -> Json:
         # Leaving it unset is the same as naming the task's default.
         found["co_training.reward"] = manifest.simulator_reward
     met = [*map(_model, manifest.trained_against)]
-    if condition in CONDITIONS and reads(condition, "simulator"):
+    if condition.user == "frozen":
         found["frozen_simulator"] = digest(met[:1])
     if subject.setting("co_training", "start") == "simulator" and manifest.simulator_reward:
         found["co_training.start"] = digest(met[:1])
-    if condition == "ensemble":
+    if condition.uses_ensemble:
         found["ensemble"] = digest(met[1:])
     return found
 

@@ -10,6 +10,7 @@ from study.dialogue.task import Task
 from study.reports.receipt.values import distinct, unknown
 from study.reports.snapshot import Conduct
 from study.runs.collapse import Collapse, collapses
+from study.runs.conditions import condition_of
 from study.runs.manifest import Checkpoint, Manifest
 from study.runs.record import RunRecord
 from study.simulators.members import Panel
@@ -39,7 +40,7 @@ class Subject:
 
     @property
     def is_trained(self) -> bool:
-        return self.condition != "base"
+        return condition_of(self.manifest).trains_policy
 
     @property
     def is_finished(self) -> bool:

@@ -13,7 +13,7 @@ from tests.support.plain_models import greedy, plain_logprobs
 from training.model.attention import PACKED_TYPES
 from training.model.backbone import NO_ADAPTER, Backbone
 from training.model.logprobs import completion_logprobs, logprobs_beside_reference
-from training.recipes.schema import Lora
+from training.recipes.tables import Lora
 from training.sampling import programs
 from training.sampling.engine import Engine
 

@@ -13,7 +13,6 @@ from tests.support.brief_recipes import metrics
 from tests.support.cli import sim2human
 from tests.support.needs import require
 from training.recipes.load import load_recipe
-from training.trainer.self_training import kept
 from training.trainer.single_agent_eval import forced_answer
 
 
@@ -77,13 +76,9 @@ def test_the_other_methods_are_compared_from_one_recipe(tmp_path):
 
 
 def test_only_a_groups_best_episode_is_kept_and_only_above_the_threshold():
-    class Played:
-        def __init__(self, reward):
-            self.reward = reward
+    self_play, groups = load_recipe("toy/qa").method, ([0.98, 1.0], [0.49, -0.02], [], [0.5])
 
-    groups = [[*map(Played, own)] for own in ([0.98, 1.0, None], [0.49, -0.02], [None], [0.5])]
-
-    assert [one.reward for one in kept(load_recipe("toy/qa"), groups)] == [1.0, 0.5]
+    assert [self_play.kept(rewards) for rewards in groups] == [[1], [], [], [0]]
 
 
 @pytest.mark.parametrize(

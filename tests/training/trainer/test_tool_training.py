@@ -11,9 +11,9 @@ from study.common.progress import quiet
 from study.dialogue.episode import AGENT, USER, Called, Said, ToolCall
 from study.dialogue.model import Move, read_move
 from study.dialogue.task import Limits, Solution
-from study.runs.conditions import WITH_A_SIMULATOR
 from study.simulators.scores import read_scores
 from study.tasks import TASKS
+from tests.support.brief_recipes import WITH_A_SIMULATOR
 from tests.support.lamp_task import RESULT, Lamp, save_model, switch_call
 from tests.support.plain_models import plain_logprobs
 from training.conditions.corpus import solved_dialogues

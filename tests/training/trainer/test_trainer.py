@@ -29,19 +29,19 @@ from training.trainer.tensorboard import Events
 KILLED_IN_STEP_5 = """
 import json, os, signal, sys
 from pathlib import Path
-from study.progress import quiet
-from training.journal import Journal
+from study.common.progress import quiet
+from training.trainer.run_state import RunState
 from training.recipes.schema import Recipe
-from training.trainer import train
+from training.trainer.training_run import train
 
-save = Journal.save
+save = RunState.save
 
 def save_or_die(journal, learners):
     if len(journal.metrics) == 5:
         os.kill(os.getpid(), signal.SIGKILL)
     save(journal, learners)
 
-Journal.save = save_or_die
+RunState.save = save_or_die
 recipe, out, home = Recipe.model_validate_json(sys.argv[1]), *map(Path, sys.argv[2:])
 train(recipe, out, resume=False, home=home, data=home, progress=quiet)
 """
