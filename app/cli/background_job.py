@@ -7,7 +7,7 @@ import threading
 import time
 from pathlib import Path
 
-from app.cli.untrusted import as_an_editor
+from app.cli.as_editor import as_an_editor
 from app.jobs.background import Job
 from study.common.errors import UserError
 from study.common.files import write_text

@@ -99,7 +99,7 @@ def demo(port: Port = 8000) -> None:
         from app.jobs.logs import start_logging
         from app.participants.entry import Link
         from app.storage.opening import open_database
-        from app.studies.demo import open_demo
+        from app.studies.creation import open_demo
         from app.web.hosting import host_app
 
         start_logging(settings.log_level)

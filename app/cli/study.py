@@ -1,29 +1,35 @@
-"""A study's life, from files. The heavy imports wait until a command runs."""
+"""A study's life, from files."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.table import Table
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
-from app.cli.keys import bind_keys_of
+from app.accounts import key_bindings
 from app.cli.output import stderr, stdout
 from app.jobs.processes import LocalServer
+from app.participants.entry import PROLIFIC_QUERY
+from app.recruiting.prolific.recognition import unchecked
 from app.settings import Settings
-
-if TYPE_CHECKING:
-    from sqlalchemy.orm import Session
-
-    from app.storage.database import Database
-    from app.storage.tables import Study
-    from study.protocol.load import ProtocolFile
-    from study.protocol.schema import Protocol
-
-ACTOR = "command line"
-
+from app.storage.audit import COMMAND_LINE
+from app.storage.database import Database
+from app.storage.opening import open_database
+from app.storage.tables import Participant, Status, Study
+from app.studies import amendments, data_lock, lifecycle, preflight, registration
+from app.studies.creation import create_draft
+from app.studies.models import retrained_since, store_weights
+from app.studies.records.counts import count
+from study.protocol.advice import advice
+from study.protocol.changes import plan_changes
+from study.protocol.load import ProtocolFile, open_protocol
+from study.protocol.resolution import resolve
+from study.protocol.resolved import ResolvedProtocol
+from study.protocol.schema import Protocol
 
 ProtocolArgument = Annotated[
     str,
@@ -34,8 +40,6 @@ StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="The study's
 
 def template(name: Annotated[str, typer.Argument()] = "persuasion") -> None:
     """Print a built-in protocol, to copy and edit."""
-    from study.protocol.load import open_protocol
-
     stdout.out(Path(open_protocol(name).source).read_text(encoding="utf-8"), end="")
 
 
@@ -45,24 +49,17 @@ def create(
     replace: Annotated[bool, typer.Option("--replace", help="Replace a draft's protocol.")] = False,
 ) -> None:
     """Create a draft study from a protocol."""
-    from app.storage.opening import open_database
-    from app.studies import lifecycle
-    from app.studies.models import store_weights
-    from app.studies.records.panel_episodes import take_over
-    from study.protocol.changes import plan_changes
-    from study.protocol.load import open_protocol
-    from study.protocol.resolution import resolve
-
     resolved, settings = resolve(open_protocol(protocol)), Settings()
     name = name or resolved.plan.protocol.name
     with open_database(settings) as database:
         with database.write() as db:
             found = lifecycle.lookup(db, name)
             replaced = found.current.plan if found else resolved.plan
-            draft = lifecycle.create(db, resolved.plan, name=name, actor=ACTOR, replace=replace)
-            take_over(db, draft, resolved.found)
+            create_draft(
+                db, resolved.plan, resolved.found, name=name, actor=COMMAND_LINE, replace=replace
+            )
             store_weights(settings, resolved)
-        bind_keys_of(database, resolved.plan)
+        _bind_keys(database, resolved.plan)
     _warn(resolved.plan.protocol)
     for change in plan_changes(replaced, resolved.plan):
         if "weights" in change.path:
@@ -75,12 +72,6 @@ def check(
     offline: Annotated[bool, typer.Option("--offline", help="Don't contact any model.")] = False,
 ) -> None:
     """Check a protocol or a study, and that each arm answers as the model it names."""
-    from app.storage.opening import open_database
-    from app.studies import lifecycle, steps
-    from app.studies.models import store_weights
-    from study.protocol.load import open_protocol
-    from study.protocol.resolution import resolve
-
     settings, plan = Settings(), None
     if not Path(what).is_file():
         with open_database(settings) as database, database.read() as db:
@@ -95,11 +86,11 @@ def check(
             store_weights(settings, resolved)
             stderr.print("Checking that each arm answers…")
             with closing(LocalServer(settings)) as local:
-                steps.run_preflight(plan, local)
+                preflight.run_preflight(plan, local)
     elif not offline:
         stderr.print("Checking that each arm answers…")
         with _workbench() as (database, local):
-            steps.check(database, local, what, actor=ACTOR)
+            preflight.check(database, local, what, actor=COMMAND_LINE)
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:
@@ -118,12 +109,10 @@ def register(
     link: Annotated[str | None, typer.Option(help="Its address on OSF or AsPredicted.")] = None,
 ) -> None:
     """Run the preflight, then lock the protocol and print its hash."""
-    from app.studies import lifecycle, steps
-
     with _workbench() as (database, local):
         with database.read() as db:
             _warn_of_retraining(lifecycle.find(db, name))
-        sha256 = steps.register(database, local, name, actor=ACTOR, link=link)
+        sha256 = registration.register(database, local, name, actor=COMMAND_LINE, link=link)
     stdout.print(f"Registered {name!r}. SHA-256: {sha256}")
     if link is None:
         stdout.print("It is locked locally. A reviewer can only trust a hash that you publish.")
@@ -136,15 +125,12 @@ def amend(
     reason: Annotated[str, typer.Option(help="Why. It is published with the results.")],
 ) -> None:
     """Record a change to a registered protocol. Those who have an arm keep their version."""
-    from app.studies import amendments, lifecycle
-    from study.protocol.load import open_protocol
-
     file = open_protocol(protocol)
     with _workbench() as (database, local):
         with database.read() as db:
             _warn_of_retraining(lifecycle.find(db, name), file)
-        bind_keys_of(database, file.protocol)
-        amendments.amend(database, local, name, file, reason=reason, actor=ACTOR)
+        _bind_keys(database, file.protocol)
+        amendments.amend(database, local, name, file, reason=reason, actor=COMMAND_LINE)
         with database.read() as db:
             amended = amendments.amendments(lifecycle.find(db, name))[-1]
             exploratory = amended.makes_exploratory
@@ -171,11 +157,8 @@ def panel(
 
 def open_study(name: StudyArgument) -> None:
     """Run the preflight, then let participants in."""
-    from app.participants.entry import PROLIFIC_QUERY
-    from app.studies import lifecycle, steps
-
     with _workbench() as (database, local):
-        steps.open_study(database, local, name, actor=ACTOR)
+        registration.open_study(database, local, name, actor=COMMAND_LINE)
         with database.read() as db:
             sample = lifecycle.find(db, name).current.plan.protocol.sample
     if sample.recruitment == "links":
@@ -189,20 +172,15 @@ def open_study(name: StudyArgument) -> None:
 
 def pause(name: StudyArgument) -> None:
     """Stop new entries for now. Those who have begun carry on."""
-    from app.storage.tables import Status
-    from app.studies import lifecycle
-
     with _changing(name) as (db, found):
-        lifecycle.move(db, found, Status.PAUSED, actor=ACTOR)
+        lifecycle.move(db, found, Status.PAUSED, actor=COMMAND_LINE)
     stdout.print(f"{name!r} is paused. To go on: sim2human study open {name}")
 
 
 def close(name: StudyArgument) -> None:
     """Stop new entries for good. The data lock once chats and any ratings are finished."""
-    from app.studies import data_lock
-
     with _changing(name) as (db, found):
-        data_lock.close(db, found, actor=ACTOR)
+        data_lock.close(db, found, actor=COMMAND_LINE)
         waiting = None if found.locked else data_lock.outstanding(db, found)
         _warn_of_unchecked_ids(db, found)
     if waiting:
@@ -215,22 +193,14 @@ def close(name: StudyArgument) -> None:
 
 def lock(name: StudyArgument) -> None:
     """Lock a closed study's data now, and unmask its results. Later answers are reported apart."""
-    from app.studies import data_lock
-
     with _changing(name) as (db, found):
-        data_lock.lock(db, found, actor=ACTOR)
+        data_lock.lock(db, found, actor=COMMAND_LINE)
         _warn_of_unchecked_ids(db, found)
     stdout.print(f"The data of {name!r} are locked. Next: sim2human export {name} --out DIR")
 
 
 def list_studies() -> None:
     """List the studies and rehearsals."""
-    from sqlalchemy import select
-
-    from app.storage.opening import open_database
-    from app.storage.tables import Study
-    from app.studies.records.counts import count
-
     table = Table("Study", "Status", "Finished", "Participants", box=None)
     table.columns[0].overflow = "fold"
     with open_database(Settings()) as database, database.read() as db:
@@ -245,45 +215,46 @@ def list_studies() -> None:
     stdout.print(table)
 
 
-def export(
-    name: StudyArgument, out: Annotated[Path, typer.Option(help="A new folder for the files.")]
+def check_ids(
+    name: StudyArgument,
+    export: Annotated[Path, typer.Argument(help="The study's demographic data, from Prolific.")],
+    complete: Annotated[
+        bool,
+        typer.Option(
+            "--complete",
+            help="Nobody has arrived since the download, and any other Prolific study that sends "
+            "people here has been checked. Whoever is left is then taken to be made up.",
+        ),
+    ] = False,
 ) -> None:
-    """Write a study's participants, contrasts and transcripts."""
-    from app.storage.opening import open_database
-    from app.studies import data_lock, lifecycle
-    from app.studies.export import export_study
+    """Check participants against Prolific's export. Those it doesn't know are not analysed."""
+    from app.recruiting.prolific import recognition, uploads
+    from study.importing.reading.grids import open_table
 
+    listed = uploads.read_export(open_table(export))
     with open_database(Settings(), create=False) as database:
-        data_lock.lock_finished_studies(database)
+        uploads.check(database, name, listed, complete=complete, actor=COMMAND_LINE)
         with database.read() as db:
-            found = lifecycle.find(db, name)
-            running = lifecycle.is_running(found)
-            unblinds = running and lifecycle.is_masked(db, found)
-        if unblinds and sys.stdin.isatty():
-            question = "The data are not locked, so exporting unblinds the study, on record. Go on?"
-            typer.confirm(question, abort=True, err=True)
-        snapshot = export_study(database, name, out, actor=ACTOR)
-    who = "simulated participants" if snapshot.simulated else "participants"
-    stdout.print(f"Exported {len(snapshot.participants)} {who} to {out}.")
-    if running:
-        stderr.print("The data are not locked, so this export is on record as an early unblinding.")
-    if snapshot.after_lock:
-        stderr.print("What came after the lock is apart, in the files that begin with after-lock.")
-    unfinished = sum(row["status"] == "in_progress" for row in snapshot.participants)
-    if unfinished and not (snapshot.conduct and snapshot.conduct.lock):
-        stderr.print(f"Still in progress: {unfinished}. Export again when they have finished.")
+            study = lifecycle.find(db, name)
+            marked = recognition.entrants(study).where(Participant.unrecognised_at.is_not(None))
+            unknown, unchecked = len(db.scalars(marked).all()), recognition.unchecked(db, study)
+    stdout.print(
+        f"In the file: {len(listed.submissions):,}. Not on Prolific, and so neither counted nor "
+        f"analysed: {unknown:,}. Not checked yet: {unchecked:,}."
+    )
+    if unchecked:
+        stdout.print(
+            "Those came after the file's latest time, or from another Prolific study. Check a "
+            "newer export or that study's, or add --complete."
+        )
 
 
-def _warn(protocol: "Protocol") -> None:
-    from study.protocol.advice import advice
-
+def _warn(protocol: Protocol) -> None:
     for line in advice(protocol):
         stderr.print(f"Note: {line}")
 
 
-def _warn_of_unchecked_ids(db: "Session", found: "Study") -> None:
-    from app.recruiting.prolific.recognition import unchecked
-
+def _warn_of_unchecked_ids(db: Session, found: Study) -> None:
     if number := unchecked(db, found):
         stderr.print(
             f"Not yet checked against Prolific's records: {number:,}. Give Prolific's own export "
@@ -291,28 +262,30 @@ def _warn_of_unchecked_ids(db: "Session", found: "Study") -> None:
         )
 
 
-def _warn_of_retraining(found: "Study", file: "ProtocolFile | None" = None) -> None:
+def _warn_of_retraining(found: Study, file: ProtocolFile | None = None) -> None:
     from app.studies.editing.drafts import as_file
-    from app.studies.models import retrained_since
 
     for one in retrained_since(found, file or as_file(found.current.plan.protocol)):
         stderr.print(f"{one} To use those, write {one.setting} for it in the protocol.")
 
 
 @contextmanager
-def _workbench() -> Iterator[tuple["Database", LocalServer]]:
+def _workbench() -> Iterator[tuple[Database, LocalServer]]:
     """The local model server starts only if a preflight needs it."""
-    from app.storage.opening import open_database
-
     settings = Settings()
     with open_database(settings, create=False) as database, closing(LocalServer(settings)) as local:
         yield database, local
 
 
 @contextmanager
-def _changing(name: str) -> Iterator[tuple["Session", "Study"]]:
-    from app.storage.opening import open_database
-    from app.studies import lifecycle
-
+def _changing(name: str) -> Iterator[tuple[Session, Study]]:
     with open_database(Settings(), create=False) as database, database.write() as db:
         yield db, lifecycle.find(db, name)
+
+
+def _bind_keys(database: Database, plan: ResolvedProtocol | Protocol) -> None:
+    """Whoever gives a protocol's file at the command line vouches for its hosts."""
+    with database.write() as db:
+        added = key_bindings.bind_all(db, plan, actor=COMMAND_LINE)
+    for one in added:
+        stderr.print(f"Note: the key in {one.variable} may now be sent to {one.host}.")

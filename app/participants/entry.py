@@ -10,14 +10,22 @@ from urllib.parse import urlencode
 from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session, lazyload
 
-from app.errors import Refusal
+from app.errors import (
+    BadRequest,
+    Forbidden,
+    Gone,
+    NotFound,
+    TooMany,
+    Unavailable,
+)
 from app.jobs.processes import LocalServer
-from app.participants import journey, waiting_room
+from app.participants import journey
+from app.participants.places import is_full
 from app.storage.tables import Assignment, Participant, Status, Study
 from app.studies import lifecycle
+from app.studies.chat_limits import hold_slots
 from app.studies.models import why_unservable
-from app.studies.records.exits import Exit
-from app.studies.records.places import is_full
+from app.studies.records.statuses import Exit
 
 PARAMETERS = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
 PROLIFIC_QUERY = "&".join(name + "={{%" + name + "%}}" for name in PARAMETERS)
@@ -65,16 +73,15 @@ class Link:
 def read_link(query: Mapping[str, str]) -> Link:
     values = {name: query.get(name, "").strip().lower() for name in PARAMETERS}
     if absent := [name for name, value in values.items() if not value]:
-        raise Refusal(
-            400,
+        raise BadRequest(
             "This link is incomplete",
             f"Part of it is missing ({', '.join(absent)}). {_BACK_TO_PROLIFIC}",
         )
     for name, value in values.items():
         if not re.fullmatch(r"[a-z0-9_-]{1,64}", value):
             fault = "is still a placeholder" if re.search(r"[{}%]", value) else "is not valid"
-            raise Refusal(
-                400, "This link is not filled in", f"Its {name} {fault}. {_BACK_TO_PROLIFIC}"
+            raise BadRequest(
+                "This link is not filled in", f"Its {name} {fault}. {_BACK_TO_PROLIFIC}"
             )
     link = Link(*values.values())
     # Taken for a preview, it would cost a real participant their pay.
@@ -83,8 +90,8 @@ def read_link(query: Mapping[str, str]) -> Link:
         and len(link.submission) != PREVIEW_ID_LENGTH
     )
     if cut_short and PROLIFIC_ID.fullmatch(link.pid):
-        raise Refusal(
-            400, "This link is incomplete", f"Its end has been cut off. {_BACK_TO_PROLIFIC}"
+        raise BadRequest(
+            "This link is incomplete", f"Its end has been cut off. {_BACK_TO_PROLIFIC}"
         )
     return link
 
@@ -92,8 +99,8 @@ def read_link(query: Mapping[str, str]) -> Link:
 def find_study(db: Session, name: str) -> Study:
     if study := lifecycle.lookup(db, name):
         return study
-    raise Refusal(
-        404, "We can't find this study", f"The link may have been cut short. {_BACK_TO_PROLIFIC}"
+    raise NotFound(
+        "We can't find this study", f"The link may have been cut short. {_BACK_TO_PROLIFIC}"
     )
 
 
@@ -104,8 +111,8 @@ def enter(db: Session, study: Study, link: Link, local: LocalServer) -> Particip
         known = _known(db, study, link)
     if known is None:
         if study.current.plan.protocol.sample.recruitment == "links" and not study.simulated:
-            raise Refusal(
-                403, "This study is by invitation", "Use the link that the researchers gave you."
+            raise Forbidden(
+                "This study is by invitation", "Use the link that the researchers gave you."
             )
         check_admitting(study, local)
         if link.preview:
@@ -116,7 +123,7 @@ def enter(db: Session, study: Study, link: Link, local: LocalServer) -> Particip
     if known.prolific_submission != link.submission:
         known = journey.find(db, known.token, lock=True)
         if known.forms or known.exit:
-            raise Refusal(403, *ALREADY_BEGUN)
+            raise Forbidden(*ALREADY_BEGUN)
         # They only looked, and Prolific has since given them a new submission.
         lifecycle.lock(db, study)
         check_admitting(study, local)
@@ -142,7 +149,7 @@ def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Parti
             scenario=scenario,
             checkpoint=secrets.randbelow(len(participant.plan.arm(arm).checkpoints)),
         )
-        waiting_room.take_seats(participant)
+        hold_slots(participant)
         journey.advance(db, participant)
     db.flush()
     return participant
@@ -155,15 +162,14 @@ def _known(db: Session, study: Study, link: Link) -> Participant | None:
 def _check_ids(db: Session, study: Study, link: Link) -> None:
     """Refuse ids that Prolific can't have sent. The caller holds the study's lock."""
     if not PROLIFIC_ID.fullmatch(link.pid):
-        raise Refusal(
-            400, "This link is not valid", f"Its PROLIFIC_PID is not valid. {_BACK_TO_PROLIFIC}"
+        raise BadRequest(
+            "This link is not valid", f"Its PROLIFIC_PID is not valid. {_BACK_TO_PROLIFIC}"
         )
     holder = select(Participant.id).filter_by(
         study_id=study.id, prolific_submission=link.submission, unrecognised_at=None
     )
     if db.scalar(holder.limit(1)):
-        raise Refusal(
-            403,
+        raise Forbidden(
             "This link has been used by someone else",
             f"Each link is for one person. {_BACK_TO_PROLIFIC}",
         )
@@ -176,8 +182,7 @@ def _check_previews(db: Session, study: Study) -> None:
         db.scalars(recent.where(Participant.arrived_at > time.time() - 3600)).one()
         >= PREVIEWS_AN_HOUR
     ):
-        raise Refusal(
-            429,
+        raise TooMany(
             "This study has had too many previews",
             f"The limit is {PREVIEWS_AN_HOUR} an hour. Try again later, or preview it from the "
             "console.",
@@ -186,9 +191,9 @@ def _check_previews(db: Session, study: Study) -> None:
 
 def check_admitting(study: Study, local: LocalServer) -> None:
     if study.status == Status.CLOSED:
-        raise Refusal(410, *ENDED)
+        raise Gone(*ENDED)
     if study.status != Status.OPEN or why_unservable(study, local):
-        raise Refusal(503, *NOT_OPEN)
+        raise Unavailable(*NOT_OPEN)
 
 
 def admit(db: Session, study: Study, link: Link) -> Participant:

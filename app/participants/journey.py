@@ -9,16 +9,20 @@ from typing import Any, Literal
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, joinedload
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+)
 from app.jobs import leases
 from app.participants import waiting_room
 from app.participants.assignment import assign
+from app.participants.places import is_full
 from app.storage.database import lock_rows
 from app.storage.tables import Form, Participant, ReplyJob, Status
 from app.studies import lifecycle
+from app.studies.chat_limits import hold_slots
 from app.studies.failures import pause_if_arm_keeps_failing
-from app.studies.records.exits import Exit
-from app.studies.records.places import is_full
+from app.studies.records.history import FITTING
+from app.studies.records.statuses import Exit
 from study.dialogue.episode import AGENT, USER, Decided, Said, StopReason
 from study.dialogue.loop import (
     Action,
@@ -37,13 +41,6 @@ from study.protocol.schema import decision_question
 AGREE, DECLINE = "I agree to take part", "I do not agree"
 CONSENT = ChoiceQuestion(
     name="consent", prompt="Do you agree to take part?", options=(AGREE, DECLINE)
-)
-FITTING = ChoiceQuestion(
-    name="fitting",
-    prompt="May we also use your chat and answers to train AI models that imitate participants? "
-    "You can take part, and are paid the same, either way.",
-    options=("Yes", "No"),
-    required=False,
 )
 
 # Built once, since building a query takes longer than running it.
@@ -84,8 +81,7 @@ def find(db: Session, token: str, *, lock: bool = False) -> Participant:
             db.expire_all()
         participant = db.scalars(_BY_TOKEN, {"token": token}).unique().first()
     if participant is None:
-        raise Refusal(
-            404,
+        raise NotFound(
             "We can't find your session",
             "Open the study's link again, and you will carry on where you left off.",
         )
@@ -122,10 +118,6 @@ def current_step(participant: Participant) -> Step:
         case End(reason=reason):
             broke_off = reason.is_policy_failure or (reason.cuts_short and not task.decision)
             return Step("survey", "survey", protocol.survey, broke_off)
-
-
-def consents_to_fitting(participant: Participant) -> bool:
-    return participant.answers.get("consent", {}).get(FITTING.name) == FITTING.choices[0]
 
 
 def comprehension_tries(participant: Participant) -> list[dict[str, Answer]]:
@@ -223,7 +215,7 @@ def _start_or_wait(db: Session, participant: Participant) -> None:
         leave(participant, Exit.FULL)
     elif not waiting_room.place(db, participant, lock=True):
         assign(db, participant)
-        waiting_room.take_seats(participant)
+        hold_slots(participant)
     elif waiting_room.is_overdue(participant):
         leave(participant, Exit.KEPT_WAITING)
     else:

@@ -12,7 +12,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.storage.tables import Participant, Rater, Rating
-from app.studies.records.rating_pool import Transcript, may_rate, places_taken
+from app.studies.records.ratings import Transcript, may_rate, places_taken
 from study.common.files import digest
 from study.protocol.questions import Answer
 from study.protocol.schema import Protocol

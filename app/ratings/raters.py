@@ -6,19 +6,17 @@ import secrets
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+    WrongState,
+)
 from app.storage.audit import log
 from app.storage.tables import Rater, Rating, Study
+from app.studies.records.ratings import raters_of
 from study.common.errors import UserError
 
 MAX_RATERS = 200
 MAX_LABEL_CHARACTERS = 60
-
-
-def of_study(db: Session, study: Study) -> dict[str, Rater]:
-    """Return raters by the names that logs and exports use, since a label may name a person."""
-    found = db.scalars(select(Rater).filter_by(study_id=study.id).order_by(Rater.id))
-    return {f"rater-{number}": rater for number, rater in enumerate(found, 1)}
 
 
 def find(db: Session, token: str, *, lock: bool = False) -> Rater:
@@ -27,8 +25,7 @@ def find(db: Session, token: str, *, lock: bool = False) -> Rater:
         chosen = select(Rater).filter_by(token=token)
         rater = db.scalar(chosen.with_for_update(key_share=True) if lock else chosen)
     if rater is None:
-        raise Refusal(
-            404,
+        raise NotFound(
             "This rating link does not work",
             "It may be incomplete, or the researcher may have ended or replaced it. Ask them for "
             "a new one. Any ratings that you sent are safe.",
@@ -43,16 +40,15 @@ def address(rater: Rater) -> str:
 def add(db: Session, study: Study, typed: str, *, actor: str) -> None:
     """Add a rater for each line, or none if any is at fault. The caller holds the study's lock."""
     if study.simulated or not study.current.plan.protocol.ratings:
-        raise Refusal(
-            409,
+        raise WrongState(
             "This study has nothing to rate",
             "Raters need a study with real participants and rating questions in its protocol.",
         )
     labels = [" ".join(line.split()) for line in typed.splitlines() if line.strip()]
-    earlier = of_study(db, study)
+    earlier = raters_of(db, study)
     _check_labels(labels, [rater.label for rater in earlier.values()])
     db.add_all([Rater(study=study, label=label, token=_new_token()) for label in labels])
-    added = [name for name in of_study(db, study) if name not in earlier]
+    added = [name for name in raters_of(db, study) if name not in earlier]
     log(db, study, actor, "added raters", ", ".join(added))
 
 
@@ -90,8 +86,8 @@ def _check_labels(labels: list[str], earlier: list[str]) -> None:
 
 
 def _locked(db: Session, study: Study, name: str) -> Rater:
-    if (rater := of_study(db, study).get(name)) is None:
-        raise Refusal(404, "There is no such rater", "Go back and reload the list of raters.")
+    if (rater := raters_of(db, study).get(name)) is None:
+        raise NotFound("There is no such rater", "Go back and reload the list of raters.")
     db.refresh(rater, with_for_update=True)
     return rater
 

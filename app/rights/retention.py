@@ -15,7 +15,7 @@ from app.storage.tables import EVENT, Participant, ProblemReport, Rater, Status,
 from app.studies.records.counts import count
 from app.studies.records.history import History
 from app.studies.records.participant_rows import keep_scores
-from app.studies.records.places import IN_PROGRESS, status_column
+from app.studies.records.statuses import IN_PROGRESS, status_column
 from study.dialogue.privacy import DELETED, masked, masker, rewritten
 from study.protocol.participant_rows import FORMS
 

@@ -6,14 +6,11 @@ from sqlalchemy import delete
 from sqlalchemy.orm import Session
 
 from app.participants import journey
+from app.participants.places import bonus_cents, exit_on_withdrawing
 from app.recruiting.prolific import deletion as prolific
 from app.storage.audit import PARTICIPANT, log
 from app.storage.tables import EventRecord, Form, Participant, ProblemReport, Rating
 from app.studies import mask
-from app.studies.records.places import bonus_cents, exit_on_withdrawing
-
-WITHDREW = "withdrew a participant's data"
-WITHDREW_UNMASKED = f"{WITHDREW}, unmasked"
 
 
 def withdraw(db: Session, participant: Participant, *, actor: str) -> None:
@@ -37,6 +34,6 @@ def withdraw(db: Session, participant: Participant, *, actor: str) -> None:
             db,
             participant.study,
             actor,
-            WITHDREW_UNMASKED if knowing else WITHDREW,
+            mask.WITHDREW_UNMASKED if knowing else mask.WITHDREW,
             participant.pseudonym,
         )

@@ -7,7 +7,9 @@ from enum import StrEnum
 from pathlib import Path
 from urllib.parse import quote
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+)
 from app.jobs.background import RUN_NAME, Job, is_held, jobs_folder
 from app.runs.summaries import Summary, summarise
 from app.settings import Settings
@@ -110,7 +112,7 @@ def every_run() -> list[Entry]:
 def find_runs(*names: str) -> list[Entry]:
     known, jobs = folders(), jobs_folder()
     if not known.keys() >= set(names):
-        raise Refusal(404, "There is no such run", "Its folder may have moved. Go back to Runs.")
+        raise NotFound("There is no such run", "Its folder may have moved. Go back to Runs.")
     return [_entry(name, known[name], jobs) for name in dict.fromkeys(names)]
 
 

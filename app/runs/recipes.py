@@ -67,7 +67,7 @@ def as_toml(recipe: Mapping[str, Any]) -> str:
 def _ask(*arguments: str) -> str:
     try:
         answer = subprocess.run(
-            [sys.executable, "-P", "-m", "app.cli.untrusted", *arguments],
+            [sys.executable, "-P", "-m", "app.cli.as_editor", *arguments],
             env=child_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,

@@ -7,17 +7,16 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.jobs.processes import LocalServer
-from app.participants import waiting_room
 from app.settings import Settings
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
 from app.studies import lifecycle, mask
-from app.studies.chat_limits import carry_over
+from app.studies.chat_limits import carry_over, hold_slots, waiting_since
 from app.studies.models import run_records, store_weights
+from app.studies.preflight import run_preflight
 from app.studies.records.counts import count
 from app.studies.records.panel_episodes import take_over
-from app.studies.steps import run_preflight
 from study.common.documents import Fault, InvalidDocument
 from study.common.errors import UserError
 from study.protocol.amending import SERVED, as_registered, forbidden, weights_mixed_up
@@ -174,7 +173,9 @@ def _bring_people_along(db: Session, study: Study) -> None:
             not person.forms or person.plan.protocol.model_dump(exclude={"arms"}) == pages
         ):
             person.version = study.current
-        waiting_room.follow_arms(person)
+        # They keep their slots, or their place in the queue, on the arms' new servers.
+        if person.seats:
+            hold_slots(person, waiting_since=waiting_since(person))
 
 
 def _amended(earlier: ResolvedProtocol, records: dict[str, str], file: ProtocolFile) -> Resolved:

@@ -1,10 +1,10 @@
-"""How many chats each model server is given at once."""
+"""How many chats each model server is given at once, and the slots that count towards that."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.storage.audit import log
-from app.storage.tables import ChatLimit, Status, Study
+from app.storage.tables import ChatLimit, ChatSlot, Participant, Status, Study
 from study.common.errors import UserError, suggest
 from study.protocol.resolved import ResolvedProtocol, ServedArm
 
@@ -52,6 +52,25 @@ def carry_over(
         known, moved = limits(db), [server_of(one) for one in after.arms if one.name == arm.name]
         if moved and moved[0] not in known and (chats := known.get(server_of(arm))):
             _set(db, moved[0], chats, actor)
+
+
+def servers_needed(participant: Participant) -> set[str]:
+    """A chat takes a slot on the server of every arm, so that waiting tells nothing of its own."""
+    if (rehearsal := participant.study.rehearsal) and rehearsal.scripted:
+        return set()
+    latest = participant.study.current.plan
+    return {server_of(arm.as_served_in(latest)) for arm in participant.plan.arms}
+
+
+def hold_slots(participant: Participant, *, waiting_since: float | None = None) -> None:
+    """Give them their slots, or with `waiting_since` a place in the queue for them."""
+    participant.seats = [
+        ChatSlot(server=one, waiting_since=waiting_since) for one in servers_needed(participant)
+    ]
+
+
+def waiting_since(participant: Participant) -> float | None:
+    return next((slot.waiting_since for slot in participant.seats), None)
 
 
 def _set(db: Session, server: str, chats: int, actor: str) -> None:

@@ -20,8 +20,8 @@ from app.storage.tables import (
     Study,
 )
 from app.studies import lifecycle
-from app.studies.records.places import IN_PROGRESS, status_column
-from app.studies.records.rating_pool import coverage, transcripts
+from app.studies.records.ratings import coverage, transcripts
+from app.studies.records.statuses import IN_PROGRESS, status_column
 from study.common.errors import UserError
 from study.common.formatting import counted, listed
 

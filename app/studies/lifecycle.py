@@ -1,7 +1,6 @@
 """A study's life: draft, registered, open or paused, closed."""
 
 import re
-import secrets
 
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
@@ -12,7 +11,6 @@ from app.storage.tables import LogEntry, Participant, ProtocolVersion, Status, S
 from study.common.errors import UserError, suggest
 from study.protocol.publishing import Aliases
 from study.protocol.resolved import ResolvedProtocol, sha256
-from study.protocol.schema import STUDY_NAME, STUDY_NAME_RULE
 
 OPENED, UNBLINDED, RESTORED = "opened", "unblinded early", "restored from a backup"
 
@@ -55,42 +53,6 @@ def lock(db: Session, study: Study) -> None:
     )
 
 
-def create(
-    db: Session,
-    plan: ResolvedProtocol,
-    *,
-    name: str,
-    actor: str,
-    replace: bool = False,
-    origin: str = "",
-) -> Study:
-    if not re.fullmatch(STUDY_NAME, name):
-        raise UserError(f"{name!r} can't name a study. {STUDY_NAME_RULE}")
-    study = lookup(db, name)
-    if study is None:
-        study = add_study(db, name=name, seed=secrets.token_hex(16))
-    else:
-        lock(db, study)
-        if study.status != Status.DRAFT:
-            raise UserError(
-                f"The study {name!r} is {study.status}, so its protocol is locked. Amend it, "
-                "or create another with --name."
-            )
-        if not replace:
-            raise UserError(f"A draft named {name!r} exists. Add --replace, or use another --name.")
-    add_version(db, study, plan)
-    study.working_copy = None
-    log(db, study, actor, "drafted", origin)
-    return study
-
-
-def add_study(db: Session, *, name: str, seed: str) -> Study:
-    study = Study(name=name, status=Status.DRAFT, seed=seed)
-    db.add(study)
-    db.flush()
-    return study
-
-
 def add_version(
     db: Session,
     study: Study,
@@ -123,30 +85,6 @@ def _aliases(study: Study) -> Aliases:
     if study.versions and study.current.aliases_json:
         return study.current.aliases
     return Aliases.published_in(version.plan for version in study.registered_versions)
-
-
-def register(
-    db: Session, study: Study, checked: ResolvedProtocol, *, link: str | None, actor: str
-) -> None:
-    """Lock the plan that passed the preflight."""
-    move(db, study, Status.REGISTERED, actor=actor)
-    if checked.protocol != study.current.plan.protocol:
-        raise UserError(f"The draft {study.name!r} was changed during its preflight. Try again.")
-    add_version(db, study, checked, registered=True, link=link and registry_link(link))
-
-
-def registry_link(typed: str) -> str:
-    if not re.fullmatch(r"https?://[^\s/]+\S*", link := typed.strip()) or len(link) > 500:
-        raise UserError("The registration's link must be a web address, such as https://osf.io/….")
-    return link
-
-
-def record_link(db: Session, study: Study, typed: str, *, actor: str) -> None:
-    """A registry gives its link only after it has the hash, so the hash can't cover the link."""
-    if not study.registered_versions:
-        raise UserError("Register the study first.")
-    study.registered_versions[0].registry_link = link = registry_link(typed)
-    log(db, study, actor, "recorded the registry's link", link)
 
 
 def require_finished(study: Study) -> None:
@@ -225,8 +163,3 @@ def is_masked(db: Session, study: Study) -> bool:
 def unblind(db: Session, study: Study, *, actor: str, reason: str) -> None:
     if is_running(study):
         log(db, study, actor, UNBLINDED, reason)
-
-
-def with_sample(plan: ResolvedProtocol, **changes: object) -> ResolvedProtocol:
-    sample = plan.protocol.sample.model_copy(update=changes)
-    return plan.model_copy(update={"protocol": plan.protocol.model_copy(update={"sample": sample})})

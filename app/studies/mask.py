@@ -16,6 +16,8 @@ from app.studies.failures import failures_by_arm
 from study.common.errors import UserError
 from study.reports.snapshot import Part
 
+WITHDREW = "withdrew a participant's data"
+WITHDREW_UNMASKED = f"{WITHDREW}, unmasked"
 _ACTIONS: dict[Part, str] = {
     "chat": "unblinded one chat",
     "failures": "unblinded the failures by arm",

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
-from app.rights.withdrawal import WITHDREW_UNMASKED
 from app.storage.audit import entries
 from app.storage.tables import DataLock, Status, Study
 from app.studies import lifecycle, mask
@@ -16,9 +15,9 @@ from app.studies.records.counts import count
 from app.studies.records.history import History, histories
 from app.studies.records.panel_episodes import kept_runs, played
 from app.studies.records.participant_rows import assignment_row, iso, participant_row, transcript
-from app.studies.records.places import UNRECOGNISED
-from app.studies.records.rating_rows import rating_rows
-from app.studies.records.registrations import registration
+from app.studies.records.ratings import rating_rows
+from app.studies.records.statuses import UNRECOGNISED
+from app.studies.registration import read_registration
 from study.dialogue.privacy import masked
 from study.protocol.analysis_spec import AnalysisSpec
 from study.protocol.participant_rows import participant_columns
@@ -56,7 +55,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             name=study.name,
             status=study.status,
             plan=plan,
-            registration=registration(db, study),
+            registration=read_registration(db, study),
             versions=[version.canonical for version in versions],
             lock=_lock(study, lock, people) if lock else None,
             scripted=study.rehearsal is not None and study.rehearsal.scripted,
@@ -64,7 +63,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             unblinded_because=next((masked(hide_in(one.detail)) for one in looks), None),
             unblinded_in_part=[Look(iso(at), what) for at, what in mask.lifted(db, study)],
             restored_at=_restores(db, study),
-            withdrawn_by_an_unmasked_researcher=len(entries(db, study, WITHDREW_UNMASKED)),
+            withdrawn_by_an_unmasked_researcher=len(entries(db, study, mask.WITHDREW_UNMASKED)),
             seed=study.seed if study.status == Status.CLOSED else None,
             unassigned=dict(count(db, study).unassigned),
             assignments=[assignment_row(one.participant) for one in people],

@@ -28,7 +28,7 @@ from app.storage.database import THREADS, Database
 from app.storage.writer import Writer
 from app.studies.data_lock import lock_finished_studies
 from app.studies.models import keep_models_ready
-from app.studies.records.places import beat
+from app.studies.records.statuses import beat
 from app.web.context import AppContext
 from app.web.middleware.errors import error_page
 from app.web.middleware.guards import Guarded

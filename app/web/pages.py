@@ -15,7 +15,10 @@ from markupsafe import Markup
 from starlette.formparsers import MultiPartException, MultiPartParser
 from starlette.requests import ClientDisconnect
 
-from app.errors import Refusal
+from app.errors import (
+    BadRequest,
+    Refusal,
+)
 from app.forms import Form, Upload
 from app.settings import BUNDLED, Settings
 from study.common import formatting
@@ -29,6 +32,14 @@ BODY_SECONDS = 60
 EVENT_STREAM = "text/event-stream"
 
 
+class TooLarge(Refusal):
+    """The request's body is over a limit."""
+
+
+class TooSlow(Refusal):
+    """The request's body stopped arriving."""
+
+
 async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
     body, promised = bytearray(), int(request.headers.get("content-length", 0))
     try:
@@ -39,11 +50,10 @@ async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
                     if len(body) > limit:
                         break
     except (TimeoutError, ClientDisconnect):
-        raise Refusal(408, "Only part of that arrived", "Go back and send it again.") from None
+        raise TooSlow("Only part of that arrived", "Go back and send it again.") from None
     if max(promised, len(body)) > limit:
         size = "1 MB" if limit == MAX_BODY_BYTES else f"{limit:,} bytes"
-        raise Refusal(
-            413,
+        raise TooLarge(
             "That is too much text",
             f"The limit is {size}. Go back, shorten it and send it again.",
         )
@@ -55,7 +65,7 @@ async def _read_fields(request: Request) -> Form:
     if request.headers.get("content-type", "").startswith("multipart/form-data"):
         return await _read_multipart(request, body)
     if body.count(b"&") >= MAX_FIELDS:
-        raise Refusal(413, "That form has too many fields", f"The limit is {MAX_FIELDS:,}.")
+        raise TooLarge("That form has too many fields", f"The limit is {MAX_FIELDS:,}.")
     return Form(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
 
 
@@ -66,7 +76,7 @@ async def _read_multipart(request: Request, body: bytes) -> Form:
     try:
         parts = await MultiPartParser(request.headers, replay(), max_files=1).parse()
     except (MultiPartException, ValueError):
-        raise Refusal(400, "That upload was damaged", "Go back and send it again.") from None
+        raise BadRequest("That upload was damaged", "Go back and send it again.") from None
     pairs, uploads = [], {}
     for name, value in parts.multi_items():
         if isinstance(value, str):

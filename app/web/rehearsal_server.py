@@ -18,7 +18,6 @@ from app.studies import lifecycle
 from app.studies.export import export_study
 from app.studies.models import store_weights
 from app.studies.records.counts import count
-from app.studies.records.panel_episodes import take_over
 from app.web.hosting import host_app
 from study.common.errors import UserError
 from study.common.files import digest, require_empty
@@ -56,16 +55,16 @@ def rehearse(
                 url = local.wait_for([*plan.local_models, plan.rehearsal_model.name])
                 plan = asyncio.run(preflight(plan, url))
             with database.write() as db:
-                study = create_rehearsal(
+                create_rehearsal(
                     db,
                     plan,
+                    resolved.found,
                     name=NAME,
                     seed=digest(seed),
                     participants=participants,
                     concurrency=min(concurrency, participants),
                     scripted=scripted,
                 )
-                take_over(db, study, resolved.found)
 
             def is_over() -> bool:
                 with database.read() as db:

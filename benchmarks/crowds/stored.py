@@ -8,7 +8,7 @@ from app.participants import journey
 from app.participants.assignment import assign
 from app.participants.chat.scripted_replies import USER_LINES, scripted_move
 from app.storage.tables import Form, Participant, Study
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
 from study.dialogue.episode import AGENT, USER, Decided, Left, Said
 from study.dialogue.loop import Decide, End, Greet, carry_out, next_action
 

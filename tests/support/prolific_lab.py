@@ -10,8 +10,7 @@ from app.recruiting.prolific import deletion
 from app.storage.recruiting_tables import Batch
 from app.storage.tables import LogEntry, Participant
 from app.studies import lifecycle
-from app.studies.records.exits import Exit
-from app.studies.records.places import status_column
+from app.studies.records.statuses import Exit, status_column
 from tests.support.site import Visitor
 
 HERE = "/admin/studies/persuasion"

@@ -12,7 +12,7 @@ from app.rights import withdrawal
 from app.storage.tables import Participant, Rating
 from app.studies import amendments, lifecycle
 from app.studies.editing.drafts import as_file
-from app.studies.records.rating_pool import HOLD_MINUTES
+from app.studies.records.ratings import HOLD_MINUTES, raters_of
 from study.dialogue.episode import AGENT, USER, Left, Said
 from study.protocol.schema import Protocol
 from tests.support.protocols import protocol_data
@@ -74,9 +74,7 @@ def add_raters(site, count, name="persuasion"):
     with site.database.write() as db:
         study = lifecycle.find(db, name)
         raters.add(db, study, "\n".join(f"Script {n}" for n in range(count)), actor="test")
-        return [
-            ScriptedRater(site, raters.address(one)) for one in raters.of_study(db, study).values()
-        ]
+        return [ScriptedRater(site, raters.address(one)) for one in raters_of(db, study).values()]
 
 
 def stored(site):

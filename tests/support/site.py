@@ -21,9 +21,10 @@ from app.storage.account_tables import Researcher
 from app.storage.opening import open_database
 from app.storage.tables import LogEntry, Participant, Status
 from app.studies import data_lock, lifecycle
+from app.studies.creation import create_draft
 from app.studies.export import export_study
 from app.studies.models import store_weights
-from app.studies.records.panel_episodes import take_over
+from app.studies.registration import register_checked
 from app.studies.snapshot import take_snapshot
 from app.web.application import create_app
 from study.common.spreadsheets import csv_text
@@ -110,8 +111,7 @@ class Site:
         if plan.local_models:
             store_weights(self.settings, resolved)
         with self.database.write() as db:
-            study = lifecycle.create(db, plan, name=plan.protocol.name, actor="test")
-            take_over(db, study, resolved.found)
+            study = create_draft(db, plan, resolved.found, name=plan.protocol.name, actor="test")
             return study.name
 
     def protocol(self, name="persuasion"):
@@ -132,7 +132,7 @@ class Site:
         with self.database.write() as db:
             study = lifecycle.find(db, name)
             if status is Status.REGISTERED:
-                lifecycle.register(db, study, study.current.plan, link=None, actor="test")
+                register_checked(db, study, study.current.plan, link=None, actor="test")
             elif status is Status.CLOSED:
                 data_lock.close(db, study, actor="test")
             else:

@@ -28,8 +28,9 @@ class Sending:
     # As it now stands. None if it is over.
     chat: Chat | None
     stored: bool = False
-    status: int = 200
     error: str = ""
+    # The error is in when the message was sent, and not in its text.
+    out_of_turn: bool = False
 
 
 def send(
@@ -41,17 +42,17 @@ def send(
     text, key = clean_text(text), clean_text(key)[:MAX_KEY_CHARACTERS]
     if key in chat.keys:
         repeated = chat.events[chat.keys.index(key)] == Said(USER, text)
-        return Sending(chat) if repeated else Sending(chat, status=409, error=MOVED_ON)
+        return Sending(chat) if repeated else Sending(chat, error=MOVED_ON, out_of_turn=True)
     limit = chat.plan.limits.max_message_characters
     if not text:
-        return Sending(chat, status=422, error="Type a message first.")
+        return Sending(chat, error="Type a message first.")
     if len(text) > limit:
         error = f"Your message has {len(text):,} characters. Shorten it to {limit:,} or fewer."
-        return Sending(chat, status=422, error=error)
+        return Sending(chat, error=error)
     if chat.speaker != USER:
-        return Sending(chat, status=409, error="Wait for the reply, then send your message.")
+        return Sending(chat, error="Wait for the reply, then send your message.", out_of_turn=True)
     if turn != str(len(spoken(chat.events))):
-        return Sending(chat, status=409, error=MOVED_ON)
+        return Sending(chat, error=MOVED_ON, out_of_turn=True)
     after = queries.add(connection, chat, Said(USER, text), signals, key or None)
     assert after, "the lock was held"
     return Sending(after, stored=True)

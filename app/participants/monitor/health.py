@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from app.participants import waiting_room
 from app.storage.tables import Assignment, EventRecord, Form, Participant, Study
 from app.studies import lifecycle
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
 from study.dialogue.episode import AGENT, USER
 
 # Enough for steady figures, and quick however long the study has run.

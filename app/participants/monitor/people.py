@@ -7,14 +7,15 @@ from typing import Any
 from sqlalchemy import func, or_, select
 from sqlalchemy.orm import Session, selectinload
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+)
 from app.storage.recruiting_tables import Invitation
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle, mask
-from app.studies.records.exits import Exit
 from app.studies.records.history import History
 from app.studies.records.participant_rows import masked_events, participant_row
-from app.studies.records.places import status_column
+from app.studies.records.statuses import Exit, status_column
 from study.dialogue.episode import Called, Decided, Said
 from study.dialogue.privacy import masker
 from study.dialogue.task import Difference, Scenario
@@ -66,7 +67,7 @@ def find(db: Session, study: Study, pseudonym: str) -> tuple[Participant, str]:
     )
     if re.fullmatch(r"p-[0-9a-f]{12}", pseudonym) and (row := db.execute(query).first()):
         return row[0], row[1]
-    raise Refusal(404, "There is no such participant", "Go back to the study's list of them.")
+    raise NotFound("There is no such participant", "Go back to the study's list of them.")
 
 
 def content(db: Session, participant: Participant, status: str) -> dict[str, Any]:

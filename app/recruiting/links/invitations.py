@@ -6,7 +6,9 @@ import secrets
 from sqlalchemy import delete, func, select
 from sqlalchemy.orm import Session
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+)
 from app.jobs.processes import LocalServer
 from app.participants import entry
 from app.storage.audit import log
@@ -53,7 +55,7 @@ def follow(db: Session, token: str, local: LocalServer) -> Participant:
         invitation = _find(db, token)
         if invitation.participant is None:
             if not takes_links(study):
-                raise Refusal(404, *UNKNOWN)
+                raise NotFound(*UNKNOWN)
             entry.check_admitting(study, local)
             # Shaped like a real submission's id, or it would be taken for a preview.
             link = entry.Link(f"link-{invitation.id}", "link", secrets.token_hex(12))
@@ -66,4 +68,4 @@ def _find(db: Session, token: str) -> Invitation:
     plausible = re.fullmatch(r"[0-9a-f]{24}", token)
     if plausible and (found := db.scalar(select(Invitation).filter_by(token=token))):
         return found
-    raise Refusal(404, *UNKNOWN)
+    raise NotFound(*UNKNOWN)

@@ -11,7 +11,10 @@ from anyio import CapacityLimiter, move_on_after
 from anyio.to_thread import run_sync
 from sqlalchemy import select
 
-from app.errors import Refusal
+from app.errors import (
+    Forbidden,
+    Gone,
+)
 from app.participants.entry import Link, find_study, read_link
 from app.recruiting.prolific import statuses
 from app.recruiting.prolific.api import Prolific, RemoteSubmission
@@ -69,8 +72,7 @@ class EntryCheck:
             if link.preview or study.simulated or db.scalar(admitted):
                 return link, None
             if is_excluded(db, study, link.pid):
-                raise Refusal(
-                    403,
+                raise Forbidden(
                     "You have taken part in a related study",
                     "Thank you, but each person can take part in only one of them. Please return "
                     "this submission on Prolific. It will not be rejected.",
@@ -83,8 +85,7 @@ class EntryCheck:
             # Without the keys, the submission itself can still be looked up.
             with suppress(ProlificError):
                 if not self._signed_links.vouches_for(client, token, link, study_url=listing.link):
-                    raise Refusal(
-                        403,
+                    raise Forbidden(
                         "This link has expired",
                         f"A link from Prolific works for two minutes. {_OPEN_AGAIN}",
                     )
@@ -103,11 +104,10 @@ def _check_submission(submission: RemoteSubmission | None, link: Link) -> None:
         and (submission.participant or link.pid) == link.pid
         and link.study in (submission.study_id, submission.parent_study_id)
     ):
-        raise Refusal(403, "Prolific does not recognise this link", _OPEN_AGAIN)
+        raise Forbidden("Prolific does not recognise this link", _OPEN_AGAIN)
     known = submission.status in statuses.OF_A_SUBMISSION
     if known and submission.status not in statuses.UNDER_WAY:
-        raise Refusal(
-            410,
+        raise Gone(
             "This submission has ended",
             "Prolific shows it as returned, timed out or finished. If that is wrong, send the "
             "researchers a message through Prolific.",

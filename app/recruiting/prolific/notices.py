@@ -4,12 +4,12 @@ import time
 
 from sqlalchemy.orm import Session
 
+from app.participants.places import places_left
 from app.recruiting.prolific import statuses
 from app.recruiting.prolific.context import listed
 from app.recruiting.prolific.drafts import has_entrants
 from app.storage.audit import latest
 from app.storage.tables import Status, Study
-from app.studies.records.places import places_left
 
 # How long after the close to remind someone who runs Prolific by hand. We can't see it stop.
 REMINDER_SECONDS = 24 * 3600

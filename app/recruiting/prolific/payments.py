@@ -10,6 +10,7 @@ from statistics import median
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from app.participants import places
 from app.recruiting.prolific import statuses
 from app.recruiting.prolific.context import listed
 from app.recruiting.prolific.recognition import entrants
@@ -17,8 +18,7 @@ from app.recruiting.prolific.terms import codes
 from app.storage.recruiting_tables import Batch, Kind, Listing, Payment, State, Submission
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle
-from app.studies.records import places
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit, status_column
 from study.protocol.cost import MINIMUM_HOURLY
 
 # Prolific approves in the background. After this long, an approval is offered again.
@@ -181,7 +181,7 @@ def _pair(db: Session, study: Study) -> list[Account]:
     for row in rows:
         by_person[row.prolific_pid].append(row)
     accounts, masked = [], lifecycle.is_masked(db, study)
-    everyone = entrants(study).add_columns(places.status_column(db, study))
+    everyone = entrants(study).add_columns(status_column(db, study))
     for person, status in db.execute(everyone):
         theirs = by_person[person.prolific_pid]
         theirs.sort(key=lambda one: one.id != person.prolific_submission)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from sqlalchemy.orm import Session
 
 from app.jobs.processes import LocalServer
+from app.participants.places import places_left
 from app.recruiting.prolific import statuses
 from app.recruiting.prolific.api import RemoteStudy
 from app.recruiting.prolific.client import unreadable
@@ -14,7 +15,6 @@ from app.recruiting.prolific.terms import terms_of
 from app.storage.audit import log
 from app.storage.tables import Status, Study
 from app.studies.models import why_unservable
-from app.studies.records.places import places_left
 from study.common.errors import UserError
 
 

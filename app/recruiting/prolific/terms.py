@@ -12,7 +12,7 @@ from app.recruiting.prolific.api import RemoteStudy
 from app.recruiting.prolific.exclusions import BLOCKLISTS, blocklists, let_in
 from app.storage.tables import Study
 from app.studies.lifecycle import require_finished
-from app.studies.records.exits import Exit, completion_code
+from app.studies.records.statuses import Exit, completion_code
 
 _RETURN_REASONS = {
     Exit.NO_CONSENT: "You chose not to take part.",

@@ -19,7 +19,8 @@ from app.storage.audit import SYSTEM, log
 from app.storage.database import Database
 from app.storage.panel_tables import PanelJob
 from app.storage.tables import Study
-from app.studies import lifecycle, steps
+from app.studies import lifecycle
+from app.studies.preflight import FAILED
 from app.studies.records.panel_episodes import record
 from study.common.errors import UserError
 from study.dialogue.client import Connections, Retries
@@ -76,7 +77,7 @@ class Round:
         with self._job() as (db, study, job):
             if job:
                 if problem == _FAILED_PREFLIGHT:
-                    log(db, study, SYSTEM, steps.FAILED, "It ran before the panel.")
+                    log(db, study, SYSTEM, FAILED, "It ran before the panel.")
                 jobs.finish(db, study, job, problem, culprit)
 
     async def _play_while_held(self) -> bool:

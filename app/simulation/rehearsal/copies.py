@@ -9,8 +9,10 @@ from app.jobs.processes import LocalServer, require_train_extra
 from app.storage.audit import log
 from app.storage.tables import Rehearsal, Status, Study
 from app.studies import lifecycle
+from app.studies.creation import create_copy
 from app.studies.models import why_unservable
 from study.common.errors import UserError
+from study.protocol.resolution import Found
 from study.protocol.resolved import ResolvedProtocol
 from study.simulators.weights import Weights
 
@@ -21,19 +23,18 @@ CONSOLE_CONCURRENCY = 16
 def create_rehearsal(
     db: Session,
     plan: ResolvedProtocol,
+    found: Found | None = None,
     *,
     name: str,
-    seed: str,
+    seed: str | None = None,
     participants: int,
     concurrency: int,
     scripted: bool,
     source: Study | None = None,
 ) -> Study:
     """Open a copy with a target of `participants`. The running app finds it and plays it."""
-    study = lifecycle.add_study(db, name=name, seed=seed)
-    lifecycle.add_version(db, study, lifecycle.with_sample(plan, target=participants))
+    study = create_copy(db, plan, found, name=name, seed=seed, target=participants)
     study.rehearsal = Rehearsal(source=source, scripted=scripted, concurrency=concurrency)
-    study.status = Status.OPEN
     return study
 
 
@@ -72,7 +73,6 @@ def rehearse_study(
         study.current.plan.rehearsed_by(simulator) if simulator else study.current.plan,
         # Unguessable, since its link is as public as any other study's.
         name=f"{study.name}-rehearsal-{secrets.token_hex(5)}",
-        seed=secrets.token_hex(16),
         participants=participants,
         concurrency=CONSOLE_CONCURRENCY,
         scripted=scripted,

@@ -12,6 +12,7 @@ from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import KeptChat, Status, Study, WorkingCopy
 from app.studies import amendments, lifecycle
+from app.studies.creation import create_draft
 from app.studies.editing import merging
 from app.studies.editing.forms import SectionForm
 from app.studies.editing.sections import Section, follow_renames, sections_for
@@ -87,7 +88,7 @@ def create(
     with database.write() as db:
         if lifecycle.lookup(db, name):
             raise InvalidForm({"name": "Another study has that name. Choose a new one."})
-        study = lifecycle.create(db, resolved.plan, name=name, actor=actor, origin=origin)
+        study = create_draft(db, resolved.plan, name=name, actor=actor, origin=origin)
         if copied:
             inherit(db, study, lifecycle.find(db, copied[0]), until=copied[1])
         take_over(db, study, resolved.found)

@@ -8,8 +8,7 @@ from sqlalchemy.orm import Session
 
 from app.storage.tables import Assignment, EventRecord, LockedVisit, Participant, Status, Study
 from app.studies import lifecycle
-from app.studies.records.exits import Exit
-from app.studies.records.places import status_column
+from app.studies.records.statuses import Exit, status_column
 from study.protocol.columns import FINISHED
 
 

@@ -7,13 +7,20 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from app.storage.tables import EVENT, Assignment, EventRecord, Form, Participant, Study
-from app.studies.records.exits import Exit
-from app.studies.records.places import UNRECOGNISED, status_column
+from app.studies.records.statuses import UNRECOGNISED, Exit, status_column
 from study.dialogue.episode import Event
 from study.protocol.participant_rows import KEPT_SCORES
+from study.protocol.question_kinds.choice import ChoiceQuestion
 
 # As KEPT_SCORES, for the chat as it stood at the lock.
 KEPT_AT_LOCK = f"{KEPT_SCORES}-at-lock"
+FITTING = ChoiceQuestion(
+    name="fitting",
+    prompt="May we also use your chat and answers to train AI models that imitate participants? "
+    "You can take part, and are paid the same, either way.",
+    options=("Yes", "No"),
+    required=False,
+)
 
 
 @dataclass(frozen=True)
@@ -82,3 +89,7 @@ def histories(db: Session, study: Study) -> list[History]:
         .options(*map(selectinload, parts))
     )
     return [History.so_far(participant, status) for participant, status in db.execute(query)]
+
+
+def consents_to_fitting(participant: Participant) -> bool:
+    return participant.answers.get("consent", {}).get(FITTING.name) == FITTING.choices[0]

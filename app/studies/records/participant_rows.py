@@ -1,15 +1,12 @@
 """Reads a study's records as tidy rows. Previews are left out, and so is every Prolific id."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from app.participants.journey import consents_to_fitting
 from app.storage.tables import EVENT, Form, Participant
-from app.studies.records.exits import Exit
-from app.studies.records.history import KEPT_AT_LOCK, History
-from app.studies.records.places import DROPOUT, FILLS_PLACE, IN_PROGRESS, UNRECOGNISED
-from app.studies.records.signals import total
+from app.studies.records.history import KEPT_AT_LOCK, History, consents_to_fitting
+from app.studies.records.statuses import DROPOUT, FILLS_PLACE, IN_PROGRESS, UNRECOGNISED, Exit
 from study.dialogue.episode import AGENT, Decided, Event
 from study.dialogue.loop import chat_messages, spoken
 from study.dialogue.privacy import DELETED, masker, rewritten
@@ -95,13 +92,21 @@ def _signals(history: History) -> dict[str, float | None]:
     signals += [record.signals for record in history.records]
     ended = participant.exited_at if history.status == participant.exit else None
     waited = participant.assignment.waiting_seconds
-    pasted = total(signals, "pasted_characters")
+    pasted = _total(signals, "pasted_characters")
     return {
         "minutes": ended and round(max(ended - participant.arrived_at - waited, 0) / 60, 2),
         "waiting_seconds": waited,
         "pasted_characters": None if pasted is None else round(pasted),
-        "away_seconds": total(signals, "away_seconds"),
+        "away_seconds": _total(signals, "away_seconds"),
     }
+
+
+def _total(signals: Sequence[Mapping[str, Any]], name: str) -> float | None:
+    """Add up a signal over someone's records. It is missing if it was never measured."""
+    values = [one[name] for one in signals if name in one]
+    measured = [value for value in values if value is not None]
+    # Version 0.1.0 stored no None and reported 0, and its studies' results must not move.
+    return None if values and not measured else round(sum(measured), 1)
 
 
 def transcript(history: History, stop_reason: str | None) -> dict[str, Any]:

@@ -3,7 +3,10 @@ import secrets
 from fastapi import APIRouter, Depends, Request, Response
 
 from app.accounts import accounts
-from app.errors import InvalidForm, Refusal
+from app.errors import (
+    Forbidden,
+    InvalidForm,
+)
 from app.web.console.sessions import (
     COOKIE,
     FORMS_COOKIE,
@@ -24,9 +27,7 @@ _SPENT_LINK = "That link has been used or has expired."
 async def _from_this_site(request: Request) -> None:
     # There is no session yet to tie a token to.
     if from_another_site(request):
-        raise Refusal(
-            403, "That form came from another site", "Open the console and sign in there."
-        )
+        raise Forbidden("That form came from another site", "Open the console and sign in there.")
 
 
 @router.get("/sign-in")

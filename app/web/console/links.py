@@ -6,11 +6,12 @@ from sqlalchemy.orm import Session
 
 from app.forms import whole_number
 from app.participants.monitor.people import shown_status
+from app.participants.places import bonus_cents, is_owed_pay
 from app.recruiting.links import invitations
 from app.storage.recruiting_tables import Invitation
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle
-from app.studies.records.places import bonus_cents, is_owed_pay, status_column
+from app.studies.records.statuses import status_column
 from app.web.console.downloads import download
 from app.web.console.sessions import ConsoleSession, Editor, SignedIn
 from app.web.console.study_pages import address, find, study_page

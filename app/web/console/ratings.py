@@ -4,8 +4,15 @@ from fastapi import APIRouter, Request, Response
 
 from app.ratings import raters
 from app.studies import mask
-from app.studies.records.rating_pool import HOLD_MINUTES, coverage, rater_progress, transcripts
-from app.studies.records.rating_rows import labelled_csv, rating_rows
+from app.studies.records.ratings import (
+    HOLD_MINUTES,
+    coverage,
+    labelled_csv,
+    rater_progress,
+    raters_of,
+    rating_rows,
+    transcripts,
+)
 from app.web.console.downloads import download
 from app.web.console.editor.unfinished import unfinished_page
 from app.web.console.sessions import ConsoleSession, Editor, SignedIn
@@ -77,7 +84,7 @@ def _ratings_page(
     with services.database.read() as db:
         study = find(db, name)
         protocol, pool = study.current.plan.protocol, transcripts(db, study)
-        team, origin = raters.of_study(db, study), public_origin(request)
+        team, origin = raters_of(db, study), public_origin(request)
         links = {key: origin + raters.address(one) for key, one in team.items() if one.token}
         return study_page(
             "console/ratings.html",

@@ -4,12 +4,14 @@ from typing import Any
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+)
 from app.forms import Form
 from app.storage.tables import Study
-from app.studies import amendments, lifecycle, steps
+from app.studies import amendments, lifecycle, registration
 from app.studies.editing import drafts
-from app.studies.records.registrations import registration
+from app.studies.registration import read_registration
 from app.web.console.downloads import download
 from app.web.console.editor.unfinished import unfinished_page
 from app.web.console.sessions import ConsoleSession, SignedIn
@@ -41,7 +43,9 @@ def show_registration(name: str, session: SignedIn, services: Context) -> Respon
 def register(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
     def lock() -> None:
         seen = fields.get("seen", "")
-        steps.register(services.database, services.local, name, actor=session.name, seen=seen)
+        registration.register(
+            services.database, services.local, name, actor=session.name, seen=seen
+        )
 
     return _attempt(lock, name, fields, session, services)
 
@@ -50,7 +54,7 @@ def register(name: str, fields: Fields, session: SignedIn, services: Context) ->
 def record_link(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
     def record() -> None:
         with services.database.write() as db:
-            lifecycle.record_link(db, find(db, name), fields.get("link", ""), actor=session.name)
+            registration.record_link(db, find(db, name), fields.get("link", ""), actor=session.name)
 
     return _attempt(record, name, fields, session, services, box="link")
 
@@ -75,13 +79,13 @@ def amend(name: str, fields: Fields, session: SignedIn, services: Context) -> Re
 @router.get("/registration/{registry}")
 def show_text(name: str, registry: str, session: SignedIn, services: Context) -> Response:
     if registry not in REGISTRIES:
-        raise Refusal(404, "There is no such registry", "Go back to the Registration tab.")
+        raise NotFound("There is no such registry", "Go back to the Registration tab.")
     title, write = REGISTRIES[registry]
     with services.database.read() as db:
         study = find(db, name, original=True)
         if page := unfinished_page(db, study, session, "Registration"):
             return page
-        registered = registration(db, study)
+        registered = read_registration(db, study)
     answers = services.reports.run(write, registered)
     with services.database.read() as db:
         return study_page(
@@ -100,7 +104,7 @@ def download_text(name: str, session: SignedIn, services: Context) -> Response:
         study = find(db, name, original=True)
         if page := unfinished_page(db, study, session, "Registration"):
             return page
-        registered = registration(db, study)
+        registered = read_registration(db, study)
     text = services.reports.run(preregistration.markdown, registered)
     with services.database.write() as db:
         return download(db, find(db, name), session, "preregistration.md", text)
@@ -115,7 +119,7 @@ def download_hashed_text(name: str, edition: str, session: SignedIn, services: C
                 return download(
                     db, study, session, f"registration-{edition}.json", version.canonical
                 )
-    raise Refusal(404, "There is no such version", "Go back to the Registration tab.")
+    raise NotFound("There is no such version", "Go back to the Registration tab.")
 
 
 @router.get("/packet")

@@ -7,7 +7,9 @@ from typing import Annotated
 from fastapi import Depends, Request
 
 from app.accounts.accounts import find_pass
-from app.errors import Refusal
+from app.errors import (
+    Forbidden,
+)
 from app.forms import Form
 from app.storage.account_tables import Pass, Role
 from app.web.context import Context
@@ -61,7 +63,7 @@ def _any_role(request: Request, fields: Fields, services: Context) -> ConsoleSes
     if record is None:
         raise SignInNeeded(fields if own_form else None)
     if request.method != "GET" and not own_form:
-        raise Refusal(403, "That form is out of date", "Go back, reload the page and try again.")
+        raise Forbidden("That form is out of date", "Go back, reload the page and try again.")
     who = record.researcher
     return ConsoleSession(record, who.name, Role(who.role), who.password_hash is not None, csrf)
 
@@ -72,7 +74,7 @@ AnyRole = Annotated[ConsoleSession, Depends(_any_role)]
 
 async def _editor(session: AnyRole) -> ConsoleSession:
     if not session.may_edit:
-        raise Refusal(403, "Your account is read-only", "Ask an owner to make you an editor.")
+        raise Forbidden("Your account is read-only", "Ask an owner to make you an editor.")
     return session
 
 
@@ -82,8 +84,7 @@ async def _may_read_or_edit(request: Request, session: AnyRole) -> ConsoleSessio
 
 async def _owner(session: AnyRole) -> ConsoleSession:
     if not session.is_owner:
-        raise Refusal(
-            403,
+        raise Forbidden(
             "Only an owner can do that",
             "Money, Prolific ids, accounts and keys are for owners. Ask one to do it.",
         )

@@ -6,7 +6,10 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+    WrongState,
+)
 from app.forms import Form
 from app.runs.control import slowed_studies
 from app.runs.simulators import fits
@@ -86,7 +89,7 @@ def show_progress(
 @router.get("/{control}/likeness.html")
 def download_page(name: str, control: str, session: SignedIn, services: Context) -> Response:
     if not (path := _slot(name, control, services).comparison / "likeness.html").is_file():
-        raise Refusal(404, "There is no comparison yet", "Go back to the simulator's page.")
+        raise NotFound("There is no comparison yet", "Go back to the simulator's page.")
     with services.database.write() as db:
         return download(db, find(db, name), session, f"{control}-{path.name}", path.read_bytes())
 
@@ -163,7 +166,7 @@ def _tab(
 def _locked_plan(name: str, services: AppContext) -> ResolvedProtocol:
     with services.database.read() as db:
         if not (study := find(db, name)).locked:
-            raise Refusal(409, "The study's data are not locked", LOCK_FIRST)
+            raise WrongState("The study's data are not locked", LOCK_FIRST)
         return study.current.plan
 
 
@@ -183,7 +186,7 @@ def _slot(name: str, control: str, services: AppContext) -> fits.Slot:
     _locked_plan(name, services)
     if slot := next((one for one in fits.slots(name) if one.control == control), None):
         return slot
-    raise Refusal(404, "There is no such simulator", "Go back to the study's Simulators tab.")
+    raise NotFound("There is no such simulator", "Go back to the study's Simulators tab.")
 
 
 def _address(slot: fits.Slot) -> str:

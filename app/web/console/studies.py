@@ -7,7 +7,9 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.errors import Refusal
+from app.errors import (
+    WrongState,
+)
 from app.forms import Form, whole_number
 from app.jobs.processes import can_run_models
 from app.participants.chat import jobs
@@ -19,7 +21,7 @@ from app.runs.simulators import fits
 from app.simulation.rehearsal import copies
 from app.storage.audit import latest
 from app.storage.tables import Participant, ProblemReport, Rehearsal, Status, Study
-from app.studies import data_lock, lifecycle, mask, steps
+from app.studies import creation, data_lock, lifecycle, mask, preflight, registration
 from app.studies.models import why_unservable
 from app.studies.records.counts import count
 from app.web.console.sessions import ConsoleSession, SignedIn
@@ -70,7 +72,7 @@ def preview(name: str, fields: Fields, session: SignedIn, services: Context) -> 
     with services.database.write() as db:
         lifecycle.require_finished(study := find(db, name, lock=True))
         if reason := why_unservable(study, services.local):
-            raise Refusal(409, "This study can't run here", reason)
+            raise WrongState("This study can't run here", reason)
         arms = {str(index): arm.name for index, arm in enumerate(study.current.plan.arms)}
         participant = start_preview(db, study, arm=arms.get(fields.get("arm", "")))
         chat = jobs.opening(db, participant)
@@ -81,9 +83,9 @@ def preview(name: str, fields: Fields, session: SignedIn, services: Context) -> 
 
 
 @router.post("/studies/{name}/preflight")
-def preflight(name: str, session: SignedIn, services: Context) -> Response:
+def run_preflight(name: str, session: SignedIn, services: Context) -> Response:
     def check() -> None:
-        steps.check(services.database, services.local, name, actor=session.name)
+        preflight.check(services.database, services.local, name, actor=session.name)
 
     return _attempt(check, name, session, services)
 
@@ -91,7 +93,7 @@ def preflight(name: str, session: SignedIn, services: Context) -> Response:
 @router.post("/studies/{name}/open")
 def open_study(name: str, session: SignedIn, services: Context) -> Response:
     def let_people_in() -> None:
-        steps.open_study(services.database, services.local, name, actor=session.name)
+        registration.open_study(services.database, services.local, name, actor=session.name)
 
     return _attempt(let_people_in, name, session, services)
 
@@ -154,9 +156,11 @@ def archive(name: str, fields: Fields, session: SignedIn, services: Context) -> 
 @router.post("/studies/{name}/pilot")
 def pilot(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
     def start() -> Study:
-        target = whole_number(fields.get("pilots", ""), 2, steps.MAX_PILOT_PARTICIPANTS, "people")
+        target = whole_number(
+            fields.get("pilots", ""), 2, creation.MAX_PILOT_PARTICIPANTS, "people"
+        )
         recruitment = "links" if fields.get("recruitment") == "links" else "prolific"
-        return steps.start_pilot(
+        return creation.start_pilot(
             services.database,
             services.local,
             name,
@@ -235,7 +239,7 @@ def _overview(
         can_run_models=can_run_models(),
         fitted_simulators=fits.finished_names(),
         advice=list(advice(study.current.plan.protocol)),
-        last_check=steps.last_check(db, study),
+        last_check=preflight.last_check(db, study),
         pausing=latest(db, study, Status.PAUSED),
         problems=[(at, masked(text), *who) for at, text, *who in db.execute(problems)],
         rehearsals=db.scalars(rehearsals).all(),

@@ -5,7 +5,10 @@ from typing import Any
 from fastapi import Response
 from sqlalchemy.orm import Session
 
-from app.errors import Refusal
+from app.errors import (
+    NotFound,
+    WrongState,
+)
 from app.storage.tables import Study
 from app.studies import lifecycle
 from app.web.console.sessions import ConsoleSession
@@ -15,10 +18,9 @@ from app.web.pages import render
 def find(db: Session, name: str, *, lock: bool = False, original: bool = False) -> Study:
     """With `original`, a pilot or a rehearsal is refused."""
     if (study := lifecycle.lookup(db, name)) is None:
-        raise Refusal(404, "There is no such study", "Check the address, or go back to the list.")
+        raise NotFound("There is no such study", "Check the address, or go back to the list.")
     if original and study.is_copy:
-        raise Refusal(
-            409,
+        raise WrongState(
             "This is a copy",
             "A pilot or a rehearsal keeps the protocol that it began with. Go to its study.",
         )

@@ -7,7 +7,9 @@ from urllib.parse import parse_qs
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.errors import Refusal
+from app.errors import (
+    TooMany,
+)
 from app.web.middleware.errors import error_page
 
 _POLICY = (
@@ -51,8 +53,7 @@ class Guarded:
 
         try:
             if not self._rates.allows(scope):
-                raise Refusal(
-                    429,
+                raise TooMany(
                     "That was too many requests at once",
                     "Close any other tabs of this study, wait a few seconds, and try again.",
                 )

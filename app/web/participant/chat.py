@@ -8,11 +8,10 @@ from app.participants import journey
 from app.participants.chat import messages
 from app.storage.database import UNAVAILABLE
 from app.storage.tables import Participant
-from app.studies.records.signals import read_signals
 from app.web.context import Context, in_turn
 from app.web.pages import Fields, redirect, render, wants_events
 from app.web.participant.chat_stream import ChatStream, read_chat
-from app.web.participant.views import address, frame, step_page
+from app.web.participant.views import address, frame, read_signals, step_page
 from study.dialogue.episode import AGENT
 
 router = APIRouter(prefix="/p/{token}")
@@ -33,8 +32,11 @@ async def send_message(token: str, request: Request, fields: Fields, services: C
     )
     if sent.chat and sent.stored:
         services.replies.start(sent.chat)
+    status = 200
+    if sent.error:
+        status = 409 if sent.out_of_turn else 422
     if wants_events(request):
-        return ChatStream(sent.chat, services, status=sent.status, error=sent.error)
+        return ChatStream(sent.chat, services, status=status, error=sent.error)
 
     def page() -> Response:
         with services.database.read() as db:
@@ -42,7 +44,7 @@ async def send_message(token: str, request: Request, fields: Fields, services: C
             if not sent.error:
                 return redirect(address(participant))
             errors = {"text": sent.error}
-            return step_page(participant, status=sent.status, typed=fields, errors=errors)
+            return step_page(participant, status=status, typed=fields, errors=errors)
 
     return redirect(f"/p/{token}") if sent.stored else await run_sync(page)
 

@@ -6,10 +6,9 @@ from fastapi import APIRouter, Depends, Request, Response
 from app.participants import entry, journey, waiting_room
 from app.participants.chat import jobs
 from app.storage.database import UNAVAILABLE
-from app.studies.records.signals import read_signals
 from app.web.context import AppContext, Context, in_turn
 from app.web.pages import Fields, redirect
-from app.web.participant.views import address, step_page
+from app.web.participant.views import address, read_signals, step_page
 from study.protocol.questions import read_answers
 
 router = APIRouter()

@@ -12,7 +12,7 @@ from app.participants import entry, journey
 from app.participants.chat.messages import PROBLEM
 from app.recruiting.links.invitations import UNKNOWN
 from app.storage.tables import Assignment, Form, Participant, ProtocolVersion, Study
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
 from app.web.pages import render
 from app.web.participant.views import frame, step_page
 from study.dialogue.episode import AGENT, USER, Decided, Left, Said
@@ -116,7 +116,7 @@ def _exits(canonical: str) -> Iterator[tuple[str, Response]]:
 def _refusals(plan: ResolvedProtocol) -> Iterator[tuple[str, Response]]:
     by_link = plan.protocol.sample.recruitment == "links"
     for words in (entry.NOT_OPEN, entry.ENDED, UNKNOWN if by_link else entry.ALREADY_BEGUN):
-        page = render("refusal.html", refusal=Refusal(403, *words), in_console=False)
+        page = render("refusal.html", refusal=Refusal(*words), in_console=False)
         yield "In place of the study", page
 
 

@@ -5,8 +5,8 @@ from app.ratings import assignments, raters
 from app.ratings.assignments import next_transcript
 from app.storage.tables import Rater
 from app.studies.records.counts import count
-from app.studies.records.places import IN_PROGRESS
-from app.studies.records.rating_pool import RaterProgress, rater_progress, transcripts, unanswered
+from app.studies.records.ratings import RaterProgress, rater_progress, transcripts, unanswered
+from app.studies.records.statuses import IN_PROGRESS
 from app.web.context import Context
 from app.web.pages import Fields, redirect
 from app.web.participant import rater_views

@@ -9,7 +9,7 @@ from app.ratings.assignments import form_key
 from app.ratings.raters import address
 from app.storage.tables import Rater, Rating, Status
 from app.studies.records.participant_rows import masked_events
-from app.studies.records.rating_pool import (
+from app.studies.records.ratings import (
     HOLD_MINUTES,
     RaterProgress,
     Transcript,

@@ -2,15 +2,16 @@
 
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 from fastapi import Response
 
 from app.participants.journey import Step, comprehension_tries, current_step
+from app.participants.places import exit_on_withdrawing
 from app.participants.waiting_room import LONGEST_WAIT_MINUTES
 from app.storage.tables import Participant
-from app.studies.records.exits import Exit, completion_code
-from app.studies.records.places import exit_on_withdrawing
+from app.studies.records.statuses import Exit, completion_code
 from app.web.pages import render
 from study.dialogue.episode import USER, Event, Said
 from study.dialogue.loop import Speak, is_looking_up, next_action, spoken
@@ -25,6 +26,16 @@ STEP_LABELS = {
     "decision": "Your decision",
     "survey": "Questions",
 }
+
+
+def read_signals(form: Mapping[str, str]) -> dict[str, float | None]:
+    """Return what the browser measured. A bad value counts as not measured, and costs no answer."""
+    signals: dict[str, float | None] = {"pasted_characters": None, "away_seconds": None}
+    for name in ("seconds", *signals):
+        with suppress(KeyError, ValueError):
+            if 0 <= (value := float(form[f"_{name}"])) < 1e7:
+                signals[name] = round(value, 1)
+    return signals
 
 
 def address(participant: Participant) -> str:

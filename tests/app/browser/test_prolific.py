@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
 from tests.support.browser import screens
 from tests.support.prolific_lab import HERE, Lab
 from tests.support.prolific_rules import Submission, export_of, new_id

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import update
 
 from app.storage.tables import Heartbeat, Participant
-from app.studies.records.places import beat
+from app.studies.records.statuses import beat
 from tests.support.model_stand_in import Status, Text
 from tests.support.protocols import ARMS
 from tests.support.site import UNDERSTOOD, Site

@@ -7,7 +7,7 @@ from sqlalchemy import select
 from app.ratings.raters import MAX_RATERS
 from app.storage.tables import LogEntry
 from app.studies import lifecycle
-from app.studies.records.rating_rows import rating_rows
+from app.studies.records.ratings import rating_rows
 from tests.support.protocols import ARMS
 from tests.support.rating import TAB, ScriptedRater, add_raters, open_rated_study, stored
 

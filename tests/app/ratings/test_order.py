@@ -2,7 +2,7 @@ from collections import Counter
 
 from app.ratings.assignments import next_transcript
 from app.storage.tables import Rating
-from app.studies.records.rating_pool import Transcript
+from app.studies.records.ratings import Transcript
 from study.protocol.schema import Protocol
 from tests.support.protocols import ARMS, protocol_data
 from tests.support.rating import QUESTIONS

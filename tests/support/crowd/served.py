@@ -17,7 +17,9 @@ from app.settings import Settings
 from app.storage.opening import open_database
 from app.storage.tables import Participant, Status
 from app.studies import lifecycle
+from app.studies.creation import create_draft
 from app.studies.models import store_weights
+from app.studies.registration import register_checked
 from study.dialogue.episode import Decided
 from study.dialogue.loop import spoken
 from study.protocol.load import open_protocol
@@ -44,8 +46,8 @@ class Served:
         if (plan := resolved.plan).local_models:
             store_weights(self.settings, resolved)
         with self.write() as db:
-            study = lifecycle.create(db, plan, name="persuasion", actor="test")
-            lifecycle.register(db, study, study.current.plan, link=None, actor="test")
+            study = create_draft(db, plan, name="persuasion", actor="test")
+            register_checked(db, study, study.current.plan, link=None, actor="test")
             db.flush()
             lifecycle.move(db, study, Status.OPEN, actor="test")
 

@@ -4,7 +4,10 @@ from typing import Any
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
-from app.errors import InvalidForm, Refusal
+from app.errors import (
+    InvalidForm,
+    NotFound,
+)
 from app.storage.tables import Study
 from app.studies.editing import drafts
 from app.studies.editing.forms import SectionForm
@@ -113,7 +116,7 @@ def save_section(
 
 def _section(sections: Mapping[str, Section], name: str) -> Section:
     if name not in sections:
-        raise Refusal(404, "The protocol has no such part", "Go back to the study's Protocol tab.")
+        raise NotFound("The protocol has no such part", "Go back to the study's Protocol tab.")
     return sections[name]
 
 

@@ -8,7 +8,10 @@ from typing import Annotated, Any
 from fastapi import Depends, Request, Response
 from sqlalchemy.orm import Session
 
-from app.errors import InvalidForm, Refusal
+from app.errors import (
+    InvalidForm,
+    NotFound,
+)
 from app.forms import Form
 from app.recruiting.prolific import (
     demographics,
@@ -87,7 +90,7 @@ def _visit(
     with services.database.read() as db:
         study = find(db, name)
     if study.simulated:
-        raise Refusal(404, "A rehearsal has no recruiting or pay", "Nobody real takes part in it.")
+        raise NotFound("A rehearsal has no recruiting or pay", "Nobody real takes part in it.")
     desk = ProlificContext(
         services.database, services.prolific, services.local, study.id, session.name
     )

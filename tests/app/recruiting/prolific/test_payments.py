@@ -9,7 +9,7 @@ from app.rights.withdrawal import withdraw
 from app.storage.recruiting_tables import Demographics
 from app.storage.tables import Base
 from app.studies import lifecycle
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
 from app.web.console.prolific import payments as payment_routes
 from app.web.console.prolific import recruit as recruit_routes
 from tests.support.prolific_lab import HERE, Lab

@@ -4,7 +4,7 @@ from app.recruiting.prolific import publishing
 from app.recruiting.prolific.terms import is_public
 from app.storage.tables import Status
 from app.studies import lifecycle
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
 from tests.support.prolific_lab import Lab
 from tests.support.prolific_stand_in import TOKEN, Fail, LostReply, throttle
 from tests.support.site import wait_until

@@ -8,7 +8,7 @@ from app.rights.withdrawal import withdraw
 from app.storage.tables import LogEntry
 from app.studies.chat_limits import set_limit
 from app.studies.lifecycle import UNBLINDED
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
 from tests.support.model_stand_in import Empty
 from tests.support.prolific_lab import Lab
 

@@ -9,6 +9,7 @@ from sqlalchemy import select
 
 from app.storage.tables import Participant, Rater, Rating, Status
 from app.studies import lifecycle
+from app.studies.creation import create_draft
 from app.studies.records import panel_episodes
 from app.studies.snapshot import take_snapshot
 from study.dialogue.episode import Episode, Failed, Said, StopReason
@@ -123,7 +124,7 @@ def _open(site):
     plan = plan.model_copy(update={"arms": (plan.arms[0], several)})
     with site.database.write() as db, patch.object(lifecycle, "secrets") as secrets:
         secrets.token_hex.return_value = SEED
-        lifecycle.create(db, plan, name="persuasion", actor="test")
+        create_draft(db, plan, name="persuasion", actor="test")
     site.move(Status.REGISTERED)
     site.move(Status.OPEN)
 

@@ -1,20 +1,22 @@
-"""The transcripts that can be rated, and who has a place on each."""
+"""The transcripts that can be rated, who has a place on each, and the ratings as tidy rows."""
 
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import exists, select
 from sqlalchemy.orm import Session, selectinload
 
-from app.participants.journey import action_for
 from app.storage.tables import Assignment, EventRecord, Participant, Rater, Rating, Study
-from app.studies.records.exits import Exit
+from app.studies.records.statuses import Exit
+from study.common.spreadsheets import csv_text
 from study.dialogue.episode import AGENT
-from study.dialogue.loop import Decide, End
+from study.dialogue.loop import Decide, End, next_action
 from study.protocol.questions import Question
 from study.protocol.schema import Protocol
+from study.reports.agreement import RATING_KEYS, answer_column
 
 HOLD_MINUTES = 30
 
@@ -28,6 +30,12 @@ class Transcript:
 
     def rating_by(self, rater_id: int) -> Rating | None:
         return next((rating for rating in self.ratings if rating.rater_id == rater_id), None)
+
+
+def raters_of(db: Session, study: Study) -> dict[str, Rater]:
+    """Return raters by the names that logs and exports use, since a label may name a person."""
+    found = db.scalars(select(Rater).filter_by(study_id=study.id).order_by(Rater.id))
+    return {f"rater-{number}": rater for number, rater in enumerate(found, 1)}
 
 
 def transcripts(db: Session, study: Study) -> list[Transcript]:
@@ -97,7 +105,7 @@ def may_rate(rater_id: int, ratings: Sequence[Rating], protocol: Protocol) -> bo
 
 
 def _chat_has_ended(participant: Participant) -> bool:
-    action = action_for(participant)
+    action = next_action(participant.plan.task, participant.events, participant.plan.limits)
     return (
         not action.reason.is_missing_data if isinstance(action, End) else isinstance(action, Decide)
     )
@@ -142,3 +150,40 @@ def may_be_released(pool: Sequence[Transcript], rater: Rater, protocol: Protocol
         may_rate(rater.id, [rating for rating in one.ratings if rating.answers], protocol)
         for one in pool
     )
+
+
+def rating_columns(study: Study) -> list[str]:
+    """A question that an amendment removed keeps its column."""
+    return [*RATING_KEYS, *map(answer_column, _question_names(study))]
+
+
+def rating_rows(
+    db: Session, study: Study, given: Iterable[tuple[str, int, Any]] | None = None
+) -> list[dict[str, Any]]:
+    """Return a row for each rater of each transcript, with the answers as given, not recoded.
+
+    `given` has a pseudonym, a rater's id and the answers of each. By default it is all so far.
+    """
+    names = {rater.id: name for name, rater in raters_of(db, study).items()}
+    questions = _question_names(study)
+    if given is None:
+        stored = select(Participant.pseudonym, Rating.rater_id, Rating.answers).join(Rating)
+        given = db.execute(stored.where(Participant.study_id == study.id)).all()
+    return [
+        {"participant": pseudonym, "rater": names[rater_id]}
+        | {answer_column(name): answers.get(name) for name in questions}
+        # The order of rating would show each rater's blocks, and so which share an arm.
+        for pseudonym, rater_id, answers in sorted(given, key=lambda one: one[:2])
+        if answers
+    ]
+
+
+def labelled_csv(db: Session, study: Study) -> str:
+    labels = {name: rater.label for name, rater in raters_of(db, study).items()}
+    rows = [row | {"rater": labels[row["rater"]]} for row in rating_rows(db, study)]
+    return csv_text(rating_columns(study), rows)
+
+
+def _question_names(study: Study) -> list[str]:
+    protocols = [version.plan.protocol for version in study.registered_versions or [study.current]]
+    return list({question.name: None for protocol in protocols for question in protocol.ratings})

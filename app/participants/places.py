@@ -1,56 +1,19 @@
-"""Who holds a place, who has dropped out, and what each is owed."""
+"""Whether a study has a place left, and what each participant is owed."""
 
-import time
-
-from sqlalchemy import Label, bindparam, case, func, select, update
+from sqlalchemy import bindparam, func, select
 from sqlalchemy.orm import Session
 
 from app.participants import waiting_room
-from app.storage.tables import Assignment, ChatSlot, Heartbeat, Participant, ReplyJob, Study
-from app.studies.records.exits import Exit
+from app.storage.tables import Assignment, ChatSlot, Participant, Study
+from app.studies.records.statuses import DROPOUT, FILLS_PLACE, UNRECOGNISED, Exit, status_column
 from study.dialogue.episode import Decided
 from study.dialogue.loop import End, next_action
 
-IN_PROGRESS, DROPOUT, UNRECOGNISED = "in_progress", "dropout", "unrecognised"
-FILLS_PLACE = (IN_PROGRESS, *(exit.value for exit in Exit if exit.fills_place))
-
-# A longer silence from every worker is downtime.
-HEARTBEAT_GAP_SECONDS = 30
 # A quick count that is never below the number of places held.
 _AT_MOST = select(
     select(func.count()).where(Assignment.study_id == bindparam("id")).scalar_subquery()
     + select(func.count(ChatSlot.waiting_since)).scalar_subquery()
 )
-
-
-def beat(db: Session, now: float) -> None:
-    """Note that we are up, and forgive everyone the time for which we were not."""
-    last = db.get_one(Heartbeat, 1, with_for_update=True)
-    if now - last.at > HEARTBEAT_GAP_SECONDS:
-        db.execute(
-            update(Participant)
-            .where(
-                Participant.exit.is_(None),
-                Participant.idle_since <= last.at + HEARTBEAT_GAP_SECONDS,
-            )
-            .values(idle_since=Participant.idle_since + (now - last.at))
-        )
-    last.at = now
-
-
-def status_column(db: Session, study: Study) -> Label[str]:
-    """Return a participant's exit, or else whether they are in progress or a dropout.
-
-    Someone whom Prolific does not know is unrecognised, whatever they did here.
-    """
-    now = min(time.time(), db.get_one(Heartbeat, 1).at + HEARTBEAT_GAP_SECONDS)
-    cutoff = now - 60 * study.current.plan.protocol.sample.idle_minutes
-    waiting_for_us = Participant.id.in_(select(ReplyJob.participant_id).correlate(None))
-    unfinished = case(
-        ((Participant.idle_since > cutoff) | waiting_for_us, IN_PROGRESS), else_=DROPOUT
-    )
-    unknown = case((Participant.unrecognised_at.is_not(None), UNRECOGNISED))
-    return func.coalesce(unknown, Participant.exit, unfinished).label("status")
 
 
 def is_owed_pay(participant: Participant, status: str) -> bool:
