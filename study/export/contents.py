@@ -1,23 +1,21 @@
 """Every file of an export but its manifest."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from study.common.spreadsheets import Sheet, csv_text
-from study.export import after_lock, transcripts
+from study.export import transcripts
 from study.export.codebook import codebook, labelled
-from study.export.manifest import version_file
-from study.export.participants import assignment_columns, participants_sheet
-from study.export.ratings import rating_sheets
-from study.export.readme import notices, readme
-from study.export.result_sheets import result_sheets
-from study.export.scripts import scripts
+from study.export.manifest import AFTER_LOCK, ANALYSIS_PLAN, version_file
+from study.export.participants import assignment_columns, participants_sheet, ratings_sheet
+from study.export.result_sheets import later_contrasts_sheet, result_sheets
+from study.export.scripts import TEMPLATES, scripts
 from study.protocol.load import protocol_toml
+from study.reports.agreement import AGREEMENT_COLUMNS, agreement_rows
 from study.reports.preregistration import markdown
 from study.reports.receipt import receipt_files
 from study.reports.report import report_files
 from study.reports.snapshot import Conduct, Snapshot
-
-ANALYSIS_PLAN = "analysis-plan.json"
 
 
 def contents(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
@@ -32,19 +30,30 @@ def contents(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
         yield from _record_files(snapshot, conduct)
         yield from receipt_files(snapshot).items()
     if later := snapshot.after_lock:
-        sheets += after_lock.sheets(later)
-        yield from after_lock.files(later)
+        assert later.conduct
+        tables = (
+            participants_sheet(later),
+            later_contrasts_sheet(later),
+            ratings_sheet(later, later.conduct),
+        )
+        sheets += [replace(one, file=AFTER_LOCK + one.file) for one in tables if one.rows]
+        if chats := later.conduct.transcripts:
+            yield f"{AFTER_LOCK}transcripts.jsonl", transcripts.json_lines(chats)
     for sheet in (*sheets, codebook(sheets)):
         yield sheet.file, csv_text([column.name for column in sheet.columns], sheet.rows)
     yield ANALYSIS_PLAN, f"{design.model_dump_json(indent=1)}\n"
     yield from scripts(design, _comment(snapshot))
-    yield "README.md", readme(snapshot)
+    yield "README.md", _readme(snapshot)
     yield from report_files(snapshot, results).items()
 
 
 def _record_sheets(snapshot: Snapshot, conduct: Conduct) -> Iterator[Sheet]:
     yield transcripts.messages_sheet(snapshot, conduct)
-    yield from rating_sheets(snapshot, conduct)
+    questions = conduct.plan.protocol.ratings
+    if questions or conduct.ratings:
+        yield ratings_sheet(snapshot, conduct)
+        rows = agreement_rows(questions, conduct.ratings)
+        yield labelled(Sheet("agreement.csv", AGREEMENT_COLUMNS, rows), snapshot.labels)
     # While people can still enter, a block's assignments would foretell its next ones.
     if conduct.seed:
         yield Sheet("assignments.csv", assignment_columns(snapshot.design), conduct.assignments)
@@ -63,4 +72,21 @@ def _record_files(snapshot: Snapshot, conduct: Conduct) -> Iterator[tuple[str, s
 
 
 def _comment(snapshot: Snapshot) -> str:
-    return "".join(f"# {notice}\n" for notice in notices(snapshot))
+    return "".join(f"# {notice}\n" for notice in _notices(snapshot))
+
+
+def _readme(snapshot: Snapshot) -> str:
+    """It is for the reviewer, and holds nothing that a user wrote."""
+    text = (TEMPLATES / "README.md").read_text(encoding="utf-8")
+    return text.replace("NOTICES\n\n", "".join(f"**{one}**\n\n" for one in _notices(snapshot)))
+
+
+def _notices(snapshot: Snapshot) -> list[str]:
+    """Say what a reader must not mistake these data for."""
+    rehearsal = "From a rehearsal: every" if snapshot.conduct else "Every"
+    applies = {
+        f"{rehearsal} participant was simulated.": snapshot.simulated,
+        "From a pilot, which is no part of the main study.": snapshot.pilot,
+        "The data come from elsewhere, and were not preregistered here.": snapshot.source,
+    }
+    return [notice for notice, holds in applies.items() if holds]

@@ -12,6 +12,9 @@ from study.protocol.resolved import sha256
 from study.reports.snapshot import Conduct, Snapshot
 
 MANIFEST = "manifest.json"
+ANALYSIS_PLAN = "analysis-plan.json"
+# Begins the names of the files that keep what came after the data lock from the primary analysis.
+AFTER_LOCK = "after-lock-"
 
 _NOT_RUN_HERE: dict[str, Any] = {
     "study": None,

@@ -1,4 +1,4 @@
-"""participants.csv and assignments.csv."""
+"""participants.csv, assignments.csv and ratings.csv."""
 
 import json
 from collections import defaultdict
@@ -19,6 +19,7 @@ from study.export.codebook import (
     arm_column,
     asked,
     flag,
+    labelled,
     outcome_column,
     question_column,
 )
@@ -27,6 +28,7 @@ from study.protocol.outcomes import Outcome
 from study.protocol.question_kinds import AnyQuestion
 from study.protocol.questions import Question
 from study.protocol.schema import Protocol
+from study.reports.agreement import answer_column
 from study.reports.snapshot import Conduct, Snapshot
 
 _QUESTIONS = TypeAdapter(list[AnyQuestion])
@@ -98,7 +100,7 @@ def assignment_columns(design: AnalysisSpec) -> list[Column]:
     return [*place, Column("at", "time", "When they were assigned"), SIMULATED, PILOT]
 
 
-def wordings(conduct: Conduct, form: str) -> dict[str, list[Question]]:
+def _wordings(conduct: Conduct, form: str) -> dict[str, list[Question]]:
     """Return each of a form's questions as each version asked it."""
     found = defaultdict(list)
     for text in conduct.versions:
@@ -111,7 +113,7 @@ def _of_design(design: AnalysisSpec) -> Iterator[Column]:
     yield arm_column(design)
     for scale in design.scales:
         for item in scale.items:
-            coding = " It is reversed, and is not recoded here." * (item in scale.reversed)
+            coding = " It is reversed, and is not recoded here." if item in scale.reversed else ""
             yield Column(item, "number", f"An item of the scale {scale.label}.{coding}")
     for trait in design.traits:
         meaning = f"Recorded before assignment: {trait.label}."
@@ -121,9 +123,9 @@ def _of_design(design: AnalysisSpec) -> Iterator[Column]:
 
 def _of_protocol(design: AnalysisSpec, conduct: Conduct) -> Iterator[Column]:
     for form, when in (("questionnaire", "before assignment"), ("survey", "after the chat")):
-        for name, versions in wordings(conduct, form).items():
+        for name, versions in _wordings(conduct, form).items():
             yield question_column(f"{form}_{name}", versions, f"Their answer, {when}, to")
-    for name, versions in wordings(conduct, "ratings").items():
+    for name, versions in _wordings(conduct, "ratings").items():
         column = question_column(f"ratings_{name}", versions, "The mean of the raters' answers to")
         yield replace(column, type="number")
     protocol = conduct.plan.protocol
@@ -157,3 +159,13 @@ def _of_scale(items: Sequence[Question]) -> str:
         f"{one.reversed_from:g} minus {one.name}" if one.reversed else one.name for one in items
     )
     return f"It is the mean of the items {', '.join(terms)}, and is missing if any of them is."
+
+
+def ratings_sheet(snapshot: Snapshot, conduct: Conduct) -> Sheet:
+    columns = [PARTICIPANT, Column("rater", "text", "The third-party rater's pseudonym")]
+    columns += [
+        question_column(answer_column(name), versions, "The rater's answer to")
+        for name, versions in _wordings(conduct, "ratings").items()
+    ]
+    labels = {"simulated": snapshot.simulated, "pilot": snapshot.pilot}
+    return labelled(Sheet("ratings.csv", columns, conduct.ratings), labels)

@@ -8,6 +8,7 @@ from study.analysis.planned import ContrastResult
 from study.analysis.results import Results
 from study.analysis.transfer import Verdict
 from study.common.spreadsheets import Column, Sheet
+from study.export.codebook import labelled
 from study.protocol.outcomes import TEST_NAMES
 from study.reports.snapshot import Row, Snapshot
 from study.stats.contrasts import Contrast
@@ -159,9 +160,9 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
     anovas = [{"outcome": name} | asdict(one) for name, one in results.anovas.items()]
     scales = [{"scale": name} | asdict(one) for name, one in results.reliabilities]
     sheets = [
-        contrasts_sheet("contrasts.csv", results.primary),
-        contrasts_sheet("contrasts-per-protocol.csv", results.per_protocol),
-        contrasts_sheet("contrasts-adjusted.csv", results.adjusted),
+        _contrasts_sheet("contrasts.csv", results.primary),
+        _contrasts_sheet("contrasts-per-protocol.csv", results.per_protocol),
+        _contrasts_sheet("contrasts-adjusted.csv", results.adjusted),
         Sheet("arms.csv", _ARMS, arms),
         Sheet("anova.csv", _ANOVA, anovas),
         Sheet("reliability.csv", _RELIABILITY, scales),
@@ -171,7 +172,12 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
     return [sheet for sheet in sheets if sheet.rows]
 
 
-def contrasts_sheet(file: str, tested: Sequence[ContrastResult]) -> Sheet:
+def later_contrasts_sheet(later: Snapshot) -> Sheet:
+    """The exploratory contrasts that take in what came after the data lock."""
+    return labelled(_contrasts_sheet("contrasts.csv", later.analyse().primary), later.labels)
+
+
+def _contrasts_sheet(file: str, tested: Sequence[ContrastResult]) -> Sheet:
     return Sheet(file, _CONTRAST, [one.row for one in tested])
 
 

@@ -3,17 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from study.export.verify import (
-    blinding,
-    hashes,
-    panel,
-    randomisation,
-    ranges,
-    ratings,
-    records,
-    registration,
-    withdrawals,
-)
+from study.export.verify import hashes, randomisation, records, registration
 from study.export.verify.checks import Check, run
 from study.export.verify.reader import Export, opened
 from study.export.verify.results import result_checks
@@ -50,12 +40,12 @@ def verify(path: Path) -> list[Check]:
             "analysis plan": registration.analysis_plan,
             "seed": registration.seed,
             "randomisation": randomisation.replayed,
-            "blinding": blinding.blinding,
+            "blinding": registration.blinding,
             "participants": records.participants,
-            "withdrawals": withdrawals.withdrawals,
-            "ratings": ratings.ratings,
-            "panel": panel.panel,
-            "ranges": ranges.ranges,
+            "withdrawals": records.withdrawals,
+            "ratings": records.ratings,
+            "panel": records.panel,
+            "ranges": records.ranges,
         }
         done = [run(name, partial(check, export)) for name, check in checks.items()]
         return [manifest, *done, *result_checks(export)]

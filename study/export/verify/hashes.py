@@ -5,32 +5,31 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from study.common.files import file_digest
-from study.common.spreadsheets import Column
 from study.export.manifest import MANIFEST
 from study.export.verify.checks import require_none
 from study.export.verify.reader import Export
 
-_IN_EVERY_EXPORT = ("README.md", "report.html", "codebook.csv", "analysis.R", "analysis.py")
-_IF_IT_RAN_HERE = ("receipt.json", "receipt.html")
+_IN_EVERY_EXPORT = ["README.md", "report.html", "codebook.csv", "analysis.R", "analysis.py"]
+_IF_IT_RAN_HERE = ["receipt.json", "receipt.html"]
 
 
 def manifest(export: Export) -> str:
     facts = export.manifest
-    notes = [
-        "Every participant was simulated." * facts.simulated,
-        "It is of a pilot." * facts.pilot,
-        "Its results are exploratory." * facts.exploratory,
-    ]
-    return " ".join([f"Format {facts.format}, from {facts.software}.", *filter(None, notes)])
+    text = f"Format {facts.format}, from {facts.software}."
+    if facts.simulated:
+        text += " Every participant was simulated."
+    if facts.pilot:
+        text += " It is of a pilot."
+    return f"{text} Its results are exploratory." if facts.exploratory else text
 
 
 def files(export: Export) -> str:
-    require_none(_faults(export), f"The files are not those that {MANIFEST} lists.")
+    require_none(_file_faults(export), f"The files are not those that {MANIFEST} lists.")
     return f"All {len(export.manifest.files)} have the SHA-256 that the manifest gives."
 
 
 def codebook(export: Export) -> str:
-    entries = export.rows("codebook.csv", [Column(key, "text", "") for key in ("file", "column")])
+    entries = export.texts("codebook.csv", ["file", "column"])
     described = {(row["file"], row["column"]) for row in entries}
     require_none(
         (
@@ -44,19 +43,21 @@ def codebook(export: Export) -> str:
     return f"It has every column of the {len(export.tables)} CSV files."
 
 
-def _faults(export: Export) -> Iterator[str]:
+def _file_faults(export: Export) -> Iterator[str]:
     listed = export.manifest.files
     for name, sha256 in listed.items():
         if name not in export.entries or not (path := export.entries[name]).is_file():
             yield f"{name} is missing"
         elif file_digest(path) != sha256:
-            yield f"{name} has changed{' in its line endings' * _was_converted(path, sha256)}"
+            how = " in its line endings" if _was_converted(path, sha256) else ""
+            yield f"{name} has changed{how}"
     for name in export.entries:
         if name not in listed and name != MANIFEST:
             yield f"{name} is not listed"
     # Those that no other check would miss.
-    expected = [*_IN_EVERY_EXPORT, *_IF_IT_RAN_HERE * export.ran_here]
-    expected += ["preregistration.md"] * export.manifest.preregistered_here
+    expected = _IN_EVERY_EXPORT + _IF_IT_RAN_HERE if export.ran_here else _IN_EVERY_EXPORT
+    if export.manifest.preregistered_here:
+        expected = [*expected, "preregistration.md"]
     yield from (f"{name} is missing" for name in expected if name not in {*listed, *export.entries})
 
 

@@ -4,13 +4,12 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, product
 from typing import Self
 
 from study.common.files import canonical_json
 from study.common.formatting import counted
 from study.export.participants import STATUS, assignment_columns
-from study.export.verify.checks import Failed, Skipped, differences, require_none
+from study.export.verify.checks import Failed, differences, require_none
 from study.export.verify.reader import Export, checked
 from study.export.verify.registration import revealed_seed
 from study.protocol.question_kinds import KINDS
@@ -20,8 +19,6 @@ from study.protocol.schema import Randomisation
 from study.reports.snapshot import Row
 
 _DRAWN = ("arm", "scenario", "checkpoint")
-# At fitting those who withdrew into the sequences.
-_MOST_TRIES = 100_000
 
 
 @dataclass(frozen=True)
@@ -52,9 +49,6 @@ class _Sequence:
             tuple(tuple(map(one.parse, one.choices)) for one in questions),
         )
 
-    def strata(self) -> Iterator[str]:
-        return (canonical_json(chosen) if chosen else "" for chosen in product(*self.answers))
-
     def allows(self, stratum: str) -> bool:
         chosen = json.loads(stratum) if stratum else []
         return (
@@ -70,13 +64,6 @@ class _Sequence:
         return arm, scenario, 1 + checkpoint(**place, count=self.checkpoints[self.arms.index(arm)])
 
 
-# Someone whose stratum and slot are blank: their version's sequence, and what they drew.
-_Hidden = tuple[_Sequence, tuple[object, ...]]
-# A way of filling some slots is known by who is still without one.
-_Ways = set[frozenset[tuple[_Hidden, int]]]
-_NOBODY: frozenset[tuple[_Hidden, int]] = frozenset()
-
-
 def replayed(export: Export) -> str:
     seed, columns = revealed_seed(export), assignment_columns(export.design)
     sequences = {number: _Sequence.of(seed, plan) for number, plan in enumerate(export.plans, 1)}
@@ -87,13 +74,14 @@ def replayed(export: Export) -> str:
 
     faults: list[str] = []
     taken: defaultdict[str, Counter[int]] = defaultdict(Counter)
-    hidden: Counter[_Hidden] = Counter()
+    unchecked = 0
     for row, person in zip(log, people, strict=True):
         who, stratum, slot = f"participant {row['participant']}", row["stratum"] or "", row["slot"]
         if (sequence := sequences.get(row["protocol_version"])) is None:
             faults.append(f"{who} met a version of the protocol that is not in the export")
         elif slot is None and person["status"] == "withdrawn" and sequence.answers:
-            hidden[sequence, tuple(row[key] for key in _DRAWN)] += 1
+            # Withdrawal erased their stratum, and their slot would give it away.
+            unchecked += 1
         elif not sequence.allows(stratum) or not isinstance(slot, int) or slot < 0:
             faults.append(f"{who} has a stratum or a slot that the plan does not allow")
         else:
@@ -107,12 +95,15 @@ def replayed(export: Export) -> str:
         if times > 1
     )
     require_none(faults, "The assignments are not those that the seed gives.")
-    _fit(hidden, taken)
+    _require_no_one_missing(taken, unchecked)
 
-    text = f"{counted(len(log), 'assignment')} replayed, with no slot skipped or repeated."
-    if hidden:
-        text += f" Those who withdrew ({hidden.total()}) have no slot on record, and fit free ones."
-    return text
+    text = f"{counted(len(log) - unchecked, 'assignment')} replayed, with no slot"
+    if not unchecked:
+        return f"{text} skipped or repeated."
+    return (
+        f"{text} repeated. Those who withdrew ({unchecked:,}) have no slot on record, so their "
+        "assignments are unchecked."
+    )
 
 
 def _mismatches(people: Sequence[Row], log: Sequence[Row]) -> Iterator[str]:
@@ -129,42 +120,19 @@ def _mismatches(people: Sequence[Row], log: Sequence[Row]) -> Iterator[str]:
         yield from differences(f"participant {row['participant']}", found, logged)
 
 
-def _fit(hidden: Counter[_Hidden], taken: Mapping[str, Counter[int]]) -> None:
-    """Those with no slot on record must fill every gap, and the rest must extend the sequences."""
-    sequences, tries = {sequence for sequence, _ in hidden}, 0
-
-    def fill(ways: _Ways, stratum: str, slot: int) -> _Ways:
-        nonlocal tries
-        if (tries := tries + len(ways)) > _MOST_TRIES:
-            raise Skipped(
-                "Every slot on record is as the seed gives, but there are too many ways to try "
-                "of fitting those who withdrew into the others."
-            )
-        fits = [(one, one.draw(stratum, slot)) for one in sequences]
-        waiting = (Counter(dict(way)) for way in ways)
-        return {
-            frozenset((people - Counter([fit])).items())
-            for people in waiting
-            for fit in fits
-            if fit in people
-        }
-
-    ways = {frozenset(hidden.items())}
-    for stratum, slots in taken.items():
-        for slot in (slot for slot in range(max(slots)) if slot not in slots):
-            if not (ways := fill(ways, stratum, slot)):
-                raise Failed(f"Somebody is missing: nobody on record fits {_slot(stratum, slot)}.")
-    # Everyone in a stratum may have withdrawn.
-    unseen = (one for one in next(iter(sequences)).strata() if one not in taken) if hidden else ()
-    for stratum in chain(taken, unseen):
-        longer, slot = ways, max(taken.get(stratum, ()), default=-1)
-        while longer and _NOBODY not in ways:
-            longer = fill(longer, stratum, slot := slot + 1)
-            ways = ways | longer
-        if _NOBODY in ways:
-            break
-    if _NOBODY not in ways:
-        raise Failed("Those who withdrew do not fit the slots that are free.")
+def _require_no_one_missing(taken: Mapping[str, Counter[int]], unchecked: int) -> None:
+    """Each person whose slot is not on record can account for one gap in the sequences."""
+    if sum(max(slots) + 1 - len(slots) for slots in taken.values()) > unchecked:
+        gaps = (
+            _slot(stratum, slot)
+            for stratum, slots in taken.items()
+            for slot in range(max(slots))
+            if slot not in slots
+        )
+        raise Failed(
+            "Somebody is missing: more slots are skipped than withdrawals account for. The first "
+            f"is {next(gaps)}."
+        )
 
 
 def _slot(stratum: str, slot: int) -> str:

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 from typing import Any, Literal
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile
 
@@ -18,14 +19,21 @@ from pydantic import AwareDatetime, BaseModel, PositiveInt
 from study.common.documents import D, InvalidDocument, validate
 from study.common.errors import UserError
 from study.common.spreadsheets import Column, unguarded
-from study.export.contents import ANALYSIS_PLAN
-from study.export.manifest import MANIFEST, version_file
+from study.dialogue.task import Measure
+from study.export.manifest import ANALYSIS_PLAN, MANIFEST, version_file
+from study.export.participants import described_columns
+from study.export.transcripts import panel_columns
 from study.export.verify.checks import Failed, Skipped
 from study.protocol.analysis_spec import AnalysisSpec
-from study.reports.snapshot import Row
+from study.protocol.resolved import ResolvedProtocol
+from study.protocol.schema import STORED, Protocol
+from study.reports.agreement import RATING_KEYS, answer_column
+from study.reports.snapshot import Row, analysed_plan
+from study.tasks import TASKS
 
 MAX_ZIP_ENTRIES = 1000
 MAX_ZIP_BYTES = 2 * 10**9
+IDENTITY = ("participant", "arm", "scenario")
 
 _LITTER = (".DS_Store", "__MACOSX", "Thumbs.db", "desktop.ini", ".directory")
 _LEFT_BY_A_RERUN = ("contrasts-reproduced.csv", ".Rhistory", ".RData", "__pycache__")
@@ -62,7 +70,27 @@ class Manifest(BaseModel):
     files: dict[str, str]
 
 
+class AnyTaskProtocol(Protocol):
+    """A reviewer need not have the package that the task came from."""
+
+    task: str
+
+    @property
+    def loaded_task(self) -> Any:
+        if self.task in TASKS:
+            return super().loaded_task
+        asked = {one.name for one in self.survey + self.ratings} | {one.name for one in self.scales}
+        measured = {one.source_name for one in self.outcomes} - asked
+        return SimpleNamespace(measures=dict.fromkeys(measured, Measure("", 0, 1)))
+
+
+class _AnyPlan(ResolvedProtocol):
+    protocol: AnyTaskProtocol
+
+
 class Export:
+    """Each file is read when a check first needs it, so that damage fails only those checks."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         # Only names from this listing are ever opened, whatever the manifest says.
@@ -97,6 +125,53 @@ class Export:
         """Which of the plans has the primary analysis: the last one before any data lock."""
         lock = self.manifest.lock
         return min(lock.protocol_version if lock else len(self.plans), len(self.plans)) - 1
+
+    @cached_property
+    def versions(self) -> list[ResolvedProtocol]:
+        return [
+            checked(_AnyPlan, plan, version_file(number), STORED)
+            for number, plan in enumerate(self.plans)
+        ]
+
+    @property
+    def protocol(self) -> Protocol:
+        """That of the primary analysis, which no amendment after the lock changes."""
+        return analysed_plan(self.versions[self.analysed], self.versions[-1]).protocol
+
+    @cached_property
+    def participants(self) -> list[Row]:
+        design = self.design
+        needed = [*IDENTITY, "status", "included", "per_protocol"]
+        needed += [one.name for one in design.outcomes] + [one.name for one in design.traits]
+        names = list(dict.fromkeys([*needed, *self.header("participants.csv")]))
+        return self.rows("participants.csv", described_columns(names, design))
+
+    @cached_property
+    def panel(self) -> list[Row]:
+        if "panel.csv" not in self.entries:
+            return []
+        return self.rows("panel.csv", panel_columns(self.design))
+
+    @property
+    def rating_questions(self) -> list[str]:
+        """A question that an amendment removed keeps its column."""
+        plans = self.plans[: self.analysed + 1]
+        return list({one["name"]: None for plan in plans for one in plan["protocol"]["ratings"]})
+
+    @cached_property
+    def ratings(self) -> list[Row]:
+        if "ratings.csv" not in self.entries:
+            return []
+        columns = [Column(key, "text", "") for key in RATING_KEYS]
+        columns += [Column(answer_column(name), "number", "") for name in self.rating_questions]
+        return self.rows("ratings.csv", columns)
+
+    def chats(self, name: str) -> list[Row]:
+        with self.path(name).open("rb") as lines:
+            return list(map(json.loads, lines))
+
+    def texts(self, name: str, columns: Sequence[str]) -> list[Row]:
+        return self.rows(name, [Column(column, "text", "") for column in columns])
 
     def path(self, name: str) -> Path:
         if name not in self.entries or not self.entries[name].is_file():

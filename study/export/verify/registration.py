@@ -1,57 +1,25 @@
-"""What was registered, against what the export says was planned."""
+"""What was registered, against what the export says was planned and done."""
 
 import tomllib
-from types import SimpleNamespace
-from typing import Any
+from collections.abc import Iterator
+from itertools import pairwise
 
 from study.common.documents import parse_toml
 from study.common.files import file_digest
-from study.common.formatting import counted
-from study.dialogue.task import Measure
-from study.export.contents import ANALYSIS_PLAN
-from study.export.manifest import version_file
+from study.common.formatting import counted, listed
+from study.export.manifest import ANALYSIS_PLAN, version_file
 from study.export.verify.checks import Failed, Skipped, differences, require_none
-from study.export.verify.reader import Export, checked
+from study.export.verify.reader import AnyTaskProtocol, Export, checked
 from study.protocol.analysis_spec import AnalysisSpec
+from study.protocol.changes import plan_changes
 from study.protocol.load import protocol_toml
-from study.protocol.resolved import ResolvedProtocol, sha256
-from study.protocol.schema import STORED, Protocol
-from study.reports.snapshot import analysed_plan
+from study.protocol.resolved import sha256
+from study.protocol.schema import STORED
+from study.reports.snapshot import finished
 from study.simulators.members import Panel
 from study.tasks import TASKS
 
 _SET_BY_THE_TASK = {"label", "minimum", "maximum", "binary", "scenario_prefixes"}
-
-
-class _AnyTask(Protocol):
-    """A reviewer need not have the package that the task came from."""
-
-    task: str
-
-    @property
-    def loaded_task(self) -> Any:
-        if self.task in TASKS:
-            return super().loaded_task
-        asked = {one.name for one in self.survey + self.ratings} | {one.name for one in self.scales}
-        measured = {one.source_name for one in self.outcomes} - asked
-        return SimpleNamespace(measures=dict.fromkeys(measured, Measure("", 0, 1)))
-
-
-class _AnyPlan(ResolvedProtocol):
-    protocol: _AnyTask
-
-
-def versions(export: Export) -> list[ResolvedProtocol]:
-    return [
-        checked(_AnyPlan, plan, version_file(number), STORED)
-        for number, plan in enumerate(export.plans)
-    ]
-
-
-def in_force(export: Export) -> Protocol:
-    """Return the protocol of the primary analysis, which no amendment after the lock changes."""
-    plans = versions(export)
-    return analysed_plan(plans[export.analysed], plans[-1]).protocol
 
 
 def hashes(export: Export) -> str:
@@ -79,9 +47,9 @@ def hashes(export: Export) -> str:
 
 def protocol(export: Export) -> str:
     # Both go through TOML, which has no nulls and only one kind of line break.
-    registered = tomllib.loads(protocol_toml(in_force(export)))
+    registered = tomllib.loads(protocol_toml(export.protocol))
     written = parse_toml(export.text("protocol.toml"), source="protocol.toml")
-    found = tomllib.loads(protocol_toml(checked(_AnyTask, written, "protocol.toml", STORED)))
+    found = tomllib.loads(protocol_toml(checked(AnyTaskProtocol, written, "protocol.toml", STORED)))
     require_none(
         differences("protocol", found, registered),
         f"protocol.toml differs from {_analysed(export)}.",
@@ -93,7 +61,7 @@ def protocol(export: Export) -> str:
 
 
 def analysis_plan(export: Export) -> str:
-    registered = in_force(export)
+    registered = export.protocol
     pinned = export.plans[-1]["panel"]
     panel = checked(Panel, pinned, _analysed(export)) if pinned else None
     found, expected = (
@@ -138,3 +106,61 @@ def revealed_seed(export: Export) -> str:
 
 def _analysed(export: Export) -> str:
     return version_file(export.analysed)
+
+
+def blinding(export: Export) -> str:
+    """Say who looked early and what changed afterwards. The results must be labelled for it."""
+    facts = export.manifest
+    said = " ".join(_history(export))
+    if not facts.exploratory:
+        require_none(_grounds(export), f"The results should be marked as exploratory. {said}")
+    return said
+
+
+def _history(export: Export) -> Iterator[str]:
+    if not export.ran_here:
+        yield "It ran elsewhere, so who saw what is not known."
+    elif looks := export.manifest.unblinded_early:
+        times = listed([one.isoformat(timespec="seconds") for one in looks])
+        yield f"It was unblinded early, at {times}."
+    else:
+        yield "No early unblinding is on record."
+    if lock := export.manifest.lock:
+        yield f"Its data were locked at {lock.at.isoformat(timespec='seconds')}."
+    for number, affects in _late_amendments(export).items():
+        what = "changed" if affects else "did not change"
+        yield f"Amendment {number} came after unblinding, and {what} the design or the analysis."
+        if affects and number > export.analysed:
+            yield "That was after the lock, so the primary analysis leaves it out."
+
+
+def _late_amendments(export: Export) -> dict[int, bool]:
+    """Say of each, by its number, whether it affects the analysis."""
+    facts = export.manifest
+    late: dict[int, bool] = {}
+    steps = pairwise(export.versions) if export.ran_here else ()
+    for number, (one, plans) in enumerate(zip(facts.amendments, steps, strict=True), 1):
+        if late or one.after_unblinding or any(look < one.at for look in facts.unblinded_early):
+            late[number] = any(change.affects_analysis for change in plan_changes(*plans))
+    return late
+
+
+def _grounds(export: Export) -> Iterator[str]:
+    facts = export.manifest
+    if facts.exploratory_because:
+        yield f"the manifest says that {facts.exploratory_because}"
+    if facts.pilot:
+        yield "it is a pilot"
+    if not export.ran_here:
+        yield "it was not preregistered here"
+        return
+    if any(
+        affects and number <= export.analysed
+        for number, affects in _late_amendments(export).items()
+    ):
+        yield "the design or the analysis was amended after unblinding"
+    # Only a closed study gives its seed.
+    if facts.unblinded_early and (facts.status == "closed" or facts.seed):
+        target = export.versions[export.analysed].protocol.sample.target
+        if (done := len(finished(export.participants))) < target:
+            yield f"it was unblinded, and then closed with {done:,} of its {target:,} finished"

@@ -6,17 +6,14 @@ from functools import partial
 from study.common.formatting import counted
 from study.common.spreadsheets import Sheet
 from study.export.codebook import labelled
-from study.export.result_sheets import result_sheets
-from study.export.verify import after_lock
+from study.export.manifest import AFTER_LOCK
+from study.export.participants import described_columns
+from study.export.result_sheets import later_contrasts_sheet, result_sheets
 from study.export.verify.checks import Check, Failed, Skipped, differences, require_none, run
-from study.export.verify.panel import panel_rows
-from study.export.verify.ratings import rating_rows
 from study.export.verify.reader import Export
-from study.export.verify.records import participant_rows
-from study.export.verify.registration import in_force
 from study.protocol.analysis_spec import AnalysisSpec
 from study.reports.agreement import AGREEMENT_COLUMNS, agreement_rows
-from study.reports.snapshot import Snapshot
+from study.reports.snapshot import AFTER_THE_LOCK, Snapshot
 
 # These get a line even when there is no such table.
 _REASONS_FOR_NONE = {
@@ -26,7 +23,8 @@ _REASONS_FOR_NONE = {
 }
 # Any other table is taken for one of results.
 _RECORDS = ("participants.csv", "panel.csv", "codebook.csv")
-_RECORDS_MADE_HERE = ("messages.csv", "assignments.csv", "ratings.csv", *after_lock.RECORDS)
+_LATER_RECORDS = (f"{AFTER_LOCK}participants.csv", f"{AFTER_LOCK}ratings.csv")
+_RECORDS_MADE_HERE = ("messages.csv", "assignments.csv", "ratings.csv", *_LATER_RECORDS)
 _NEEDS_THE_TASK = "do_nothing"
 _SINCE_ANALYSIS_VERSION_2 = ("p_randomisation", "significant")
 
@@ -41,7 +39,7 @@ def result_checks(export: Export) -> Iterator[Check]:
     if (analysis := run("results", recompute)).result == "failed":
         yield analysis
         return
-    records = _RECORDS + _RECORDS_MADE_HERE * export.ran_here
+    records = _RECORDS + _RECORDS_MADE_HERE if export.ran_here else _RECORDS
     present = (name for name in export.tables if name not in records)
     for name in dict.fromkeys([*_REASONS_FOR_NONE, *sheets, *present]):
         yield run(name, partial(_compared, export, name, sheets.get(name)))
@@ -55,15 +53,26 @@ def _as_analysed(export: Export) -> AnalysisSpec:
 
 
 def _recomputed(export: Export) -> dict[str, Sheet]:
-    design, rows = _as_analysed(export), participant_rows(export)
+    design, rows = _as_analysed(export), export.participants
     columns = export.header("participants.csv")
-    snapshot = Snapshot(design, "", columns, rows, panel_rows(export))
+    snapshot = Snapshot(design, "", columns, rows, export.panel)
     sheets = result_sheets(snapshot, snapshot.analyse())
     if export.ran_here and "ratings.csv" in export.entries:
-        agreement = agreement_rows(in_force(export).ratings, rating_rows(export))
+        agreement = agreement_rows(export.protocol.ratings, export.ratings)
         sheets.append(Sheet("agreement.csv", AGREEMENT_COLUMNS, agreement))
     labels = export.manifest.model_dump(include={"simulated", "pilot", "exploratory"})
-    return {sheet.file: labelled(sheet, labels) for sheet in sheets} | after_lock.recomputed(export)
+    return {sheet.file: labelled(sheet, labels) for sheet in sheets} | _after_lock(export)
+
+
+def _after_lock(export: Export) -> dict[str, Sheet]:
+    file = f"{AFTER_LOCK}participants.csv"
+    if not export.manifest.lock or file not in export.entries:
+        return {}
+    design, names = AnalysisSpec.of(export.versions[-1].protocol), export.header(file)
+    rows = export.rows(file, described_columns(names, design))
+    later = Snapshot(design, "", names, rows, exploratory_because=AFTER_THE_LOCK)
+    sheet = later_contrasts_sheet(later)
+    return {AFTER_LOCK + sheet.file: sheet} if sheet.rows else {}
 
 
 def _compared(export: Export, name: str, sheet: Sheet | None) -> str:
@@ -90,7 +99,7 @@ def _compared(export: Export, name: str, sheet: Sheet | None) -> str:
         ),
         "It is not what the data and the plan give.",
     )
-    but = f", except for `{_NEEDS_THE_TASK}`" * (_NEEDS_THE_TASK in export.header(name))
+    but = f", except for `{_NEEDS_THE_TASK}`" if _NEEDS_THE_TASK in export.header(name) else ""
     how = " as sim2human 0.1.0 did, with no rule for small samples" if older else ""
     return f"{counted(len(found), 'row')} recomputed{how}{but}."
 

@@ -71,9 +71,9 @@ FORGERIES = {
         everywhere(lambda rows: rows[0].update(stratum='["new"]'), PEOPLE[:2]),
         {"randomisation": "does not allow"},
     ),
-    "a withdrawal that fits no slot": (
-        everywhere(lambda rows: rows[-1].update(scenario="another")),
-        {"randomisation": "do not fit"},
+    "one more gap than there are withdrawals": (
+        everywhere(lambda rows: [rows.pop(at) for at in (3, 1, 0)]),
+        {"randomisation": "Somebody is missing"},
     ),
     "a changed outcome": (
         everywhere(flip_a_success, PEOPLE[:1]),

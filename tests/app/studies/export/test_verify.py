@@ -13,7 +13,8 @@ def test_an_honest_export_passes_every_check_as_a_zip(exported):
     assert outcome.stdout.endswith(" passed, 0 failed, 0 skipped.\n")
     for expected in (
         f"registration.json has the SHA-256 {sha256(exported / 'registration.json')}",
-        "passed   randomisation: 13 assignments replayed",
+        "passed   randomisation: 10 assignments replayed",
+        "Those who withdrew (3) have no slot on record, so their assignments are unchecked.",
         "passed   contrasts-per-protocol.csv",
         "passed   transfer.csv",
         "passed   agreement.csv",
