@@ -122,7 +122,7 @@ def _open(site):
     # As an arm of three training runs would have.
     several = plan.arms[1].model_copy(update={"checkpoints": plan.arms[1].checkpoints * 3})
     plan = plan.model_copy(update={"arms": (plan.arms[0], several)})
-    with site.database.write() as db, patch.object(lifecycle, "secrets") as secrets:
+    with site.database.write() as db, patch("app.studies.creation.secrets") as secrets:
         secrets.token_hex.return_value = SEED
         create_draft(db, plan, name="persuasion", actor="test")
     site.move(Status.REGISTERED)
