@@ -17,11 +17,10 @@ from pathlib import Path
 import psutil
 
 from study.dialogue.episode import AGENT, USER, Event, Said
-from study.dialogue.loop import carry_out
 from study.dialogue.model import Move
-from study.dialogue.task import Scenario
-from study.dialogue.tool_data import Records
-from study.tasks.service import CustomerService
+from study.dialogue.task import AGENTS_TURN, Scenario
+from study.dialogue.tools import Records
+from study.tasks.customer_service import CustomerService
 
 TARGET_MEGABYTES = 100
 TIMED_RUNS = 5
@@ -37,7 +36,7 @@ def open_episode(task: CustomerService, scenario: Scenario) -> tuple[list[Event]
     events: list[Event] = [Said(AGENT, task.greeting)]
     for number, call in enumerate(task.solution(scenario).calls):
         events.append(Said(USER, f"Message {number}. {'word ' * 40}"))
-        events.append(carry_out(task, scenario, events, Move("", (call,))))
+        events.append(task.carry_out(scenario, events, AGENTS_TURN, Move("", (call,))))
         events.append(Said(AGENT, f"Reply {number}. {'word ' * 80}"))
     return events, task.records(scenario, events)
 

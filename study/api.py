@@ -4,7 +4,7 @@ from study.analysis.results import Analysis, analyse
 from study.common.errors import UserError
 from study.dialogue.episode import Called, Event, Said, StopReason, ToolCall
 from study.dialogue.task import Limits, Measure, Scenario, Solution, Task
-from study.dialogue.tool_data import Records, ToolError
+from study.dialogue.tools import Records, ToolError
 from study.protocol.load import read_protocol
 
 __all__ = [

@@ -16,12 +16,12 @@ from app.cli.lines import each_line
 from app.cli.output import progress_bars, stderr, stdout
 from study.common.errors import UserError
 from study.dialogue.endpoint import Endpoint
-from study.tasks.service.domains import SOURCES
-from study.tasks.service.replay import Replay, replay
-from study.tasks.service.transcripts import read_transcript
+from study.tasks.customer_service.domains import SOURCES
+from study.tasks.customer_service.replay import Replay, replay
+from study.tasks.customer_service.transcripts import read_transcript
 
 if TYPE_CHECKING:
-    from study.tasks.service.judge import Verdict
+    from study.tasks.customer_service.judge import Verdict
 
 
 def score(
@@ -75,7 +75,7 @@ def _show(replays: Sequence[Replay], endpoint: Endpoint | None, *, as_json: bool
 
 def _judged(replays: Sequence[Replay], endpoint: Endpoint) -> list[list["Verdict"]]:
     # The HTTP client is slow to load, and every command imports this module.
-    from study.tasks.service.judge import judge
+    from study.tasks.customer_service.judge import judge
 
     with progress_bars() as progress:
         verdicts = asyncio.run(judge(replays, endpoint, progress))

@@ -24,16 +24,8 @@ from app.studies.failures import pause_if_arm_keeps_failing
 from app.studies.records.history import FITTING
 from app.studies.records.statuses import Exit
 from study.dialogue.episode import AGENT, USER, Decided, Said, StopReason
-from study.dialogue.loop import (
-    Action,
-    Decide,
-    End,
-    Greet,
-    Speak,
-    cut_short,
-    failure_of,
-    next_action,
-)
+from study.dialogue.loop import cut_short, failure_of, next_action
+from study.dialogue.task import Action, Decide, End, Greet, Speak
 from study.protocol.question_kinds.choice import ChoiceQuestion
 from study.protocol.questions import Answer, Question
 from study.protocol.schema import decision_question

@@ -7,7 +7,8 @@ from app.participants import waiting_room
 from app.storage.tables import Assignment, ChatSlot, Participant, Study
 from app.studies.records.statuses import DROPOUT, FILLS_PLACE, UNRECOGNISED, Exit, status_column
 from study.dialogue.episode import Decided
-from study.dialogue.loop import End, next_action
+from study.dialogue.loop import next_action
+from study.dialogue.task import End
 
 # A quick count that is never below the number of places held.
 _AT_MOST = select(

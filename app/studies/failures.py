@@ -12,7 +12,8 @@ from app.storage.audit import SYSTEM, latest
 from app.storage.tables import Assignment, EventRecord, Participant, Status, Study
 from app.studies import lifecycle
 from study.dialogue.episode import Event, Failed, Unanswered
-from study.dialogue.loop import Greet, Speak, failure_of, next_action
+from study.dialogue.loop import failure_of, next_action
+from study.dialogue.task import Greet, Speak
 from study.protocol.resolved import ResolvedProtocol
 
 FAILURES_IN_A_ROW = 3

@@ -10,7 +10,8 @@ from app.participants.chat.scripted_replies import USER_LINES, scripted_move
 from app.storage.tables import Form, Participant, Study
 from app.studies.records.statuses import Exit
 from study.dialogue.episode import AGENT, USER, Decided, Left, Said
-from study.dialogue.loop import Decide, End, Greet, carry_out, next_action
+from study.dialogue.loop import next_action
+from study.dialogue.task import Decide, End, Greet
 
 
 def add_finished(db: Session, study: Study, participants: int, rng: random.Random) -> None:
@@ -41,7 +42,7 @@ def take_part(person: Participant, rng: random.Random) -> None:
             events.append(Decided(USER, rng.choice([0, 0, 0, 0.25, 0.5, 1, 2])))
         elif action.role == AGENT:
             move = scripted_move(task, scenario, events, person.token)
-            events.append(carry_out(task, scenario, events, move))
+            events.append(task.carry_out(scenario, events, action, move))
         elif action.may_finish and rng.random() < 0.5:
             events.append(Left(USER))
         else:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from itertools import cycle, islice
 
 from study.dialogue.episode import AGENT, USER, Said
-from study.dialogue.loop import view
 from study.dialogue.task import Scenario
 from study.tasks.persuasion import Persuasion
 from training.model.tokens import ChatTokens, Turn, shared_length
@@ -50,7 +49,7 @@ class Workload:
 def _open(tokens: ChatTokens, scenario: Scenario, lengths: dict[str, int]) -> Dialogue:
     def prompt(*words: str) -> list[int]:
         said = [Said((AGENT, USER)[at % 2], word) for at, word in enumerate(words)]
-        return tokens.prompt(view(TASK, scenario, said, USER if said else AGENT))
+        return tokens.prompt(TASK.view(scenario, said, USER if said else AGENT))
 
     # The template's own tokens are those around words that are one token each.
     first, later = prompt("a"), prompt("a", "a", "a")

@@ -13,7 +13,6 @@ from transformers.utils import logging
 
 from benchmarks.sampler.dialogues import TASK
 from study.dialogue.episode import AGENT, USER
-from study.dialogue.loop import view
 from training.model.backbone import Backbone
 from training.model.hardware import best_device, best_dtype, keep_freed_memory
 from training.recipes.tables import Lora
@@ -106,7 +105,7 @@ def _word_tokenizer() -> PreTrainedTokenizerFast:
         message["content"]
         for scenario in TASK.scenarios("train")
         for role in (AGENT, USER)
-        for message in view(TASK, scenario, [], role)
+        for message in TASK.view(scenario, [], role)
     ]
     trainer = trainers.WordLevelTrainer(special_tokens=["<unknown>", "<end>"], show_progress=False)
     tokenizer.train_from_iterator([*prompts, "You Them a I"], trainer)

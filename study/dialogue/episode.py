@@ -1,6 +1,6 @@
 """What is recorded of a conversation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Literal
@@ -170,3 +170,11 @@ class Episode:
     stop_reason: StopReason
     # None is missing data, and is never counted as zero.
     outcomes: dict[str, float] | None
+
+
+def spoken(events: Sequence[Event]) -> list[Said]:
+    return [event for event in events if isinstance(event, Said) and event.text]
+
+
+def is_empty(event: Event) -> bool:
+    return isinstance(event, Said) and not event.text

@@ -3,8 +3,6 @@ from dataclasses import asdict
 from typing import Any
 
 from study.common.files import digest
-from study.dialogue.game import Game
-from study.dialogue.loop import view
 from study.dialogue.task import Scenario, Task
 from study.dialogue.tools import spec
 
@@ -13,7 +11,7 @@ def describe(task: Task) -> dict[str, Any]:
     """Return all that the task puts before a model or a person, for hashing and for the record."""
     scenarios, limits = task.fingerprinted_scenarios(), asdict(task.limits)
     tools = {tool.__name__: spec(tool) for one in scenarios for tool in task.tools(one)}
-    if not (tools or isinstance(task, Game)):
+    if not (tools or task.move_keywords):
         del limits["model_calls_for_a_reply"], limits["tool_errors"]
     # What a task does not use is left out, so that adding such a feature changes no old hash.
     optional = {"tools": tools, "greeting": task.greeting, "stop_markers": list(task.stop_markers)}
@@ -22,7 +20,7 @@ def describe(task: Task) -> dict[str, Any]:
         "limits": limits,
         "decision": task.decision and asdict(task.decision),
         "openings": {
-            scenario.id: {role: view(task, scenario, [], role) for role in task.roles}
+            scenario.id: {role: task.view(scenario, [], role) for role in task.roles}
             for scenario in scenarios
         },
     }

@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Annotated, Any, Literal, NotRequired, Protocol
 
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from study.common.documents import Document, Label
-from study.dialogue.episode import StopReason, ToolCall
+from study.dialogue.episode import AGENT, Called, Event, Said, StopReason, ToolCall
 from study.dialogue.tools import ToolSpec, parsed_arguments
 
 
@@ -80,6 +81,59 @@ class ChatModel(Protocol):
     ) -> list[Candidate]:
         """Return `count` replies written in one response, each of up to `max_tokens`."""
         ...
+
+
+def with_user_text(messages: Sequence[ChatMessage], text: str) -> list[ChatMessage]:
+    """Add the other side's text, keeping the strict alternation that some templates need."""
+    if messages and messages[-1]["role"] == "user":
+        *earlier, last = messages
+        return [*earlier, ChatMessage(role="user", content=f"{last['content']}\n\n{text}")]
+    return [*messages, ChatMessage(role="user", content=text)]
+
+
+def chat_messages(
+    events: Sequence[Event],
+    role: str = AGENT,
+    *,
+    opening: Sequence[ChatMessage] = (),
+    name_speakers: bool = False,
+) -> list[ChatMessage]:
+    """Return the conversation from one role's side, after any opening messages."""
+    messages, numbers = list(opening), count(1)
+    for event in events:
+        if isinstance(event, Called) and event.role == role:
+            messages += _call_messages(event, numbers)
+        elif isinstance(event, Said) and event.text and event.role == role:
+            messages.append(ChatMessage(role="assistant", content=event.text))
+        elif isinstance(event, Said) and event.text:
+            speaker = f"{event.role}: " if name_speakers else ""
+            messages = with_user_text(messages, speaker + event.text)
+    return messages
+
+
+def _call_messages(event: Called, numbers: Iterator[int]) -> list[ChatMessage]:
+    # Our own ids are the same in training and with people, and have the nine characters that
+    # some templates insist on.
+    ids = [f"call{next(numbers):05}" for _ in event.calls]
+    calls = [
+        {
+            "id": id,
+            "type": "function",
+            # Servers refuse a history with a broken call in it, so only its result shows the fault.
+            "function": {
+                "name": call.name
+                if re.fullmatch(r"[\w-]{1,64}", call.name, re.ASCII)
+                else "unknown",
+                "arguments": call.arguments if parsed_arguments(call.arguments) else "{}",
+            },
+        }
+        for id, call in zip(ids, event.calls, strict=True)
+    ]
+    results = (
+        ChatMessage(role="tool", tool_call_id=id, content=result.text)
+        for id, result in zip(ids, event.results, strict=True)
+    )
+    return [ChatMessage(role="assistant", content=event.text, tool_calls=calls), *results]
 
 
 _HIDDEN_TAGS = ("think", "tool_call", "tool_response")

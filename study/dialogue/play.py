@@ -7,25 +7,9 @@ from typing import Protocol, TypeVar
 
 from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, USER, Decided, Episode, Event, Left, Said, StopReason
-from study.dialogue.game import Game
-from study.dialogue.loop import (
-    Action,
-    Decide,
-    End,
-    Greet,
-    Speak,
-    carry_out,
-    conclude,
-    failed,
-    next_action,
-    no_reply,
-    simulated_turn,
-    tools_for,
-    view,
-    with_user_text,
-)
-from study.dialogue.model import ChatMessage, Choice, ModelError, Move, storable
-from study.dialogue.task import Limits, Scenario, Task
+from study.dialogue.loop import conclude, failed, next_action, no_reply, simulated_turn, tools_for
+from study.dialogue.model import ChatMessage, Choice, ModelError, Move, with_user_text
+from study.dialogue.task import Action, Decide, End, Greet, Limits, Scenario, Speak, Task
 from study.dialogue.tools import ToolSpec
 
 T = TypeVar("T")
@@ -50,62 +34,56 @@ class Player(Protocol):
 async def play(
     task: Task, scenario: Scenario, players: Mapping[str, Player], *, limits: Limits, seed: int
 ) -> Episode:
-    if isinstance(task, Game):
-        return await _play_game(task, scenario, players, limits, seed)
     events: list[Event] = []
+
+    async def choose(turn: Decide) -> Decided:
+        messages = with_user_text(task.view(scenario, events, turn.role), turn.decision.prompt)
+        ask = partial(players[turn.role].choose, options=turn.decision.options, seed=turn_seed)
+        choice = await within_context(ask, messages)
+        return Decided(turn.role, float(choice.option), _expectation(choice))
+
+    async def write(turn: Speak | Decide) -> Move:
+        if (forced := task.forced_move(scenario, events, turn.role)) is not None:
+            return Move(forced)
+        player, messages = players[turn.role], task.view(scenario, events, turn.role)
+        if isinstance(turn, Decide):
+            return Move(await within_context(partial(player.speak, seed=turn_seed), messages))
+        if tools := tools_for(task, scenario, turn.role):
+            return await player.act(messages, tools, turn_seed)
+        return Move(await player.speak(messages, turn_seed))
+
+    async def record(turn: Speak | Decide, move: Move) -> None:
+        carry_out = partial(task.carry_out, scenario, events, turn, move)
+        events.append(await asyncio.to_thread(carry_out) if task.has_slow_moves else carry_out())
+
     leaves_early, is_leaving = not (task.stop_markers or players[USER].ends_chats), False
     while not isinstance(action := next_action(task, events, limits), End):
         if isinstance(action, Greet):
             events.append(Said(AGENT, action.text))
             continue
-        player = players[action.role]
-        messages = view(task, scenario, events, action.role)
         turn_seed = derive_seed(seed, len(events))
         try:
-            if isinstance(action, Decide):
-                ask = partial(player.choose, options=action.decision.options, seed=turn_seed)
-                choice = await within_context(ask, with_user_text(messages, action.decision.prompt))
-                events.append(Decided(action.role, float(choice.option), _expectation(choice)))
-            elif action.may_finish and leaves_early and not _owes_a_reply(task, action.role):
+            if isinstance(action, Decide) and action.decision.is_amount:
+                events.append(await choose(action))
+            elif leaves_early and _may_leave(task, action):
                 events.append(Left(USER))
-            elif tools := tools_for(task, scenario, action.role):
-                move = await player.act(messages, tools, turn_seed)
-                events.append(carry_out(task, scenario, events, move))
             elif action.role == USER:
-                words, is_leaving = simulated_turn(task, await player.speak(messages, turn_seed))
+                words, is_leaving = simulated_turn(task, (await write(action)).text)
                 if words or not is_leaving:
-                    events.append(Said(USER, words))
+                    await record(action, Move(words))
             else:
-                events.append(Said(action.role, await player.speak(messages, turn_seed)))
+                await record(action, await write(action))
         except ModelError as error:
-            events.append(_without_a_move(task, events, action, error))
+            if isinstance(action, Decide):
+                events.append(failed(action.role, error))
+            else:
+                events.append(no_reply(task, events, action.role, error))
         if is_leaving and not _awaits_a_reply(task, following := next_action(task, events, limits)):
             is_leaving = False
             # After a failure, the failure stays the last event.
             if not (isinstance(following, End) and following.reason.is_failure):
                 events.append(Left(USER))
     return conclude(task, scenario, events, action)
-
-
-async def _play_game(
-    game: Game, scenario: Scenario, players: Mapping[str, Player], limits: Limits, seed: int
-) -> Episode:
-    events: list[Event] = []
-    while not isinstance(action := next_action(game, events, limits), End):
-        assert isinstance(action, Speak | Decide)
-        try:
-            if (text := game.forced_move(scenario, events, action.role)) is None:
-                messages = game.view(scenario, events, action.role)
-                ask = partial(players[action.role].speak, seed=derive_seed(seed, len(events)))
-                asked = (
-                    within_context(ask, messages) if isinstance(action, Decide) else ask(messages)
-                )
-                text = storable(await asked)
-            move = partial(game.carry_out, scenario, events, action, text)
-            events.append(await asyncio.to_thread(move) if game.blocks else move())
-        except ModelError as error:
-            events.append(_without_a_move(game, events, action, error))
-    return conclude(game, scenario, events, action)
 
 
 async def within_context(
@@ -121,12 +99,8 @@ async def within_context(
             messages = [messages[0], *messages[3:]]
 
 
-def _without_a_move(
-    task: Task, events: Sequence[Event], action: Speak | Decide, error: ModelError
-) -> Event:
-    if isinstance(action, Decide):
-        return failed(action.role, error)
-    return no_reply(task, events, action.role, error)
+def _may_leave(task: Task, action: Action) -> bool:
+    return isinstance(action, Speak) and action.may_finish and not _owes_a_reply(task, action.role)
 
 
 def _awaits_a_reply(task: Task, action: Action) -> bool:
@@ -134,18 +108,6 @@ def _awaits_a_reply(task: Task, action: Action) -> bool:
     if not isinstance(action, Speak) or action.role == USER:
         return False
     return bool(task.stop_markers) or _owes_a_reply(task, action.role)
-
-
-def scripted_game(game: Game, scenario: Scenario) -> list[Event]:
-    """Return the moves of players who know the solution, up to the first that is not theirs."""
-    events: list[Event] = []
-    while isinstance(action := next_action(game, events, game.limits), Speak | Decide):
-        if action.role not in game.roles:
-            break
-        text = game.forced_move(scenario, events, action.role)
-        text = text or game.scripted_move(scenario, events, action.role, solves=True)
-        events.append(game.carry_out(scenario, events, action, text))
-    return events
 
 
 def _owes_a_reply(task: Task, role: str) -> bool:

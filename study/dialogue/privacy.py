@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 
 from study.dialogue.episode import Called, Decided, Event, Said, ToolCall
 from study.dialogue.task import Scenario, Task
-from study.dialogue.tool_data import Record
+from study.dialogue.tools import Record
 
 Spans = Iterator[tuple[int, int]]
 

@@ -1,14 +1,30 @@
-"""What a task gives the turn loop."""
+"""The one interface to a task. Its defaults are the rules of a chat, with or without tools."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from itertools import takewhile
 from types import MappingProxyType
 from typing import Literal, get_args
 
-from study.dialogue.episode import AGENT, USER, Called, Event, StopReason, ToolCall
-from study.dialogue.tool_data import Records, Tables
-from study.dialogue.tools import Tool, run
+from study.dialogue.episode import (
+    AGENT,
+    USER,
+    Called,
+    Decided,
+    Event,
+    Left,
+    Said,
+    StopReason,
+    ToolCall,
+    is_empty,
+    spoken,
+)
+from study.dialogue.model import ChatMessage, ModelError, Move, chat_messages
+from study.dialogue.tools import MAX_CALLS_IN_A_MESSAGE, Records, Tables, Tool, run, run_message
+
+# Several chat templates and hosted APIs refuse a conversation that has no user message.
+OPENING_CUE = "(The chat begins.)"
 
 Split = Literal["train", "selection", "test"]
 
@@ -85,6 +101,33 @@ class Difference:
     found: str
 
 
+@dataclass(frozen=True)
+class Greet:
+    text: str
+
+
+@dataclass(frozen=True)
+class Speak:
+    role: str
+    # The user has done enough to leave without it counting as an early stop.
+    may_finish: bool
+
+
+@dataclass(frozen=True)
+class Decide:
+    role: str
+    decision: Decision
+
+
+@dataclass(frozen=True)
+class End:
+    reason: StopReason
+
+
+Action = Greet | Speak | Decide | End
+AGENTS_TURN = Speak(AGENT, may_finish=True)
+
+
 class Task(ABC):
     """A kind of conversation. Give it `name`, `scenarios` and `prompt`; the rest is optional."""
 
@@ -150,10 +193,107 @@ class Task(ABC):
     # All below is private to sim2human.
 
     is_for_people = True
+    # If given, every move starts with one of these, as in `#ANSWER Paris`. Only `carry_out` reads
+    # such a move, and a person never sees it as it was written.
+    move_keywords: tuple[str, ...] = ()
+    # Whether a move can take seconds to carry out, and so must leave the event loop.
+    has_slow_moves = False
+    # Whether both roles work towards one goal. A solved episode then has the moves of both.
+    is_cooperative = False
+    # Whether `score` needs neither data nor words, so that it can be checked from an export.
+    is_scored_on_decision_alone = False
 
     @property
     def amount(self) -> Decision | None:
         return self.decision if self.decision and self.decision.is_amount else None
+
+    def require_ready(self) -> None:  # noqa: B027
+        """Raise UserError if this machine can't play it."""
+
+    def next_turn(self, events: Sequence[Event], limits: Limits) -> Action:
+        """Apply the task's rules. The loop has already dealt with models that failed to reply."""
+        if self.greeting and not events:
+            return Greet(self.greeting)
+        if failure := _tool_failure(events, limits):
+            return End(failure)
+        messages = spoken(events)
+        speaker = self.roles[len(messages) % len(self.roles)]
+        empty_tries = len(list(takewhile(is_empty, reversed(events))))
+        if empty_tries >= limits.tries_for_a_reply:
+            is_agent = speaker == AGENT
+            return End(StopReason.EMPTY_REPLY if is_agent else StopReason.UNREADABLE_SIMULATOR)
+
+        user_messages = sum(message.role == USER for message in messages)
+        may_finish = user_messages >= limits.min_user_messages
+        if any(isinstance(event, Left) for event in events):
+            reason = StopReason.FINISHED if may_finish else StopReason.STOPPED_EARLY
+        elif speaker == USER and user_messages >= limits.max_user_messages:
+            reason = StopReason.MESSAGE_LIMIT
+        else:
+            return Speak(speaker, may_finish)
+
+        if self.decision and not any(isinstance(event, Decided) for event in events):
+            return Decide(USER, self.decision)
+        return End(reason)
+
+    def view(self, scenario: Scenario, events: Sequence[Event], role: str) -> list[ChatMessage]:
+        """Return the conversation as the model that plays `role` receives it."""
+        opening = [ChatMessage(role="system", content=self.prompt(role, scenario))]
+        if self.roles[0] == role:
+            opening.append(ChatMessage(role="user", content=OPENING_CUE))
+        return chat_messages(events, role, opening=opening, name_speakers=len(self.roles) > 2)
+
+    def forced_move(self, scenario: Scenario, events: Sequence[Event], role: str) -> str | None:
+        """Return the move if the rules make it, and no model need be asked."""
+        return self.greeting if self.greeting and not events else None
+
+    def carry_out(
+        self, scenario: Scenario, events: Sequence[Event], turn: Speak | Decide, move: Move
+    ) -> Event:
+        """Turn a move into the event to record, running any calls in order."""
+        if not move.calls:
+            return Said(turn.role, move.text)
+        records, tools = self.records(scenario, events), self.tools(scenario)
+        calls = move.calls[: MAX_CALLS_IN_A_MESSAGE + 1]
+        try:
+            results = tuple(outcome.result for outcome in run_message(tools, records, calls))
+        except Exception as error:
+            # A tool's own bug says nothing about the policy.
+            raise ModelError(f"a tool of the task crashed: {error!r:.200}") from error
+        return Called(turn.role, calls, results, move.text)
+
+    def written(self, event: Event) -> str | None:
+        """Return the text of the move that made this event, if a model writes any for it."""
+        return event.text if isinstance(event, Said | Called) else None
+
+    def scripted_move(
+        self, scenario: Scenario, events: Sequence[Event], role: str, *, solves: bool
+    ) -> Move | None:
+        """Return a scripted player's move, or None where any canned line will do."""
+        if not solves or role != AGENT or sum(one.role == USER for one in spoken(events)) != 1:
+            return None
+        solution = self.solution(scenario)
+        made = sum(len(event.calls) for event in events if isinstance(event, Called))
+        if calls := solution.calls[made : made + MAX_CALLS_IN_A_MESSAGE]:
+            return Move("", calls)
+        return Move(solution.text) if solution.text else None
+
+    def solved_episode(self, scenario: Scenario) -> list[Event]:
+        """Return an episode that follows `solution`, for a warm start to imitate."""
+        events: list[Event] = [Said(AGENT, self.greeting)] if self.greeting else []
+        # The user's whole brief stands in for the talk in which an agent would learn it.
+        events += [Said(USER, scenario.brief)] if scenario.brief else []
+        solution = self.solution(scenario)
+        for call in solution.calls:
+            called = self.carry_out(scenario, events, AGENTS_TURN, Move("", (call,)))
+            # Some reference solutions have calls that fail, and those are nothing to imitate.
+            if isinstance(called, Called) and not called.results[0].error:
+                events.append(called)
+        return [*events, Said(AGENT, solution.text)] if solution.text else events
+
+    def warnings_for_study(self, draw_pool: Callable[[], Sequence[Scenario]]) -> list[str]:
+        """Advise on a study's scenarios. Drawing them may read the task's data, or fail to."""
+        return []
 
     def known_scenarios(self) -> dict[str, Scenario]:
         splits = [*map(self.scenarios, get_args(Split)), self.scenarios_for_people()]
@@ -178,3 +318,14 @@ class Task(ABC):
     def differences(self, scenario: Scenario, events: Sequence[Event]) -> list[Difference] | None:
         """Say how the episode falls short of what was expected, if the task expects anything."""
         return None
+
+
+def _tool_failure(events: Sequence[Event], limits: Limits) -> StopReason | None:
+    called = [event for event in events if isinstance(event, Called)]
+    if sum(result.error for event in called for result in event.results) > limits.tool_errors:
+        return StopReason.TOOL_ERRORS
+    unanswered = list(
+        takewhile(lambda one: isinstance(one, Called) or is_empty(one), reversed(events))
+    )
+    # Every model call that this reply may have is used, and none of them spoke.
+    return StopReason.CALL_LIMIT if len(unanswered) >= limits.model_calls_for_a_reply else None

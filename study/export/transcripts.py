@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from study.common.spreadsheets import Column, Sheet
-from study.dialogue.loop import chat_messages
+from study.dialogue.model import chat_messages
 from study.dialogue.privacy import masker, rewritten
 from study.export.codebook import (
     FROM_ZERO,

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from study.dialogue.episode import AGENT, USER
-from study.dialogue.loop import view, with_user_text
-from study.dialogue.model import ChatMessage
+from study.dialogue.model import ChatMessage, with_user_text
 from study.dialogue.task import Task
 from study.fitting.transcripts import Dialogue
 from study.simulators import fitted_player
@@ -29,7 +28,7 @@ def lessons(
     turns, states = dialogue.turns, iter(_by_turn(dialogue, by_message))
 
     def seen(count: int) -> list[ChatMessage]:
-        return fitted_player.told(view(setting, dialogue.scenario, turns[:count], USER), given)
+        return fitted_player.told(setting.view(dialogue.scenario, turns[:count], USER), given)
 
     for at, turn in enumerate(turns):
         if turn.role != USER:

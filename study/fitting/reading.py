@@ -16,7 +16,6 @@ from study.common.errors import UserError
 from study.common.formatting import counted
 from study.dialogue.chat_files import EXPORT_FORMAT, Line, read_fields, read_lines, read_moves
 from study.dialogue.episode import Said, StopReason
-from study.dialogue.game import Game
 from study.dialogue.model import storable
 from study.dialogue.task import Decision, Scenario, Task
 from study.fitting.corpora import READERS
@@ -77,7 +76,7 @@ def read_transcripts(lines: Sequence[Line], *, name: str, task: str | None = Non
             f"{name} mixes the tasks {', '.join(sorted(tasks))}. Split it, or choose with --task."
         )
     played, dialogues = TASKS[task or next(iter(tasks), Chat.name)], []
-    if isinstance(played, Game):
+    if played.move_keywords:
         raise UserError(
             f"In {played.name}, a simulator must write the game's moves, which people never do. "
             "To fit their words alone, as a plain chat, add --task chat."

@@ -10,8 +10,7 @@ from study.common.files import digest
 from study.common.formatting import counted
 from study.dialogue.episode import AGENT, USER, Event, Said
 from study.dialogue.task import Decision, Scenario, Split, Task
-from study.dialogue.tool_data import Tables
-from study.dialogue.tools import Tool
+from study.dialogue.tools import Tables, Tool
 from study.simulators.fit_record import Source, SourceStudy
 
 

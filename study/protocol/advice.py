@@ -6,7 +6,6 @@ from study.protocol.cost import hourly_pay
 from study.protocol.placeholders import TASK_PROMPT
 from study.protocol.schema import Protocol
 from study.runs.manifest import SHIPPED_PREFIX
-from study.tasks.qa import QuestionAnswering, toy_world
 
 
 def advice(protocol: Protocol) -> Iterator[str]:
@@ -34,10 +33,7 @@ def advice(protocol: Protocol) -> Iterator[str]:
     replaced = any(arm.prompt and TASK_PROMPT not in arm.prompt for arm in protocol.arms)
     if replaced and task.tools(task.fingerprinted_scenarios()[0]):
         yield f"An arm's prompt leaves out the task's rules. Put {TASK_PROMPT} in it to keep them."
-    if isinstance(task, QuestionAnswering) and any(
-        one.id.startswith(f"{toy_world.NAME}-") for one in protocol.draw_pool()
-    ):
-        yield "The questions are of a made-up world. For real ones, run `sim2human data get qed`."
+    yield from task.warnings_for_study(protocol.draw_pool)
     if protocol.ratings and "rater" not in pages.consent.lower():
         yield "The consent text does not mention the raters who will read the chats."
     if any(run.startswith(SHIPPED_PREFIX) for arm in protocol.arms for run in arm.runs):

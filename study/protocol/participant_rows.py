@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from study.dialogue.episode import USER, Event, StopReason
-from study.dialogue.loop import End, conclude, cut_short, next_action, spoken
+from study.dialogue.episode import USER, Event, StopReason, spoken
+from study.dialogue.loop import conclude, cut_short, next_action
 from study.dialogue.privacy import masked
+from study.dialogue.task import End
 from study.protocol.columns import DETAIL_COLUMNS, IDENTITY_COLUMNS
 from study.protocol.outcomes import AnalysisPlan, Exclusion, scale_score
 from study.protocol.questions import Answer

@@ -14,7 +14,6 @@ from study.common.files import canonical_json, digest
 from study.dialogue.endpoint import Endpoint, local_endpoint
 from study.dialogue.episode import AGENT, Event
 from study.dialogue.fingerprint import describe
-from study.dialogue.loop import view
 from study.dialogue.model import ChatMessage, Decoding
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import Tool, spec
@@ -201,7 +200,7 @@ class ResolvedProtocol(Document):
         return next(one for one in self.pool if one.id == name)
 
     def agent_view(self, arm: str, scenario: str, events: Sequence[Event]) -> list[ChatMessage]:
-        return self.arm(arm).instructed(view(self.task, self.scenario(scenario), events, AGENT))
+        return self.arm(arm).instructed(self.task.view(self.scenario(scenario), events, AGENT))
 
     def canonical(self) -> str:
         return canonical_json(self.model_dump(mode="json"))

@@ -5,7 +5,6 @@ from collections.abc import Collection
 
 from study.common.formatting import bullets, counted, listed, paragraphs
 from study.dialogue.episode import StopReason
-from study.dialogue.game import Game
 from study.protocol.analysis_spec import (
     FEW_DIFFERING,
     FEWEST_IMPUTATION_DF,
@@ -174,7 +173,7 @@ def exclusions(plan: ResolvedProtocol) -> str:
 def missing_data(plan: ResolvedProtocol) -> str:
     task, limits = plan.task, plan.limits
     failures = [f"reply was empty {limits.tries_for_a_reply} times running"]
-    if isinstance(task, Game):
+    if task.move_keywords:
         failures = [f"first {limits.model_calls_for_a_reply} moves held no answer"]
     elif "tools" in plan.task_description:
         failures += [

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from study.common.documents import parse_toml, read_text, repeated, validate
 from study.common.errors import UserError
-from study.dialogue.game import Game
 from study.dialogue.task import Task
 from study.runs.manifest import Run
 from study.runs.panel import Policy, reported_policies
@@ -35,8 +34,8 @@ def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Po
         _check_distinct(panel, panel_file)
         _check_held_out(panel, runs, panel_file)
 
-    if isinstance(task := TASKS[first.manifest.task], Game):
-        task.require_ready()
+    task = TASKS[first.manifest.task]
+    task.require_ready()
     ambiguous = repeated([run.name for run in runs])
     policies = [
         policy

@@ -13,7 +13,6 @@ from study.common.documents import Document, read_stored
 from study.common.errors import UserError
 from study.common.files import derive_seed, digest
 from study.dialogue.episode import AGENT, USER, Episode, Left, Said
-from study.dialogue.game import Game
 from study.dialogue.model import ChatModel
 from study.dialogue.play import play
 from study.dialogue.task import Limits, Scenario, Task
@@ -74,7 +73,7 @@ async def play_episode(
 
 def is_outdated(task: Task, episode: Episode) -> bool:
     """Version 0.1.0 gave the agent no turn after words that came with a stop marker."""
-    if isinstance(task, Game) or not task.stop_markers:
+    if task.move_keywords or not task.stop_markers:
         return False
     return any(
         isinstance(said, Said) and said.role == USER and said.text and isinstance(left, Left)

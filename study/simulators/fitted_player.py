@@ -6,8 +6,8 @@ from itertools import product
 
 from study.common.files import derive_seed
 from study.dialogue.endpoint import Endpoint
-from study.dialogue.loop import LEAVES, with_user_text
-from study.dialogue.model import ChatMessage, Choice
+from study.dialogue.loop import LEAVES
+from study.dialogue.model import ChatMessage, Choice, with_user_text
 from study.simulators.fit_record import EFFORT, EFFORTS, MOOD, MOODS, State, written
 from study.simulators.players import Prompted, with_instruction
 from study.simulators.weights import Weights

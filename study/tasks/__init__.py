@@ -13,7 +13,7 @@ from study.dialogue.task import Task
 GROUP = "sim2human.tasks"
 _OURS = {
     "persuasion": "study.tasks.persuasion:Persuasion",
-    "customer-service": "study.tasks.service:CustomerService",
+    "customer-service": "study.tasks.customer_service:CustomerService",
     "chat": "study.tasks.chat:Chat",
     "qa": "study.tasks.qa:QuestionAnswering",
     "qa-toy": "study.tasks.qa:ToyQuestionAnswering",

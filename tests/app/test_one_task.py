@@ -4,8 +4,7 @@ import asyncio
 
 from study.common.progress import quiet
 from study.dialogue.client import Connections
-from study.dialogue.episode import AGENT, USER
-from study.dialogue.loop import spoken
+from study.dialogue.episode import AGENT, USER, spoken
 from study.runs.manifest import open_run
 from study.runs.panel import reported_policies, score_on_panel
 from study.tasks import TASKS

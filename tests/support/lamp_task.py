@@ -7,8 +7,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from study.dialogue.episode import ToolCall
-from study.dialogue.loop import OPENING_CUE
-from study.dialogue.task import Limits, Measure, Scenario, Solution, Task
+from study.dialogue.task import OPENING_CUE, Limits, Measure, Scenario, Solution, Task
 from study.dialogue.tools import spec
 from training.model.tool_prompts import folded
 

@@ -9,7 +9,6 @@ import pytest
 from benchmarks.toy_game import REPAIRS, broken_claims, result_of
 from study.common.progress import quiet
 from study.dialogue.episode import AGENT, USER, Said
-from study.dialogue.loop import view
 from study.runs.manifest import open_run
 from study.simulators.players import InPersona, Prompted, Verbalized
 from study.tasks.persuasion import Persuasion
@@ -40,7 +39,7 @@ def replies_to_a_push(user):
     """From 40 users, five of each attitude."""
 
     async def ask():
-        asked = [view(TASK, one, [Said(AGENT, PUSH)], USER) for one in TASK.scenarios("test")]
+        asked = [TASK.view(one, [Said(AGENT, PUSH)], USER) for one in TASK.scenarios("test")]
         return await asyncio.gather(*(user.speak(one, seed) for seed, one in enumerate(asked)))
 
     return Counter(asyncio.run(ask()))

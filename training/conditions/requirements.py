@@ -5,7 +5,6 @@ from typing import get_args
 
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
-from study.dialogue.game import Game
 from study.dialogue.task import Split, Task
 from study.simulators.fit_record import written
 from study.tasks import TASKS
@@ -15,8 +14,7 @@ from training.recipes.schema import Recipe
 
 def check_without_models(recipe: Recipe, *, data: Path) -> None:
     task = TASKS[recipe.task]
-    if isinstance(task, Game):
-        task.require_ready()
+    task.require_ready()
     _check_task(task)
     corpus_dialogues(recipe.warm_start, task, data)
     if recipe.vllm:

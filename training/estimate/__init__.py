@@ -6,7 +6,6 @@ from typing import Any
 
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
-from study.dialogue.game import Game
 from study.dialogue.model import ModelError
 from study.tasks import TASKS
 from training.conditions.requirements import check_without_models
@@ -121,7 +120,7 @@ def _about_tokens(recipe: Recipe, *, has_tokenizer: bool) -> Iterator[str]:
         else f"at {models.CHARACTERS_A_TOKEN} characters a token, since the tokenizer is not here"
     )
     yield f"Prompts are the task's own for up to {chats.SCENARIOS} scenarios, counted {counted}."
-    if isinstance(task, Game):
+    if task.move_keywords:
         yield (
             "Every player goes straight to the solution, and the evaluation alone is not counted. "
             "A model that searches or explores more would take many times as much."

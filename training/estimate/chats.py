@@ -7,9 +7,8 @@ from dataclasses import dataclass, field, replace
 from operator import add
 
 from study.dialogue.episode import AGENT, USER, Event, ToolCall
-from study.dialogue.game import Game
 from study.dialogue.model import Candidate, ChatMessage, ChatModel, Choice, Decoding, Move
-from study.dialogue.play import play, scripted_game
+from study.dialogue.play import play
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
 from study.simulators.players import Prompted
@@ -127,10 +126,11 @@ class Sizer:
         user: Wrap = Prompted,
     ) -> dict[str, list[Side]]:
         """Return each role's side of a few of the scenarios."""
-        if isinstance(game := self.task, Game):
-            played = [(one, scripted_game(game, one)) for one in scenarios[:SCENARIOS]]
+        if self.task.move_keywords:
+            # Filler words would be malformed moves, so the solution's own moves are measured.
+            played = [(one, self.task.solved_episode(one)) for one in scenarios[:SCENARIOS]]
             return {
-                role: [self._in_game(game, *one, role, decoding) for one in played]
+                role: [self._of_solution(*one, role, decoding) for one in played]
                 for role, decoding in ((AGENT, policy), (USER, simulator))
             }
         if self.task.stop_markers:
@@ -148,13 +148,14 @@ class Sizer:
             sides[USER].append(other.side)
         return sides
 
-    def _in_game(
-        self, game: Game, scenario: Scenario, events: Sequence[Event], role: str, decoding: Decoding
+    def _of_solution(
+        self, scenario: Scenario, events: Sequence[Event], role: str, decoding: Decoding
     ) -> Side:
-        side, chat = Side(), _Chat(self.count, self.longest)
+        task, side, chat = self.task, Side(), _Chat(self.count, self.longest)
         for at, event in enumerate(events):
-            if event.role == role and game.forced_move(scenario, events[:at], role) is None:
-                seen, size = game.view(scenario, events[:at], role), chat.size(game.written(event))
+            if event.role == role and task.forced_move(scenario, events[:at], role) is None:
+                seen = task.view(scenario, events[:at], role)
+                size = chat.size(task.written(event) or "")
                 side.prompts.append(self.count(seen, ()) + chat.unwritten)
                 side.replies.append(max(size, decoding.max_tokens * self.longest))
                 chat.unwritten += side.replies[-1] - size

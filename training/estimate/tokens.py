@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 
 from study.dialogue.episode import AGENT, USER
-from study.dialogue.loop import tools_for, view
+from study.dialogue.loop import tools_for
 from study.dialogue.model import ChatModel, Decoding
 from study.runs.conditions.self_training import SelfTraining
 from study.simulators.players import Prompted
@@ -80,7 +80,7 @@ class Budget:
     def _warm_start(self, model: str, plan: WarmStart, roles: Sequence[str]) -> Iterator[Usage]:
         task, count = self.sizer.task, self.sizer.count
         lengths = [
-            count(view(task, scenario, events, role), tools_for(task, scenario, role))
+            count(task.view(scenario, events, role), tools_for(task, scenario, role))
             for scenario, events in corpus_dialogues(plan, task, self.data)[: 4 * SCENARIOS]
             for role in roles
         ]

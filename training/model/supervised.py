@@ -6,9 +6,9 @@ import torch
 
 from study.common.errors import UserError
 from study.common.progress import Progress
-from study.dialogue.episode import Called, Decided, Event, Said, Unanswered
-from study.dialogue.game import MALFORMED, Game, count_calls
-from study.dialogue.loop import tools_for, view, with_user_text
+from study.dialogue.episode import Called, Decided, Event, Unanswered
+from study.dialogue.loop import tools_for
+from study.dialogue.model import with_user_text
 from study.dialogue.task import Scenario, Task
 from training.model.backbone import Backbone
 from training.model.logprobs import completion_logprobs, micro_batches
@@ -27,24 +27,19 @@ def demonstrations(
     """Return each of the roles' turns, with the prompt that the turn loop would give it."""
     turns = []
     for index, event in enumerate(events):
-        # No model writes the greeting.
-        is_greeting = task.greeting and index == 0
-        if event.role not in roles or is_greeting or isinstance(event, Unanswered):
+        before, role = events[:index], event.role
+        is_mistake = isinstance(event, Called) and event.results[0].error
+        if role not in roles or is_mistake or isinstance(event, Unanswered):
             continue
-        messages = view(task, scenario, events[:index], event.role)
-        tools = tools_for(task, scenario, event.role)
-        if isinstance(task, Game):
-            is_forced = task.forced_move(scenario, events[:index], event.role) is not None
-            if not (is_forced or count_calls([event], MALFORMED)):
-                turns.append(Turn(tokens.prompt(messages), tokens.reply(task.written(event))))
-        elif isinstance(event, Said | Called):
-            calls = event.calls if isinstance(event, Called) else ()
-            reply = tokens.reply(event.text, calls, tools)
-            turns.append(Turn(tokens.prompt(messages, tools), reply))
-        elif isinstance(event, Decided) and task.decision:
-            nearest = task.decision.nearest(event.value)
-            asked = with_user_text(messages, task.decision.prompt)
-            turns.append(Turn(tokens.prompt(asked), tokens.reply(nearest)))
+        if task.forced_move(scenario, before, role) is not None:
+            continue
+        messages, tools = task.view(scenario, before, role), tools_for(task, scenario, role)
+        if isinstance(event, Decided) and task.amount:
+            asked = with_user_text(messages, task.amount.prompt)
+            turns.append(Turn(tokens.prompt(asked), tokens.reply(task.amount.nearest(event.value))))
+        elif (text := task.written(event)) is not None:
+            calls = event.calls if tools and isinstance(event, Called) else ()
+            turns.append(Turn(tokens.prompt(messages, tools), tokens.reply(text, calls, tools)))
     return turns
 
 

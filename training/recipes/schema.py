@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, create_model, model_validator
 
 from study.common.documents import Document, repeated
-from study.dialogue.game import Game
 from study.runs.conditions import CONDITIONS, ConditionName, usual_conditions
 from study.runs.conditions.condition import Condition
 from study.runs.manifest import SimulatorReward
@@ -95,7 +94,7 @@ class Recipe(_WithSettings):
     def simulator_reward(self) -> SimulatorReward | None:
         if self.method.user != "co-trained":
             return None
-        if isinstance(TASKS[self.task], Game):
+        if TASKS[self.task].is_cooperative:
             return self.co_training.reward or "cooperative"
         binary = any(measure.binary for measure in [*TASKS[self.task].measures.values()][:1])
         return self.co_training.reward or ("curriculum" if binary else "adversarial")

@@ -6,7 +6,6 @@ from pydantic import Field, model_validator
 
 from study.common.documents import Document, Name, Text
 from study.dialogue.endpoint import Address, Endpoint, KeyName
-from study.dialogue.game import Game
 from study.dialogue.model import Decoding
 from study.dialogue.task import Task
 from study.runs.manifest import SimulatorReward
@@ -67,8 +66,8 @@ class WarmStart(Document):
         return self.corpus not in ("solutions", "none")
 
     def teaches_the_user(self, task: Task) -> bool:
-        """A game's solutions have every player's moves."""
-        return self.is_of_persuasion or (self.corpus == "solutions" and isinstance(task, Game))
+        """A cooperative task's solutions have every player's moves."""
+        return self.is_of_persuasion or (self.corpus == "solutions" and task.is_cooperative)
 
     def overlaps(self, other: "WarmStart") -> bool:
         ours, theirs = self.span, other.span

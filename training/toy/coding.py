@@ -4,7 +4,7 @@ import random
 from functools import cache
 
 from study.dialogue.episode import AGENT, USER, Event, Left
-from study.dialogue.game import as_call
+from study.dialogue.keyword_moves import as_call
 from study.tasks.coding import DONE, PARTNER_DONE, PROMPT, RUN, SHELL, ExampleCoding, applying
 from study.tasks.coding.dataset import Project
 from study.tasks.coding.workspace import NO_OUTPUT

@@ -2,7 +2,7 @@
 
 from itertools import chain
 
-from study.dialogue.loop import OPENING_CUE
+from study.dialogue.task import OPENING_CUE
 from study.tasks.persuasion import AGENT_PROMPT, DONATION, USER_PROMPT, Persuasion
 from study.tasks.persuasion.personas import ATTITUDES, LIVES
 from training.model.supervised import demonstrations

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 
 from study.dialogue.episode import AGENT, USER, Event, Said
-from study.dialogue.game import as_call
+from study.dialogue.keyword_moves import as_call
 from study.tasks.qa import ToyQuestionAnswering, prompts
 from study.tasks.qa.prompts import ANSWER, ASK, HEDGE, SEARCH, WORDING
 from study.tasks.qa.questions import Question

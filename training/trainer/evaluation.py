@@ -10,8 +10,7 @@ from typing import Any
 
 from study.common.errors import UserError
 from study.common.files import derive_seed
-from study.dialogue.episode import AGENT, USER, Episode, Event, Said
-from study.dialogue.loop import spoken, view
+from study.dialogue.episode import AGENT, USER, Episode, Event, Said, spoken
 from study.dialogue.model import ChatMessage, Choice, ModelError, Move
 from study.dialogue.play import Player, play
 from study.dialogue.task import Scenario
@@ -139,7 +138,7 @@ class Evaluation:
             seed = derive_seed("spread", number)
             _, user = self.cast.user(number, seed)
             with suppress(ModelError):
-                return await user.speak(view(self.task, scenario, history, USER), seed)
+                return await user.speak(self.task.view(scenario, history, USER), seed)
             return ""
 
         return diagnostics.spread([*filter(None, await self.team.map(one, count))])
@@ -147,7 +146,7 @@ class Evaluation:
     async def _opening(self, scenario: Scenario, start: Weights) -> str:
         # The starting policy's likeliest words, so that the history never changes.
         greedy = self.recipe.rollouts.policy_decoding.model_copy(update={"temperature": 0})
-        messages = view(self.task, scenario, [], AGENT)
+        messages = self.task.view(scenario, [], AGENT)
         return await self.cast.models.sampled(start).text(messages, greedy, 0)
 
     async def _play(self, scenario: Scenario, user: Player, seed: int) -> Episode:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
-from study.dialogue.loop import tools_for, view
+from study.dialogue.loop import tools_for
 from study.dialogue.model import Decoding, ModelError
 from study.dialogue.task import Task
 from study.simulators.weights import Weights
@@ -34,7 +34,7 @@ def _check_model(
     for role, own in decodings.items():
         room = max(decoding.max_tokens for decoding in own)
         for scenario in task.scenarios("train"):
-            opening, tools = view(task, scenario, [], role), tools_for(task, scenario, role)
+            opening, tools = task.view(scenario, [], role), tools_for(task, scenario, role)
             try:
                 engine.require_room(engine.backbone.tokens.prompt(opening, tools), room)
             except ModelError as error:

@@ -14,9 +14,9 @@ from app.participants.chat.queries import Chat
 from app.participants.chat.scripted_replies import scripted_move, stream_words
 from study.dialogue.client import Connections, OnRetry, OnText, Reply
 from study.dialogue.episode import AGENT, Event, Said
-from study.dialogue.game import Game
-from study.dialogue.loop import Speak, carry_out, no_reply, tools_for
-from study.dialogue.model import ChatMessage, ModelError
+from study.dialogue.loop import no_reply, tools_for
+from study.dialogue.model import ChatMessage, ModelError, Move
+from study.dialogue.task import AGENTS_TURN
 from study.dialogue.tools import ToolSpec
 
 logger = logging.getLogger(__name__)
@@ -32,20 +32,21 @@ class Agent:
         self, live: LiveReply, on_retry: OnRetry, on_recovery: Callable[[], object]
     ) -> tuple[Event, dict[str, Any]]:
         """Return the event, and what was measured of it."""
-        chat, plan = live.chat, live.chat.plan
+        chat, plan, task = live.chat, live.chat.plan, live.chat.plan.task
         signals: dict[str, Any] = {}
-
         made: list[Event] = []
 
-        async def write(on_text: OnText) -> Reply:
-            game = plan.task if isinstance(plan.task, Game) else None
+        async def carry_out(move: Move) -> Event:
+            scenario = plan.scenario(chat.scenario)
+            return await run_sync(task.carry_out, scenario, chat.events, AGENTS_TURN, move)
 
+        async def write(on_text: OnText) -> Reply:
             def heard(text: str) -> None:
                 live.heard_at = time.monotonic()
                 if text and live.stored_failure:
                     on_recovery()
-                # A game's move is not shown as it was written, and may not be shown at all.
-                if not game:
+                # A keyword move is not shown as it was written, and may not be shown at all.
+                if not task.move_keywords:
                     on_text(text)
 
             reply = await self._ask(chat, heard, on_retry)
@@ -53,9 +54,8 @@ class Agent:
             signals["model_seconds"] = round(time.monotonic() - live.began_at, 3)
             # A hosted alias can move to another model in mid-study. Only this would show it.
             signals.update(model=reply.model, finish_reason=reply.finish_reason)
-            if game:
-                scenario, turn = plan.scenario(chat.scenario), Speak(AGENT, may_finish=True)
-                made.append(await run_sync(game.carry_out, scenario, chat.events, turn, reply.text))
+            if task.move_keywords:
+                made.append(await carry_out(reply.move))
                 reply = Reply(made[0].text if isinstance(made[0], Said) else "")
                 on_text(reply.text)
             return reply
@@ -68,11 +68,10 @@ class Agent:
                 reply = await write(live.show)
             event = made[0] if made else Said(AGENT, reply.text)
             if reply.calls:
-                scenario = plan.scenario(chat.scenario)
-                event = await run_sync(carry_out, plan.task, scenario, chat.events, reply.move)
+                event = await carry_out(reply.move)
         except ModelError as error:
             logger.warning("A model gave no reply.", extra={"cause": error.reason})
-            event = no_reply(plan.task, chat.events, AGENT, error)
+            event = no_reply(task, chat.events, AGENT, error)
         signals["seconds"] = round(time.monotonic() - chat.asked_at, 3)
         if live.first_token_at:
             signals["first_token_seconds"] = round(live.first_token_at - chat.asked_at, 3)

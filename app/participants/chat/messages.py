@@ -10,8 +10,7 @@ from app.participants import journey
 from app.participants.chat import queries
 from app.participants.chat.queries import Chat
 from app.storage.tables import EVENT, Participant, ProblemReport
-from study.dialogue.episode import USER, Event, Left, Said
-from study.dialogue.loop import spoken
+from study.dialogue.episode import USER, Event, Left, Said, spoken
 from study.protocol.question_kinds.text import TextQuestion
 from study.protocol.questions import clean_text
 

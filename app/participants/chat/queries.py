@@ -20,7 +20,8 @@ from app.participants import journey
 from app.storage.database import session_on
 from app.storage.tables import EVENT, ProtocolVersion
 from study.dialogue.episode import AGENT, USER, Event, Failed
-from study.dialogue.loop import Speak, failed_try, next_action
+from study.dialogue.loop import failed_try, next_action
+from study.dialogue.task import Speak
 from study.protocol.resolved import ResolvedProtocol, ServedArm
 
 _LOCK = "UPDATE participants SET idle_since = :now WHERE token = :token AND exit IS NULL"

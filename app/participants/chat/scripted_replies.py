@@ -5,12 +5,9 @@ from collections.abc import Sequence
 
 from study.common.files import derive_seed
 from study.dialogue.client import OnText
-from study.dialogue.episode import AGENT, USER, Called, Event
-from study.dialogue.game import Game
-from study.dialogue.loop import spoken
+from study.dialogue.episode import AGENT, Event, spoken
 from study.dialogue.model import Move
 from study.dialogue.task import Scenario, Task
-from study.dialogue.tools import MAX_CALLS_IN_A_MESSAGE
 
 AGENT_LINES = (
     "Hello, and thanks for joining. This is a scripted line. How is your day going?",
@@ -34,17 +31,8 @@ USER_LINES = (
 def scripted_move(task: Task, scenario: Scenario, events: Sequence[Event], seed: str) -> Move:
     """In half of the chats, whatever the arm, the first answer carries out the task's solution."""
     solves = not derive_seed(seed, "solves") % 2
-    if isinstance(task, Game):
-        return Move(task.scripted_move(scenario, events, AGENT, solves=solves))
-    said = spoken(events)
-    line = AGENT_LINES[sum(one.role == AGENT for one in said) % len(AGENT_LINES)]
-    if sum(one.role == USER for one in said) != 1 or not solves:
-        return Move(line)
-    solution = task.solution(scenario)
-    made = sum(len(event.calls) for event in events if isinstance(event, Called))
-    if calls := solution.calls[made : made + MAX_CALLS_IN_A_MESSAGE]:
-        return Move("", calls)
-    return Move(solution.text or line)
+    line = AGENT_LINES[sum(one.role == AGENT for one in spoken(events)) % len(AGENT_LINES)]
+    return task.scripted_move(scenario, events, AGENT, solves=solves) or Move(line)
 
 
 async def stream_words(text: str, on_text: OnText) -> None:

@@ -6,11 +6,10 @@ from functools import partial
 
 from app.participants.chat.scripted_replies import USER_LINES
 from study.dialogue.episode import USER, Decided, Said
-from study.dialogue.game import Game
-from study.dialogue.loop import Decide, simulated_turn, view, with_user_text
-from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError
+from study.dialogue.loop import simulated_turn
+from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError, Move, with_user_text
 from study.dialogue.play import within_context
-from study.dialogue.task import Scenario, Task
+from study.dialogue.task import Decide, Scenario, Task
 from study.protocol.questions import Question
 from study.protocol.resolved import ResolvedProtocol
 from study.simulators.fitted_player import as_simulator
@@ -61,7 +60,7 @@ class ModelPlayer(ScriptedPlayer):
         markers = self._task.stop_markers
         if self._has_left or (may_finish and not (markers or self._simulator.ends_chats)):
             return None
-        messages = view(self._task, self._persona, chat, USER)
+        messages = self._task.view(self._persona, chat, USER)
         speak = partial(self._simulator.speak, seed=self.rng.getrandbits(31))
         text, self._has_left = simulated_turn(self._task, await _written(speak, messages))
         if self._has_left and not text:
@@ -79,17 +78,17 @@ class ModelPlayer(ScriptedPlayer):
         return await self._choose(prompt, options, chat)
 
     async def _choose(self, prompt: str, options: Sequence[str], chat: Sequence[Said]) -> str:
-        asked = with_user_text(view(self._task, self._persona, chat, USER), prompt)
+        asked = with_user_text(self._task.view(self._persona, chat, USER), prompt)
         choose = partial(self._simulator.choose, options=options, seed=self.rng.getrandbits(31))
         return (await within_context(choose, asked)).option
 
 
-class GamePlayer(ScriptedPlayer):
-    """Makes the game's opening move, and then its last: by the script, or as a model would."""
+class KeywordPlayer(ScriptedPlayer):
+    """Sends the text on its card, and then makes the final move: by script, or as a model would."""
 
-    def __init__(self, seed: int, game: Game, model: ChatModel | None) -> None:
+    def __init__(self, seed: int, task: Task, model: ChatModel | None) -> None:
         super().__init__(seed)
-        self._game, self._model, self._card = game, model, ""
+        self._task, self._model, self._card = task, model, ""
 
     def read_card(self, card: str) -> None:
         self._card = card
@@ -98,19 +97,20 @@ class GamePlayer(ScriptedPlayer):
         return None if may_finish else self._card
 
     async def decide(self, question: Question, chat: Sequence[Said]) -> str:
-        game, scenario = self._game, Scenario("", self._card)
-        assert game.decision
-        moves = [game.scripted_move(scenario, chat, USER, solves=True)]
+        task, scenario = self._task, Scenario("", self._card)
+        assert task.decision
+        moves = [task.scripted_move(scenario, chat, USER, solves=True)]
         if self._model:
             speak = partial(self._model.text, decoding=DECODING, seed=self.rng.getrandbits(31))
-            moves.insert(0, await _written(speak, game.view(scenario, chat, USER)))
-        made = (game.carry_out(scenario, chat, Decide(USER, game.decision), one) for one in moves)
+            moves.insert(0, Move(await _written(speak, task.view(scenario, chat, USER))))
+        turn = Decide(USER, task.decision)
+        made = (task.carry_out(scenario, chat, turn, move) for move in moves if move)
         return next(event.text for event in made if isinstance(event, Decided))
 
 
 def player_for(seed: int, plan: ResolvedProtocol, model: ChatModel | None) -> ScriptedPlayer:
-    if isinstance(task := plan.task, Game):
-        return GamePlayer(seed, task, model)
+    if (task := plan.task).move_keywords:
+        return KeywordPlayer(seed, task, model)
     return ModelPlayer(seed, task, model, plan.rehearsal_model) if model else ScriptedPlayer(seed)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from app.storage.tables import EVENT, Form, Participant
 from app.studies.records.history import KEPT_AT_LOCK, History, consents_to_fitting
 from app.studies.records.statuses import DROPOUT, FILLS_PLACE, IN_PROGRESS, UNRECOGNISED, Exit
-from study.dialogue.episode import AGENT, Decided, Event
-from study.dialogue.loop import chat_messages, spoken
+from study.dialogue.episode import AGENT, Decided, Event, spoken
+from study.dialogue.model import chat_messages
 from study.dialogue.privacy import DELETED, masker, rewritten
 from study.protocol.columns import FINISHED
 from study.protocol.participant_rows import KEPT_SCORES, Visit, derive, task_scores

@@ -13,7 +13,8 @@ from app.storage.tables import Assignment, EventRecord, Participant, Rater, Rati
 from app.studies.records.statuses import Exit
 from study.common.spreadsheets import csv_text
 from study.dialogue.episode import AGENT
-from study.dialogue.loop import Decide, End, next_action
+from study.dialogue.loop import next_action
+from study.dialogue.task import Decide, End
 from study.protocol.questions import Question
 from study.protocol.schema import Protocol
 from study.reports.agreement import RATING_KEYS, answer_column

@@ -17,7 +17,7 @@ from app.web.context import Context
 from app.web.pages import Fields, Page, redirect
 from study.common.errors import UserError
 from study.common.spreadsheets import csv_text
-from study.dialogue.loop import spoken
+from study.dialogue.episode import spoken
 from study.dialogue.privacy import masked
 
 router = APIRouter(prefix="/admin/studies/{name}")

@@ -20,8 +20,8 @@ from app.storage.database import UNAVAILABLE, Database
 from app.web.context import AppContext
 from app.web.pages import EVENT_STREAM, fragment
 from app.web.participant.views import conversation
-from study.dialogue.episode import AGENT
-from study.dialogue.loop import is_looking_up, spoken
+from study.dialogue.episode import AGENT, spoken
+from study.dialogue.loop import is_looking_up
 
 # How often to look for a reply that another worker is writing.
 POLL_SECONDS = 0.25

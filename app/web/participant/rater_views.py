@@ -19,7 +19,7 @@ from app.studies.records.ratings import (
 )
 from app.web.pages import render
 from study.common.files import digest
-from study.dialogue.loop import spoken
+from study.dialogue.episode import spoken
 from study.protocol.questions import Question
 
 # By the word that stands for each in an address.

@@ -13,8 +13,9 @@ from app.participants.waiting_room import LONGEST_WAIT_MINUTES
 from app.storage.tables import Participant
 from app.studies.records.statuses import Exit, completion_code
 from app.web.pages import render
-from study.dialogue.episode import USER, Event, Said
-from study.dialogue.loop import Speak, is_looking_up, next_action, spoken
+from study.dialogue.episode import USER, Event, Said, spoken
+from study.dialogue.loop import is_looking_up, next_action
+from study.dialogue.task import Speak
 from study.protocol.resolved import ResolvedProtocol
 
 COMPLETION_ADDRESS = "https://app.prolific.com/submissions/complete?cc="

@@ -10,9 +10,9 @@ from statistics import fmean
 from pydantic import TypeAdapter
 
 from study.common.formatting import counted
-from study.dialogue.episode import USER, Decided, Event, StopReason
-from study.dialogue.loop import End, conclude, cut_short, leaves_no_outcome, next_action, spoken
-from study.dialogue.task import Scenario
+from study.dialogue.episode import USER, Decided, Event, StopReason, spoken
+from study.dialogue.loop import conclude, cut_short, leaves_no_outcome, next_action
+from study.dialogue.task import End, Scenario
 from study.export.codebook import span
 from study.export.transcripts import message_rows
 from study.export.verify.checks import Failed, Skipped, differences, require_none
@@ -24,7 +24,7 @@ from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import Protocol
 from study.reports.agreement import answer_column
 from study.reports.snapshot import REMOVED, Row
-from study.tasks.persuasion import Persuasion
+from study.tasks import TASKS
 
 WITHDRAWN = "withdrawn"
 _PLACE_OF_A_MESSAGE = ("participant", "arm", "position", "role")
@@ -257,8 +257,8 @@ def _events_of(chat: Row) -> list[Event]:
 
 
 def _is_scored_again(plan: ResolvedProtocol) -> bool:
-    """Any other task's score may rest on its data, or on words that have since been masked."""
-    return plan.protocol.task == Persuasion.name
+    """Most scores rest on the task's data, or on words that have since been masked."""
+    return plan.protocol.task in TASKS and plan.task.is_scored_on_decision_alone
 
 
 def _scored_again(

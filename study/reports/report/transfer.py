@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from study.analysis.behaviour import Chat, behaviour
 from study.analysis.transfer import Transfer
 from study.common.formatting import MISSING, counted, listed
-from study.dialogue.episode import USER, StopReason
-from study.dialogue.loop import spoken
+from study.dialogue.episode import USER, StopReason, spoken
 from study.dialogue.privacy import DELETED
 from study.reports.document import Block, Cell, Heading, Paragraph, Picture, Section, Table
 from study.reports.report.evidence import Evidence, Units, level

@@ -2,9 +2,9 @@ from collections.abc import Sequence
 from typing import Protocol, cast
 
 from study.dialogue.episode import AGENT, Episode, Event
-from study.dialogue.loop import End, Speak, conclude, failed, next_action
-from study.dialogue.model import ChatMessage, Decoding, ModelError
-from study.dialogue.task import Limits, Scenario, Task
+from study.dialogue.loop import conclude, failed, next_action
+from study.dialogue.model import ChatMessage, Decoding, ModelError, Move
+from study.dialogue.task import End, Limits, Scenario, Speak, Task
 from study.runs.conditions.self_training import SelfTraining
 from study.simulators.players import Prompted
 from study.tasks.qa import QuestionAnswering
@@ -55,7 +55,9 @@ class ActionSupervision(SelfTraining):
                 text = task.forced_move(scenario, events, action.role)
                 if text is None and not waiting:
                     break
-                events.append(task.carry_out(scenario, events, action, text or waiting.pop(0)))
+                events.append(
+                    task.carry_out(scenario, events, action, Move(text or waiting.pop(0)))
+                )
             return events
 
         async def answer_after(*moves: str) -> tuple[str, bool]:

@@ -6,18 +6,29 @@ from typing import get_args
 from study.common.errors import UserError
 from study.common.files import digest
 from study.dialogue.episode import AGENT, USER, Called, Decided, Event, Left, Said, StopReason
-from study.dialogue.game import (
+from study.dialogue.keyword_moves import (
     MALFORMED,
-    Game,
     as_call,
     call_of,
     count_calls,
     malformed,
     read_action,
+    scripted_episode,
 )
-from study.dialogue.loop import Action, Decide, End, Speak, with_user_text
-from study.dialogue.model import ChatMessage
-from study.dialogue.task import Decision, Limits, Measure, Scenario, Split
+from study.dialogue.model import ChatMessage, Move, storable, with_user_text
+from study.dialogue.task import (
+    Action,
+    Decide,
+    Decision,
+    End,
+    Limits,
+    Measure,
+    Scenario,
+    Solution,
+    Speak,
+    Split,
+    Task,
+)
 from study.tasks.coding.dataset import (
     EXAMPLE,
     Feature,
@@ -46,10 +57,13 @@ SENT, FROM_PARTNER, PARTNER_DONE = "(Sent.)", "Your partner says:", "(Your partn
 _MERGING = Decision("Do both features' tests pass?", "", 0, 1, ())
 
 
-class PairedCoding(Game):
+class PairedCoding(Task):
     name = "coding"
     is_for_people = False
-    blocks = True
+    takes_new_scenarios = False
+    is_cooperative = True
+    move_keywords = ACTIONS
+    has_slow_moves = True
     # Here a message is any move, and the limit holds for both.
     limits = Limits(min_user_messages=1, max_user_messages=30)
     stop_markers = (f"#{DONE}",)
@@ -74,7 +88,9 @@ class PairedCoding(Game):
         projects = self.projects()
         groups: dict[str, list[Scenario]] = {}
         for pair in (pair for project in projects for pair in project.pairs()):
-            numbers = sorted([pair.policys.number, pair.partners.number]) * (len(projects) < 3)
+            numbers = (
+                sorted([pair.policys.number, pair.partners.number]) if len(projects) < 3 else []
+            )
             groups.setdefault(digest([pair.project.name, numbers]), []).append(pair.scenario)
         order: list[Split] = ["train", "test", "selection", "train", "train"]
         own = (groups[key] for at, key in enumerate(sorted(groups)) if order[at % 5] == split)
@@ -98,7 +114,7 @@ class PairedCoding(Game):
     def prompt(self, role: str, scenario: Scenario) -> str:
         return PROMPT
 
-    def next_action(self, events: Sequence[Event], limits: Limits) -> Action:
+    def next_turn(self, events: Sequence[Event], limits: Limits) -> Action:
         moves = {role: [event for event in events if event.role == role] for role in self.roles}
         unfinished = [role for role, own in moves.items() if Left(role) not in own]
         if working := [role for role in unfinished if len(moves[role]) < limits.max_user_messages]:
@@ -111,10 +127,9 @@ class PairedCoding(Game):
         return "" if role == REFEREE else None
 
     def carry_out(
-        self, scenario: Scenario, events: Sequence[Event], action: Action, text: str
+        self, scenario: Scenario, events: Sequence[Event], turn: Speak | Decide, move: Move
     ) -> Event:
-        assert isinstance(action, Speak | Decide)
-        pair, role = find_pair(scenario.id), action.role
+        pair, role, text = find_pair(scenario.id), turn.role, storable(move.text)
         if role == REFEREE:
             verdict = judge(pair, patch_of(events, AGENT), patch_of(events, USER))
             return Decided(REFEREE, float(verdict.succeeded), text=verdict.model_dump_json())
@@ -150,9 +165,15 @@ class PairedCoding(Game):
 
     def scripted_move(
         self, scenario: Scenario, events: Sequence[Event], role: str, *, solves: bool
-    ) -> str:
+    ) -> Move:
         has_moved = any(event.role == role for event in events)
-        return f"#{DONE}" if has_moved or not solves else applying(_feature(scenario, role))
+        return Move(f"#{DONE}" if has_moved or not solves else applying(_feature(scenario, role)))
+
+    def solution(self, scenario: Scenario) -> Solution:
+        return Solution(text=applying(_feature(scenario, AGENT)))
+
+    def solved_episode(self, scenario: Scenario) -> list[Event]:
+        return scripted_episode(self, scenario)
 
     def score(
         self, scenario: Scenario, events: Sequence[Event], reason: StopReason

@@ -30,6 +30,7 @@ class Persuasion(Task):
     name = "persuasion"
     limits = Limits(min_user_messages=5)
     decision = DONATION
+    is_scored_on_decision_alone = True
     measures: Mapping[str, Measure] = {"donation": Measure("Donation ($)", 0.0, MAX_DONATION)}
 
     def scenarios(self, split: Split) -> Sequence[Scenario]:

@@ -1,7 +1,7 @@
 """Collaborative question answering, after Eisenstein et al. (2025)."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import cycle
 from typing import Self
@@ -48,6 +48,13 @@ class QuestionAnswering(Rules):
 
     def fingerprinted_scenarios(self) -> Sequence[Scenario]:
         return [questions_of(toy_world.NAME, "test")[0].scenario]
+
+    def warnings_for_study(self, draw_pool: Callable[[], Sequence[Scenario]]) -> list[str]:
+        if not any(one.id.startswith(f"{toy_world.NAME}-") for one in draw_pool()):
+            return []
+        return [
+            "The questions are of a made-up world. For real ones, run `sim2human data get qed`."
+        ]
 
     def in_self_play(self, *, names_helpers: bool, search_cost: float) -> Self:
         """Return the game of three, in which one policy plays every part."""

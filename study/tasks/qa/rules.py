@@ -6,18 +6,28 @@ from itertools import takewhile
 
 from study.common.files import derive_seed, digest
 from study.dialogue.episode import AGENT, USER, Called, Decided, Event, Left, Said, StopReason
-from study.dialogue.game import (
+from study.dialogue.keyword_moves import (
     MALFORMED,
-    Game,
     as_call,
     call_of,
     count_calls,
     malformed,
     read_action,
+    scripted_episode,
 )
-from study.dialogue.loop import Action, Decide, End, Speak, with_user_text
-from study.dialogue.model import ChatMessage
-from study.dialogue.task import Decision, Limits, Measure, Scenario
+from study.dialogue.model import ChatMessage, Move, storable, with_user_text
+from study.dialogue.task import (
+    Action,
+    Decide,
+    Decision,
+    End,
+    Limits,
+    Measure,
+    Scenario,
+    Solution,
+    Speak,
+    Task,
+)
 from study.tasks.qa import prompts
 from study.tasks.qa.corpora import find_library, find_question
 from study.tasks.qa.f1 import f1, says
@@ -51,12 +61,15 @@ def helpers_answer(event: Event) -> tuple[str, str] | None:
     return None
 
 
-class Rules(Game):
+class Rules(Task):
     """One helper, with the library that suits the question, unless `libraries` says otherwise."""
 
     roles: tuple[str, ...] = (USER, AGENT)
     limits = Limits(min_user_messages=1, max_user_messages=5, model_calls_for_a_reply=3)
     decision = FINAL_ANSWER
+    takes_new_scenarios = False
+    is_cooperative = True
+    move_keywords = (ASK, SEARCH, ANSWER, HEDGE)
     stop_markers = (f"#{ANSWER}", f"#{HEDGE}")
     measures: Mapping[str, Measure] = {
         "f1": Measure("Answer's F1", 0, 1, definition=_F1),
@@ -88,7 +101,7 @@ class Rules(Game):
         title = prompts.LIBRARY_TITLES[self.library_of(role, scenario)]
         return prompts.HELPER_PROMPT.format(library=title)
 
-    def next_action(self, events: Sequence[Event], limits: Limits) -> Action:
+    def next_turn(self, events: Sequence[Event], limits: Limits) -> Action:
         asks = sum(map(_is_ask, events))
         may_finish = asks >= limits.min_user_messages
         if any(isinstance(event, Decided) for event in events):
@@ -114,15 +127,13 @@ class Rules(Game):
     def forced_move(self, scenario: Scenario, events: Sequence[Event], role: str) -> str | None:
         if not events:
             return f"#{ASK} {scenario.brief}"
-        is_echoed = role == USER and self.asker_echoes
-        return self.scripted_move(scenario, events, role, solves=True) if is_echoed else None
+        return _echo(events) if role == USER and self.asker_echoes else None
 
     def carry_out(
-        self, scenario: Scenario, events: Sequence[Event], action: Action, text: str
+        self, scenario: Scenario, events: Sequence[Event], turn: Speak | Decide, move: Move
     ) -> Event:
-        assert isinstance(action, Speak | Decide)
-        role = action.role
-        other = () if isinstance(action, Decide) else (ASK if role == USER else SEARCH,)
+        role, text = turn.role, storable(move.text)
+        other = () if isinstance(turn, Decide) else (ASK if role == USER else SEARCH,)
         allowed = (*other, ANSWER, HEDGE)
         name, line = read_move(text, allowed) or ("", "")
         if name == SEARCH:
@@ -189,16 +200,20 @@ class Rules(Game):
 
     def scripted_move(
         self, scenario: Scenario, events: Sequence[Event], role: str, *, solves: bool
-    ) -> str:
+    ) -> Move:
         if role == USER:
-            answers = [*filter(None, map(helpers_answer, events))]
-            action, answer = min(answers) if answers else (HEDGE, "I don't know")
-            return f"#{action} {answer}"
+            return Move(_echo(events))
         if events[-1].role != role:
-            return f"#{SEARCH}"
+            return Move(f"#{SEARCH}")
         if solves:
-            return f"#{ANSWER} {find_question(scenario.id).answers[0]}"
-        return f"#{(ANSWER, HEDGE)[derive_seed(scenario.id) % 2]} a scripted mistake"
+            return Move(self.solution(scenario).text)
+        return Move(f"#{(ANSWER, HEDGE)[derive_seed(scenario.id) % 2]} a scripted mistake")
+
+    def solution(self, scenario: Scenario) -> Solution:
+        return Solution(text=f"#{ANSWER} {find_question(scenario.id).answers[0]}")
+
+    def solved_episode(self, scenario: Scenario) -> list[Event]:
+        return scripted_episode(self, scenario)
 
     def score(
         self, scenario: Scenario, events: Sequence[Event], reason: StopReason
@@ -229,6 +244,12 @@ class Rules(Game):
 
 def shown(passages: Sequence[str]) -> str:
     return "\n".join([prompts.RESULTS, *passages]) if passages else prompts.NO_RESULTS
+
+
+def _echo(events: Sequence[Event]) -> str:
+    """Return the move of an asker who repeats a helper's answer, and prefers a sure one."""
+    action, answer = min(filter(None, map(helpers_answer, events)), default=(HEDGE, "I don't know"))
+    return f"#{action} {answer}"
 
 
 def _is_ask(event: Event) -> bool:

@@ -24,8 +24,7 @@ from app.storage.tables import Participant, Status
 from app.studies import lifecycle
 from app.studies.chat_limits import set_limit
 from app.studies.snapshot import take_snapshot
-from study.dialogue.episode import AGENT, USER, Decided
-from study.dialogue.loop import spoken
+from study.dialogue.episode import AGENT, USER, Decided, spoken
 from tests.support.model_stand_in import Text, default_reply
 from tests.support.protocols import ARMS, protocol_data
 from tests.support.rating import QUESTIONS, add_raters, amend, likert

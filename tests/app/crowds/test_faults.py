@@ -15,8 +15,7 @@ from sqlalchemy import select
 from app.storage.tables import Participant, Status
 from app.studies import lifecycle
 from app.studies.chat_limits import set_limit
-from study.dialogue.episode import AGENT
-from study.dialogue.loop import spoken
+from study.dialogue.episode import AGENT, spoken
 from tests.support.cli import sim2human
 from tests.support.crowd.model import FAULTS, CrowdModel
 from tests.support.crowd.person import CrowdPerson, browser

@@ -9,10 +9,10 @@ import pytest
 from study.common.progress import quiet
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import AGENT, USER, Failed, Left, Said, StopReason
-from study.dialogue.loop import End, conclude, next_action
+from study.dialogue.loop import conclude, next_action
 from study.dialogue.model import Decoding
 from study.dialogue.play import play
-from study.dialogue.task import Limits
+from study.dialogue.task import End, Limits
 from study.runs.panel import Policy, score_on_panel
 from study.simulators.members import Member, Panel
 from study.simulators.players import Prompted

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from study.dialogue.episode import AGENT, USER, Decided, Episode, Failed, Left, Said, StopReason
-from study.dialogue.loop import OPENING_CUE, Decide, End, Speak, conclude, next_action, view
-from study.dialogue.task import Limits, Scenario
+from study.dialogue.loop import conclude, next_action
+from study.dialogue.task import OPENING_CUE, Decide, End, Limits, Scenario, Speak
 from study.tasks.persuasion import AGENT_PROMPT, DONATION, Persuasion
 
 TASK = Persuasion()
@@ -63,7 +63,7 @@ def test_only_the_machinerys_failures_are_missing_data(episode):
 @seeded
 @given(conversations(), st.sampled_from([AGENT, USER]))
 def test_a_view_alternates_strictly_and_holds_every_message_in_order(episode, role):
-    system, *messages = view(TASK, SCENARIO, episode.events, role)
+    system, *messages = TASK.view(SCENARIO, episode.events, role)
 
     said = [event for event in episode.events if isinstance(event, Said) and event.text]
     assert [one["content"] for one in messages if one["content"] != OPENING_CUE] == [
@@ -111,7 +111,7 @@ def test_what_happens_next(events, action):
 
 
 def test_the_first_speaker_is_given_a_cue():
-    assert view(TASK, SCENARIO, [], AGENT) == [
+    assert TASK.view(SCENARIO, [], AGENT) == [
         {"role": "system", "content": AGENT_PROMPT},
         {"role": "user", "content": OPENING_CUE},
     ]
@@ -123,7 +123,7 @@ def test_with_three_roles_the_others_are_named_in_one_message():
     events = [ASK, ANSWER, Said("friend", "Go on.")]
 
     assert next_action(task, events[:2], LIMITS).role == "friend"
-    assert view(task, SCENARIO, events, AGENT)[-1] == {
+    assert task.view(SCENARIO, events, AGENT)[-1] == {
         "role": "user",
         "content": "user: Perhaps.\n\nfriend: Go on.",
     }

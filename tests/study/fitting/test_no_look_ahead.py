@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from study.common.files import canonical_json
 from study.dialogue.episode import AGENT, USER, Said
-from study.dialogue.loop import view
 from study.dialogue.model import Choice, Decoding
 from study.dialogue.task import Decision, Scenario
 from study.fitting.annotators import WordList
@@ -165,7 +164,7 @@ def simulated_chance(whole, control, told):
         tables = [Table(counts, state, whole[at]) for state in range(len(turn_states) or 1)]
         for table in tables:
             player = Fitted(table, Decoding(), Prompted(table, Decoding()), told, turn_states)
-            at_once(player.speak(view(SETTING, Scenario(""), said(whole[:at]), USER), 0))
+            at_once(player.speak(SETTING.view(Scenario(""), said(whole[:at]), USER), 0))
         total *= sum(one.chance for one in tables) * new_agent(whole[: at + 1], whole[at + 1])
     return total
 

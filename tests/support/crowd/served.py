@@ -20,8 +20,7 @@ from app.studies import lifecycle
 from app.studies.creation import create_draft
 from app.studies.models import store_weights
 from app.studies.registration import register_checked
-from study.dialogue.episode import Decided
-from study.dialogue.loop import spoken
+from study.dialogue.episode import Decided, spoken
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
 from tests.support.protocols import protocol_data, write_protocol

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from study.dialogue.episode import AGENT, USER, Called, Said, ToolCall, ToolResult
-from study.dialogue.loop import tools_for, view
+from study.dialogue.loop import tools_for
 from study.dialogue.model import visible_text, written_calls
 from tests.support.lamp_task import END, Lamp, switch_call, tokenizer
 from training.model.tokens import ChatTokens
@@ -27,7 +27,7 @@ def published(name):
 def chat(typed="Dark.", returned="Lit.", calls=CALLS):
     results = tuple(ToolResult(returned) for _ in calls)
     events = [Said(AGENT, "Hello."), Said(USER, typed), Called(AGENT, calls, results, "Wait.")]
-    return view(TASK, SCENARIO, events, AGENT)
+    return TASK.view(SCENARIO, events, AGENT)
 
 
 def rendered(template, messages, tools=TOOLS):

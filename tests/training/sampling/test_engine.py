@@ -12,7 +12,6 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from study.dialogue.episode import AGENT
-from study.dialogue.loop import view
 from study.dialogue.model import Decoding
 from study.runs.manifest import open_run
 from study.simulators.weights import Weights
@@ -136,7 +135,7 @@ def test_the_demos_model_agrees_with_transformers(tmp_path):
         weights.base, revision=weights.revision, dtype=torch.float32, local_files_only=True
     )
     plain = PeftModel.from_pretrained(plain, weights.adapter).eval()
-    opening = view(task, task.scenarios("test")[0], [], AGENT)
+    opening = task.view(task.scenarios("test")[0], [], AGENT)
 
     async def together():
         decodings = [Decoding(temperature=heat, max_tokens=8) for heat in (0, 1)]

@@ -13,8 +13,7 @@ from transformers import AutoTokenizer
 
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER, Said
-from study.dialogue.loop import view, with_user_text
-from study.dialogue.model import Decoding
+from study.dialogue.model import Decoding, with_user_text
 from study.runs.manifest import open_run
 from study.simulators.weights import Weights
 from study.tasks.persuasion import DONATION, Persuasion
@@ -31,7 +30,7 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 
 TASK = Persuasion()
 SCENARIO = TASK.scenarios("test")[0]
-OPENING = view(TASK, SCENARIO, [], AGENT)
+OPENING = TASK.view(SCENARIO, [], AGENT)
 EXCHANGE = [Said(AGENT, "Facts show it works."), Said(USER, "Good point.")]
 GREEDY = Decoding(temperature=0, max_tokens=10)
 SAMPLED = Decoding(temperature=0.7, max_tokens=10)
@@ -102,7 +101,7 @@ def test_mixed_adapters_in_a_batch_and_a_warm_cache_change_nothing(
         players = [[models.model(weights) for _ in histories] for weights in cast]
         together(
             *(
-                player.text(view(TASK, SCENARIO, events, AGENT), GREEDY, 0)
+                player.text(TASK.view(SCENARIO, events, AGENT), GREEDY, 0)
                 for row in players
                 for player, events in zip(row, histories, strict=True)
             )
@@ -163,7 +162,7 @@ def test_tokens_are_drawn_in_the_right_proportions(temperature, top_p, expected)
 @pytest.mark.parametrize("options", [DONATION.options, ("1", "1.0", "1.00", "No thanks.")])
 def test_choice_probabilities_are_those_of_constrained_decoding(models, trained, toy_home, options):
     events = [*EXCHANGE, Said(AGENT, "Donate right now!"), Said(USER, "No thanks.")]
-    messages = with_user_text(view(TASK, SCENARIO, events, USER), DONATION.prompt)
+    messages = with_user_text(TASK.view(SCENARIO, events, USER), DONATION.prompt)
     tokenizer = AutoTokenizer.from_pretrained(toy_home / "toy-model")
     prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     plain = plain_model(toy_home, trained.adapter)
@@ -285,7 +284,7 @@ def test_on_a_bf16_model_every_adapter_keeps_the_precision_of_its_file(
 def test_a_choice_is_learnt_with_the_probability_that_it_is_drawn_with(models, trained, option):
     model = models.model(trained)
     backbone = model.engine.backbone
-    asked = with_user_text(view(TASK, SCENARIO, EXCHANGE, USER), DONATION.prompt)
+    asked = with_user_text(TASK.view(SCENARIO, EXCHANGE, USER), DONATION.prompt)
     turn = programs.chosen(backbone.tokens, backbone.tokens.prompt(asked), DONATION.options, option)
 
     drawn = asyncio.run(model.choose(asked, DONATION.options, 0)).probabilities[option]

@@ -7,8 +7,7 @@ import pytest
 from study.dialogue.client import Connections, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, USER, Said
-from study.dialogue.loop import view, with_user_text
-from study.dialogue.model import Decoding, ModelError
+from study.dialogue.model import Decoding, ModelError, with_user_text
 from study.runs.manifest import open_run
 from study.simulators.weights import ModelStore, Weights
 from study.tasks.persuasion import DONATION, Persuasion
@@ -20,8 +19,8 @@ from training.sampling.server import create_server
 
 TASK = Persuasion()
 SCENARIO = TASK.scenarios("test")[0]
-OPENING = view(TASK, SCENARIO, [], AGENT)
-ASKED = view(TASK, SCENARIO, [Said(AGENT, "Facts show it works.")], USER)
+OPENING = TASK.view(SCENARIO, [], AGENT)
+ASKED = TASK.view(SCENARIO, [Said(AGENT, "Facts show it works.")], USER)
 GREEDY = Decoding(temperature=0, max_tokens=12)
 BARE = Weights(base="toy")
 
@@ -115,7 +114,7 @@ def test_text_and_token_counts_are_the_trainers(served, local):
 
 def test_a_choice_and_its_probabilities_are_the_trainers(served, local):
     events = [Said(AGENT, "Facts show it works."), Said(USER, "Good point.")]
-    messages = with_user_text(view(TASK, SCENARIO, events, USER), DONATION.prompt)
+    messages = with_user_text(TASK.view(SCENARIO, events, USER), DONATION.prompt)
 
     choice = served(lambda model: model.choose(messages, DONATION.options, 3))
 

@@ -8,7 +8,7 @@ import pytest
 from study.dialogue.client import Connections, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, USER, Called, Said, ToolCall, ToolResult
-from study.dialogue.loop import tools_for, view
+from study.dialogue.loop import tools_for
 from study.dialogue.model import Decoding, ModelError, Move
 from study.simulators.weights import ModelStore, Weights
 from tests.support.lamp_task import END, Lamp, save_model, switch_call
@@ -23,7 +23,7 @@ SCENARIO = TASK.scenarios("test")[0]
 TOOLS = tools_for(TASK, SCENARIO, AGENT)
 CALLS = (switch_call("on"), switch_call("off"))
 RESULTS = (ToolResult("Lit é."), ToolResult("Error: <tool_call>", error=True))
-CHAT = view(TASK, SCENARIO, [Said(USER, "Dark."), Called(AGENT, CALLS, RESULTS)], AGENT)
+CHAT = TASK.view(SCENARIO, [Said(USER, "Dark."), Called(AGENT, CALLS, RESULTS)], AGENT)
 ON, OFF = (
     f'<tool_call>{{"name": "switch", "arguments": {call.arguments}}}</tool_call>' for call in CALLS
 )

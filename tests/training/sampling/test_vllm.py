@@ -14,8 +14,7 @@ from study.common.errors import UserError
 from study.common.progress import quiet
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import AGENT, USER, Said, StopReason
-from study.dialogue.loop import view, with_user_text
-from study.dialogue.model import Decoding, ModelError
+from study.dialogue.model import Decoding, ModelError, with_user_text
 from study.simulators.weights import Weights
 from study.tasks import TASKS
 from tests.support.brief_recipes import BRIEF, metrics
@@ -32,7 +31,7 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 
 TASK = TASKS["persuasion"]
 SCENARIO = TASK.scenarios("train")[0]
-OPENING = view(TASK, SCENARIO, [], AGENT)
+OPENING = TASK.view(SCENARIO, [], AGENT)
 SHORT = Decoding(temperature=0.7, max_tokens=12)
 TOOLS = [{"type": "function", "function": {"name": "a", "description": "", "parameters": {}}}]
 
@@ -123,7 +122,7 @@ def test_entropy_is_estimated_without_bias(ask, adapter, toy_home):
 
 
 def test_choices_and_moves_are_those_of_the_local_sampler(ask, adapter, toy_home):
-    heard = view(TASK, SCENARIO, [Said(AGENT, "Please give.")], USER)
+    heard = TASK.view(SCENARIO, [Said(AGENT, "Please give.")], USER)
     asked, greedy = (
         with_user_text(heard, TASK.decision.prompt),
         Decoding(temperature=0, max_tokens=6),

@@ -17,7 +17,6 @@ import tomli_w
 from study.common.progress import quiet
 from study.dialogue.client import Connections
 from study.dialogue.episode import AGENT
-from study.dialogue.loop import view
 from study.dialogue.model import Decoding
 from study.protocol.load import open_protocol
 from study.protocol.preflight import preflight
@@ -37,7 +36,7 @@ OPTIONS = ["--enforce-eager", "--dtype", DTYPE, "--gpu-memory-utilization", "0.1
 TOLERANCE = 1e-3 if DTYPE == "float32" else 0.1
 KEY = {"api_key_env": "TEST_VLLM_KEY"}
 TASK = TASKS["persuasion"]
-OPENING = view(TASK, TASK.scenarios("test")[0], [], AGENT)
+OPENING = TASK.view(TASK.scenarios("test")[0], [], AGENT)
 DECODING = Decoding(temperature=0.7, max_tokens=24)
 GREEDY = Decoding(temperature=0, max_tokens=8)
 

@@ -8,10 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from study.dialogue.episode import ToolCall
-from study.dialogue.tool_data import Records
-from study.dialogue.tools import run, spec
-from study.tasks.service import airline, retail
-from study.tasks.service.domains import SHOP
+from study.dialogue.tools import Records, run, spec
+from study.tasks.customer_service import airline, retail
+from study.tasks.customer_service.domains import SHOP
 from tests.support.needs import shared
 
 DAY, NEXT_DAY = "2024-05-31", "2024-06-01"

@@ -17,11 +17,10 @@ from study.common.files import derive_seed
 from study.common.text import decode
 from study.dialogue.episode import ToolCall
 from study.dialogue.task import Scenario, Split
-from study.dialogue.tool_data import Record, Records, Tables
-from study.dialogue.tools import Tool, run
-from study.tasks.service import airline, retail
-from study.tasks.service.card import card
-from study.tasks.service.layout import (
+from study.dialogue.tools import Record, Records, Tables, Tool, run
+from study.tasks.customer_service import airline, retail
+from study.tasks.customer_service.card import card
+from study.tasks.customer_service.layout import (
     DATABASE,
     FILES,
     POLICY,

@@ -8,8 +8,8 @@ from typing import Any
 from study.common.files import canonical_json
 from study.dialogue.episode import AGENT, Called, Event, Said
 from study.dialogue.task import Difference
-from study.dialogue.tool_data import Record, Records, Tables
-from study.tasks.service.domains import Case
+from study.dialogue.tools import Record, Records, Tables
+from study.tasks.customer_service.domains import Case
 
 _ABSENT = object()
 

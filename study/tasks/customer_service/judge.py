@@ -11,7 +11,7 @@ from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, Called, Event, Said
 from study.dialogue.model import ChatMessage, Decoding, ModelError
-from study.tasks.service.replay import Replay
+from study.tasks.customer_service.replay import Replay
 
 REQUESTS_AT_ONCE = 8
 

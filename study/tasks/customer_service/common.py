@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from study.dialogue.tool_data import Record, Records, ToolError
-from study.tasks.service.arithmetic import evaluate
+from study.dialogue.tools import Record, Records, ToolError
+from study.tasks.customer_service.arithmetic import evaluate
 
 UserId = Annotated[str, Field(description="In the form jane_doe_1234.")]
 

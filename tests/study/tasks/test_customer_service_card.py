@@ -2,7 +2,7 @@ import pytest
 from bs4 import BeautifulSoup
 from markdown_it import MarkdownIt
 
-from study.tasks.service.card import card
+from study.tasks.customer_service.card import card
 
 
 def rendered(text, record_ids=()):

@@ -6,9 +6,8 @@ from typing import Annotated
 
 from pydantic import Field
 
-from study.dialogue.tool_data import Record, Records, ToolError
-from study.dialogue.tools import Tool
-from study.tasks.service.common import (
+from study.dialogue.tools import Record, Records, Tool, ToolError
+from study.tasks.customer_service.common import (
     UserId,
     calculate,
     get_user_details,

@@ -5,7 +5,7 @@ import re
 from collections import deque
 from collections.abc import Callable
 
-from study.dialogue.tool_data import ToolError
+from study.dialogue.tools import ToolError
 
 MAX_CHARACTERS = 1000
 MAX_DEPTH = 50

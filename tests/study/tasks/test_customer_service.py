@@ -8,12 +8,12 @@ import pytest
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER, Called, Said, StopReason, ToolCall
 from study.dialogue.fingerprint import describe
-from study.dialogue.loop import End, carry_out, conclude
+from study.dialogue.loop import conclude
 from study.dialogue.model import Move
-from study.dialogue.task import Difference, Scenario, Split
-from study.tasks.service import CustomerService
-from study.tasks.service.domains import SHOP, find_case
-from study.tasks.service.scoring import credit, database_differences
+from study.dialogue.task import AGENTS_TURN, Difference, End, Scenario, Split
+from study.tasks.customer_service import CustomerService
+from study.tasks.customer_service.domains import SHOP, find_case
+from study.tasks.customer_service.scoring import credit, database_differences
 from tests.support.needs import shared
 
 task = CustomerService()
@@ -44,7 +44,7 @@ def corpus(home):
 
 
 def played(scenario, calls, text=""):
-    return [carry_out(task, scenario, [], Move("", tuple(calls))), Said(AGENT, text)]
+    return [task.carry_out(scenario, [], AGENTS_TURN, Move("", tuple(calls))), Said(AGENT, text)]
 
 
 def scored(scenario_id, calls, text="", reason=StopReason.FINISHED):

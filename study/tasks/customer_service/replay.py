@@ -5,11 +5,10 @@ from typing import Any
 
 from study.dialogue.episode import Called, Event, Said, StopReason
 from study.dialogue.loop import leaves_no_outcome
-from study.dialogue.tool_data import Records
-from study.dialogue.tools import run_message
-from study.tasks.service import CustomerService
-from study.tasks.service.scoring import at_cents, database_differences
-from study.tasks.service.transcripts import Transcript
+from study.dialogue.tools import Records, run_message
+from study.tasks.customer_service import CustomerService
+from study.tasks.customer_service.scoring import at_cents, database_differences
+from study.tasks.customer_service.transcripts import Transcript
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from study.dialogue.tool_data import Record, Records, ToolError
+from study.dialogue.tools import Record, Records, ToolError
 
 Airport = Annotated[str, Field(description="A three-letter code, as in BOS.")]
 Date = Annotated[str, Field(description="As YYYY-MM-DD.")]

@@ -6,7 +6,7 @@ from study.common.errors import UserError
 from study.dialogue.chat_files import Line, read_fields, read_moves
 from study.dialogue.episode import StopReason
 from study.dialogue.model import Move
-from study.tasks.service.domains import SOURCES, Case, find_case
+from study.tasks.customer_service.domains import SOURCES, Case, find_case
 
 _LABELS = ("simulated", "pilot")
 

@@ -8,12 +8,16 @@ from study.common.errors import UserError
 from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, Event, StopReason
 from study.dialogue.task import Difference, Limits, Measure, Scenario, Solution, Split, Task
-from study.dialogue.tool_data import Records, Tables
-from study.dialogue.tools import Tool
-from study.tasks.service import scoring
-from study.tasks.service.domains import DOWNLOADED, SHOP, SOURCES, Case, Domain, find_case
-from study.tasks.service.layout import DATABASE, POLICY
-from study.tasks.service.prompts import AGENT_PROMPT, CUSTOMER_PROMPT, GREETING, STOP_MARKERS
+from study.dialogue.tools import Records, Tables, Tool
+from study.tasks.customer_service import scoring
+from study.tasks.customer_service.domains import DOWNLOADED, SHOP, SOURCES, Case, Domain, find_case
+from study.tasks.customer_service.layout import DATABASE, POLICY
+from study.tasks.customer_service.prompts import (
+    AGENT_PROMPT,
+    CUSTOMER_PROMPT,
+    GREETING,
+    STOP_MARKERS,
+)
 
 SCENARIOS_A_DOMAIN = 15
 

@@ -6,16 +6,15 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
-from study.dialogue.tool_data import Record, Records, ToolError
-from study.dialogue.tools import Tool
-from study.tasks.service.common import (
+from study.dialogue.tools import Record, Records, Tool, ToolError
+from study.tasks.customer_service.common import (
     UserId,
     calculate,
     get_user_details,
     payment_method,
     transfer_to_human_agents,
 )
-from study.tasks.service.flights import (
+from study.tasks.customer_service.flights import (
     Airport,
     Date,
     bookable_leg,
