@@ -3,7 +3,7 @@ PYTHON ?= python3
 export PYTHONDONTWRITEBYTECODE :=
 BIN := .venv/bin
 
-.PHONY: install demo test lint pytest
+.PHONY: install demo docs test lint pytest
 
 install: .venv/.installed
 
@@ -14,6 +14,9 @@ install: .venv/.installed
 
 demo: install
 	$(BIN)/sim2human demo $(if $(PORT),--port $(PORT))
+
+docs: install
+	$(BIN)/python -m tests.docs.command_reference
 
 test: lint pytest
 

@@ -2,7 +2,7 @@
 
     python benchmarks/load.py [--quick] [--json] [--postgresql [--workers N]] [--stored N]
 
-docs/performance.md gives the method.
+docs/methods/performance.md gives the method.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""Question answering's two measurements that are not a run's own. See docs/question-answering.md.
+"""The two measurements in docs/tasks/question-answering.md that are not a run's own.
 
 python benchmarks/question_answering.py recall
 python benchmarks/question_answering.py toy --seeds 0 1 2

@@ -2,7 +2,7 @@
 
 python benchmarks/rollouts.py [--quick] [--json] [--model NAME] [--random-weights]
 
-docs/sampler.md gives the method.
+docs/development/sampler.md gives the method.
 """
 
 import argparse

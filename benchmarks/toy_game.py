@@ -2,7 +2,7 @@
 
     python benchmarks/toy_game.py [--seeds 0 1 2 3 4] [--out FOLDER]
 
-The game is built to show it, and is no evidence about people. See docs/toy-game.md.
+The game is built to show it, and is no evidence about people. See docs/methods/toy-game.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-# docs/deploying.md has the steps. The settings go in .env, beside this file.
+# docs/guides/deploy.md has the steps. The settings go in .env, beside this file.
 name: sim2human
 
 services:

@@ -14,5 +14,6 @@ def suggest(word: str, known: Iterable[str]) -> str:
     by_lower_case = {option.lower(): option for option in options}
     if close := get_close_matches(word.lower(), by_lower_case, n=1):
         return f"Did you mean {by_lower_case[close[0]]!r}?"
-    listed = ", ".join(options[:OPTIONS_LISTED]) + ", …" * (len(options) > OPTIONS_LISTED)
-    return f"Use one of: {listed}." if options else "There are none yet."
+    if len(options) > OPTIONS_LISTED:
+        options = [*options[:OPTIONS_LISTED], "…"]
+    return f"Use one of: {', '.join(options)}." if options else "There are none yet."

@@ -1,4 +1,4 @@
-"""Runs the very example in docs/tasks.md, and a chat that has no code."""
+"""Runs the very example in docs/tasks/your-own.md, and a chat that has no code."""
 
 import re
 import subprocess
@@ -22,7 +22,7 @@ def forget_added_tasks(monkeypatch):
 
 
 def test_the_documented_task_installs_and_runs_through_a_rehearsal(tmp_path, monkeypatch):
-    manual = (ROOT / "docs" / "tasks.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/tasks/your-own.md").read_text(encoding="utf-8")
     code, project, keys = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
     (package := tmp_path / "package").mkdir()
     (package / "library_task.py").write_text(code)

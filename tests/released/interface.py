@@ -1,4 +1,4 @@
-"""What a program may rely on, as lines that a later release can only add to."""
+"""What the manual shows that a program may rely on, as lines that a release can only add to."""
 
 import inspect
 import re
@@ -14,7 +14,8 @@ from training.model.tokens import ChatTokens
 from training.recipes.load import built_in_recipes
 from training.toy.model import TOYS, make_tokenizer
 
-TASKS_MANUAL = Path(__file__).parents[2] / "docs/tasks.md"
+DOCS = Path(__file__).parents[2] / "docs"
+API_PAGES = ("tasks/your-own.md", "guides/rerun-an-analysis.md", "reference/endings.md")
 
 
 def public_interface():
@@ -24,8 +25,10 @@ def public_interface():
     yield from (f"protocol {name}" for name in BUILT_IN)
     yield from (f"recipe {name}" for name in built_in_recipes())
     yield from (f"model {name} learns from {_lessons(TOYS[name])}" for name in TOYS)
+    pages = "\n".join((DOCS / page).read_text(encoding="utf-8") for page in API_PAGES)
+    shown = "\n".join(re.findall(r"```python.*?```|`[^`\n]+`", pages, re.DOTALL))
     for name in api.__all__:
-        yield from _python(getattr(api, name), f"study.api.{name}")
+        yield from _python(getattr(api, name), f"study.api.{name}", shown)
 
 
 def _lessons(syllabus):
@@ -51,20 +54,16 @@ def _commands(command, path):
         yield from _commands(command.get_command(None, name), f"{path} {name}")
 
 
-def _python(thing, path):
+def _python(thing, path, shown):
+    """A name, with those of its members and parameters that the manual's code shows."""
     yield path
     if inspect.isclass(thing):
-        names = {*vars(thing), *inspect.get_annotations(thing)}
-        if thing is api.Task:
-            names &= set(re.findall(r"`(\w+)[`(]", TASKS_MANUAL.read_text()))
-        for name in names:
-            if not name.startswith("_"):
-                yield from _python(vars(thing).get(name), f"{path}.{name}")
-        thing = vars(thing).get("__init__")
+        for name in {*vars(thing), *inspect.get_annotations(thing)}:
+            if not name.startswith("_") and re.search(rf"\b{name.lower()}\b", shown):
+                yield from _python(vars(thing).get(name), f"{path}.{name}", shown)
+        is_constructed = re.search(rf"\b{thing.__name__}\(", shown)
+        thing = vars(thing).get("__init__") if is_constructed else None
     if inspect.isfunction(thing):
         for at, one in enumerate(inspect.signature(thing).parameters.values()):
-            yield (
-                f"{path}({one.name})"
-                if one.kind is one.KEYWORD_ONLY
-                else f"{path}({at}: {one.name})"
-            )
+            position = "" if one.kind is one.KEYWORD_ONLY else f"{at}: "
+            yield f"{path}({position}{one.name})"

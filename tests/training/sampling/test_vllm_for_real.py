@@ -1,4 +1,4 @@
-"""Our client and our `vllm serve` lines against vLLM itself. docs/vllm.md says how to run it."""
+"""Our client and `vllm serve` lines against vLLM itself: see docs/development/testing.md."""
 
 import asyncio
 import json
