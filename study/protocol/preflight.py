@@ -33,8 +33,9 @@ class _Target:
         return self.arm.checkpoints[self.number]
 
     def __str__(self) -> str:
-        several = len(self.arm.checkpoints) > 1
-        return repr(self.arm.name) + f" (checkpoint {self.number + 1})" * several
+        if len(self.arm.checkpoints) > 1:
+            return f"{self.arm.name!r} (checkpoint {self.number + 1})"
+        return repr(self.arm.name)
 
 
 async def preflight(

@@ -284,8 +284,13 @@ class Protocol(Document):
         return len(self.arms) * self.randomisation.block_repeats
 
     @property
+    def defines_chat(self) -> bool:
+        """Whether its task is the one that a protocol defines by itself, in a `[chat]` table."""
+        return self.task == Chat.name
+
+    @property
     def loaded_task(self) -> Task:
-        return Chat(self.chat) if self.task == Chat.name else TASKS[self.task]
+        return Chat(self.chat) if self.defines_chat else TASKS[self.task]
 
     @property
     def possible_strata(self) -> dict[str, str]:

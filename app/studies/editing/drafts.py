@@ -1,6 +1,8 @@
 """Saves edits. A draft takes them at once; a registered study keeps them for an amendment."""
 
-from collections.abc import Callable, Collection
+import re
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -17,7 +19,7 @@ from app.studies.editing import merging
 from app.studies.editing.forms import SectionForm
 from app.studies.editing.sections import Section, follow_renames, sections_for
 from app.studies.models import retrained_since, run_records, store_weights
-from app.studies.records.panel_episodes import inherit, take_over
+from app.studies.records.panel_episodes import inherit, public_until, take_over
 from study.common.documents import Fault, InvalidDocument, validate
 from study.common.errors import UserError
 from study.common.files import digest
@@ -26,8 +28,7 @@ from study.protocol.load import ProtocolFile
 from study.protocol.pins import Retrained, chosen_anew, with_new_weights
 from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import STORED, Protocol
-from study.tasks.chat import Chat, ChatSettings
+from study.protocol.schema import STORED, STUDY_NAME, STUDY_NAME_RULE, Protocol
 
 PLACES_LOGGED = 8
 
@@ -70,31 +71,44 @@ def proposed_plan(study: Study) -> ResolvedProtocol | None:
     return resolved.plan if resolved else None
 
 
-def create(
-    database: Database,
-    resolved: Resolved,
-    *,
-    actor: str,
-    origin: str,
-    copied: tuple[str, float] | None = None,
-    unfinished: Protocol | None = None,
-) -> Study:
-    """`copied` is the study whose panel episodes it inherits, and how far they are public.
+def name_errors(name: str) -> dict[str, str]:
+    """Return the form's errors for the name of a new study."""
+    return {} if re.fullmatch(STUDY_NAME, name) else {"name": STUDY_NAME_RULE}
 
-    `unfinished` is that study's latest draft, if faults have kept it from becoming a plan.
-    """
-    name = resolved.plan.protocol.name
+
+def create(database: Database, protocol: Protocol, *, name: str, actor: str, origin: str) -> None:
+    """`origin` says, for the log, where the protocol came from."""
+    resolved = resolve(as_file(protocol.model_copy(update={"name": name})))
+    with _creating(database, resolved, actor, origin) as (db, study):
+        take_over(db, study, resolved.found)
+
+
+def copy(database: Database, source_name: str, *, name: str, actor: str) -> None:
+    """The copy keeps its source's weights, its panel's episodes and any unfinished edits."""
+    with database.read() as db:
+        source = lifecycle.find(db, source_name)
+        plan, records, until = source.current.plan, run_records(source), public_until(db, source)
+        unfinished = working(source) if is_unfinished(source) else None
+    file = as_file(plan.protocol.model_copy(update={"name": name}))
+    resolved = resolve(file, earlier=plan, records=records)
+    with _creating(database, resolved, actor, f"As a copy of {source.name}.") as (db, study):
+        inherit(db, study, lifecycle.find(db, source_name), until=until)
+        take_over(db, study, resolved.found)
+        if unfinished:
+            study.working_copy = WorkingCopy(protocol=as_data(unfinished) | {"name": name})
+
+
+@contextmanager
+def _creating(
+    database: Database, resolved: Resolved, actor: str, origin: str
+) -> Iterator[tuple[Session, Study]]:
+    if errors := name_errors(name := resolved.plan.protocol.name):
+        raise InvalidForm(errors)
     store_weights(Settings(), resolved)
     with database.write() as db:
         if lifecycle.lookup(db, name):
             raise InvalidForm({"name": "Another study has that name. Choose a new one."})
-        study = create_draft(db, resolved.plan, name=name, actor=actor, origin=origin)
-        if copied:
-            inherit(db, study, lifecycle.find(db, copied[0]), until=copied[1])
-        take_over(db, study, resolved.found)
-        if unfinished:
-            study.working_copy = WorkingCopy(protocol=as_data(unfinished) | {"name": name})
-        return study
+        yield db, create_draft(db, resolved.plan, name=name, actor=actor, origin=origin)
 
 
 def save_section(database: Database, name: str, form: SectionForm, *, actor: str) -> None:
@@ -164,15 +178,15 @@ def _edited(form: SectionForm, present: Protocol) -> Protocol:
 
 def _filled_in(form: SectionForm, present: Protocol) -> Protocol:
     form.apply_to(data := as_data(present))
-    if data["task"] != Chat.name:
-        data["chat"] = None
     return validate(Protocol, data, source="The protocol")
 
 
 def _with_kept_chat(db: Session, study: Study, edited: Protocol) -> Protocol:
-    if edited.task == Chat.name and not edited.chat and (kept := db.get(KeptChat, study.id)):
-        chat = ChatSettings.model_validate(kept.settings, context=STORED)
-        return edited.model_copy(update={"chat": chat})
+    """The `[chat]` table goes when the task changes, and comes back if the task does."""
+    if not edited.defines_chat:
+        return edited.model_copy(update={"chat": None})
+    if not edited.chat and (kept := db.get(KeptChat, study.id)):
+        return Protocol.model_validate(as_data(edited) | {"chat": kept.settings}, context=STORED)
     return edited
 
 
@@ -246,5 +260,6 @@ def _store(db: Session, study: Study, edited: Protocol, resolved: Resolved | Non
 
 def _places(before: Protocol, after: Protocol) -> str:
     places = list({one.place: None for one in changes(as_data(before), as_data(after))})
-    more = f", and {len(places) - PLACES_LOGGED} more" * (len(places) > PLACES_LOGGED)
-    return ", ".join(places[:PLACES_LOGGED]) + more
+    if len(places) > PLACES_LOGGED:
+        places[PLACES_LOGGED:] = [f"and {len(places) - PLACES_LOGGED} more"]
+    return ", ".join(places)

@@ -14,6 +14,7 @@ from app.studies.editing.lists import ItemList
 from app.studies.editing.sections import Section
 from study.common.documents import Fault
 from study.common.files import digest
+from study.common.formatting import counted
 
 MAX_ITEMS = 100
 # Holds an item's place among those that the form first showed. It is empty for a new item.
@@ -111,9 +112,7 @@ class SectionForm:
                 _read(listed.boxes, values, item, f"{listed.key}.{index}.", errors)
                 items.append(listed.for_protocol(item))
             if len(self.items) < listed.at_least:
-                errors[""] = (
-                    f"Keep at least {listed.at_least} {listed.noun}{'s' * (listed.at_least > 1)}."
-                )
+                errors[""] = f"Keep at least {counted(listed.at_least, listed.noun)}."
         if data["panel"].get("simulator_decoding") == {}:
             # Emptied boxes mean the run's decoding again, and not the plain defaults.
             del data["panel"]["simulator_decoding"]

@@ -1,6 +1,9 @@
+from typing import ClassVar
+
 import pytest
 
 from study.protocol.question_kinds.likert import LikertQuestion
+from study.protocol.questions import Question, Widget
 from study.protocol.schema import decision_question
 from study.tasks.persuasion import DONATION
 
@@ -27,3 +30,18 @@ def test_a_reversed_item_mirrors_its_scale():
     item = LikertQuestion(name="q", prompt="?", low="a", high="b", points=5, reversed=True)
 
     assert [item.score(item.read(typed)) for typed in "12345"] == [5, 4, 3, 2, 1]
+
+
+def test_a_new_kind_is_free_text_unless_it_says_otherwise():
+    class Postcode(Question):
+        widget: ClassVar = Widget("input")
+        codebook_wording: ClassVar = "a postcode"
+        preregistration_wording: ClassVar = "a postcode"
+
+        def parse(self, typed):
+            return typed
+
+    postcode = Postcode(name="q", kind="postcode", prompt="?")
+
+    assert postcode.rewritten(postcode.read("N1 9GU"), lambda _: "[deleted]") == "[deleted]"
+    assert AMOUNT.rewritten(AMOUNT.read("1.5"), lambda _: "[deleted]") == 1.5

@@ -60,6 +60,10 @@ def contrast(**keys):
         ),
         ({"comprehension": [LIKERT]}, "comprehension[1]: give the right `answer`"),
         ({"comprehension": [LIKERT | {"answer": 8}]}, "`answer` must be one of"),
+        (
+            {"questionnaire": [LIKERT | {"kind": "slider"}]},
+            "questionnaire[1].kind: Input should be 'likert', 'choice'",
+        ),
         ({"questionnaire": [LIKERT | {"kind": "choice"}]}, "`low` is for likert questions only"),
         ({"survey": [LIKERT | {"name": "donation"}]}, "the task measures 'donation'"),
         (scale("naturalness", "empathi"), "scales[1].items: 'empathi' is not a likert question"),

@@ -4,10 +4,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
-from app.errors import (
-    InvalidForm,
-    NotFound,
-)
+from app.errors import InvalidForm, NotFound
 from app.storage.tables import Study
 from app.studies.editing import drafts
 from app.studies.editing.forms import SectionForm

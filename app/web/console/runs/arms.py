@@ -1,7 +1,5 @@
 """Takes a checkpoint into a study, as an arm."""
 
-import re
-
 from fastapi import APIRouter, Response
 from sqlalchemy import select
 
@@ -17,8 +15,7 @@ from study.common.documents import InvalidDocument
 from study.common.errors import UserError
 from study.protocol.load import BUILT_IN
 from study.protocol.questions import clean_text
-from study.protocol.resolution import resolve
-from study.protocol.schema import STUDY_NAME, STUDY_NAME_RULE, Arm
+from study.protocol.schema import Arm
 from study.runs.manifest import Checkpoint
 from study.simulators.weights import ADAPTER_FILES
 
@@ -84,8 +81,8 @@ def _new_study(
 ) -> str:
     assert run.summary
     manifest, name = run.summary.manifest, fields.get("name", "").strip()
-    if not re.fullmatch(STUDY_NAME, name):
-        raise InvalidForm({"name": STUDY_NAME_RULE})
+    if errors := drafts.name_errors(name):
+        raise InvalidForm(errors)
     if other := fields.get("control", "").strip():
         control = Arm(name="control", run=find_run(other).name)
     elif fields["step"] == "0":
@@ -93,8 +90,8 @@ def _new_study(
     else:
         control = Arm(name="control", run=run.name, step=0)
     protocol = arms.two_armed(manifest.task, name=name, arm=arm, control=control)
-    resolved = resolve(drafts.as_file(protocol))
-    drafts.create(services.database, resolved, actor=session.name, origin=f"From {run.name}.")
+    origin = f"From {run.name}."
+    drafts.create(services.database, protocol, name=name, actor=session.name, origin=origin)
     return name
 
 
