@@ -11,6 +11,10 @@ from study.common.errors import UserError
 MAX_NAME_CHARACTERS = 60
 
 
+class StaleForm(Exception):
+    """The account was changed or removed after its page was opened."""
+
+
 def members(db: Session) -> list[Researcher]:
     return list(db.scalars(select(Researcher).order_by(Researcher.id)))
 
@@ -40,9 +44,9 @@ def stamp(member: Researcher) -> str:
 def find(db: Session, number: int, *, seen: str) -> Researcher:
     _lock(db)
     if (member := next((one for one in members(db) if one.id == number), None)) is None:
-        raise UserError("That account has been removed, so nothing was done.")
+        raise StaleForm("That account has been removed, so nothing was done.")
     if seen != stamp(member):
-        raise UserError(
+        raise StaleForm(
             f"That account has changed since you opened the page, and is now {stamp(member)}. "
             "Nothing was done."
         )

@@ -7,7 +7,6 @@ import typer
 
 from app.accounts import key_bindings
 from app.cli.output import stderr, stdout
-from app.forms import whole_number
 from app.settings import Settings
 from app.storage.audit import COMMAND_LINE
 from app.storage.backups import back_up
@@ -15,6 +14,7 @@ from app.storage.opening import open_database
 from app.storage.tables import Status
 from app.studies import chat_limits, lifecycle, restoring
 from study.common.errors import UserError
+from study.common.formatting import whole_number
 
 
 def limit_chats(

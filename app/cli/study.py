@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 from rich.table import Table
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.accounts import key_bindings
@@ -204,7 +203,7 @@ def list_studies() -> None:
     table = Table("Study", "Status", "Finished", "Participants", box=None)
     table.columns[0].overflow = "fold"
     with open_database(Settings()) as database, database.read() as db:
-        for one in db.scalars(select(Study).order_by(Study.id)):
+        for one in lifecycle.all_studies(db):
             counts = count(db, one)
             table.add_row(
                 one.name,

@@ -17,6 +17,7 @@ from app.errors import (
     NotFound,
     TooMany,
     Unavailable,
+    WrongState,
 )
 from app.jobs.processes import LocalServer
 from app.participants import journey
@@ -136,8 +137,11 @@ def enter(db: Session, study: Study, link: Link, local: LocalServer) -> Particip
     return known
 
 
-def start_preview(db: Session, study: Study, *, arm: str | None = None) -> Participant:
+def start_preview(db: Session, study: Study, local: LocalServer, *, arm: str | None) -> Participant:
     """With `arm`, go straight to a chat with it."""
+    lifecycle.require_finished(study)
+    if reason := why_unservable(study, local):
+        raise WrongState("This study can't run here", reason)
     participant = admit(db, study, Link(f"console-{secrets.token_hex(8)}", "preview", "preview"))
     participant.invited = participant.plan.protocol.sample.recruitment == "links"
     if arm is not None:

@@ -11,7 +11,6 @@ from filelock import FileLock
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.forms import whole_number
 from app.jobs.background import RUN_NAME, Job, jobs_folder
 from app.jobs.processes import require_train_extra
 from app.runs import recipes
@@ -21,6 +20,7 @@ from app.storage.tables import Status, Study
 from study.common.documents import read_text
 from study.common.errors import UserError
 from study.common.files import make_folder
+from study.common.formatting import whole_number
 
 LIMIT_VARIABLE = "SIM2HUMAN_RUNS_AT_ONCE"
 STOP_SECONDS = 2

@@ -1,7 +1,7 @@
 """The record of who changed, unblinded or downloaded what. Nothing edits or deletes it."""
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, joinedload
 
 from app.storage.tables import LogEntry, Study
 
@@ -21,3 +21,11 @@ def latest(db: Session, study: Study, *actions: str) -> LogEntry | None:
 def entries(db: Session, study: Study, action: str) -> list[LogEntry]:
     matching = select(LogEntry).filter_by(study_id=study.id, action=action)
     return list(db.scalars(matching.order_by(LogEntry.id)))
+
+
+def newest_first(db: Session, study: Study | None, *, skip: int, most: int) -> list[LogEntry]:
+    """Return part of a study's log, or with None part of everything."""
+    query = select(LogEntry).order_by(LogEntry.id.desc()).options(joinedload(LogEntry.study))
+    if study:
+        query = query.filter_by(study_id=study.id)
+    return list(db.scalars(query.offset(skip).limit(most)))

@@ -44,6 +44,10 @@ def find(db: Session, name: str) -> Study:
     raise UserError(f"There is no study {name!r}. {suggest(name, db.scalars(select(Study.name)))}")
 
 
+def all_studies(db: Session) -> list[Study]:
+    return list(db.scalars(select(Study).order_by(Study.id)))
+
+
 def lock(db: Session, study: Study) -> None:
     """Queue behind other changes to this study, and see what they did."""
     lock_rows(db, _TO_LOCK, id=study.id)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
+from study.common.errors import UserError
+
 MISSING = "–"
 
 
@@ -68,3 +70,10 @@ def paragraphs(*parts: str) -> str:
 def bullets(lead: str, items: Iterable[str]) -> str:
     lines = [f"- {item}".replace("\n", "\n  ") for item in items]
     return "\n".join([lead, *lines]) if lines else ""
+
+
+def whole_number(typed: str, low: int, high: int, what: str) -> int:
+    typed = typed.strip()
+    if not (typed.isdecimal() and len(typed) < 9 and low <= int(typed) <= high):
+        raise UserError(f"Enter a number of {what} from {low:,} to {high:,}.")
+    return int(typed)

@@ -11,19 +11,22 @@ from app.errors import (
     NotFound,
 )
 from app.storage.recruiting_tables import Invitation
-from app.storage.tables import Participant, Study
+from app.storage.tables import Participant, ProblemReport, Study
 from app.studies import lifecycle, mask
 from app.studies.records.history import History
 from app.studies.records.participant_rows import masked_events, participant_row
 from app.studies.records.statuses import Exit, status_column
+from study.common.errors import UserError
+from study.common.spreadsheets import csv_text
+from study.dialogue import privacy
 from study.dialogue.episode import Called, Decided, Said
-from study.dialogue.privacy import masker
 from study.dialogue.task import Difference, Scenario
 from study.protocol.columns import FINISHED
 from study.protocol.participant_rows import KEPT_SCORES
 
 PAGE_SIZE = 50
-NO_CONTENT: dict[str, Any] = dict.fromkeys(
+PROBLEMS_SHOWN = 100
+_NO_CONTENT: dict[str, Any] = dict.fromkeys(
     ("events", "scenario", "differences", "row", "late", "unreadable")
 )
 
@@ -70,12 +73,51 @@ def find(db: Session, study: Study, pseudonym: str) -> tuple[Participant, str]:
     raise NotFound("There is no such participant", "Go back to the study's list of them.")
 
 
+def identities_csv(db: Session, study: Study) -> str:
+    """Return the key from pseudonyms to Prolific's ids."""
+    query = (
+        select(
+            Participant.pseudonym.label("participant"),
+            Participant.prolific_pid.label("prolific_pid"),
+            Participant.prolific_submission.label("submission"),
+        )
+        .where(Participant.study_id == study.id, ~Participant.preview, ~Participant.invited)
+        .where(Participant.prolific_submission != "")
+        .order_by(Participant.pseudonym)
+    )
+    rows = db.execute(query)
+    return csv_text(list(rows.keys()), [dict(row) for row in rows.mappings()])
+
+
+def problems_of(db: Session, participant: Participant) -> list[str]:
+    reports = select(ProblemReport.text).filter_by(participant_id=participant.id)
+    return [privacy.masked(text) for text in db.scalars(reports.order_by(ProblemReport.id))]
+
+
+def latest_problems(db: Session, study: Study) -> list[tuple[float, str, str, bool]]:
+    """Return each report's time, text and author, and whether it came from a preview."""
+    reports = (
+        select(ProblemReport.at, ProblemReport.text, Participant.pseudonym, Participant.preview)
+        .join(Participant)
+        .where(Participant.study_id == study.id)
+        .order_by(ProblemReport.id.desc())
+        .limit(PROBLEMS_SHOWN)
+    )
+    return [
+        (at, privacy.masked(text), who, preview) for at, text, who, preview in db.execute(reports)
+    ]
+
+
 def content(db: Session, participant: Participant, status: str) -> dict[str, Any]:
     """A chat can give away an arm or an outcome, and the row has both."""
     if participant.assignment is None or not mask.shows_chat(db, participant):
-        return NO_CONTENT
-    participant.plan.require_same_data()
-    shown, study = dict(NO_CONTENT), participant.study
+        return _NO_CONTENT
+    try:
+        participant.plan.require_same_data()
+    except UserError as error:
+        # Their page must still open, since their right to withdraw can't wait for the task's data.
+        return _NO_CONTENT | {"unreadable": str(error)}
+    shown, study = dict(_NO_CONTENT), participant.study
     if unmasked := not lifecycle.is_masked(db, study):
         history = History.so_far(participant, status)
         shown["row"] = participant_row(history, study.current.plan.protocol)
@@ -98,5 +140,5 @@ def _differences(participant: Participant, scenario: Scenario) -> list[Differenc
         return None
     found = participant.plan.task.differences(scenario, participant.events)
     # What a tool stored may be something of their own that they typed.
-    hide = masker(participant.plan.task, scenario)
+    hide = privacy.masker(participant.plan.task, scenario)
     return found and [replace(one, found=hide(one.found)) for one in found]

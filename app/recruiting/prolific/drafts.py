@@ -3,13 +3,13 @@
 import re
 import secrets
 import time
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from app.errors import InvalidForm
-from app.forms import Form
 from app.participants.entry import PROLIFIC_ID
 from app.recruiting.prolific.api import Prolific, RemoteStudy
 from app.recruiting.prolific.client import ProlificError
@@ -34,7 +34,7 @@ def prescreeners(prolific: Prolific) -> dict[str, dict[str, str]]:
     return {name: offered[name] for name in PRESCREENERS if offered.get(name)}
 
 
-def read_options(fields: Form) -> dict[str, Any]:
+def read_options(fields: Mapping[str, str], ticked: Callable[[str], list[str]]) -> dict[str, Any]:
     """Return the researcher's choices, as fields of a Prolific study."""
     errors = {}
     description, project = fields.get("description", "").strip(), fields.get("project", "").strip()
@@ -56,7 +56,7 @@ def read_options(fields: Form) -> dict[str, Any]:
     if errors:
         raise InvalidForm(errors)
     filters: list[dict[str, Any]] = [
-        {"filter_id": name, "selected_values": fields.all(name)}
+        {"filter_id": name, "selected_values": ticked(name)}
         for name in PRESCREENERS
         if name in fields
     ]

@@ -2,7 +2,7 @@
 
 import secrets
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from app.jobs.processes import LocalServer, require_train_extra
@@ -38,6 +38,11 @@ def create_rehearsal(
     return study
 
 
+def rehearsals_of(db: Session, study: Study) -> list[Rehearsal]:
+    newest_first = select(Rehearsal).order_by(Rehearsal.study_id.desc())
+    return list(db.scalars(newest_first.filter_by(source_id=study.id)))
+
+
 def stop_rehearsal(db: Session, study: Study, *, actor: str) -> None:
     if study.rehearsal and study.status == Status.OPEN:
         study.status, study.rehearsal.error = Status.CLOSED, "It was stopped from the console."
@@ -62,8 +67,7 @@ def rehearse_study(
         if reason := why_unservable(study, local):
             raise UserError(reason)
     lifecycle.lock(db, study)
-    copies = select(func.count()).select_from(Rehearsal).where(Rehearsal.source_id == study.id)
-    if db.scalar(copies.join(Rehearsal.study).where(Study.status == Status.OPEN)):
+    if any(one.study.status == Status.OPEN for one in rehearsals_of(db, study)):
         raise UserError("A rehearsal of this study is running. Stop it, or wait for it to end.")
     log(db, study, actor, "started a rehearsal")
     if simulator:

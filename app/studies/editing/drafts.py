@@ -9,6 +9,7 @@ from typing import Any
 from sqlalchemy.orm import Session
 
 from app.errors import InvalidForm
+from app.jobs.processes import LocalServer
 from app.settings import Settings
 from app.storage.audit import log
 from app.storage.database import Database
@@ -33,8 +34,13 @@ from study.protocol.schema import STORED, STUDY_NAME, STUDY_NAME_RULE, Protocol
 PLACES_LOGGED = 8
 
 
-class Conflict(Exception):
+class Conflict(UserError):
     """The edit would undo something that was saved after its page was opened."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "Someone else has changed the protocol since you opened this page. Read it again first."
+        )
 
 
 def working(study: Study) -> Protocol:
@@ -150,6 +156,17 @@ def use_new_weights(
     if len(chosen) < len(keys):
         raise UserError("A folder has changed again since you opened this page. Choose again.")
     _save(database, name, partial(with_new_weights, chosen=chosen), None, seen=seen, actor=actor)
+
+
+def record_amendment(
+    database: Database, local: LocalServer, name: str, *, seen: str, reason: str, actor: str
+) -> None:
+    """Put the proposed changes in force. `seen` is the stamp of those that the researcher read."""
+    with database.read() as db:
+        proposed = working(lifecycle.find(db, name))
+    if seen != stamp(proposed):
+        raise UserError("The proposed changes are no longer those that you read. Read them again.")
+    amendments.amend(database, local, name, as_file(proposed), reason=reason, actor=actor)
 
 
 def discard(db: Session, study: Study, *, seen: str, actor: str) -> None:

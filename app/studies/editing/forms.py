@@ -1,14 +1,13 @@
 """A section of a protocol as it stands in its form, valid or not."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
 from app.errors import InvalidForm
-from app.forms import Form
 from app.studies.editing.boxes import Box, Typed, get, put
 from app.studies.editing.lists import ItemList
 from app.studies.editing.sections import Section
@@ -23,6 +22,8 @@ WAS = "was"
 CHOICE = "keep-"
 
 Values = dict[str, Typed]
+# Gives the values of all the ticked boxes that share a name.
+Ticked = Callable[[str], list[str]]
 Hashes = dict[str, str]
 Errors = dict[str, str]
 
@@ -55,7 +56,7 @@ class SectionForm:
         return form
 
     @classmethod
-    def sent(cls, section: Section, sent: Form) -> Self:
+    def sent(cls, section: Section, sent: Mapping[str, str], ticked: Ticked) -> Self:
         try:
             shown = Shown.model_validate_json(sent.get("seen", ""))
         except ValidationError:
@@ -66,12 +67,14 @@ class SectionForm:
             for name, choice in sent.items()
             if name.startswith(CHOICE) and choice in ("mine", "theirs")
         }
-        form = cls(section, _typed(section.boxes, sent, ""), [], shown, choices)
+        form = cls(section, _typed(section.boxes, sent, ticked, ""), [], shown, choices)
         while listed := section.items:
             prefix = f"{listed.key}.{len(form.items)}."
             if prefix + WAS not in sent:
                 break
-            form.items.append(_typed(listed.boxes, sent, prefix) | {WAS: sent[prefix + WAS]})
+            form.items.append(
+                _typed(listed.boxes, sent, ticked, prefix) | {WAS: sent[prefix + WAS]}
+            )
         return form
 
     @property
@@ -189,11 +192,9 @@ def _written_item(listed: ItemList, item: Mapping[str, Any]) -> Values:
     return {box.key: box.write(box.default if value is None else value) for box, value in values}
 
 
-def _typed(boxes: Iterable[Box], sent: Form, prefix: str) -> Values:
+def _typed(boxes: Iterable[Box], sent: Mapping[str, str], ticked: Ticked, prefix: str) -> Values:
     return {
-        one.key: sent.all(prefix + one.key)
-        if one.kind == "ticks"
-        else sent.get(prefix + one.key, "")
+        one.key: ticked(prefix + one.key) if one.kind == "ticks" else sent.get(prefix + one.key, "")
         for one in boxes
     }
 

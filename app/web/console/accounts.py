@@ -1,3 +1,5 @@
+"""Signing in and out, and the researcher's own password."""
+
 import secrets
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -5,18 +7,18 @@ from fastapi import APIRouter, Depends, Request, Response
 from app.accounts import accounts
 from app.errors import (
     Forbidden,
-    InvalidForm,
 )
+from app.web.console.pages import InAccount
 from app.web.console.sessions import (
     COOKIE,
     FORMS_COOKIE,
     FORMS_COOKIE_SECONDS,
     AnyRole,
-    ConsoleSession,
     from_another_site,
 )
 from app.web.context import Context
-from app.web.pages import Fields, redirect, render
+from app.web.forms import Fields
+from app.web.pages import redirect, render
 from study.common.errors import UserError
 
 router = APIRouter(prefix="/admin")
@@ -72,32 +74,17 @@ def sign_out(session: AnyRole, services: Context) -> Response:
 
 
 @router.get("/account")
-def show_account(session: AnyRole, saved: bool = False) -> Response:
-    return _account_page(session, {}, saved=saved)
+def show_account(console: InAccount, saved: bool = False) -> Response:
+    needs_old = accounts.needs_old_password(console.session.record)
+    return console.render("account", saved=saved, needs_old=needs_old, typed={})
 
 
 @router.post("/account")
-def set_password(session: AnyRole, fields: Fields, services: Context) -> Response:
-    password, old = fields.get("password", ""), fields.get("old", "")
-    try:
-        accounts.set_password(services.database, session.record, password, old=old)
-    except UserError as error:
-        errors = error.errors if isinstance(error, InvalidForm) else {"old": str(error)}
-        return _account_page(session, errors)
+def set_password(console: InAccount) -> Response:
+    password, old = console.text("password"), console.text("old")
+    with console.errors_on(show_account, "old"):
+        accounts.set_password(console.database, console.session.record, password, old=old)
     return redirect("/admin/account?saved=true")
-
-
-def _account_page(
-    session: ConsoleSession, errors: dict[str, str], *, saved: bool = False
-) -> Response:
-    return render(
-        "console/account.html",
-        status=422 if errors else 200,
-        session=session,
-        saved=saved,
-        errors=errors,
-        needs_old=accounts.needs_old_password(session.record),
-    )
 
 
 def _sign_in_page(*, error: str = "", name: str = "", link: bool = False) -> Response:

@@ -4,7 +4,6 @@ from fastapi import APIRouter, Request, Response
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.forms import whole_number
 from app.participants.monitor.people import shown_status
 from app.participants.places import bonus_cents, is_owed_pay
 from app.recruiting.links import invitations
@@ -12,13 +11,14 @@ from app.storage.recruiting_tables import Invitation
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle
 from app.studies.records.statuses import status_column
-from app.web.console.downloads import download
+from app.web.console.pages import address, download, find, study_page
 from app.web.console.sessions import ConsoleSession, Editor, SignedIn
-from app.web.console.study_pages import address, find, study_page
 from app.web.context import Context, in_turn
-from app.web.pages import Fields, public_origin, redirect
+from app.web.forms import Fields
+from app.web.pages import public_origin, redirect
 from app.web.participant import views
 from study.common.errors import UserError
+from study.common.formatting import whole_number
 from study.common.spreadsheets import csv_text
 
 router = APIRouter()

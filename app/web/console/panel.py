@@ -1,80 +1,55 @@
-from typing import Any
+"""A study's Panel tab."""
 
-from fastapi import APIRouter, Request, Response
-from sqlalchemy.orm import Session
+from fastapi import APIRouter, Response
 
 from app.simulation.panel import jobs
 from app.simulation.panel.progress import HIDDEN, offer, standing
-from app.storage.tables import Study
 from app.studies import lifecycle
 from app.studies.records.panel_episodes import keeper
-from app.web.console.editor.unfinished import unfinished_page
-from app.web.console.sessions import ConsoleSession, SignedIn
-from app.web.console.study_pages import address, find, study_page
-from app.web.context import Context
-from app.web.pages import Fields, redirect
-from study.common.errors import UserError
+from app.web.console.editor.unfinished import stop_if_unfinished
+from app.web.console.pages import (
+    InStudy,
+)
 
 router = APIRouter(prefix="/admin/studies/{name}/panel")
 
 
 @router.get("")
-def show_panel(name: str, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        return _page(db, find(db, name), session)
+def show_panel(console: InStudy) -> Response:
+    with console.read() as (db, study):
+        # A panel that is being played keeps its page, where it can be stopped.
+        if not jobs.running_job(db, study):
+            stop_if_unfinished(console, db, study, "Panel")
+        context = {"standing": standing(db, study), "offer": offer(db, study), "hidden": HIDDEN}
+        return console.page_in(db, study, "panel/panel", source=keeper(study), **context)
 
 
 @router.get("/live")
-def show_progress(name: str, request: Request, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        if not jobs.running_job(db, study := find(db, name)):
-            return redirect(f"{address(study)}/panel", request)
-        now = standing(db, study)
-        return study_page(
-            "console/panel/live.html", db, study, session, standing=now, hidden=HIDDEN
-        )
+def show_progress(console: InStudy) -> Response:
+    with console.read() as (db, study):
+        if not jobs.running_job(db, study):
+            return console.redirect("/panel")
+        return console.page_in(db, study, "panel/live", standing=standing(db, study), hidden=HIDDEN)
 
 
 @router.get("/summary")
-def show_summary(name: str, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        lifecycle.require_finished(study := find(db, name))
-        return study_page(
-            "console/panel/summary.html", db, study, session, standing=standing(db, study)
-        )
+def show_summary(console: InStudy) -> Response:
+    with console.read() as (db, study):
+        lifecycle.require_finished(study)
+        return console.page_in(db, study, "panel/summary", standing=standing(db, study))
 
 
 @router.post("/start")
-def start(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
-    try:
-        with services.database.write() as db:
-            study, seen = find(db, name), fields.get("seen", "")
-            jobs.start(db, study, services.local, actor=session.name, seen=seen)
-    except UserError as error:
-        with services.database.read() as db:
-            return _page(db, find(db, name), session, status=422, errors={"": str(error)})
-    return redirect(f"{address(study)}/panel")
+def start(console: InStudy) -> Response:
+    with console.errors_on(show_panel), console.write() as (db, study):
+        jobs.start(
+            db, study, console.services.local, actor=console.actor, seen=console.text("seen")
+        )
+    return console.redirect("/panel")
 
 
 @router.post("/stop")
-def stop(name: str, session: SignedIn, services: Context) -> Response:
-    with services.database.write() as db:
-        jobs.stop(db, study := find(db, name), actor=session.name)
-    return redirect(f"{address(study)}/panel")
-
-
-def _page(db: Session, study: Study, session: ConsoleSession, **context: Any) -> Response:
-    # A panel that is being played keeps its page, where it can be stopped.
-    if not jobs.running_job(db, study) and (page := unfinished_page(db, study, session, "Panel")):
-        return page
-    return study_page(
-        "console/panel/panel.html",
-        db,
-        study,
-        session,
-        source=keeper(study),
-        standing=standing(db, study),
-        offer=offer(db, study),
-        hidden=HIDDEN,
-        **context,
-    )
+def stop(console: InStudy) -> Response:
+    with console.write() as (db, study):
+        jobs.stop(db, study, actor=console.actor)
+    return console.redirect("/panel")

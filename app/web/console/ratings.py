@@ -1,6 +1,6 @@
-from typing import Any
+"""A study's Ratings tab."""
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 
 from app.ratings import raters
 from app.studies import mask
@@ -13,91 +13,69 @@ from app.studies.records.ratings import (
     rating_rows,
     transcripts,
 )
-from app.web.console.downloads import download
-from app.web.console.editor.unfinished import unfinished_page
-from app.web.console.sessions import ConsoleSession, Editor, SignedIn
-from app.web.console.study_pages import address, find, study_page
-from app.web.context import AppContext, Context
-from app.web.pages import Fields, public_origin, redirect
-from study.common.errors import UserError
+from app.web.console.editor.unfinished import stop_if_unfinished
+from app.web.console.pages import (
+    InStudy,
+)
+from app.web.pages import public_origin
 from study.reports.agreement import agreement_rows
 
 router = APIRouter(prefix="/admin/studies/{name}/ratings")
 
 
 @router.get("")
-def show_ratings(name: str, request: Request, session: SignedIn, services: Context) -> Response:
-    return _ratings_page(name, request, session, services)
-
-
-@router.post("")
-def add_raters(
-    name: str, request: Request, fields: Fields, session: Editor, services: Context
-) -> Response:
-    try:
-        with services.database.write() as db:
-            study = find(db, name, lock=True)
-            raters.add(db, study, fields.get("labels", ""), actor=session.name)
-    except UserError as error:
-        errors = {"labels": str(error)}
-        return _ratings_page(
-            name, request, session, services, status=422, typed=fields, errors=errors
-        )
-    return redirect(f"{address(study)}/ratings#raters")
-
-
-@router.post("/{rater}/revoke")
-def revoke_link(name: str, rater: str, session: Editor, services: Context) -> Response:
-    with services.database.write() as db:
-        raters.revoke(db, study := find(db, name), rater, actor=session.name)
-    return redirect(f"{address(study)}/ratings#raters")
-
-
-@router.post("/{rater}/renew")
-def renew_link(name: str, rater: str, session: Editor, services: Context) -> Response:
-    with services.database.write() as db:
-        raters.renew(db, study := find(db, name), rater, actor=session.name)
-    return redirect(f"{address(study)}/ratings#raters")
-
-
-@router.post("/download")
-def download_ratings(name: str, session: Editor, services: Context) -> Response:
-    with services.database.read() as db:
-        content = labelled_csv(db, find(db, name))
-    with services.database.write() as db:
-        mask.lift(db, study := find(db, name), "ratings", actor=session.name)
-        return download(db, study, session, "ratings.csv", content)
-
-
-def _ratings_page(
-    name: str, request: Request, session: ConsoleSession, services: AppContext, **context: Any
-) -> Response:
-    with services.database.read() as db:
-        study = find(db, name)
-        if page := unfinished_page(db, study, session, "Ratings"):
-            return page
+def show_ratings(console: InStudy) -> Response:
+    with console.read() as (db, study):
+        stop_if_unfinished(console, db, study, "Ratings")
         questions, rows = study.current.plan.protocol.ratings, rating_rows(db, study)
         if study.simulated or not questions:
-            return study_page("participant/rater/unused.html", db, study, session)
-    agreement = services.reports.run(agreement_rows, questions, rows) if rows else []
+            return console.page_in(db, study, "nothing_to_rate")
+    agreement = console.services.reports.run(agreement_rows, questions, rows) if rows else []
 
-    with services.database.read() as db:
-        study = find(db, name)
+    with console.read() as (db, study):
         protocol, pool = study.current.plan.protocol, transcripts(db, study)
-        team, origin = raters_of(db, study), public_origin(request)
+        team, origin = raters_of(db, study), public_origin(console.request)
         links = {key: origin + raters.address(one) for key, one in team.items() if one.token}
-        return study_page(
-            "console/ratings.html",
+        return console.page_in(
             db,
             study,
-            session,
+            "ratings",
             raters=team,
-            links=links if session.may_edit else {},
+            links=links if console.session.may_edit else {},
             progress={key: rater_progress(pool, one, protocol) for key, one in team.items()},
             coverage=coverage(pool, protocol),
             agreement=agreement,
             hold_minutes=HOLD_MINUTES,
             most_raters=raters.MAX_RATERS,
             longest_label=raters.MAX_LABEL_CHARACTERS,
-            **context,
         )
+
+
+@router.post("")
+def add_raters(console: InStudy) -> Response:
+    with console.errors_on(show_ratings, "labels"), console.write(lock=True) as (db, study):
+        raters.add(db, study, console.text("labels"), actor=console.actor)
+    return console.redirect("/ratings#raters")
+
+
+@router.post("/{rater}/revoke")
+def revoke_link(rater: str, console: InStudy) -> Response:
+    with console.write() as (db, study):
+        raters.revoke(db, study, rater, actor=console.actor)
+    return console.redirect("/ratings#raters")
+
+
+@router.post("/{rater}/renew")
+def renew_link(rater: str, console: InStudy) -> Response:
+    with console.write() as (db, study):
+        raters.renew(db, study, rater, actor=console.actor)
+    return console.redirect("/ratings#raters")
+
+
+@router.post("/download")
+def download_ratings(console: InStudy) -> Response:
+    with console.read() as (db, study):
+        table = labelled_csv(db, study)
+    with console.write() as (db, study):
+        mask.lift(db, study, "ratings", actor=console.actor)
+    return console.download("ratings.csv", table)

@@ -1,25 +1,17 @@
-from collections.abc import Callable
-from typing import Any
+"""A study's Registration tab: registering, amending, and the texts for registries and reviewers."""
 
 from fastapi import APIRouter, Response
-from sqlalchemy.orm import Session
 
-from app.errors import (
-    NotFound,
-)
-from app.forms import Form
-from app.storage.tables import Study
+from app.errors import NotFound
 from app.studies import amendments, lifecycle, registration
 from app.studies.editing import drafts
-from app.studies.registration import read_registration
-from app.web.console.downloads import download
-from app.web.console.editor.unfinished import unfinished_page
-from app.web.console.sessions import ConsoleSession, SignedIn
-from app.web.console.study_pages import address, find, study_page
-from app.web.context import Context
-from app.web.pages import Fields, redirect
+from app.web.console.editor.unfinished import stop_if_unfinished
+from app.web.console.pages import (
+    InOriginal,
+    InStudy,
+    StudyConsole,
+)
 from app.web.participant.packet import prompts, sheets
-from study.common.errors import UserError
 from study.protocol.advice import advice
 from study.protocol.amending import outcomes_never_asked
 from study.protocol.changes import changes
@@ -34,151 +26,85 @@ REGISTRIES = {
 
 
 @router.get("/registration")
-def show_registration(name: str, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        return _page(db, find(db, name, original=True), session)
+def show_registration(console: InOriginal) -> Response:
+    with console.read() as (db, study):
+        stop_if_unfinished(console, db, study, "Registration")
+        present, proposed = study.current.plan.protocol, drafts.working(study)
+        return console.page_in(
+            db,
+            study,
+            "registration/registration",
+            advice=list(advice(proposed)),
+            running_pilot=lifecycle.running_pilot(study),
+            proposed=changes(drafts.as_data(present), drafts.as_data(proposed)),
+            seen=drafts.stamp(proposed),
+            faults=drafts.faults_of(study),
+            never_asked=outcomes_never_asked(present, proposed),
+            enrolled=amendments.enrolled(db, study),
+            amendments=amendments.amendments(study),
+        )
 
 
 @router.post("/register")
-def register(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
-    def lock() -> None:
-        seen = fields.get("seen", "")
-        registration.register(
-            services.database, services.local, name, actor=session.name, seen=seen
-        )
-
-    return _attempt(lock, name, fields, session, services)
+def register(console: InOriginal) -> Response:
+    local, seen = console.services.local, console.text("seen")
+    with console.errors_on(show_registration):
+        registration.register(console.database, local, console.name, actor=console.actor, seen=seen)
+    return console.redirect("/registration")
 
 
 @router.post("/registry-link")
-def record_link(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
-    def record() -> None:
-        with services.database.write() as db:
-            registration.record_link(db, find(db, name), fields.get("link", ""), actor=session.name)
-
-    return _attempt(record, name, fields, session, services, box="link")
+def record_link(console: InOriginal) -> Response:
+    with console.errors_on(show_registration, "link"), console.write() as (db, study):
+        registration.record_link(db, study, console.text("link"), actor=console.actor)
+    return console.redirect("/registration")
 
 
 @router.post("/amend")
-def amend(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
-    def record() -> None:
-        with services.database.read() as db:
-            proposed = drafts.working(find(db, name))
-        if fields.get("seen") != drafts.stamp(proposed):
-            raise UserError(
-                "The proposed changes are no longer those that you read. Read them again."
-            )
-        file, reason = drafts.as_file(proposed), fields.get("reason", "")
-        amendments.amend(
-            services.database, services.local, name, file, reason=reason, actor=session.name
+def amend(console: InOriginal) -> Response:
+    local, seen, reason = console.services.local, console.text("seen"), console.text("reason")
+    with console.errors_on(show_registration, "reason"):
+        drafts.record_amendment(
+            console.database, local, console.name, seen=seen, reason=reason, actor=console.actor
         )
-
-    return _attempt(record, name, fields, session, services, box="reason")
+    return console.redirect("/registration")
 
 
 @router.get("/registration/{registry}")
-def show_text(name: str, registry: str, session: SignedIn, services: Context) -> Response:
+def show_text(registry: str, console: InOriginal) -> Response:
     if registry not in REGISTRIES:
         raise NotFound("There is no such registry", "Go back to the Registration tab.")
     title, write = REGISTRIES[registry]
-    with services.database.read() as db:
-        study = find(db, name, original=True)
-        if page := unfinished_page(db, study, session, "Registration"):
-            return page
-        registered = read_registration(db, study)
-    answers = services.reports.run(write, registered)
-    with services.database.read() as db:
-        return study_page(
-            "console/registration/text.html",
-            db,
-            find(db, name),
-            session,
-            registry=title,
-            answers=answers,
-        )
+    answers = console.services.reports.run(write, _registered(console))
+    return console.page("registration/text", registry=title, answers=answers)
 
 
 @router.get("/preregistration.md")
-def download_text(name: str, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        study = find(db, name, original=True)
-        if page := unfinished_page(db, study, session, "Registration"):
-            return page
-        registered = read_registration(db, study)
-    text = services.reports.run(preregistration.markdown, registered)
-    with services.database.write() as db:
-        return download(db, find(db, name), session, "preregistration.md", text)
+def download_text(console: InOriginal) -> Response:
+    text = console.services.reports.run(preregistration.markdown, _registered(console))
+    return console.download("preregistration.md", text)
 
 
 @router.get("/registration-{edition}.json")
-def download_hashed_text(name: str, edition: str, session: SignedIn, services: Context) -> Response:
-    with services.database.write() as db:
-        study = find(db, name)
-        for version in study.registered_versions:
-            if str(version.edition) == edition:
-                return download(
-                    db, study, session, f"registration-{edition}.json", version.canonical
-                )
-    raise NotFound("There is no such version", "Go back to the Registration tab.")
+def download_hashed_text(edition: str, console: InStudy) -> Response:
+    with console.read() as (_, study):
+        texts = {str(one.edition): one.canonical for one in study.registered_versions}
+    if edition not in texts:
+        raise NotFound("There is no such version", "Go back to the Registration tab.")
+    return console.download(f"registration-{edition}.json", texts[edition])
 
 
 @router.get("/packet")
-def show_packet(
-    name: str, session: SignedIn, services: Context, proposed: bool = False
-) -> Response:
-    with services.database.read() as db:
-        if page := unfinished_page(db, study := find(db, name), session, "Registration"):
-            return page
+def show_packet(console: InStudy, proposed: bool = False) -> Response:
+    with console.read() as (db, study):
+        stop_if_unfinished(console, db, study, "Registration")
         pending = drafts.proposed_plan(study) if proposed and study.working_copy else None
         plan = pending or study.current.plan
-        return study_page(
-            "console/registration/packet.html",
-            db,
-            study,
-            session,
-            plan=plan,
-            proposed=pending is not None,
-            sheets=sheets(plan),
-            prompts=prompts(plan),
-        )
+        context = {"plan": plan, "sheets": sheets(plan), "prompts": prompts(plan)}
+        return console.page_in(db, study, "registration/packet", proposed=bool(pending), **context)
 
 
-def _attempt(
-    step: Callable[[], None],
-    name: str,
-    typed: Form,
-    session: ConsoleSession,
-    services: Context,
-    *,
-    box: str = "",
-) -> Response:
-    with services.database.read() as db:
-        study = find(db, name, original=True)
-    try:
-        step()
-    except UserError as error:
-        with services.database.read() as db:
-            errors = {box: str(error)}
-            return _page(db, find(db, name), session, status=422, typed=typed, errors=errors)
-    return redirect(f"{address(study)}/registration")
-
-
-def _page(db: Session, study: Study, session: ConsoleSession, **context: Any) -> Response:
-    if page := unfinished_page(db, study, session, "Registration"):
-        return page
-    present, proposed = study.current.plan.protocol, drafts.working(study)
-    return study_page(
-        "console/registration/registration.html",
-        db,
-        study,
-        session,
-        advice=list(advice(proposed)),
-        running_pilot=lifecycle.running_pilot(study),
-        proposed=changes(drafts.as_data(present), drafts.as_data(proposed)),
-        seen=drafts.stamp(proposed),
-        faults=drafts.faults_of(study),
-        never_asked=outcomes_never_asked(present, proposed),
-        enrolled=amendments.enrolled(db, study),
-        amendments=amendments.amendments(study),
-        **context,
-    )
+def _registered(console: StudyConsole) -> preregistration.Registration:
+    with console.read() as (db, study):
+        stop_if_unfinished(console, db, study, "Registration")
+        return registration.read_registration(db, study)

@@ -10,10 +10,9 @@ from app.accounts.accounts import find_pass
 from app.errors import (
     Forbidden,
 )
-from app.forms import Form
 from app.storage.account_tables import Pass, Role
 from app.web.context import Context
-from app.web.pages import Fields
+from app.web.forms import Fields, Form
 
 COOKIE = "sim2human_session"
 # The secret behind forms' tokens. It outlives a sign-in, so that an open form still can be sent.
@@ -95,3 +94,7 @@ async def _owner(session: AnyRole) -> ConsoleSession:
 SignedIn = Annotated[ConsoleSession, Depends(_may_read_or_edit)]
 Editor = Annotated[ConsoleSession, Depends(_editor)]
 Owner = Annotated[ConsoleSession, Depends(_owner)]
+
+
+# For a route's `dependencies`, where it needs more than that.
+EDITORS, OWNERS = [Depends(_editor)], [Depends(_owner)]

@@ -10,18 +10,17 @@ from app.errors import (
     NotFound,
     WrongState,
 )
-from app.forms import Form
 from app.runs.control import slowed_studies
 from app.runs.simulators import fits
 from app.runs.simulators.fits import LOCK_FIRST
 from app.runs.simulators.overview import Overview, comparison_report, overview
 from app.storage.audit import log
 from app.storage.tables import Study
-from app.web.console.downloads import download
+from app.web.console.pages import download, find, study_page
 from app.web.console.sessions import ConsoleSession, Editor, SignedIn
-from app.web.console.study_pages import find, study_page
 from app.web.context import AppContext, Context
-from app.web.pages import Fields, redirect
+from app.web.forms import Fields, Form
+from app.web.pages import redirect
 from study.common.errors import UserError
 from study.protocol.resolved import ResolvedProtocol
 from study.reports import html

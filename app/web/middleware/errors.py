@@ -17,11 +17,10 @@ from app.errors import (
     Unavailable,
     WrongState,
 )
-from app.forms import Form
 from app.storage.database import UNAVAILABLE, is_disk_full
-from app.web.console.prolific.views import Explained
 from app.web.console.sessions import SignInNeeded
-from app.web.pages import TooLarge, TooSlow, redirect, render, wants_events
+from app.web.forms import Form, TooLarge, TooSlow
+from app.web.pages import EarlyResponse, redirect, render, wants_events
 from study.common.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -43,8 +42,8 @@ _RELOAD = "What you sent before this is safe. Wait a moment, then try again."
 
 
 def error_page(request: Request, error: Exception) -> Response:
-    if isinstance(error, Explained):
-        return error.page
+    if isinstance(error, EarlyResponse):
+        return error.response
     if isinstance(error, SignInNeeded):
         return _ask_to_sign_in(request, error.unsent)
     in_console = request.scope["path"].startswith("/admin")

@@ -1,3 +1,5 @@
+"""A participant's chat: sending, listening, stopping, and reporting a problem."""
+
 from contextlib import suppress
 from functools import partial
 
@@ -9,7 +11,8 @@ from app.participants.chat import messages
 from app.storage.database import UNAVAILABLE
 from app.storage.tables import Participant
 from app.web.context import Context, in_turn
-from app.web.pages import Fields, redirect, render, wants_events
+from app.web.forms import Fields
+from app.web.pages import redirect, render, wants_events
 from app.web.participant.chat_stream import ChatStream, read_chat
 from app.web.participant.views import address, frame, read_signals, step_page
 from study.dialogue.episode import AGENT

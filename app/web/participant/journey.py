@@ -1,3 +1,5 @@
+"""A participant's way from the link to the last page, apart from the chat."""
+
 import time
 from contextlib import suppress
 
@@ -5,10 +7,13 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from app.participants import entry, journey, waiting_room
 from app.participants.chat import jobs
+from app.rights.withdrawal import withdraw
+from app.storage.audit import PARTICIPANT
 from app.storage.database import UNAVAILABLE
 from app.web.context import AppContext, Context, in_turn
-from app.web.pages import Fields, redirect
-from app.web.participant.views import address, read_signals, step_page
+from app.web.forms import Fields
+from app.web.pages import redirect, render
+from app.web.participant.views import address, frame, may_withdraw, read_signals, step_page
 from study.protocol.questions import read_answers
 
 router = APIRouter()
@@ -43,7 +48,7 @@ def show_step(token: str, services: Context) -> Response:
         )
         page = None if moving_on else step_page(participant, place=place)
     if page is None:
-        return _leave_line(token, services)
+        return _leave_waiting_room(token, services)
     if stale:
         # A page that can be read must still open when the disk is full.
         with suppress(*UNAVAILABLE), services.database.write() as db:
@@ -77,8 +82,28 @@ def reopen_form(token: str, services: Context) -> Response:
         return redirect(address(journey.find(db, token)))
 
 
-def _leave_line(token: str, services: AppContext) -> Response:
-    """Under the locks, it may turn out that the seat has gone to someone else."""
+@router.get("/p/{token}/withdraw")
+def confirm_withdrawal(token: str, services: Context) -> Response:
+    with services.database.read() as db:
+        participant = journey.find(db, token)
+        if not may_withdraw(participant):
+            return redirect(address(participant))
+        context = frame(participant, journey.current_step(participant))
+        return render("participant/withdraw.html", **context)
+
+
+@router.post("/p/{token}/withdraw")
+def submit_withdrawal(token: str, services: Context) -> Response:
+    with services.database.write() as db:
+        participant = journey.find(db, token, lock=True)
+        if may_withdraw(participant):
+            withdraw(db, participant, actor=PARTICIPANT)
+    services.database.scrub()
+    return redirect(address(participant))
+
+
+def _leave_waiting_room(token: str, services: AppContext) -> Response:
+    """Under the locks, it may turn out that the slot has gone to someone else."""
     chat = None
     with services.database.write() as db:
         participant = journey.find(db, token, lock=True)

@@ -93,8 +93,18 @@ def test_a_body_that_is_too_large_is_refused_before_it_is_sent(site):
     assert (unannounced.status_code, crowded.status_code) == (413, 413)
 
 
+@pytest.mark.parametrize("boundary", ["", "; boundary=x"])
+def test_a_damaged_upload_is_refused_with_advice(site, boundary):
+    headers = {"Content-Type": f"multipart/form-data{boundary}"}
+
+    answer = httpx.post(f"{site.url}/p/x/messages", content=b"--y\r\nhalf", headers=headers)
+
+    assert answer.status_code == 400
+    assert "That upload was damaged" in answer.text
+
+
 def test_a_body_that_stops_coming_is_given_up(site, monkeypatch):
-    monkeypatch.setattr("app.web.pages.BODY_SECONDS", 0.1)
+    monkeypatch.setattr("app.web.forms.BODY_SECONDS", 0.1)
     head = b"POST /p/x/messages HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\ntext"
 
     assert answer_to(site.url, head).startswith("HTTP/1.1 408")

@@ -1,114 +1,147 @@
+"""Starting a study, and its Protocol tab."""
+
 from collections.abc import Mapping
 from typing import Any
 
 from fastapi import APIRouter, Response
-from sqlalchemy.orm import Session
 
 from app.errors import InvalidForm, NotFound
-from app.storage.tables import Study
+from app.studies import lifecycle
 from app.studies.editing import drafts
 from app.studies.editing.forms import SectionForm
 from app.studies.editing.sections import SECTIONS, Section, sections_for
-from app.web.console.downloads import download
-from app.web.console.editor.starting import uploaded_protocol
 from app.web.console.editor.unfinished import faults_by_section
-from app.web.console.sessions import ConsoleSession, SignedIn
-from app.web.console.study_pages import address, find, study_page
-from app.web.context import Context
-from app.web.pages import Fields, redirect
+from app.web.console.pages import (
+    InConsole,
+    InOriginal,
+    InStudy,
+    StudyConsole,
+)
+from app.web.console.sessions import EDITORS
+from app.web.forms import Form
+from app.web.pages import redirect
+from study.common.documents import decode
 from study.common.errors import UserError
 from study.protocol.advice import advice
-from study.protocol.load import protocol_toml
+from study.protocol.load import BUILT_IN, parse_protocol, protocol_toml, read_protocol
+from study.protocol.schema import Protocol
 
-router = APIRouter(prefix="/admin/studies/{name}")
-
-_OVERTAKEN = (
-    "Someone else has changed the protocol since you opened this page. Read it again first."
-)
+router = APIRouter(prefix="/admin")
 
 
-@router.get("/protocol")
-def show_protocol(name: str, session: SignedIn, services: Context, saved: str = "") -> Response:
-    with services.database.read() as db:
-        return _protocol_page(db, find(db, name, original=True), session, saved=saved)
+@router.get("/new-study", dependencies=EDITORS)
+def show_new_study(console: InConsole, copy: str = "") -> Response:
+    with console.database.read() as db:
+        names = [one.name for one in reversed(lifecycle.all_studies(db)) if not one.is_copy]
+    return console.render(
+        "editor/new_study",
+        built_in={name: read_protocol(path) for name, path in BUILT_IN.items()},
+        sources={name: name for name in names},
+        typed={"start": "copy", "source": copy} if copy else console.fields,
+    )
 
 
-@router.get("/protocol.toml")
-def download_protocol(name: str, session: SignedIn, services: Context) -> Response:
-    with services.database.write() as db:
-        study = find(db, name)
+@router.post("/new-study")
+def create(console: InConsole) -> Response:
+    name, start = console.text("name").strip(), console.text("start")
+    try:
+        if start == "copy":
+            drafts.copy(console.database, console.text("source"), name=name, actor=console.actor)
+        else:
+            protocol, origin = _chosen_protocol(start, console.fields)
+            drafts.create(console.database, protocol, name=name, actor=console.actor, origin=origin)
+    except InvalidForm as invalid:
+        return show_new_study(console.with_errors(invalid.errors))
+    except UserError as error:
+        field = {"upload": "file", "copy": "source"}.get(start, "")
+        return show_new_study(console.with_errors(drafts.name_errors(name) | {field: str(error)}))
+    return redirect(f"/admin/studies/{name}/protocol")
+
+
+@router.get("/studies/{name}/protocol")
+def show_protocol(console: InOriginal, saved: str = "") -> Response:
+    with console.read() as (db, study):
+        protocol = drafts.working(study)
+        return console.page_in(
+            db,
+            study,
+            "editor/protocol",
+            protocol=protocol,
+            sections=sections_for(protocol),
+            faults=faults_by_section(study),
+            advice=list(advice(protocol)),
+            retrained=drafts.retrained(study),
+            seen=drafts.stamp(protocol),
+            saved=saved,
+        )
+
+
+@router.get("/studies/{name}/protocol.toml")
+def download_protocol(console: InStudy) -> Response:
+    with console.read() as (_, study):
         text = protocol_toml(drafts.working(study))
-        return download(db, study, session, "protocol.toml", text)
+    return console.download("protocol.toml", text)
 
 
-@router.post("/upload-protocol")
-def upload(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        study = find(db, name, original=True)
-    try:
-        protocol, seen = uploaded_protocol(fields), fields.get("seen", "")
-        drafts.replace(services.database, name, protocol, seen=seen, actor=session.name)
-    except (UserError, drafts.Conflict) as error:
-        with services.database.read() as db:
-            errors = {"file": str(error) or _OVERTAKEN}
-            return _protocol_page(db, find(db, name), session, status=422, errors=errors)
-    return redirect(f"{address(study)}/protocol?saved=upload")
+@router.post("/studies/{name}/upload-protocol")
+def upload(console: InOriginal) -> Response:
+    with console.errors_on(show_protocol, "file"):
+        protocol, seen = _uploaded_protocol(console.fields), console.text("seen")
+        drafts.replace(console.database, console.name, protocol, seen=seen, actor=console.actor)
+    return console.redirect("/protocol?saved=upload")
 
 
-@router.post("/use-new-weights")
-def use_new_weights(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        study = find(db, name, original=True)
-    try:
-        keys, seen = fields.all("new"), fields.get("seen", "")
-        drafts.use_new_weights(services.database, name, keys, seen=seen, actor=session.name)
-    except (UserError, drafts.Conflict) as error:
-        with services.database.read() as db:
-            errors = {"": str(error) or _OVERTAKEN}
-            return _protocol_page(db, find(db, name), session, status=422, errors=errors)
-    return redirect(f"{address(study)}/protocol")
+@router.post("/studies/{name}/use-new-weights")
+def use_new_weights(console: InOriginal) -> Response:
+    keys, seen = console.fields.getlist("new"), console.text("seen")
+    with console.errors_on(show_protocol):
+        drafts.use_new_weights(console.database, console.name, keys, seen=seen, actor=console.actor)
+    return console.redirect("/protocol")
 
 
-@router.post("/discard-edits")
-def discard(name: str, fields: Fields, session: SignedIn, services: Context) -> Response:
-    with services.database.write() as db:
-        study = find(db, name, lock=True, original=True)
-        try:
-            drafts.discard(db, study, seen=fields.get("seen", ""), actor=session.name)
-        except drafts.Conflict:
-            return _protocol_page(db, study, session, status=409, errors={"": _OVERTAKEN})
-    return redirect(f"{address(study)}/protocol")
+@router.post("/studies/{name}/discard-edits")
+def discard(console: InOriginal) -> Response:
+    with console.errors_on(show_protocol, status=409), console.write(lock=True) as (db, study):
+        drafts.discard(db, study, seen=console.text("seen"), actor=console.actor)
+    return console.redirect("/protocol")
 
 
-@router.get("/protocol/{part}")
-def show_section(name: str, part: str, session: SignedIn, services: Context) -> Response:
-    with services.database.read() as db:
-        study = find(db, name, original=True)
+@router.get("/studies/{name}/protocol/{part}")
+def show_section(part: str, console: InOriginal) -> Response:
+    with console.read() as (_, study):
         section = _section(sections_for(protocol := drafts.working(study)), part)
         form = SectionForm.showing(section, drafts.as_data(protocol))
         faults = [one for one in drafts.faults_of(study) if section.holds(one.location)]
-        return _section_page(db, study, session, form, errors=form.errors_for(faults))
+    return _section_page(console, form, errors=form.errors_for(faults))
 
 
-@router.post("/protocol/{part}")
-def save_section(
-    name: str, part: str, fields: Fields, session: SignedIn, services: Context
-) -> Response:
-    with services.database.read() as db:
-        here = address(find(db, name, original=True))
-    form = SectionForm.sent(_section(SECTIONS, part), fields)
-    context: dict[str, Any]
+@router.post("/studies/{name}/protocol/{part}")
+def save_section(part: str, console: InOriginal) -> Response:
+    form = SectionForm.sent(_section(SECTIONS, part), console.fields, console.fields.getlist)
     try:
-        if (command := fields.get("do", "save")) == "save":
-            drafts.save_section(services.database, name, form, actor=session.name)
-            return redirect(f"{here}/protocol?saved={part}")
-        context = {"shown": form.rearrange(command)}
+        if (command := console.fields.get("do", "save")) != "save":
+            return _section_page(console, form, shown=form.rearrange(command))
+        drafts.save_section(console.database, console.name, form, actor=console.actor)
     except InvalidForm as invalid:
-        context = {"status": 422, "errors": invalid.errors}
+        return _section_page(console, form, status=422, errors=invalid.errors)
     except drafts.Conflict:
-        context = {"status": 409}
-    with services.database.read() as db:
-        return _section_page(db, find(db, name), session, form, unsaved=True, **context)
+        return _section_page(console, form, status=409)
+    return console.redirect(f"/protocol?saved={part}")
+
+
+def _chosen_protocol(start: str, fields: Form) -> tuple[Protocol, str]:
+    """Return the protocol, and words for the log."""
+    if start == "upload":
+        return _uploaded_protocol(fields), "From an uploaded file."
+    if (built_in := start.removeprefix("built-in:")) not in BUILT_IN:
+        raise UserError("Choose what to start from.")
+    return read_protocol(BUILT_IN[built_in]), f"From the built-in {built_in} protocol."
+
+
+def _uploaded_protocol(fields: Form) -> Protocol:
+    if (upload := fields.uploads.get("file")) is None:
+        raise UserError("Choose a protocol's TOML file.")
+    return parse_protocol(decode(upload.content, source=upload.name), source=upload.name)
 
 
 def _section(sections: Mapping[str, Section], name: str) -> Section:
@@ -117,46 +150,20 @@ def _section(sections: Mapping[str, Section], name: str) -> Section:
     return sections[name]
 
 
-def _protocol_page(
-    db: Session, study: Study, session: ConsoleSession, *, saved: str = "", **context: Any
-) -> Response:
-    protocol = drafts.working(study)
-    return study_page(
-        "console/editor/protocol.html",
-        db,
-        study,
-        session,
-        protocol=protocol,
-        sections=sections_for(protocol),
-        faults=faults_by_section(study),
-        advice=list(advice(protocol)),
-        retrained=drafts.retrained(study),
-        seen=drafts.stamp(protocol),
-        saved=saved,
-        **context,
-    )
-
-
 def _section_page(
-    db: Session,
-    study: Study,
-    session: ConsoleSession,
-    form: SectionForm,
-    *,
-    unsaved: bool = False,
-    shown: int | None = None,
-    **context: Any,
+    console: StudyConsole, form: SectionForm, shown: int | None = None, **context: Any
 ) -> Response:
-    return study_page(
-        "console/editor/section.html",
-        db,
-        study,
-        session,
-        protocol=(protocol := drafts.working(study)),
-        sections=sections_for(protocol),
-        form=form,
-        unsaved=unsaved,
-        shown=shown,
-        conflicts=drafts.conflicts(form, protocol) if unsaved else [],
-        **context,
-    )
+    unsaved = console.request.method == "POST"
+    with console.read() as (db, study):
+        return console.page_in(
+            db,
+            study,
+            "editor/section",
+            protocol=(protocol := drafts.working(study)),
+            sections=sections_for(protocol),
+            form=form,
+            unsaved=unsaved,
+            shown=shown,
+            conflicts=drafts.conflicts(form, protocol) if unsaved else [],
+            **context,
+        )

@@ -7,8 +7,15 @@ from app.storage.tables import Study
 from app.studies.editing import drafts
 from app.studies.editing.forms import in_plain_words
 from app.studies.editing.sections import SECTIONS, section_of
+from app.web.console.pages import StudyConsole, study_page
 from app.web.console.sessions import ConsoleSession
-from app.web.console.study_pages import study_page
+from app.web.pages import EarlyResponse
+
+
+def stop_if_unfinished(console: StudyConsole, db: Session, study: Study, tab: str) -> None:
+    if drafts.is_unfinished(study):
+        context = {"tab": tab, "faults": faults_by_section(study), "sections": SECTIONS}
+        raise EarlyResponse(console.page_in(db, study, "editor/unfinished", status=409, **context))
 
 
 def unfinished_page(

@@ -7,7 +7,7 @@ from app.recruiting.prolific.client import ProlificError
 from app.recruiting.prolific.payments import read_books
 from app.storage.recruiting_tables import State
 from app.studies import lifecycle
-from app.web.console.downloads import download
+from app.web.console.pages import download
 from app.web.console.prolific.views import ThisVisit, Visit, payments_tab
 from app.web.console.sessions import Owner
 from app.web.context import Context
@@ -57,7 +57,7 @@ def review_approvals(visit: ThisVisit, _: Owner) -> Response:
 @router.post("/approve/without")
 def review_fewer_approvals(visit: ThisVisit, _: Owner) -> Response:
     shown = set(visit.fields.get("submissions", "").split())
-    if not (left := shown.difference(visit.fields.all("left_out"))):
+    if not (left := shown.difference(visit.fields.getlist("left_out"))):
         return payments_tab(visit, status=409, errors={"": ledger.NOBODY_LEFT})
     return _approvals_page(visit, left)
 
@@ -94,7 +94,7 @@ def show_batch(batch_id: str, visit: ThisVisit, _: Owner) -> Response:
 @router.post("/ledger/{batch_id}/without")
 def quote_without(batch_id: str, visit: ThisVisit, _: Owner) -> Response:
     with visit.explained_on(payments_tab):
-        batch_id = ledger.quote_without(visit.desk, batch_id, visit.fields.all("left_out"))
+        batch_id = ledger.quote_without(visit.desk, batch_id, visit.fields.getlist("left_out"))
     return visit.go(f"payments/ledger/{batch_id}")
 
 

@@ -15,7 +15,7 @@ def show(visit: ThisVisit) -> Response:
 @router.post("/create")
 def create_draft(visit: ThisVisit, _: Owner) -> Response:
     with visit.explained_on(recruit_tab):
-        options = drafts.read_options(visit.fields)
+        options = drafts.read_options(visit.fields, visit.fields.getlist)
         _choose_exclusions(visit)
         drafts.create(visit.desk, options, visit.origin)
     return visit.go("recruit?done=created")
@@ -121,7 +121,7 @@ def turn_off_webhooks(visit: ThisVisit, _: Owner) -> Response:
 
 
 def _choose_exclusions(visit: Visit) -> None:
-    offered, ticked = visit.fields.all("offered"), visit.fields.all("excluded")
+    offered, ticked = visit.fields.getlist("offered"), visit.fields.getlist("excluded")
     with visit.desk.write() as (db, study):
         exclusions.choose(db, study, offered=offered, ticked=ticked, actor=visit.desk.actor)
 

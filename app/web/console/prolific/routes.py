@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from app.recruiting.prolific import webhooks
 from app.web.console.prolific import payments, recruit
 from app.web.context import Context
-from app.web.pages import read_body
+from app.web.forms import read_body
 
 MAX_DELIVERY_BYTES = 65_536
 

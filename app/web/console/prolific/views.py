@@ -12,7 +12,6 @@ from app.errors import (
     InvalidForm,
     NotFound,
 )
-from app.forms import Form
 from app.recruiting.prolific import (
     demographics,
     drafts,
@@ -29,18 +28,14 @@ from app.recruiting.prolific.payments import Standing, read_books
 from app.storage.recruiting_tables import Kind, Listing
 from app.storage.tables import Status, Study
 from app.web.console.editor.unfinished import unfinished_page
+from app.web.console.pages import address, find, study_page
 from app.web.console.sessions import ConsoleSession, SignedIn
-from app.web.console.study_pages import address, find, study_page
 from app.web.context import Context
-from app.web.pages import Fields, public_origin, redirect
+from app.web.forms import Fields, Form
+from app.web.pages import EarlyResponse, public_origin, redirect
 from study.common.errors import UserError
 
 ROWS_A_PAGE = 100
-
-
-class Explained(Exception):
-    def __init__(self, page: Response) -> None:
-        self.page = page
 
 
 @dataclass(frozen=True)
@@ -77,11 +72,11 @@ class Visit:
         try:
             yield
         except InvalidForm as error:
-            raise Explained(tab(self, status=422, errors=error.errors)) from None
+            raise EarlyResponse(tab(self, status=422, errors=error.errors)) from None
         except UserError as error:
             # Not 502, whose page a proxy may replace with its own.
             status = 424 if isinstance(error, ProlificError) else 409
-            raise Explained(tab(self, status=status, errors={"": str(error)})) from None
+            raise EarlyResponse(tab(self, status=status, errors={"": str(error)})) from None
 
 
 def _visit(

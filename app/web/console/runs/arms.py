@@ -4,13 +4,13 @@ from fastapi import APIRouter, Response
 from sqlalchemy import select
 
 from app.errors import InvalidForm
-from app.forms import Form
 from app.runs.catalogue import Entry, State, every_run, find_run
 from app.storage.tables import Status, Study
 from app.studies.editing import arms, drafts
 from app.web.console.sessions import ConsoleSession, Editor
 from app.web.context import Context
-from app.web.pages import Fields, redirect, render
+from app.web.forms import Fields, Form
+from app.web.pages import redirect, render
 from study.common.documents import InvalidDocument
 from study.common.errors import UserError
 from study.protocol.load import BUILT_IN

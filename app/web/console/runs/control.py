@@ -5,7 +5,6 @@ from typing import Any
 from fastapi import APIRouter, Response
 
 from app.errors import InvalidForm
-from app.forms import Form
 from app.jobs.processes import can_run_models
 from app.runs import control, recipes
 from app.runs.catalogue import find_run
@@ -13,7 +12,8 @@ from app.storage.audit import log
 from app.web.console.runs.pages import run_page
 from app.web.console.sessions import ConsoleSession, Editor
 from app.web.context import Context
-from app.web.pages import Fields, redirect, render
+from app.web.forms import Fields, Form
+from app.web.pages import redirect, render
 from study.common.errors import UserError
 
 router = APIRouter(prefix="/admin/runs")

@@ -1,0 +1,202 @@
+"""A request to the console: who sent it, what they typed, and the ways of answering it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Self
+from urllib.parse import quote
+
+from fastapi import Depends, Request, Response
+from sqlalchemy.orm import Session
+
+from app.errors import InvalidForm, NotFound, WrongState
+from app.storage.audit import log
+from app.storage.database import Database
+from app.storage.tables import Study
+from app.studies import lifecycle
+from app.web.console.sessions import AnyRole, ConsoleSession, SignedIn
+from app.web.context import AppContext, Context
+from app.web.forms import Fields, Form
+from app.web.pages import EarlyResponse, redirect, render
+from study.common.errors import UserError
+
+_MEDIA_TYPES = {"csv": "text/csv", "zip": "application/zip"}
+
+
+@dataclass(frozen=True)
+class Console:
+    request: Request
+    fields: Form
+    session: ConsoleSession
+    services: AppContext
+    # Why the form was refused, by the field at fault. "" is the form as a whole.
+    errors: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+    status: int = field(default=200, kw_only=True)
+
+    @property
+    def actor(self) -> str:
+        return self.session.name
+
+    @property
+    def database(self) -> Database:
+        return self.services.database
+
+    def text(self, name: str) -> str:
+        return self.fields.get(name, "")
+
+    def render(self, template: str, **context: Any) -> Response:
+        """After a refusal, the page gets the errors and all that was typed."""
+        common = {
+            "status": self.status,
+            "session": self.session,
+            "typed": self.fields if self.errors else Form(),
+            "errors": self.errors,
+        }
+        return render(f"console/{template}.html", **common | context)
+
+    def with_errors(self, errors: Mapping[str, str], status: int = 422) -> Self:
+        return replace(self, errors=errors, status=status if errors else 200)
+
+    @contextmanager
+    def errors_on(
+        self, show: Callable[[Self], Response], field: str = "", *, status: int = 422
+    ) -> Iterator[None]:
+        """Answer a UserError from the block with the page of `show`, and its message by `field`.
+
+        Enter it before a transaction, so that the transaction is rolled back first.
+        """
+        try:
+            yield
+        except UserError as error:
+            errors = error.errors if isinstance(error, InvalidForm) else {field: str(error)}
+            raise EarlyResponse(show(self.with_errors(errors, status))) from None
+
+    def download(self, file: str, content: str | bytes) -> Response:
+        with self.database.write() as db:
+            log(db, None, self.actor, "downloaded", file)
+        return _attachment(file, content)
+
+
+@dataclass(frozen=True)
+class StudyConsole(Console):
+    """A request to an address under /admin/studies/{name}."""
+
+    name: str
+
+    @contextmanager
+    def read(self) -> Iterator[tuple[Session, Study]]:
+        with self.database.read() as db:
+            yield db, find(db, self.name)
+
+    @contextmanager
+    def write(self, *, lock: bool = False) -> Iterator[tuple[Session, Study]]:
+        with self.database.write() as db:
+            yield db, find(db, self.name, lock=lock)
+
+    def page(self, template: str, **context: Any) -> Response:
+        """Render one of the study's pages in a transaction of its own."""
+        with self.read() as (db, study):
+            return self.page_in(db, study, template, **context)
+
+    def page_in(self, db: Session, study: Study, template: str, **context: Any) -> Response:
+        """Render a template that extends console/study_layout.html."""
+        common = {"study": study, "plan": study.current.plan, "here": address(study)}
+        return self.render(template, masked=lifecycle.is_masked(db, study), **common | context)
+
+    def redirect(self, path: str = "") -> Response:
+        return redirect(f"/admin/studies/{self.name}{path}", self.request)
+
+    def download(self, file: str, content: str | bytes) -> Response:
+        with self.write() as (db, study):
+            log(db, study, self.actor, "downloaded", file)
+        return _attachment(f"{self.name}-{file}", content)
+
+
+def _attachment(file: str, content: str | bytes) -> Response:
+    return Response(
+        content,
+        media_type=_MEDIA_TYPES.get(file.rpartition(".")[2], "text/plain"),
+        headers={"content-disposition": f'attachment; filename="{quote(file)}"'},
+    )
+
+
+def find(db: Session, name: str, *, lock: bool = False, original: bool = False) -> Study:
+    """With `original`, a pilot or a rehearsal is refused."""
+    if (study := lifecycle.lookup(db, name)) is None:
+        raise NotFound("There is no such study", "Check the address, or go back to the list.")
+    if original and study.is_copy:
+        raise WrongState(
+            "This is a copy",
+            "A pilot or a rehearsal keeps the protocol that it began with. Go to its study.",
+        )
+    if lock:
+        lifecycle.lock(db, study)
+    return study
+
+
+def address(study: Study) -> str:
+    return f"/admin/studies/{study.name}"
+
+
+def study_page(
+    template: str,
+    db: Session,
+    study: Study,
+    session: ConsoleSession,
+    *,
+    status: int = 200,
+    **context: Any,
+) -> Response:
+    """Render a template that extends admin/study_layout.html. Call it inside the transaction."""
+    common = {
+        "session": session,
+        "study": study,
+        "plan": study.current.plan,
+        "here": address(study),
+        "masked": lifecycle.is_masked(db, study),
+        "typed": {},
+        "errors": {},
+    }
+    return render(template, status=status, **(common | context))
+
+
+def download(
+    db: Session, study: Study | None, session: ConsoleSession, name: str, content: str | bytes
+) -> Response:
+    """Put the download on record and return it. `db` must be a write transaction."""
+    log(db, study, session.name, "downloaded", name)
+    return _attachment(f"{study.name}-{name}" if study else name, content)
+
+
+async def _console(
+    request: Request, fields: Fields, session: SignedIn, services: Context
+) -> Console:
+    return Console(request, fields, session, services)
+
+
+async def _in_account(
+    request: Request, fields: Fields, session: AnyRole, services: Context
+) -> Console:
+    return Console(request, fields, session, services)
+
+
+async def _in_study(
+    name: str, request: Request, fields: Fields, session: SignedIn, services: Context
+) -> StudyConsole:
+    return StudyConsole(request, fields, session, services, name)
+
+
+InConsole = Annotated[Console, Depends(_console)]
+# For the researcher's own account, which even a read-only one may change.
+InAccount = Annotated[Console, Depends(_in_account)]
+InStudy = Annotated[StudyConsole, Depends(_in_study)]
+
+
+def _in_original(console: InStudy) -> StudyConsole:
+    with console.database.read() as db:
+        find(db, console.name, original=True)
+    return console
+
+
+# Refuses a pilot or a rehearsal.
+InOriginal = Annotated[StudyConsole, Depends(_in_original)]
