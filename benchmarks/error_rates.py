@@ -18,12 +18,13 @@ import numpy as np
 import pandas as pd
 from scipy import special, stats
 
-from study.analysis.planned import ContrastResult, OutcomeModel
+from study.analysis.planned import ContrastResult, registered
 from study.analysis.results import Results
-from study.analysis.sample import measure
+from study.analysis.sample import OutcomeData, by_outcome
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Simulator, Trait, Variable
 from study.protocol.outcomes import AnalysisPlan
-from study.stats.contrasts import compare
+from study.stats.hypothesis_tests import TESTS
+from study.stats.pairs import Pair
 
 ARMS = ("control", "a", "b", "c")
 PER_ARM = EPISODES = 40
@@ -190,7 +191,9 @@ class SmallArms:
 
     @property
     def tests(self) -> tuple[str, ...]:
-        return ("welch", "mann-whitney", "ols", *["fisher"] * (self.outcome == "binary"))
+        return tuple(
+            name for name, one in TESTS.items() if self.outcome == "binary" or not one.binary_only
+        )
 
 
 SIZES = [(n, control) for n in (3, 5, 10, 15, 20, 30) for control in (40, n)] + [(30, 120)]
@@ -247,23 +250,23 @@ def small_studies(cell: SmallArms, rng: np.random.Generator) -> tuple[AnalysisSp
 
 @cache
 def unadjusted_p(test: str, values: tuple[float, ...], control_values: tuple[float, ...]):
-    return compare(arm="", control="", values=values, control_values=control_values, test=test).p
+    return TESTS[test].run(Pair.of({"a": values, "b": control_values}, "a", "b")).p
 
 
-def registered_p(models: OutcomeModel, one: Comparison) -> float | None:
-    if one.test == "ols" or models.data.design.analysis.imputes(one.test):
-        return models.registered(one)[0].p
-    cells = (tuple(sorted(models.data.cell(arm))) for arm in (one.arm, one.control))
+def registered_p(data: OutcomeData, one: Comparison) -> float | None:
+    if TESTS[one.test].adjusts or data.design.analysis.imputes(one.test):
+        return registered(data, one)[0].p
+    cells = (tuple(sorted(data.cell(arm))) for arm in (one.arm, one.control))
     return unadjusted_p(one.test, *cells)
 
 
 def claims(design: AnalysisSpec, people: pd.DataFrame) -> list[ContrastResult]:
     """Return what the report says of each test whose own p is below alpha, as a claim needs."""
-    models = {name: OutcomeModel(one) for name, one in measure(design, people).items()}
+    data = by_outcome(design, people)
     rejecting = [
         one
         for one in design.comparisons
-        if (p := registered_p(models[one.outcome], one)) is not None and p < 0.05
+        if (p := registered_p(data[one.outcome], one)) is not None and p < 0.05
     ]
     outcomes = [design.outcome(name) for name in dict.fromkeys(one.outcome for one in rejecting)]
     reduced = design.model_copy(update={"comparisons": rejecting, "outcomes": outcomes})

@@ -2,27 +2,15 @@ import json
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 from rich import box
 from rich.table import Table
 
 from app.cli.output import stderr, stdout
-
-if TYPE_CHECKING:
-    from study.stats.contrasts import Contrast
-
-_METHODS = {
-    "welch": "Welch's t test",
-    "fisher": "Fisher's exact test, with Newcombe's interval",
-    "mann-whitney": "Mann-Whitney U test",
-}
-_HEADINGS = {
-    "welch": ["Diff.", "95% CI", "t", "df", "p", "Holm p", "g"],
-    "fisher": ["Diff.", "95% CI", "p", "Holm p"],
-    "mann-whitney": ["U", "p", "Holm p"],
-}
+from study.stats.contrasts import Contrast
+from study.stats.hypothesis_tests import DEFAULT_TEST, TESTS, UnadjustedTestName
 
 
 def contrast(
@@ -31,9 +19,9 @@ def contrast(
     outcome: Annotated[str, typer.Option(metavar="COL", help="The column to compare.")],
     control: Annotated[str, typer.Option(metavar="NAME", help="The arm to compare with.")],
     test: Annotated[
-        Literal["welch", "fisher", "mann-whitney"],
+        UnadjustedTestName,
         typer.Option(help="Compare means, rates of a yes-or-no outcome, or ranks."),
-    ] = "welch",
+    ] = DEFAULT_TEST,
     decimal: Annotated[
         Literal["point", "comma"] | None,
         typer.Option(help="The decimal mark, for a file in which 1.250 is ambiguous."),
@@ -47,53 +35,31 @@ def contrast(
     """Compare each arm with the control, with Holm's correction."""
     from study.importing.reading.outcomes import read_outcomes
 
+    chosen = TESTS[test]
     outcomes = read_outcomes(
         file,
         arm=arm,
         outcome=outcome,
         control=control,
-        binary=test == "fisher",
+        binary=chosen.binary_only,
         decimal=decimal,
         sheet=sheet,
     )
-    for notice in outcomes.notices:
+    family, warnings = chosen.against_control(outcomes.by_arm, outcomes.control)
+    for notice in (*outcomes.notices, *warnings):
         stderr.print(notice)
-
-    # SciPy is slow to load, so neither other commands nor a mistyped column wait for it.
-    from study.stats.contrasts import compare, holm, randomised
-    from study.stats.summaries import is_constant
-
-    control_values = outcomes.by_arm[outcomes.control]
-
-    def tested(name: str, values: Sequence[float]) -> "Contrast":
-        found = compare(
-            arm=name,
-            control=outcomes.control,
-            values=values,
-            control_values=control_values,
-            test=test,
-        )
-        return randomised(found, values, control_values, test)
-
-    family = holm(
-        [tested(*cell) for cell in outcomes.by_arm.items() if cell[0] != outcomes.control]
-    )
-    compared = {name for row in family if not row.note for name in (row.arm, row.control)}
-    for name, values in outcomes.by_arm.items():
-        if test == "welch" and name in compared and is_constant(values):
-            stderr.print(f"Arm {name!r} has no variance, so its interval rules out no effect.")
 
     if as_json:
         typer.echo(json.dumps([asdict(row) for row in family], indent=2, allow_nan=False))
         return
-    stdout.print(f"{outcome}: each arm against {outcomes.control} (n = {len(control_values)})")
-    stdout.print(_METHODS[test])
-    stdout.print(_table(family, _HEADINGS[test]))
+    stdout.print(f"{outcome}: each arm against {outcomes.control} (n = {family[0].n_control})")
+    stdout.print(chosen.heading)
+    stdout.print(_table(family, chosen.columns))
     for row in family:
         stdout.print(f"{row.arm}: {row.note or _conclusion(row)}.", soft_wrap=False)
 
 
-def _conclusion(row: "Contrast") -> str:
+def _conclusion(row: Contrast) -> str:
     text = {1: "significantly higher", -1: "significantly lower", 0: "no difference shown"}
     if row.p_randomisation is None:
         return text[row.conclusion]
@@ -101,7 +67,7 @@ def _conclusion(row: "Contrast") -> str:
     return f"{text[row.conclusion]} (randomisation p: {p})"
 
 
-def _table(family: Sequence["Contrast"], headings: Sequence[str]) -> Table:
+def _table(family: Sequence[Contrast], headings: Sequence[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, padding=(0, 0, 0, 1), pad_edge=False, show_edge=False)
     # A narrow terminal folds a cell onto a second line, and never cuts digits off.
     table.add_column("Arm", overflow="fold")
@@ -122,7 +88,7 @@ def _p_value(p: float | None) -> str:
     return "<0.001" if p is not None and p < 0.001 else f"{p:.3f}"
 
 
-_FIGURES: dict[str, Callable[["Contrast"], str]] = {
+_FIGURES: dict[str, Callable[[Contrast], str]] = {
     "Diff.": lambda row: _amount(row.estimate),
     "95% CI": lambda row: f"[{_amount(row.ci_low)}, {_amount(row.ci_high)}]",
     "t": lambda row: f"{row.statistic:.2f}",

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from study.analysis.sample import Floats, Names
 from study.common.files import derive_seed
+from study.stats.arrays import Floats, Names
 from study.stats.summaries import CONFIDENCE, is_constant
 
 REPLICATES = 4000

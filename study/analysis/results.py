@@ -9,13 +9,15 @@ from typing import Any
 import pandas as pd
 
 from study.analysis.missing import Sensitivity, sensitivity
-from study.analysis.planned import PER_PROTOCOL, ContrastResult, OutcomeModel
-from study.analysis.sample import checked_table, measure
+from study.analysis.planned import PER_PROTOCOL, ContrastResult, registered
+from study.analysis.sample import OutcomeData, by_outcome, checked_table
 from study.analysis.secondary import Anova, Reliability, reliability, welch_anova
 from study.analysis.transfer import Transfer, transfer
 from study.protocol.analysis_spec import AnalysisSpec, Comparison
 from study.protocol.schema import Protocol
-from study.stats.contrasts import holm
+from study.stats.contrasts import Contrast, holm
+from study.stats.hypothesis_tests import TESTS
+from study.stats.hypothesis_tests.ols import LeastSquares
 from study.stats.summaries import Summary
 
 Row = Mapping[str, Any]
@@ -37,27 +39,28 @@ class Results:
     ) -> None:
         self._panel = panel
         self.design, self.table = design, checked_table(design, participants)
-        self.models = {name: OutcomeModel(one) for name, one in measure(design, self.table).items()}
+        self.data = by_outcome(design, self.table)
 
     @cached_property
     def arms(self) -> dict[str, dict[str, Summary]]:
         """By outcome, and then by arm."""
-        return {name: models.data.summaries for name, models in self.models.items()}
+        return {name: data.summaries for name, data in self.data.items()}
 
     @cached_property
     def primary(self) -> list[ContrastResult]:
-        return self._corrected(self._registered(one) for one in self.design.comparisons)
+        return self._corrected(map(self._registered, self.design.comparisons))
 
     @cached_property
     def per_protocol(self) -> list[ContrastResult]:
         """The same tests, of those who have the outcome and broke no exclusion rule."""
         if not self.design.exclusions:
             return []
-        kept = measure(self.design, self.table.assign(included=self.table["per_protocol"]))
-        models = {name: OutcomeModel(one) for name, one in kept.items()}
-        return self._corrected(
-            _per_protocol(models[one.outcome], one) for one in self.design.comparisons
-        )
+        kept = by_outcome(self.design, self.table.assign(included=self.table["per_protocol"]))
+        tested = []
+        for one in self.design.comparisons:
+            contrast = TESTS[one.test].run(kept[one.outcome].pair(one))
+            tested.append(_result(kept[one.outcome], one, contrast, PER_PROTOCOL))
+        return self._corrected(tested)
 
     @cached_property
     def adjusted(self) -> list[ContrastResult]:
@@ -65,15 +68,14 @@ class Results:
         if not self.design.covariates and self.table["scenario"].nunique() < 2:
             return []
         pairs = {(one.outcome, one.arm, one.control): one for one in self.design.comparisons}
-        return self._corrected(
-            self._registered(one.model_copy(update={"test": "ols"})) for one in pairs.values()
-        )
+        adjusted = (one.model_copy(update={"test": LeastSquares.name}) for one in pairs.values())
+        return self._corrected(map(self._registered, adjusted))
 
     @cached_property
     def anovas(self) -> dict[str, Anova]:
         """For each outcome that has a planned contrast."""
         names = dict.fromkeys(one.outcome for one in self.design.comparisons)
-        return {name: welch_anova(self.models[name].data) for name in names}
+        return {name: welch_anova(self.data[name]) for name in names}
 
     @cached_property
     def sensitivities(self) -> dict[Comparison, Sensitivity]:
@@ -81,7 +83,7 @@ class Results:
         found = {}
         for one in self.primary:
             family = [own for own in self.primary if own.comparison.family == one.comparison.family]
-            if checked := sensitivity(self.models[one.comparison.outcome], one, family):
+            if checked := sensitivity(self.data[one.comparison.outcome], one, family):
                 found[one.comparison] = checked
         return found
 
@@ -93,10 +95,7 @@ class Results:
     def transfers(self) -> dict[str, Transfer]:
         """For each outcome that the panel scores."""
         panel = pd.DataFrame(list(self._panel))
-        found = {
-            name: transfer(models, self.tests_of(name), panel)
-            for name, models in self.models.items()
-        }
+        found = {name: transfer(one, self.tests_of(name), panel) for name, one in self.data.items()}
         return {name: one for name, one in found.items() if one}
 
     def tests_of(self, outcome: str) -> list[ContrastResult]:
@@ -111,9 +110,8 @@ class Results:
         ]
 
     def _registered(self, comparison: Comparison) -> ContrastResult:
-        models = self.models[comparison.outcome]
-        contrast, sample = models.registered(comparison)
-        return ContrastResult(comparison, models.randomised(contrast, comparison), sample)
+        data = self.data[comparison.outcome]
+        return _result(data, comparison, *registered(data, comparison))
 
     def _corrected(self, uncorrected: Iterable[ContrastResult]) -> list[ContrastResult]:
         """Apply Holm's correction within each family."""
@@ -125,9 +123,13 @@ class Results:
         return [replace(one, contrast=next(adjusted[one.comparison.family])) for one in tested]
 
 
-def _per_protocol(models: OutcomeModel, comparison: Comparison) -> ContrastResult:
-    contrast = models.randomised(models.complete_cases(comparison), comparison)
-    return ContrastResult(comparison, contrast, PER_PROTOCOL)
+def _result(
+    data: OutcomeData, comparison: Comparison, contrast: Contrast, sample: str
+) -> ContrastResult:
+    """Add the randomisation test where it is needed. It always uses the observed values."""
+    if data.design.guards_small_samples:
+        contrast = TESTS[comparison.test].randomised(data.pair(comparison), contrast)
+    return ContrastResult(comparison, contrast, sample)
 
 
 def results_of(

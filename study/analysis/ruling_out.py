@@ -6,6 +6,7 @@ from study.analysis.bootstrap import Interval
 from study.analysis.planned import ContrastResult
 from study.analysis.sample import OutcomeData
 from study.stats.contrasts import Contrast
+from study.stats.hypothesis_tests import TESTS
 from study.stats.small_samples import unseen_margins
 from study.stats.summaries import CONFIDENCE, is_constant
 
@@ -14,8 +15,7 @@ def not_ruled_out(data: OutcomeData, result: ContrastResult) -> tuple[float, flo
     """Return the contrast's interval, widened where too few values vary to bear it out."""
     contrast = result.contrast
     found = Interval(contrast.estimate or 0, contrast.ci_low, contrast.ci_high)
-    # Newcombe's interval, which has no df, allows for the unseen already.
-    if contrast.df is not None:
+    if contrast.ci_low is not None and not TESTS[result.comparison.test].allows_for_unseen:
         if lacks_variance(data, contrast):
             return -math.inf, math.inf
         found = allowing_for_unseen(found, data, contrast.arm, contrast.control)

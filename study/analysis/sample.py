@@ -1,60 +1,39 @@
 """A table of participants, checked against its design and turned into arrays."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from study.common.errors import UserError
 from study.common.spreadsheets import unguarded
-from study.protocol.analysis_spec import AnalysisSpec, Trait, Variable
-from study.stats.summaries import Summary, summarise
+from study.protocol.analysis_spec import AnalysisSpec, Comparison, Trait, Variable
+from study.stats.arrays import Flags, Floats
+from study.stats.imputation import impute
+from study.stats.pairs import Assignment, Pair, indicators
+from study.stats.small_samples import FEWEST_TO_IMPUTE_FROM
+from study.stats.summaries import Summary, is_constant, summarise
 
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
-Names = NDArray[np.str_]
 
-
-@dataclass(frozen=True)
-class OutcomeData:
+class OutcomeData(Assignment):
     """One outcome, for everyone assigned to whom it applies."""
 
-    design: AnalysisSpec
-    outcome: Variable
-    table: pd.DataFrame
-
-    @cached_property
-    def arms(self) -> Names:
-        return self.table["arm"].to_numpy(str)
-
-    @cached_property
-    def scenarios(self) -> Names:
-        return self.table["scenario"].to_numpy(str)
-
-    @cached_property
-    def included(self) -> Flags:
-        return self.table["included"].to_numpy(bool)
-
-    @cached_property
-    def values(self) -> Floats:
-        """NaN for whoever lacks the outcome, or is not included."""
-        return np.where(self.included, self.table[self.outcome.name].to_numpy(float), np.nan)
-
-    @cached_property
-    def observed(self) -> Flags:
-        return ~np.isnan(self.values)
-
-    @cached_property
-    def predictors(self) -> Floats:
-        """A column for each arm in the design's order, and then for all that is adjusted for."""
-        scenarios = _indicators(self.table["scenario"])
-        columns = [self.arms[:, None] == np.array(self.design.arms), scenarios]
-        columns += [_coded(self.table[one.name], one) for one in self.design.covariates]
-        return np.hstack(columns, dtype=float)
+    def __init__(self, design: AnalysisSpec, outcome: Variable, table: pd.DataFrame) -> None:
+        if outcome.scenario_prefixes:
+            table = table[applies(outcome, table["scenario"])]
+        arms = table["arm"].to_numpy(str)
+        super().__init__(
+            {arm: arms == arm for arm in design.arms},
+            table["scenario"].to_numpy(str),
+            [_coded(table[one.name], one) for one in design.covariates],
+        )
+        self.design, self.outcome, self.table = design, outcome, table
+        self.included = table["included"].to_numpy(bool)
+        # NaN for whoever lacks the outcome, or is not included.
+        self.values = np.where(self.included, table[outcome.name].to_numpy(float), np.nan)
+        self.observed = ~np.isnan(self.values)
 
     @cached_property
     def ends(self) -> tuple[float, float]:
@@ -79,25 +58,48 @@ class OutcomeData:
             for arm in self.design.arms
         }
 
+    @cached_property
+    def refusals(self) -> dict[str, str]:
+        """Why nothing is imputed in an arm, for each arm of which that is so."""
+        reasons = {}
+        for arm in self.design.arms if self.design.guards_small_samples else ():
+            if len(seen := self.cell(arm)) < FEWEST_TO_IMPUTE_FROM:
+                reasons[arm] = f"{arm} has under {FEWEST_TO_IMPUTE_FROM} values to impute from"
+            elif is_constant(seen):
+                reasons[arm] = f"{arm} has no variance to impute from"
+        return reasons
+
+    @cached_property
+    def completed(self) -> Floats:
+        """The values, in a row for each imputation."""
+        return impute(self, self.values, self.refusals)
+
+    def imputation_refusal(self, comparison: Comparison, rows: Flags | None = None) -> str:
+        """Say why the two arms can't be completed, for those included unless told."""
+        return " and ".join(
+            self.refusals[arm]
+            for arm in (comparison.arm, comparison.control)
+            if arm in self.refusals and self.has_gaps(arm, self.included if rows is None else rows)
+        )
+
+    def has_gaps(self, arm: str, rows: Flags) -> bool:
+        return bool((rows & self.in_arm[arm] & ~self.observed).any())
+
+    def pair(self, comparison: Comparison) -> Pair:
+        return Pair(comparison.arm, comparison.control, self, self.values)
+
     def cell(self, arm: str) -> list[float]:
-        return list(self.values[self.observed & (self.arms == arm)].tolist())
+        return list(self.values[self.observed & self.in_arm[arm]].tolist())
 
     def assigned(self, arm: str) -> int:
-        return int((self.arms == arm).sum())
+        return int(self.in_arm[arm].sum())
 
     def missing(self, arm: str) -> int:
         return self.assigned(arm) - len(self.cell(arm))
 
 
-def measure(design: AnalysisSpec, table: pd.DataFrame) -> dict[str, OutcomeData]:
-    return {
-        outcome.name: OutcomeData(
-            design,
-            outcome,
-            table[applies(outcome, table["scenario"])] if outcome.scenario_prefixes else table,
-        )
-        for outcome in design.outcomes
-    }
+def by_outcome(design: AnalysisSpec, table: pd.DataFrame) -> dict[str, OutcomeData]:
+    return {outcome.name: OutcomeData(design, outcome, table) for outcome in design.outcomes}
 
 
 def applies(outcome: Variable, scenarios: "pd.Series[str]") -> "pd.Series[bool]":
@@ -157,15 +159,10 @@ def _numbers(column: "pd.Series[Any]") -> "pd.Series[float]":
     return numbers
 
 
-def _indicators(labels: "pd.Series[str]") -> Flags:
-    places, names = pd.factorize(labels, sort=True)
-    return np.asarray(places[:, None] == np.arange(len(names)))
-
-
 def _coded(column: "pd.Series[Any]", trait: Trait) -> Floats:
     """Randomisation makes it safe to treat a missing covariate as a value of its own."""
     if not trait.numeric:
-        return _indicators(as_names(column)).astype(float)
+        return indicators(as_names(column).to_numpy(str))
     values = column.to_numpy(float)
     scaled, missing = np.zeros(len(values)), np.isnan(values)
     if len(seen := values[~missing]):

@@ -10,7 +10,9 @@ from statsmodels.stats.oneway import anova_oneway
 
 from study.analysis.sample import OutcomeData
 from study.protocol.analysis_spec import ScaleItems
-from study.stats.contrasts import compare, holm, randomised
+from study.stats.contrasts import holm
+from study.stats.hypothesis_tests.welch import Welch
+from study.stats.pairs import Pair
 from study.stats.small_samples import needs_randomisation
 from study.stats.summaries import (
     CONFIDENCE,
@@ -67,18 +69,18 @@ def welch_anova(data: OutcomeData) -> Anova:
 
 def _borne_out(cells: dict[str, list[float]], alpha: float) -> bool:
     """Where arms are too small for F, some pair must differ at Bonferroni's level for all pairs."""
-    pairs = list(combinations(cells.values(), 2))
-    if not any(needs_randomisation(*pair) for pair in pairs):
+    pairs = [Pair.of(cells, *arms) for arms in combinations(cells, 2)]
+    if not any(needs_randomisation(*pair.cells) for pair in pairs):
         return True
-    level = alpha / len(pairs)
+    welch, level = Welch(), alpha / len(pairs)
 
-    def differ(one: list[float], other: list[float]) -> bool:
-        found = compare(arm="", control="", values=one, control_values=other, test="welch")
+    def differ(pair: Pair) -> bool:
+        found = welch.run(pair)
         if found.p is None or found.p >= level:
             return False
-        return holm([randomised(found, one, other, "welch")], level)[0].significant
+        return holm([welch.randomised(pair, found)], level)[0].significant
 
-    return any(differ(*pair) for pair in pairs)
+    return any(map(differ, pairs))
 
 
 def reliability(scale: ScaleItems, participants: pd.DataFrame) -> Reliability:
@@ -103,7 +105,7 @@ def checkpoint_spreads(data: OutcomeData) -> list[Spread]:
         return []
     met, spreads = data.table["checkpoint"].astype(float).fillna(1).to_numpy(int), []
     for arm in data.design.arms:
-        own = data.arms == arm
+        own = data.in_arm[arm]
         if len(numbers := np.unique(met[own])) > 1:
             cells = {
                 int(number): summarise(

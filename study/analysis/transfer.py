@@ -1,6 +1,6 @@
 """Whether what the panel predicted held with people."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -9,14 +9,14 @@ import pandas as pd
 from scipy import stats
 
 from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean, normal_noise
-from study.analysis.imputation import refusal
-from study.analysis.planned import ContrastResult, OutcomeModel
-from study.analysis.ranking import ByArm, Rank, contrast_of, rank_simulators
+from study.analysis.planned import ContrastResult
 from study.analysis.ruling_out import allowing_for_unseen, lacks_variance
-from study.analysis.sample import Names, OutcomeData, applies, as_names, known_names
-from study.protocol.analysis_spec import Comparison, Variable
-from study.stats.contrasts import rate_interval
+from study.analysis.sample import OutcomeData, applies, as_names, known_names
+from study.protocol.analysis_spec import Comparison, Simulator, Variable
+from study.stats.hypothesis_tests import TESTS
 from study.stats.summaries import CONFIDENCE, is_constant, within_scale
+
+ByArm = dict[str, Statistic]
 
 
 class Verdict(StrEnum):
@@ -56,6 +56,16 @@ class ContrastTransfer:
 
 
 @dataclass(frozen=True)
+class Rank:
+    simulator: Simulator
+    # The mean absolute difference between its contrasts and people's.
+    error: float
+    rank: int
+    best: int | None
+    worst: int | None
+
+
+@dataclass(frozen=True)
 class Transfer:
     outcome: Variable
     # How many scenarios were resampled. None where people have no pool of them.
@@ -86,10 +96,9 @@ def verdict(panel: Interval, people: Interval | None, smallest_effect: float | N
 
 
 def transfer(
-    models: OutcomeModel, tested: Sequence[ContrastResult], panel: pd.DataFrame
+    data: OutcomeData, tested: Sequence[ContrastResult], panel: pd.DataFrame
 ) -> Transfer | None:
     """`panel` is laid out like `panel.csv`. Return None if it does not score this outcome."""
-    data = models.data
     design, outcome = data.design, data.outcome
     if not outcome.objective or outcome.name not in panel:
         return None
@@ -106,7 +115,7 @@ def transfer(
     joint = Resampler(np.append(units, data.scenarios) if shared else units, "scenarios")
     people = _people(data, joint if shared else None)
     imputed = [arm for arm in people if _is_imputed(data, arm)]
-    people |= {arm: _imputed(models, arm, people[arm]) for arm in imputed}
+    people |= {arm: _imputed(data, arm, people[arm]) for arm in imputed}
     cells = {
         one.name: {arm: (names == one.name) & (arms == arm) for arm in design.arms}
         for one in design.simulators
@@ -147,36 +156,32 @@ def transfer(
         len(joint.units) if shared else None,
         scores,
         [_judged(data, one, found[one], held_out) for one in tested],
-        rank_simulators(design.simulators, simulators, found),
+        _rank_simulators(design.simulators, simulators, found),
     )
 
 
 def _people(data: OutcomeData, scenarios: Resampler | None) -> ByArm:
     means = {}
     for number, arm in enumerate(data.design.arms):
-        if (rows := data.observed & (data.arms == arm)).any():
-            units: Names = data.scenarios[rows] if scenarios else np.arange(rows.sum()).astype(str)
+        if (rows := data.observed & data.in_arm[arm]).any():
+            units = data.scenarios[rows] if scenarios else np.arange(rows.sum()).astype(str)
             resampler = scenarios or Resampler(units, f"arm {number}")
             means[arm] = mean(data.values[rows], units, resampler, binary=data.outcome.binary)
     return means
 
 
 def _is_imputed(data: OutcomeData, arm: str) -> bool:
-    own = data.included & (data.arms == arm)
+    own = data.included & data.in_arm[arm]
     return (
         data.design.analysis.missing == "multiple-imputation"
         and 1 < (own & data.observed).sum() < own.sum()
-        and not refusal(data, arm)
+        and arm not in data.refusals
     )
 
 
-def _imputed(models: OutcomeModel, arm: str, observed: Statistic) -> Statistic:
+def _imputed(data: OutcomeData, arm: str, observed: Statistic) -> Statistic:
     """The observed values' noise stays, and gains what more the imputations leave uncertain."""
-    data = models.data
-    values, seen = (
-        models.completed[:, data.included & (data.arms == arm)],
-        data.cell(arm),
-    )
+    values, seen = data.completed[:, data.included & data.in_arm[arm]], data.cell(arm)
     means = values.mean(axis=1)
     variance = values.var(axis=1, ddof=1).mean() / values.shape[1] + means.var(ddof=1)
     more = max(variance - np.var(seen, ddof=1) / len(seen), 0)
@@ -205,7 +210,7 @@ def _on_scale(mean: Statistic, outcome: Variable) -> Interval:
 
 def _as_registered(tested: ContrastResult, people: ByArm) -> Statistic | None:
     """People's difference, centred on the registered estimate, which may be adjusted or imputed."""
-    difference, estimate = contrast_of(people, tested.comparison), tested.contrast.estimate
+    difference, estimate = _contrast_of(people, tested.comparison), tested.contrast.estimate
     if difference is None or tested.contrast.note:
         return None
     return difference if estimate is None else replace(difference, value=estimate)
@@ -237,7 +242,7 @@ def _judged(
 ) -> ContrastTransfer:
     design, comparison, least = data.design, tested.comparison, data.outcome.smallest_effect
     confidence = 1 - design.analysis.alpha / design.family_sizes[comparison.family]
-    arms, panel = (comparison.arm, comparison.control), contrast_of(held_out, comparison)
+    arms, panel = (comparison.arm, comparison.control), _contrast_of(held_out, comparison)
     theirs = predicted = judged = None
     if people:
         theirs = _no_narrower(people.interval(confidence), data, tested, confidence)
@@ -286,15 +291,53 @@ def _no_narrower(
         return resampled
     if contrast.ci_high is None:
         low = high = resampled.estimate
-    elif contrast.df is None:
-        cells = data.cell(contrast.arm), data.cell(contrast.control)
-        low, high = rate_interval(*cells, confidence)
     else:
-        wanted, given = (
-            stats.t.isf((1 - one) / 2, contrast.df) for one in (confidence, CONFIDENCE)
-        )
-        margin = float((contrast.ci_high - resampled.estimate) * wanted / given)
-        low, high = resampled.estimate - margin, resampled.estimate + margin
+        pair = data.pair(tested.comparison)
+        low, high = TESTS[tested.comparison.test].interval(pair, contrast, confidence)
     conclusion = contrast.conclusion
     low, high = low if conclusion > 0 else min(low, 0.0), high if conclusion < 0 else max(high, 0.0)
     return Interval(resampled.estimate, min(low, resampled.ci_low), max(high, resampled.ci_high))
+
+
+def _contrast_of(means: ByArm, comparison: Comparison) -> Statistic | None:
+    scored = comparison.arm in means and comparison.control in means
+    return means[comparison.arm] - means[comparison.control] if scored else None
+
+
+def _rank_simulators(
+    simulators: Sequence[Simulator],
+    means: Mapping[str, ByArm],
+    found: Mapping[ContrastResult, Statistic | None],
+) -> list[Rank]:
+    targets = {
+        frozenset([one.comparison.arm, one.comparison.control]): (one.comparison, people)
+        for one, people in found.items()
+        if people
+    }
+    misses = {}
+    for simulator in simulators:
+        own = [
+            predicted - people
+            for comparison, people in targets.values()
+            if (predicted := _contrast_of(means[simulator.name], comparison))
+        ]
+        if own and len(own) == len(targets):
+            misses[simulator] = own
+    if not misses:
+        return []
+    errors = [float(np.mean([abs(one.value) for one in own])) for own in misses.values()]
+    drawn = np.array([np.mean([abs(one.replicates) for one in own], 0) for own in misses.values()])
+    drawn = drawn[:, ~np.isnan(drawn).any(axis=0)]
+    tail = (1 - CONFIDENCE) / 2
+    best = np.quantile(stats.rankdata(drawn, "min", axis=0), tail, axis=1, method="lower")
+    worst = np.quantile(stats.rankdata(drawn, "max", axis=0), 1 - tail, axis=1, method="higher")
+    certain = all(one.interval().ci_low is not None for own in misses.values() for one in own)
+    ranks = [
+        Rank(simulator, error, rank, min(int(low), rank), max(int(high), rank))
+        if certain
+        else Rank(simulator, error, rank, None, None)
+        for simulator, error, rank, low, high in zip(
+            misses, errors, map(int, stats.rankdata(errors, "min")), best, worst, strict=True
+        )
+    ]
+    return sorted(ranks, key=lambda one: one.rank)

@@ -9,9 +9,9 @@ from study.analysis.results import Results
 from study.analysis.transfer import Verdict
 from study.common.spreadsheets import Column, Sheet
 from study.export.codebook import labelled
-from study.protocol.outcomes import TEST_NAMES
 from study.reports.snapshot import Row, Snapshot
 from study.stats.contrasts import Contrast
+from study.stats.hypothesis_tests import TESTS
 
 
 def _with_interval(name: str, meaning: str, kind: str = "95%") -> list[Column]:
@@ -25,7 +25,8 @@ def _with_interval(name: str, meaning: str, kind: str = "95%") -> list[Column]:
 _OUTCOME = Column("outcome", "text", "The outcome's column in participants.csv")
 _ARM = Column("arm", "text", "The arm")
 _CONTROL = Column("control", "text", "The arm that it is compared with")
-_TEST = Column("test", "text", "The test", ", ".join(TEST_NAMES))
+_TEST = Column("test", "text", "The test", ", ".join(TESTS))
+_STATISTICS = dict.fromkeys(test.statistic for test in TESTS.values() if test.statistic)
 _N = Column("n", "integer", "Participants analysed")
 _NOTE = Column("note", "text", "Why figures are missing")
 _P = Column("p", "number", "The p-value, unadjusted", "0 to 1")
@@ -44,7 +45,7 @@ _CONTRAST = [
     Column("n_control", "integer", "Participants analysed in the control"),
     Column("estimate", "number", "Arm minus control"),
     *_ENDS,
-    Column("statistic", "number", "t, or the arm's Mann–Whitney U"),
+    Column("statistic", "number", ", or ".join(_STATISTICS)),
     Column("df", "number", "The degrees of freedom of t"),
     Column("p", "number", "Two-sided, unadjusted", "0 to 1"),
     Column("p_adjusted", "number", "By Holm's method, within the family", "0 to 1"),
@@ -152,7 +153,7 @@ def result_sheets(snapshot: Snapshot, results: Results) -> list[Sheet]:
     arms = [
         row
         | {
-            "missing": results.models[row["outcome"]].data.missing(row["arm"]),
+            "missing": results.data[row["outcome"]].missing(row["arm"]),
             "do_nothing": snapshot.do_nothing(row["outcome"], row["arm"]),
         }
         for row in results.arm_rows

@@ -9,9 +9,9 @@ import numpy as np
 
 from study.analysis.behaviour import behaviour
 from study.analysis.bootstrap import Interval
-from study.analysis.sample import Floats
 from study.common.words import words_of
 from study.fitting.annotators import sentiment
+from study.stats.arrays import Floats
 from study.stats.summaries import CONFIDENCE, summarise
 
 # A turn's variance needs this many chats that reached it, and a growth rate this many turns.

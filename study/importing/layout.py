@@ -29,6 +29,7 @@ from study.protocol.coherence import incoherences
 from study.protocol.outcomes import Exclusion
 from study.protocol.questions import heading
 from study.protocol.schema import STORED, Protocol
+from study.stats.hypothesis_tests import TESTS
 
 # A document with any of these keys is a full protocol.
 _FULL_KEYS = {"task", "sample", "payment", "pages", "survey"}
@@ -197,15 +198,15 @@ def _of_short(protocol: ShortProtocol, simulators: tuple[Simulator, ...]) -> Lay
 
 
 def _origin(protocol: ShortProtocol, outcome: TableOutcome) -> Origin:
-    by_fisher = any(
-        plan.outcome == outcome.name and plan.test == "fisher" for plan in protocol.contrasts
+    as_rate = any(
+        plan.outcome == outcome.name and TESTS[plan.test].binary_only for plan in protocol.contrasts
     )
     scale = protocol.scale_of(outcome)
     column = Quantity(outcome.source_name, outcome.minimum, outcome.maximum)
     return Origin(
         quantities=_items(scale) if scale else (column,),
         at_least=outcome.at_least,
-        binary=by_fisher or outcome.at_least is not None,
+        binary=as_rate or outcome.at_least is not None,
     )
 
 

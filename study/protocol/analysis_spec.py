@@ -10,15 +10,7 @@ from study.protocol.outcomes import AnalysisPlan, ContrastPlan
 from study.protocol.questions import heading
 from study.protocol.schema import Protocol
 from study.simulators.members import Panel, Use
-
-IMPUTATIONS = 100
-# With fewer left in an arm, a model would impute wildly, so it drops scenarios and covariates.
-FEWEST_IMPUTATION_DF = 5
-# Nothing is imputed in an arm that has fewer observed values.
-FEWEST_TO_IMPUTE_FROM = 10
-# An arm with fewer values than the first, or with fewer than the second that differ from its
-# commonest, is too small for a test that assumes a normal mean.
-SMALL_ARM, FEW_DIFFERING = 30, 25
+from study.stats.hypothesis_tests import TestName
 
 
 class Variable(Document):
@@ -63,7 +55,7 @@ class Comparison(Document):
     outcome: str
     arm: str
     control: str
-    test: Literal["welch", "fisher", "mann-whitney", "ols"]
+    test: TestName
     family: str
 
 

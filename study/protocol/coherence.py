@@ -9,6 +9,7 @@ from study.protocol.outcomes import BaseOutcome, ContrastPlan
 from study.protocol.placeholders import unfilled_placeholders
 from study.protocol.question_kinds import kinds_named
 from study.protocol.schema import Protocol
+from study.stats.hypothesis_tests import TESTS
 from study.tasks.chat import Chat
 
 _NAMED_LISTS = (
@@ -155,16 +156,12 @@ def _contrasts(protocol: Protocol) -> Iterator[Fault]:
     for index, contrast in enumerate(protocol.contrasts):
         outcome = outcomes.get(contrast.outcome)
         measured = outcome and outcome.source_name in protocol.sources()
-        if (
-            contrast.test == "fisher"
-            and outcome
-            and measured
-            and not protocol.measure(outcome).binary
-        ):
+        test = TESTS[contrast.test]
+        if test.binary_only and outcome and measured and not protocol.measure(outcome).binary:
             yield Fault(
                 ("contrasts", index, "test"),
-                "Fisher's test needs an outcome of 0 or 1. Use another test, or give the outcome "
-                "`at_least`.",
+                f"{test.short_label} test needs an outcome of 0 or 1. Use another test, or give "
+                "the outcome `at_least`.",
             )
 
 

@@ -8,13 +8,7 @@ from pydantic import Field, model_validator
 
 from study.common.documents import Document, Label, Name
 from study.protocol.questions import COLUMN_LABEL, ColumnName
-
-TEST_NAMES = {
-    "welch": "Welch's t test",
-    "fisher": "Fisher's exact test",
-    "mann-whitney": "Mann–Whitney test",
-    "ols": "Adjusted regression",
-}
+from study.stats.hypothesis_tests import DEFAULT_TEST, TESTS, TestName, unpooled_tests
 
 _SIGNALS = {
     "attention_failures": "Attention checks failed",
@@ -96,8 +90,8 @@ class ContrastPlan(Document):
         ),
     ] = Field(None, min_length=1)
     test: Annotated[
-        Literal["welch", "fisher", "mann-whitney", "ols"], Label("Test", options=TEST_NAMES)
-    ] = "welch"
+        TestName, Label("Test", options={name: one.label for name, one in TESTS.items()})
+    ] = DEFAULT_TEST
     family: Annotated[
         Name | None, Label("Correction family", "Empty for one family for each outcome.")
     ] = None
@@ -144,7 +138,7 @@ class AnalysisPlan(Document):
         Literal["complete-cases", "multiple-imputation"],
         Label(
             "Missing outcomes",
-            "Fisher's and Mann–Whitney's tests always use complete cases.",
+            f"{unpooled_tests()} always use complete cases.",
             {"complete-cases": "Drop them", "multiple-imputation": "Impute them"},
         ),
     ] = "complete-cases"
@@ -159,8 +153,7 @@ class AnalysisPlan(Document):
     ] = ()
 
     def imputes(self, test: str) -> bool:
-        """Fisher's and Mann–Whitney's tests have no form that pools over imputations."""
-        return self.missing == "multiple-imputation" and test in ("welch", "ols")
+        return self.missing == "multiple-imputation" and TESTS[test].pools
 
 
 def scale_score(items: Sequence[float | None]) -> float | None:

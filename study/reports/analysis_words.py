@@ -5,31 +5,18 @@ from collections.abc import Collection
 
 from study.common.formatting import bullets, counted, listed, paragraphs
 from study.dialogue.episode import StopReason
-from study.protocol.analysis_spec import (
+from study.protocol.resolved import ResolvedProtocol
+from study.reports.measure_words import described
+from study.reports.planning import protocol_power
+from study.reports.power_words import contrast_sentences, sample_sentence
+from study.stats.hypothesis_tests import TESTS, unpooled_tests
+from study.stats.small_samples import (
     FEW_DIFFERING,
     FEWEST_IMPUTATION_DF,
     FEWEST_TO_IMPUTE_FROM,
     IMPUTATIONS,
     SMALL_ARM,
 )
-from study.protocol.outcomes import TEST_NAMES
-from study.protocol.resolved import ResolvedProtocol
-from study.reports.measure_words import described
-from study.reports.planning import protocol_power
-from study.reports.power_words import contrast_sentences, sample_sentence
-
-_ESTIMATES = {
-    "welch": "with the difference of means, its 95% interval and Hedges' g",
-    "fisher": "with the difference of rates and Newcombe's 95% interval",
-    "mann-whitney": "by the normal approximation, with tie and continuity corrections",
-    "ols": "by least squares on all arms, with HC2 standard errors and a 95% interval",
-}
-_RANDOMISED = {
-    "fisher": "Fisher's test is already such a test.",
-    "mann-whitney": "For Mann–Whitney's test, it uses their ranks.",
-    "ols": "For a regression, it uses their residuals from a fit that leaves out the arm, and "
-    "reassigns within scenarios.",
-}
 
 
 def small_samples(tests: Collection[str]) -> str:
@@ -42,7 +29,7 @@ def small_samples(tests: Collection[str]) -> str:
             "its commonest. That test's p is the share of reassignments of the two arms' observed "
             "values whose Welch t is at least as large in size as the one seen. It is exact where "
             "it can be, and otherwise from seeded random reassignments.",
-            *(text for test, text in _RANDOMISED.items() if test in tests),
+            *filter(None, (one.small_samples for one in TESTS.values() if one.name in tests)),
             "Holm's method is then applied to the larger of a contrast's two p-values. No effect "
             "is ruled out from a variance of zero.",
         ]
@@ -54,14 +41,14 @@ def tests(plan: ResolvedProtocol) -> str:
     contrasts = (
         f"{one.outcome}: {listed(compared := protocol.compared_arms(one))}"
         f"{', each' if len(compared) > 1 else ''} against {one.control}. "
-        f"{TEST_NAMES[one.test]}, {_ESTIMATES[one.test]}."
+        f"{TESTS[one.test].label}, {TESTS[one.test].estimates}."
         for one in protocol.contrasts
     )
     return bullets(
         "The participant is the unit, and a difference is arm minus control. "
         + (
             f"A regression adjusts for {_adjusters(plan)}. No other test is adjusted. "
-            if any(one.test == "ols" for one in protocol.contrasts)
+            if any(TESTS[one.test].adjusts for one in protocol.contrasts)
             else "No test is adjusted for covariates. "
         )
         + "The planned contrasts are:",
@@ -197,8 +184,8 @@ def missing_data(plan: ResolvedProtocol) -> str:
             f"rules. If that leaves an arm under {FEWEST_IMPUTATION_DF} degrees of freedom, the "
             "model has the arm alone. Nothing is imputed in an arm with under "
             f"{FEWEST_TO_IMPUTE_FROM} observed values or no variance, and a contrast that would "
-            "need it uses complete cases. Those who withdrew their data are left out. Fisher's and "
-            "Mann–Whitney's tests can't be pooled, and use complete cases, as does any "
+            "need it uses complete cases. Those who withdrew their data are left out. "
+            f"{unpooled_tests()} can't be pooled, and use complete cases, as does any "
             "per-protocol analysis. "
         )
     return (

@@ -7,16 +7,13 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import TYPE_CHECKING
 
 from study.common.formatting import listed
-from study.protocol.outcomes import TEST_NAMES, ContrastPlan, Outcome
+from study.protocol.outcomes import ContrastPlan, Outcome
 from study.protocol.schema import MAX_TARGET, Protocol
-
-if TYPE_CHECKING:
-    from study.stats.power import Effect
-
-DEFAULT_POWER = 0.8
+from study.stats.hypothesis_tests import TESTS
+from study.stats.power import DEFAULT_POWER, MAX_D, MIN_N, Effect, Means, smallest_difference
+from study.stats.sample_size import as_finding
 
 _CURVE_POINTS = 60
 # Cohen's small, medium and large, drawn for a protocol that assumes no effect of its own.
@@ -79,7 +76,6 @@ def protocol_power(protocol: Protocol, wanted: float = DEFAULT_POWER) -> Protoco
 def power_and_curve(protocol: Protocol, wanted: float) -> tuple[ProtocolPower, str]:
     """Also return an SVG of power against the target."""
     from study.reports.figures import power_figure
-    from study.stats.power import MIN_N, Means
 
     figures, target = protocol_power(protocol, wanted), protocol.sample.target
     rows = [row for row in figures.contrasts if row.has_effect]
@@ -123,7 +119,7 @@ def _labels(protocol: Protocol) -> list[str]:
         if tested[one.outcome] > 1:
             is_ambiguous = alike[one.outcome, one.test, one.control] > 1
             arms = f" of {listed(protocol.compared_arms(one))}" if is_ambiguous else ""
-            label += f", {TEST_NAMES[one.test]}{arms} against {one.control}"
+            label += f", {TESTS[one.test].label}{arms} against {one.control}"
         labels.append(label)
     return labels
 
@@ -162,17 +158,13 @@ def _room(control: float | None) -> float:
     return 1 if control is None else round(max(control, 1 - control), 12)
 
 
-def _effect(row: ContrastPower) -> "Effect":
-    from study.stats.power import Means, Rates, as_finding
-
-    if row.binary:
-        return as_finding(Rates(*row.rates or (0.5, 0.5), fisher=row.contrast.test == "fisher"))
-    return as_finding(Means(row.d or 0, mann_whitney=row.contrast.test == "mann-whitney"))
+def _effect(row: ContrastPower) -> Effect:
+    test = TESTS[row.contrast.test]
+    effect = test.rates(*row.rates or (0.5, 0.5)) if row.binary else test.means(row.d or 0)
+    return as_finding(effect)
 
 
 def _with_power(protocol: Protocol, row: ContrastPower, n: int, wanted: float) -> ContrastPower:
-    from study.stats.power import MIN_N
-
     effect = _effect(row)
     row = replace(row, method=effect.method(n))
     if not row.has_effect:
@@ -186,10 +178,8 @@ def _with_power(protocol: Protocol, row: ContrastPower, n: int, wanted: float) -
     )
 
 
-def _needed_target(protocol: Protocol, effect: "Effect", wanted: float, level: float) -> int | None:
-    from study.stats.power import needed_n
-
-    n, block = needed_n(effect, power=wanted, alpha=level), protocol.block_size
+def _needed_target(protocol: Protocol, effect: Effect, wanted: float, level: float) -> int | None:
+    n, block = effect.needed_n(power=wanted, alpha=level), protocol.block_size
     if n is None:
         return None
     target = block * math.ceil(_least_target(protocol, n) / block)
@@ -207,8 +197,6 @@ def _needed_target(protocol: Protocol, effect: "Effect", wanted: float, level: f
 
 
 def _with_detectable(row: ContrastPower, n: int, wanted: float) -> ContrastPower:
-    from study.stats.power import MAX_D, MIN_N, smallest_difference
-
     if n < MIN_N:
         return row
     if row.binary:

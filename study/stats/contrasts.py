@@ -1,27 +1,22 @@
 """An arm against its control on one outcome, and Holm's correction over a family."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from typing import Literal
+from typing import TYPE_CHECKING
 
-import numpy as np
-from scipy import special, stats
-from statsmodels.stats.meta_analysis import effectsize_smd
-from statsmodels.stats.proportion import confint_proportions_2indep
-from statsmodels.stats.weightstats import CompareMeans
+from study.stats.summaries import CONFIDENCE
 
-from study.stats.randomisation import TIED, randomisation_p
-from study.stats.small_samples import needs_randomisation
-from study.stats.summaries import (
-    CONFIDENCE,
-    checked_cell,
-    describe_too_few,
-    is_constant,
-    not_estimable,
-)
+if TYPE_CHECKING:
+    from study.stats.arrays import Floats
 
-Test = Literal["welch", "fisher", "mann-whitney"]
+# Values or statistics this close, relative to their scale, differ only by rounding.
+TIED = 1e-9
+
+
+class NotEstimable(Exception):
+    """Its message is the reason."""
 
 
 @dataclass(frozen=True)
@@ -67,47 +62,9 @@ class Contrast:
         return 1 if self.estimate > 0 else -1
 
 
-def compare(
-    *,
-    arm: str,
-    control: str,
-    values: Sequence[float],
-    control_values: Sequence[float],
-    test: Test,
-) -> Contrast:
-    """Run the named two-sided test, and never another in its place.
-
-    Raises ValueError for NaN or infinity, and under Fisher's test for anything but 0 and 1.
-    """
-    cell = checked_cell(values, binary=test == "fisher")
-    control_cell = checked_cell(control_values, binary=test == "fisher")
-    blank = Contrast(arm, control, len(cell), len(control_cell))
-    if reason := _obstacle([(arm, cell), (control, control_cell)], test):
-        return replace(blank, note=not_estimable(reason))
-
-    try:
-        with np.errstate(over="raise", divide="raise", invalid="raise"):
-            return _TESTS[test](blank, cell, control_cell)
-    except FloatingPointError:
-        return replace(blank, note=not_estimable("the values are too large or too small"))
-
-
-def randomised(
-    contrast: Contrast, values: Sequence[float], control_values: Sequence[float], test: Test
-) -> Contrast:
-    """Fill in `p_randomisation`, if these values need it. A rank test's is of their ranks."""
-    if contrast.note or not needs_randomisation(values, control_values):
-        return contrast
-    if test == "fisher":
-        # It is the exact randomisation test of a rate, whose variance follows from its mean.
-        return replace(contrast, p_randomisation=contrast.p)
-    pooled = np.array([*values, *control_values], dtype=float)
-    scores = stats.rankdata(pooled) if test == "mann-whitney" else pooled
-    in_arm = np.arange(len(pooled)) < len(values)
-    return replace(contrast, p_randomisation=randomisation_p(scores, in_arm))
-
-
 def t_contrast(blank: Contrast, estimate: float, se: float, df: float) -> Contrast:
+    from scipy import special
+
     margin = special.stdtrit(df, (1 + CONFIDENCE) / 2) * se
     return replace(
         blank,
@@ -120,15 +77,17 @@ def t_contrast(blank: Contrast, estimate: float, se: float, df: float) -> Contra
     )
 
 
-def rate_interval(
-    values: list[float], control_values: list[float], confidence: float
-) -> tuple[float, float]:
-    """Newcombe's interval for a difference of rates."""
-    counts = values.count(1), len(values), control_values.count(1), len(control_values)
-    low, high = confint_proportions_2indep(
-        *counts, method="newcomb", compare="diff", alpha=1 - confidence
-    )
-    return float(low), float(high)
+def pooled_contrast(
+    blank: Contrast, estimates: "Floats", variances: "Floats", complete_df: float
+) -> Contrast:
+    """Pool imputations by Rubin's rules, with Barnard and Rubin's (1999) degrees of freedom."""
+    count = len(estimates)
+    between = (1 + 1 / count) * estimates.var(ddof=1)
+    total = variances.mean() + between
+    lost = between / total
+    observed_df = (complete_df + 1) / (complete_df + 3) * complete_df * (1 - lost)
+    df = 1 / (lost**2 / (count - 1) + 1 / observed_df)
+    return t_contrast(blank, estimates.mean(), math.sqrt(total), df)
 
 
 def holm(family: Sequence[Contrast], alpha: float = 0.05) -> list[Contrast]:
@@ -153,55 +112,11 @@ def _adjusted(family: Sequence[float | None]) -> list[float | None]:
     return [adjusted.get(place) for place in range(len(family))]
 
 
-def _obstacle(cells: list[tuple[str, list[float]]], test: Test) -> str | None:
-    if too_few := [f"{name} has {describe_too_few(cell)}" for name, cell in cells if len(cell) < 2]:
-        return " and ".join(too_few)
-    # Beyond these two cases a constant cell leaves each test well defined, as it does in R.
-    if test == "welch" and all(is_constant(cell) for _, cell in cells):
-        return "no variance in either arm"
-    if test == "mann-whitney" and is_constant([value for _, cell in cells for value in cell]):
-        return "no variance, as every value is tied"
-    return None
-
-
-def _welch(blank: Contrast, values: list[float], control_values: list[float]) -> Contrast:
-    means = CompareMeans.from_data(np.array(values), np.array(control_values))
-    arm, control = means.d1, means.d2
-    statistic, p, df = means.ttest_ind(usevar="unequal")
-    low, high = means.tconfint_diff(alpha=1 - CONFIDENCE, usevar="unequal")
-    hedges_g, _ = effectsize_smd(
-        arm.mean, arm.std_ddof(1), arm.nobs, control.mean, control.std_ddof(1), control.nobs
-    )
-    return replace(
-        blank,
-        estimate=float(arm.mean - control.mean),
-        ci_low=float(low),
-        ci_high=float(high),
-        statistic=float(statistic),
-        df=float(df),
-        p=float(p),
-        hedges_g=float(hedges_g),
-    )
-
-
-def _fisher(blank: Contrast, values: list[float], control_values: list[float]) -> Contrast:
-    n, n_control = len(values), len(control_values)
-    hits, control_hits = values.count(1), control_values.count(1)
-    counts = np.array([[hits, n - hits], [control_hits, n_control - control_hits]])
-    low, high = rate_interval(values, control_values, CONFIDENCE)
-    return replace(
-        blank,
-        estimate=hits / n - control_hits / n_control,
-        ci_low=low,
-        ci_high=high,
-        p=float(stats.fisher_exact(counts).pvalue),
-    )
-
-
-def _mann_whitney(blank: Contrast, values: list[float], control_values: list[float]) -> Contrast:
-    # Left to itself, SciPy switches to the exact test for small samples without ties.
-    ranks = stats.mannwhitneyu(values, control_values, method="asymptotic", use_continuity=True)
-    return replace(blank, statistic=float(ranks.statistic), p=float(ranks.pvalue))
-
-
-_TESTS = {"welch": _welch, "fisher": _fisher, "mann-whitney": _mann_whitney}
+def holm_level(others: Sequence[float | None], alpha: float) -> float:
+    """Return the p below which a contrast is significant, while the rest of its family stays."""
+    left = len(others) + 1
+    for p in sorted(p for p in others if p is not None):
+        if p >= alpha / left:
+            break
+        left -= 1
+    return alpha / left

@@ -9,19 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import special
 
+from study.stats.arrays import Counts, Flags, Floats
+from study.stats.contrasts import TIED
 from study.stats.r_random import Uniforms, runif_after_set_seed
-
-Floats = NDArray[np.float64]
-Counts = NDArray[np.int64]
 
 # The test is exact up to this many reassignments. Those that only swap tied values count as one.
 MOST_ENUMERATED = 200_000
 DRAWS, SEED = 9_999, 1
-# Values or statistics this close, relative to their scale, differ only by rounding.
-TIED = 1e-9
 
 
 @dataclass(frozen=True)
@@ -33,9 +29,7 @@ class _Stratum:
     chosen: int
 
 
-def randomisation_p(
-    values: Floats, in_arm: NDArray[np.bool_], strata: Counts | None = None
-) -> float:
+def randomisation_p(values: Floats, in_arm: Flags, strata: Counts | None = None) -> float:
     """Return the share of reassignments whose Welch t is at least as large in size as that seen.
 
     People swap arms only within a stratum. Each arm needs two values.
@@ -73,7 +67,7 @@ def _with_exact_ties(values: Floats) -> Floats:
     return levels[np.searchsorted(levels, values, side="right") - 1]
 
 
-def _stratum(values: Floats, smaller: NDArray[np.bool_]) -> _Stratum:
+def _stratum(values: Floats, smaller: Flags) -> _Stratum:
     levels, counts = np.unique(values, return_counts=True)
     order = np.argsort(np.arange(len(levels)) == counts.argmax(), kind="stable")
     return _Stratum(levels[order], counts[order], int(smaller.sum()))

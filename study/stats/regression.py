@@ -1,17 +1,14 @@
 """Least squares on arm, scenario and covariates, with HC2 standard errors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from study.analysis.sample import Flags, Floats, OutcomeData
+from study.stats.arrays import Flags, Floats
+from study.stats.contrasts import NotEstimable
 
 # Below this share of the largest singular value, a direction is rounding noise.
 TOLERANCE = 1e-9
-
-
-class NotEstimable(Exception):
-    """Its message is the reason."""
 
 
 def inverse(predictors: Floats) -> tuple[Floats, Floats]:
@@ -26,9 +23,8 @@ class Regression:
     statsmodels would decompose the same predictors again for each of a hundred imputations.
     """
 
-    def __init__(self, data: OutcomeData, rows: Flags) -> None:
-        self._arms, self._rows = data.design.arms, rows
-        self._predictors = data.predictors[rows]
+    def __init__(self, arms: Sequence[str], predictors: Floats, rows: Flags) -> None:
+        self._arms, self._rows, self._predictors = arms, rows, predictors[rows]
         self._solver, leverage = inverse(self._predictors)
         self.df = round(len(leverage) - leverage.sum())
         # HC2 would divide by zero for a row that is fitted exactly, such as a scenario's only one.

@@ -4,15 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from scipy import special
-
-from study.protocol.analysis_spec import FEW_DIFFERING, SMALL_ARM
 from study.stats.summaries import is_constant
 
+# An arm with fewer values than the first, or with fewer than the second that differ from its
+# commonest, is too small for a test that assumes a normal mean.
+SMALL_ARM, FEW_DIFFERING = 30, 25
 # Between arms that are nearer in size than this, the skews of their means cancel.
 UNEQUAL_SIZES = 1.25
 # With fewer that differ from the commonest, an arm's variance can be far too small.
 FEWEST_FOR_A_VARIANCE = 10
+
+IMPUTATIONS = 100
+# With fewer left in an arm, a model would impute wildly, so it drops scenarios and covariates.
+FEWEST_IMPUTATION_DF = 5
+# Nothing is imputed in an arm that has fewer observed values.
+FEWEST_TO_IMPUTE_FROM = 10
 
 
 def needs_randomisation(values: Sequence[float], control_values: Sequence[float]) -> bool:
@@ -32,6 +38,8 @@ def unseen_margins(
     Its share is at most the upper end of Wilson's interval for none in n, and it lies within
     `ends`. Where enough values differ, their variance stands for this, and the margins are 0.
     """
+    from scipy import special
+
     if _differing(values) >= FEWEST_FOR_A_VARIANCE:
         return 0.0, 0.0
     squared, mean = special.ndtri((1 - confidence) / 2) ** 2, math.fsum(values) / len(values)

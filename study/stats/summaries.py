@@ -6,8 +6,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy import stats
-
 CONFIDENCE = 0.95
 
 # The margin within which R's t.test calls data "essentially constant".
@@ -32,6 +30,8 @@ def summarise(
     maximum: float | None = None,
 ) -> Summary:
     """Describe a cell with a t interval cut to its scale, or with Wilson's if it is binary."""
+    from scipy import stats
+
     cell = checked_cell(values, binary=binary)
     n = len(cell)
     mean = statistics.mean(cell) if cell else None

@@ -8,9 +8,9 @@ from app.studies.editing import lists
 from app.studies.editing.boxes import Box, boxes_of
 from study.common.documents import Location
 from study.common.formatting import money
-from study.protocol.outcomes import TEST_NAMES
 from study.protocol.questions import Question
 from study.protocol.schema import Protocol, Sample
+from study.stats.hypothesis_tests import TESTS
 from study.tasks.chat import Chat
 
 
@@ -178,7 +178,7 @@ _ALL = (
         "Contrasts",
         "Each is an arm minus its control. Holm's correction runs within each family.",
         lambda p: (
-            f"{one.outcome}, against {one.control}, by {TEST_NAMES[one.test]}"
+            f"{one.outcome}, against {one.control}, by {TESTS[one.test].label}"
             for one in p.contrasts
         ),
         _boxes("analysis"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from study.protocol.outcomes import Outcome
 from study.protocol.schema import MAX_TARGET, Protocol
-from study.reports.planning import DEFAULT_POWER
+from study.stats.power import DEFAULT_POWER
 
 MAX_ATTRITION = 0.9
 WANTED_POWERS = (0.5, 0.999)

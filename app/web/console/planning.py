@@ -9,9 +9,9 @@ from app.web.console.pages import (
 from app.web.pages import render
 from study.common import formatting
 from study.protocol.cost import estimate_cost, hourly_pay
-from study.protocol.outcomes import TEST_NAMES
 from study.reports import power_words
 from study.reports.planning import power_and_curve, protocol_power
+from study.stats.hypothesis_tests import TESTS
 
 router = APIRouter(prefix="/admin")
 
@@ -36,7 +36,7 @@ def show_planning(console: InStudy) -> Response:
         pay=hourly_pay(saved.payment),
         power_words=power_words,
         wording=formatting,
-        test_names=TEST_NAMES,
+        tests=TESTS,
     )
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from study.analysis.missing import Sensitivity
 from study.analysis.planned import ContrastResult
 from study.common.formatting import MISSING, listed, number, p_value
-from study.protocol.analysis_spec import FEWEST_TO_IMPUTE_FROM
 from study.reports.document import Block, Cell, Paragraph, Picture, Section, Table
 from study.reports.report.evidence import Evidence
 from study.reports.report.plots import Plot, Series, interval_figure
+from study.stats.hypothesis_tests import TESTS
+from study.stats.small_samples import FEWEST_TO_IMPUTE_FROM
 
 
 def contrasts(evidence: Evidence) -> Section:
@@ -39,7 +40,7 @@ def robustness(evidence: Evidence) -> Section:
         )
     else:
         blocks.append(Paragraph("There are no exclusion rules, so no per-protocol analysis."))
-    if results.adjusted and any(one.test != "ols" for one in design.comparisons):
+    if results.adjusted and any(not TESTS[one.test].adjusts for one in design.comparisons):
         terms = ["scenario"] * (results.table["scenario"].nunique() > 1)
         terms += [one.label.lower() for one in design.covariates]
         note = "Least squares on all arms, with HC2 standard errors."
@@ -105,7 +106,7 @@ def contrast_table(
             evidence.p(found.p_adjusted) + " *" * found.significant,
             evidence.p(found.p),
             *[evidence.p(found.p_randomisation)] * randomised,
-            _statistic(one),
+            Cell(*TESTS[one.comparison.test].table_cell(found)),
             *[number(found.hedges_g)] * sized,
         ]
         rows.append(
@@ -133,16 +134,6 @@ def contrast_table(
     elif any(one.contrast.significant for one in tested):
         note += f" * marks a significant difference at α = {alpha:g}."
     return Table(caption, header, rows, note)
-
-
-def _statistic(tested: ContrastResult) -> Cell:
-    found, test = tested.contrast, tested.comparison.test
-    if test == "fisher":
-        return Cell("Fisher's exact", "Newcombe's interval")
-    if test == "mann-whitney":
-        return Cell(f"U = {number(found.statistic, 1)}", "Mann–Whitney")
-    name = "Welch" if test == "welch" else "regression"
-    return Cell(f"t = {number(found.statistic)}", f"{name}, df {number(found.df, 1)}")
 
 
 def _anovas(evidence: Evidence) -> Table:

@@ -9,11 +9,11 @@ from study.analysis.planned import INTENTION_TO_TREAT, ContrastResult
 from study.analysis.results import Results
 from study.common.formatting import MISSING, number
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Variable
-from study.protocol.outcomes import TEST_NAMES
 from study.protocol.resolved import ResolvedProtocol
 from study.reports.document import Cell
 from study.reports.snapshot import Snapshot
 from study.stats.contrasts import Contrast
+from study.stats.hypothesis_tests import TESTS
 from study.stats.summaries import Summary
 
 Found = Interval | Contrast | Summary
@@ -129,7 +129,7 @@ class Evidence:
     def by_test(self, comparison: Comparison) -> str:
         """Name the test, where an outcome has several."""
         tests = {one.test for one in self.design.comparisons if one.outcome == comparison.outcome}
-        return f" ({TEST_NAMES[comparison.test]})" if len(tests) > 1 else ""
+        return f" ({TESTS[comparison.test].label})" if len(tests) > 1 else ""
 
     def pair(self, comparison: Comparison) -> str:
         return f"{comparison.arm} − {comparison.control}{self.by_test(comparison)}"

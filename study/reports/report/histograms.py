@@ -7,9 +7,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator
 
-from study.analysis.sample import Floats, OutcomeData
+from study.analysis.sample import OutcomeData
 from study.reports.drawing import INK, QUIET, RULE, STYLES, drawing
 from study.reports.report.canvas import LINE, WIDTH, Canvas, width_of, wrapped
+from study.stats.arrays import Floats
 
 _COLUMNS, _MOST_BARS, _WIDEST_LABEL, _COUNTS = 3, 11, 1.3, 0.5
 

@@ -56,7 +56,7 @@ def _means(evidence: Evidence) -> Iterator[Block]:
 
 
 def _distributions(evidence: Evidence) -> Iterator[Block]:
-    data = [evidence.results.models[one.name].data for one in evidence.outcomes]
+    data = [evidence.results.data[one.name] for one in evidence.outcomes]
     if drawn := [one for one in data if not one.outcome.binary and one.observed.any()]:
         yield Picture(
             "distributions",
@@ -70,7 +70,7 @@ def _checkpoints(evidence: Evidence) -> Iterator[Block]:
     rows: list[list[Cell | str]] = []
     for outcome in evidence.tested_outcomes:
         units = evidence.units(outcome.name)
-        for spread in checkpoint_spreads(evidence.results.models[outcome.name].data):
+        for spread in checkpoint_spreads(evidence.results.data[outcome.name]):
             means = "; ".join(
                 f"{units(one.mean)} (n = {one.n})" for one in spread.by_checkpoint.values()
             )

@@ -99,7 +99,7 @@ def _attrition(evidence: Evidence, flows: Mapping[str, ArmFlow]) -> Rows:
     yield from rows("", lambda one: one.statuses)
     yield row("In the analysis", lambda one: one.included)
     for outcome in evidence.tested_outcomes:
-        data = evidence.results.models[outcome.name].data
+        data = evidence.results.data[outcome.name]
         shares = (share(data.missing(arm), data.assigned(arm)) for arm in flows)
         yield [f"Missing {outcome.label}", *shares]
     if evidence.design.exclusions:

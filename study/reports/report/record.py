@@ -7,8 +7,6 @@ from importlib.metadata import version
 from study.analysis.bootstrap import REPLICATES
 from study.analysis.planned import COMPLETE_CASES, IMPUTED_BUT_NOT_ALL, INTENTION_TO_TREAT
 from study.common.formatting import counted, listed
-from study.protocol.analysis_spec import IMPUTATIONS
-from study.protocol.outcomes import TEST_NAMES
 from study.protocol.resolved import ResolvedProtocol, ServedArm
 from study.protocol.schema import STORED
 from study.reports.analysis_words import small_samples
@@ -17,6 +15,8 @@ from study.reports.preregistration import LATER_RULES
 from study.reports.report import after_lock
 from study.reports.report.evidence import Evidence, day
 from study.reports.snapshot import Conduct, Snapshot, finished
+from study.stats.hypothesis_tests import TESTS
+from study.stats.small_samples import IMPUTATIONS
 
 
 def registration(evidence: Evidence) -> Section:
@@ -241,11 +241,8 @@ def _analysis(evidence: Evidence) -> Iterator[str]:
     if primary := [one.label for one in design.outcomes if one.primary]:
         were = "outcome was" if len(primary) == 1 else "outcomes were"
         yield f"The primary {were} {listed(primary)}."
-    names = TEST_NAMES | {
-        "ols": "least squares adjusted for scenario and any covariates, with HC2 errors"
-    }
     by_test = {
-        names[test]: [
+        TESTS[test].methods_label: [
             outcome.label
             for outcome in evidence.tested_outcomes
             if any(one.test == test and one.outcome == outcome.name for one in design.comparisons)

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study.analysis.imputation import pool
 from study.analysis.results import Results
-from study.analysis.tipping import holm_level
+from study.stats.contrasts import Contrast, holm_level, pooled_contrast
 from study.stats.r_random import runif_after_set_seed
 from tests.support.analysis_studies import HALIE_ARMS, analysed, design, halie, table
 
@@ -26,9 +25,12 @@ def test_the_draws_are_rs_own():
 
 def test_pooling_agrees_with_mice():
     # R: mice::pool.scalar(Q, U, n = 32, k = 2)
-    found = pool(np.array([1.2, 0.8, 1.5, 1.1, 0.9]), np.array([0.2, 0.25, 0.22, 0.3, 0.18]), 30)
+    estimates, variances = np.array([[1.2, 0.8, 1.5, 1.1, 0.9], [0.2, 0.25, 0.22, 0.3, 0.18]])
 
-    assert (found.estimate, found.se, found.df) == pytest.approx((1.1, 0.565685425, 14.46251762))
+    found = pooled_contrast(Contrast("a", "b", 16, 16), estimates, variances, 30)
+
+    se = found.estimate / found.statistic
+    assert (found.estimate, se, found.df) == pytest.approx((1.1, 0.565685425, 14.46251762))
 
 
 def test_imputation_lands_where_mice_does():

@@ -97,7 +97,7 @@ def test_cronbachs_alpha_recodes_reversed_items_and_agrees_with_r():
 def test_the_spread_is_between_an_arms_checkpoints():
     rows = table({"a": [1, 1, 2, 2], "b": [1, 3, 5, 7]}).assign(checkpoint=[1] * 6 + [2, 2])
 
-    (spread,) = checkpoint_spreads(Results(design(["a", "b"]), rows).models["y"].data)
+    (spread,) = checkpoint_spreads(Results(design(["a", "b"]), rows).data["y"])
 
     assert (spread.arm, [one.mean for one in spread.by_checkpoint.values()]) == ("b", [2, 6])
     assert spread.sd == pytest.approx(8**0.5)

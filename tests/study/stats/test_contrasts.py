@@ -5,9 +5,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from study.stats.contrasts import Contrast, compare, holm
+from study.stats.contrasts import Contrast, holm
+from study.stats.hypothesis_tests import TESTS
+from study.stats.pairs import Pair
 
-TESTS = ["welch", "fisher", "mann-whitney"]
 SLEEP_1 = [0.7, -1.6, -0.2, -1.2, -0.1, 3.4, 3.7, 0.8, 0.0, 2.0]
 SLEEP_2 = [1.9, 0.8, 1.1, 0.1, -0.1, 4.4, 5.5, 1.6, 4.6, 3.4]
 
@@ -17,7 +18,7 @@ successes = st.lists(st.integers(0, 1), max_size=12)
 
 
 def contrast_of(values, control_values, test="welch"):
-    return compare(arm="a", control="b", values=values, control_values=control_values, test=test)
+    return TESTS[test].run(Pair.of({"a": values, "b": control_values}, "a", "b"))
 
 
 def figures(contrast):
@@ -41,9 +42,7 @@ def test_statistic_df_and_p_are_all_welchs_even_with_equal_sizes() -> None:
 
 @pytest.mark.parametrize(("arm", "control"), [("a", "z"), ("z", "a")])
 def test_the_order_of_the_labels_does_not_flip_the_sign(arm, control) -> None:
-    contrast = compare(
-        arm=arm, control=control, values=SLEEP_2, control_values=SLEEP_1, test="welch"
-    )
+    contrast = TESTS["welch"].run(Pair.of({arm: SLEEP_2, control: SLEEP_1}, arm, control))
 
     assert contrast.estimate == pytest.approx(1.58)
     assert contrast.statistic > 0
@@ -88,7 +87,7 @@ def test_mann_whitney_keeps_to_the_normal_approximation(values, control_values, 
     assert figures(contrast) == pytest.approx({"statistic": u, "p": p})
 
 
-@pytest.mark.parametrize("test", TESTS)
+@pytest.mark.parametrize("test", list(TESTS))
 @pytest.mark.parametrize(
     ("values", "control_values", "reason"),
     [
@@ -142,9 +141,9 @@ def test_an_empty_family_needs_no_correction() -> None:
 
 
 @quick
-@given(st.data(), st.sampled_from(TESTS))
+@given(st.data(), st.sampled_from(list(TESTS)))
 def test_swapping_the_arms_mirrors_the_contrast(data, test) -> None:
-    cells = successes if test == "fisher" else ratings
+    cells = successes if TESTS[test].binary_only else ratings
     one, other = data.draw(cells), data.draw(cells)
 
     forward, backward = contrast_of(one, other, test), contrast_of(other, one, test)
@@ -159,7 +158,7 @@ def test_swapping_the_arms_mirrors_the_contrast(data, test) -> None:
 @settings(quick, max_examples=150)
 @given(
     st.lists(st.lists(st.floats(allow_nan=False, allow_infinity=False)), min_size=2, max_size=2),
-    st.sampled_from(["welch", "mann-whitney"]),
+    st.sampled_from([name for name, test in TESTS.items() if not test.binary_only]),
 )
 def test_any_values_give_plain_finite_figures_or_a_reason(cells, test) -> None:
     contrast = contrast_of(*cells, test)

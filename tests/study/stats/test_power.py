@@ -7,14 +7,21 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from study.stats.contrasts import compare, holm, randomised
-from study.stats.fisher_power import fisher_power
-from study.stats.power import MAX_EXACT_N, Finding, Means, Rates, needed_n, smallest_d, unrounded_n
+from study.stats.hypothesis_tests import TESTS
+from study.stats.hypothesis_tests.fisher import MAX_EXACT_N, ExactRates, fisher_power
+from study.stats.hypothesis_tests.mann_whitney import RankedMeans
+from study.stats.pairs import Pair
+from study.stats.power import MAX_D, Means, Rates, smallest_difference
+from study.stats.sample_size import Finding
 from tests.support.needs import shared
 
 
 def p_value(values, control_values, test):
-    return compare(arm="a", control="b", values=values, control_values=control_values, test=test).p
+    return TESTS[test].run(Pair.of({"a": values, "b": control_values}, "a", "b")).p
+
+
+def smallest_d(n, *, power, alpha, effect=Means):
+    return smallest_difference(effect, MAX_D, n, power=power, alpha=alpha)
 
 
 def test_the_oracles_six_values_are_reproduced():
@@ -27,8 +34,8 @@ def test_the_oracles_six_values_are_reproduced():
     roots = {
         "smallest_d_n40_alpha05": smallest_d(40, power=0.8, alpha=0.05),
         "smallest_d_n40_alpha05_over_3": smallest_d(40, power=0.8, alpha=0.05 / 3),
-        "n_per_arm_d05": unrounded_n(Means(0.5), power=0.8, alpha=0.05),
-        "n_per_arm_rates_43_vs_63": unrounded_n(Rates(0.43, 0.63), power=0.8, alpha=0.05),
+        "n_per_arm_d05": Means(0.5).unrounded_n(power=0.8, alpha=0.05),
+        "n_per_arm_rates_43_vs_63": Rates(0.43, 0.63).unrounded_n(power=0.8, alpha=0.05),
     }
 
     assert powers == pytest.approx({key: expected[key] for key in powers}, abs=1e-9)
@@ -41,7 +48,7 @@ def test_the_oracles_six_values_are_reproduced():
         (Means(0.1), 10, 0.05, 0.0551612921),  # power.t.test(10, 0.1)
         (Means(7), 2, 0.05, 0.9128429220),  # power.t.test(2, 7)
         (Means(0.25), 300, 0.001, 0.4041899853),  # power.t.test(300, 0.25, sig.level = 0.001)
-        (Means(0.5, mann_whitney=True), 40, 0.05, 0.5780539724),  # power.t.test(40 * 3 / pi, 0.5)
+        (RankedMeans(0.5), 40, 0.05, 0.5780539724),  # power.t.test(40 * 3 / pi, 0.5)
         (Rates(0.5, 0.55), 15, 0.05, 0.0583615438),  # power.prop.test(15, 0.5, 0.55)
         (Rates(0.4, 0), 12, 0.05, 0.7140502349),  # power.prop.test(12, 0, 0.4)
     ],
@@ -62,12 +69,17 @@ def test_power_agrees_with_r(effect, n, alpha, expected):
     ],
 )
 def test_the_needed_n_is_rounded_up(effect, power, expected):
-    assert needed_n(effect, power=power, alpha=0.01) == expected
+    assert effect.needed_n(power=power, alpha=0.01) == expected
 
 
-@pytest.mark.parametrize("effect", [Means(1), Means(30), Rates(0, 1), Rates(1, 0, fisher=True)])
+@pytest.mark.parametrize("effect", [Means(1), Means(30), Rates(0, 1), ExactRates(1, 0)])
 def test_an_overwhelming_effect_has_a_power_of_one(effect):
     assert [effect.power(n, 0.05) for n in (1000, 100_000_000)] == pytest.approx([1, 1])
+
+
+def test_a_chance_of_a_miss_that_underflows_is_a_power_of_one():
+    # R: power.t.test(30, 10). SciPy 1.17's ncfdtr gives NaN here.
+    assert Means(10).power(30, 0.05) == 1
 
 
 # R: sum(outer(dbinom(0:n, n, a), dbinom(0:n, n, b))[p < alpha]), where p holds
@@ -85,7 +97,7 @@ def test_an_overwhelming_effect_has_a_power_of_one(effect):
     ],
 )
 def test_fishers_power_agrees_with_an_enumeration_in_r(a, b, n, alpha, expected):
-    assert Rates(a, b, fisher=True).power(n, alpha) == pytest.approx(expected, abs=1e-9)
+    assert ExactRates(a, b).power(n, alpha) == pytest.approx(expected, abs=1e-9)
 
 
 def test_fishers_power_counts_the_tables_that_our_own_test_rejects():
@@ -107,14 +119,14 @@ def test_a_p_of_exactly_alpha_is_not_significant():
 
 @pytest.mark.parametrize(("a", "b", "power"), [(0.43, 0.63, 0.8), (0.2, 0.7, 0.68), (0, 0.1, 0.9)])
 def test_fishers_needed_n_is_the_first_that_suffices(a, b, power):
-    rates = Rates(a, b, fisher=True)
+    rates = ExactRates(a, b)
     first = next(n for n in range(2, 200) if rates.power(n, 0.05) >= power)
 
-    assert needed_n(rates, power=power, alpha=0.05) == first
+    assert rates.needed_n(power=power, alpha=0.05) == first
 
 
 def test_beyond_its_limit_fishers_power_is_approximated_closely_and_says_so():
-    rates, n = Rates(0.5, 0.528, fisher=True), MAX_EXACT_N + 1
+    rates, n = ExactRates(0.5, 0.528), MAX_EXACT_N + 1
 
     assert rates.power(n, 0.05) == pytest.approx(
         fisher_power(0.5, 0.528, n=n, alpha=0.05), abs=5e-3
@@ -125,8 +137,8 @@ def test_beyond_its_limit_fishers_power_is_approximated_closely_and_says_so():
 
 def test_mann_whitney_has_no_power_where_no_ranking_is_significant():
     assert p_value([4, 5, 6], [1, 2, 3], "mann-whitney") > 0.05
-    assert Means(50, mann_whitney=True).power(3, 0.05) == 0
-    assert smallest_d(3, power=0.8, alpha=0.05, mann_whitney=True) is None
+    assert RankedMeans(50).power(3, 0.05) == 0
+    assert smallest_d(3, power=0.8, alpha=0.05, effect=RankedMeans) is None
 
 
 @pytest.mark.parametrize("test", ["welch", "mann-whitney"])
@@ -137,14 +149,14 @@ def test_the_stated_power_is_how_often_our_own_test_rejects(test):
     rate = np.mean([p_value(list(a + d), list(b), test) < alpha for a, b in draws])
 
     # Three standard errors.
-    stated = Means(d, mann_whitney=test == "mann-whitney").power(n, alpha)
+    stated = TESTS[test].means(d).power(n, alpha)
     assert rate == pytest.approx(stated, abs=0.039)
 
 
 def test_the_power_of_a_finding_in_small_arms_is_not_overstated():
     def is_found(values, control_values):
-        cells = {"values": values, "control_values": control_values, "test": "welch"}
-        return holm([randomised(compare(arm="a", control="b", **cells), **cells)])[0].significant
+        (found,), _ = TESTS["welch"].against_control({"a": values, "b": control_values}, "b")
+        return found.significant
 
     draws = np.random.default_rng(7).normal(size=(400, 2, 4))
 

@@ -1,8 +1,8 @@
 from study.common.formatting import counted, number, p_value
-from study.protocol.outcomes import TEST_NAMES
 from study.reports.document import Block, Bullets, Cell, Paragraph, Section, Table
 from study.reports.receipt.page.cells import count, ends, estimate, explained, words
 from study.reports.receipt.values import Json, is_unknown
+from study.stats.hypothesis_tests import TESTS
 
 
 def section(humans: Json | None) -> Section:
@@ -101,5 +101,5 @@ def _contrast(one: Json, label: str) -> list[Cell | str]:
         if is_unknown(difference)
         else Cell(words(difference, number), ends(one["interval"])),
         Cell(words(one["p_adjusted"], p_value), _claim(one)),
-        Cell(TEST_NAMES[one["test"]], f"{one['sample']}, n = {one['n']} and {one['n_control']}"),
+        Cell(TESTS[one["test"]].label, f"{one['sample']}, n = {one['n']} and {one['n_control']}"),
     ]

@@ -42,7 +42,7 @@ def _count(evidence: Evidence, tested: list[ContrastResult]) -> str:
 
 
 def _sample(evidence: Evidence, outcome: Variable, tested: list[ContrastResult]) -> str:
-    observed = evidence.results.models[outcome.name].data.observed
+    observed = evidence.results.data[outcome.name].observed
     samples, text = {one.sample for one in tested}, ""
     if missing := int((~observed).sum()):
         text = f"The outcome is missing for {missing:,} of {len(observed):,}. "
@@ -61,7 +61,7 @@ def _not_imputed(evidence: Evidence, tested: ContrastResult) -> str:
     comparison = tested.comparison
     if tested.contrast.note or not evidence.design.analysis.imputes(comparison.test):
         return ""
-    reason = evidence.results.models[comparison.outcome].imputation_refusal(comparison)
+    reason = evidence.results.data[comparison.outcome].imputation_refusal(comparison)
     return f"It is of complete cases, as {reason}." if reason else ""
 
 
@@ -96,7 +96,7 @@ def _size(evidence: Evidence, outcome: Variable, tested: ContrastResult) -> str:
     significant = tested.contrast.significant
     if least is None or low is None or high is None:
         return "" if significant or tested.contrast.note else "That does not show them to be equal."
-    lowest, highest = not_ruled_out(evidence.results.models[outcome.name].data, tested)
+    lowest, highest = not_ruled_out(evidence.results.data[outcome.name], tested)
     if -least < lowest and highest < least:
         return f"That interval excludes any difference large enough to matter (±{least:g})."
     if -least < low and high < least:
