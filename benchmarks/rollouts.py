@@ -28,7 +28,7 @@ from training.model.backbone import Backbone
 from training.model.hardware import describe_hardware
 from training.recipes.tables import Update
 from training.sampling.engine import Engine
-from training.trainer.grpo import Attempt, Learner
+from training.trainer.grpo import Learner, Trajectory
 from training.trainer.process_group import ProcessGroup
 
 TARGET_RATIO = 2.5
@@ -56,15 +56,15 @@ def time_update(
         reference=USER,
         temperature=TEMPERATURE,
         update=update,
-        team=ProcessGroup(),
+        processes=ProcessGroup(),
     )
-    attempts = [Attempt(one.turns[AGENT], (-1) ** at) for at, one in enumerate(dialogues)]
+    trajectories = [Trajectory(one.turns[AGENT], (-1) ** at) for at, one in enumerate(dialogues)]
     with (
         watch.calls_to("training.trainer.grpo.logprobs_beside_reference", "logprobs"),
         watch.calls_to("training.trainer.grpo.take_step", "optimiser"),
         watch.phase("backward"),
     ):
-        learner.learn(attempts)
+        learner.learn(trajectories)
     watch.seconds["backward"] -= watch.seconds["logprobs"] + watch.seconds["optimiser"]
 
 

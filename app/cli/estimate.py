@@ -1,5 +1,6 @@
 """Prints a dry run."""
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,7 +19,10 @@ PARTS = {
 HOLDERS = {"trainer": "Trainer", "vllm": "vLLM"}
 
 
-def print_estimate(estimate: Mapping[str, Any]) -> None:
+def print_estimate(estimate: Mapping[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        stdout.out(json.dumps(estimate))
+        return
     stdout.print(
         f"The recipe is valid: {estimate['condition']} in {estimate['task']}, for "
         f"{estimate['steps']} steps of {estimate['model']}. All that follows is an estimate.\n"
@@ -40,7 +44,7 @@ def print_estimate(estimate: Mapping[str, Any]) -> None:
         stdout.print(table, "")
     for name, endpoint in estimate["endpoints"].items():
         stdout.print(f"{name} is {endpoint['model']} at {endpoint['url']}")
-    stdout.print("\n" * bool(estimate["endpoints"]) + "It assumes:")
+    stdout.print("\nIt assumes:" if estimate["endpoints"] else "It assumes:")
     for assumption in estimate["assumptions"]:
         stdout.print(f"- {assumption}")
 

@@ -1,11 +1,8 @@
 """The parts of `sim2human simulator` that need torch. It is imported only once one runs."""
 
-import asyncio
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
 from pathlib import Path
-from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from rich import box
@@ -15,19 +12,14 @@ from app.cli.output import progress_bars, stderr, stdout
 from app.jobs.processes import require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError
-from study.common.files import new_folder, require_empty
-from study.dialogue.endpoint import Endpoint
-from study.dialogue.model import Decoding
+from study.common.files import require_empty
 from study.simulators.fit_record import DEFAULT_BASE, DEFAULT_REVISION, Fit
-from study.simulators.weights import Weights, fitted_weights
+from study.simulators.weights import Weights
 
 if TYPE_CHECKING:
-    from study.fitting.realism import Entrant
     from study.fitting.transcripts import Transcripts
-    from training.trainer.realism import Agent
 
 DIALOGUES_COMPARED = 100
-TOKENS_A_TURN = 120
 
 
 def base_weights(model: str, revision: str | None) -> Weights:
@@ -55,98 +47,26 @@ def compare(
     folders: Sequence[Path],
     *,
     out: Path | None,
-    annotator: Endpoint | None,
     as_json: bool = False,
-    agents: Sequence[str | Endpoint] = (),
     most: int = DIALOGUES_COMPARED,
-    steer: Mapping[str, str] = MappingProxyType({}),
-    temperature: float = 1.0,
-    seed: int = 0,
+    **options: Any,
 ) -> None:
-    from study.fitting import controls, split
-    from study.fitting.realism import PAGE_FILE, PROMPTED, RECORDED, comparison
-    from study.reports.receipt.values import distinct
+    from study.fitting.realism import PAGE_FILE
 
     if out:
         require_empty(out)
-    taken = {PROMPTED}
-    simulators = {
-        distinct(one.resolve().name, taken): fitted_weights(one, steer) for one in folders
-    }
-    fits = [one.fit for one in simulators.values() if one.fit]
-    for one in fits:
-        one.check_task(transcripts.task.name)
-    dialogues = split.unseen(transcripts.dialogues, [*map(split.read_split, folders)])[:most]
-    if any(one.control == "a-priori" for one in fits):
-        controls.check_inputs(transcripts.dialogues, "a-priori")
-    # Other transcripts would round the outcome to other options than those that were learnt.
-    if transcripts.outcome and fits[0].outcome:
-        transcripts = replace(transcripts, outcome=fits[0].outcome)
     require_train_extra("Comparing simulators")
-    from training.trainer.realism import Trial, enter
+    from training.trainer.realism import compare_with_people
 
-    opposite = dict(_agent(one, transcripts) for one in agents or [RECORDED])
-    decoding, states = Decoding(temperature=temperature, max_tokens=TOKENS_A_TURN), []
     with progress_bars() as progress:
-        if any(one.control == "dynamic" for one in fits):
-            states = asyncio.run(
-                controls.annotate(
-                    dialogues, "dynamic", outcome=None, endpoint=annotator, progress=progress
-                )
-            )
-        trial = Trial(transcripts, dialogues, states, opposite, decoding, seed)
-        home = Settings().make_home()
-        entrants = enter(trial, simulators, home=home, progress=progress, notify=stderr.print)
-    found = comparison(transcripts, dialogues, entrants, decoding=decoding, seed=seed)
-    if out:
-        _write(found, entrants, out)
+        options |= {"home": Settings().make_home(), "progress": progress, "notify": stderr.print}
+        found = compare_with_people(transcripts, folders, out=out, most=most, **options)
     if as_json:
         stdout.out(json.dumps(found))
     else:
         _print(found)
     if out:
         stderr.print(f"The page with the figures is {out / PAGE_FILE}.")
-
-
-def _agent(reference: str | Endpoint, transcripts: "Transcripts") -> tuple[str, "Agent | None"]:
-    from study.fitting.realism import RECORDED
-    from study.runs.manifest import open_run
-    from training.trainer.realism import Agent
-
-    if isinstance(reference, Endpoint):
-        return reference.model, Agent(reference, Decoding(), reference.model)
-    if reference == RECORDED:
-        return RECORDED, None
-    run = open_run(reference)
-    if (task := run.manifest.task) != transcripts.task.name:
-        raise UserError(
-            f"{reference} was trained for {task}, and the transcripts are of "
-            f"{transcripts.task.name}. Use another run, or name their task with --task."
-        )
-    decoding = run.manifest.panel.policy_decoding
-    return reference, Agent(run.weights(run.selected_step), decoding, run.manifest.condition)
-
-
-def _write(found: dict[str, Any], entrants: Sequence["Entrant"], out: Path) -> None:
-    from study.fitting.realism import COMPARISON_FILE, PAGE_FILE, RECORDED
-    from study.reports import html
-    from study.reports.realism import report
-
-    chats = (
-        {"format": 1, "simulated": True, "simulator": one.name, "agent": agent, **asdict(episode)}
-        for one in entrants
-        for agent, episodes in one.episodes.items()
-        for episode in episodes
-        # The recorded agent's replies can quote a participant, who may yet withdraw.
-        if agent != RECORDED or not found["source"]["studies"]
-    )
-    with new_folder(out) as draft:
-        for name, text in (
-            (COMPARISON_FILE, json.dumps(found, indent=1) + "\n"),
-            (PAGE_FILE, html.page(report(found))),
-            ("chats.jsonl", "".join(f"{json.dumps(chat)}\n" for chat in chats)),
-        ):
-            (draft / name).write_text(text, encoding="utf-8")
 
 
 def _print(found: dict[str, Any]) -> None:

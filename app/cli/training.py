@@ -5,7 +5,7 @@ import socket
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.table import Table
@@ -17,11 +17,15 @@ from app.cli.output import progress_bars, stderr, stdout
 from app.cli.panel import print_scores
 from app.jobs.processes import end_with_parent, require_train_extra
 from app.settings import Settings
-from study.common.errors import UserError
-
-if TYPE_CHECKING:
-    from study.protocol.vllm_servers import Serving
-    from training.recipes.schema import Recipe
+from study.common.errors import UserError, suggest
+from study.runs.collapse import collapses
+from study.runs.conditions import CONDITIONS
+from study.runs.manifest import METRICS_FILE, PANEL_FOLDER
+from study.runs.record import read_metrics
+from study.simulators.scores import read_scores
+from training.conditions.requirements import check_without_models
+from training.recipes.load import built_in_recipes, load_recipe
+from training.recipes.schema import Recipe
 
 
 def train(
@@ -39,14 +43,16 @@ def train(
     check: Annotated[bool, typer.Option("--check", hidden=True)] = False,
 ) -> None:
     """Train a policy, and score it on its recipe's panel."""
-    from training.conditions.requirements import check_without_models
-    from training.recipes.load import load_recipe
 
     plan, settings = load_recipe(recipe, **({} if seed is None else {"seed": seed})), Settings()
     if check:
         check_without_models(plan, data=settings.corpora)
     elif dry_run:
-        _dry_run(plan, settings, as_json=as_json)
+        require_train_extra("A dry run")
+        from training import estimate
+
+        found = estimate.dry_run(plan, home=settings.home, data=settings.corpora)
+        print_estimate(found, as_json=as_json)
     elif as_json:
         raise UserError("--json is for a dry run. Add --dry-run, or leave it out.")
     elif out is None:
@@ -55,24 +61,7 @@ def train(
         _train(plan, out, settings, resume=resume, tensorboard=tensorboard)
 
 
-def _dry_run(plan: "Recipe", settings: Settings, *, as_json: bool) -> None:
-    require_train_extra("A dry run")
-    from training.estimate import dry_run
-
-    estimate = dry_run(plan, home=settings.home, data=settings.corpora)
-    if as_json:
-        stdout.out(json.dumps(estimate))
-    else:
-        print_estimate(estimate)
-
-
-def _train(
-    plan: "Recipe", out: Path, settings: Settings, *, resume: bool, tensorboard: bool
-) -> None:
-    from study.runs.collapse import collapses
-    from study.runs.manifest import METRICS_FILE, PANEL_FOLDER
-    from study.runs.record import read_metrics
-    from study.simulators.scores import read_scores
+def _train(plan: Recipe, out: Path, settings: Settings, *, resume: bool, tensorboard: bool) -> None:
 
     require_train_extra("Training")
     if tensorboard and not find_spec("tensorboard"):
@@ -88,20 +77,20 @@ def _train(
 
             events = stack.enter_context(closing(Events()))
 
-        def watch(journal: RunState) -> None:
+        def watch(state: RunState) -> None:
             if events:
-                events(journal)
-            if journal.metrics[-1].get("collapse_warning"):
-                sign = collapses(journal.manifest.checkpoints, journal.metrics)[-1]
+                events(state)
+            if state.metrics[-1].get("collapse_warning"):
+                sign = collapses(state.manifest.checkpoints, state.metrics)[-1]
                 stderr.print(f"Collapse warning: {sign}")
 
         home, data = settings.make_home(), settings.corpora
         run = training_run.train(
             plan, out, resume=resume, home=home, data=data, progress=progress, watch=watch
         )
-    team = ProcessGroup()
-    team.disband()
-    if not team.is_first:
+    processes = ProcessGroup()
+    processes.close()
+    if not processes.is_first:
         return
     print_scores(read_scores(run.folder / PANEL_FOLDER))
     show_any_calibration([run], out)
@@ -128,9 +117,7 @@ def compare(
     ] = False,
 ) -> None:
     """Train a set of conditions and seeds from one recipe, and compare them."""
-    from training.trainer.sweep_plan import parse_conditions, parse_seeds
-
-    chosen, numbers, settings = parse_conditions(conditions), parse_seeds(seeds), Settings()
+    chosen, numbers, settings = _conditions(conditions), _seeds(seeds), Settings()
     require_train_extra("Training")
     from training.trainer.process_group import ProcessGroup
     from training.trainer.sweep import sweep
@@ -147,7 +134,7 @@ def compare(
             progress=progress,
             notify=stderr.print,
         )
-    ProcessGroup().disband()
+    ProcessGroup().close()
     if swept and swept.runs:
         show_comparison(swept.runs, out, left_out=swept.left_out)
         show_any_calibration(swept.runs, out)
@@ -158,11 +145,32 @@ def compare(
         )
 
 
+def _conditions(text: str | None) -> list[str]:
+    for name in (names := _items(text)):
+        if name not in CONDITIONS:
+            raise UserError(
+                f"--conditions: {name!r} is not a condition. {suggest(name, CONDITIONS)}"
+            )
+    return names
+
+
+def _seeds(text: str | None) -> list[int]:
+    for item in (items := _items(text)):
+        if not (item.isdecimal() and len(item) <= 18):
+            raise UserError(
+                f"--seeds: {item!r} is not a seed. Give whole numbers from 0, such as 0,1,2."
+            )
+    return [*map(int, items)]
+
+
+def _items(text: str | None) -> list[str]:
+    return [] if text is None else [item.strip() for item in text.split(",")]
+
+
 def recipes(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List the built-in recipes."""
-    from training.recipes.load import built_in_recipes, load_recipe
 
     rows = [
         {
@@ -186,13 +194,6 @@ def recipes(
     for row in rows:
         table.add_row(*(str(row[key]) for key in ("name", "task", "model", "steps")))
     stdout.print(table)
-
-
-def recipe_serving(reference: str) -> "Serving":
-    from training.recipes.load import load_recipe
-    from training.sampling.vllm_lines import serve_recipe
-
-    return serve_recipe(load_recipe(reference))
 
 
 def model_server(

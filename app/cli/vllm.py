@@ -5,18 +5,22 @@ import shutil
 import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from app.cli.output import stderr, stdout
-from app.cli.training import recipe_serving
 from app.settings import Settings
+from app.storage.opening import open_database
+from app.studies import lifecycle
+from study.common.documents import parse_toml, read_text
 from study.common.errors import UserError
-
-if TYPE_CHECKING:
-    from study.protocol.vllm_servers import Serving
-    from study.runs.vllm import Server
+from study.protocol.load import open_protocol
+from study.protocol.resolution import resolve
+from study.protocol.vllm_servers import Serving, serve_arms
+from study.runs.vllm import Server
+from training.recipes.load import load_recipe
+from training.sampling.vllm_commands import serve_recipe
 
 
 def vllm(
@@ -45,21 +49,15 @@ def vllm(
         _start(servers[0], options)
 
 
-def _serving(what: str) -> "Serving":
-    from app.storage.opening import open_database
-    from app.studies import lifecycle
-    from study.common.documents import parse_toml, read_text
-    from study.protocol.load import open_protocol
-    from study.protocol.resolution import resolve
-    from study.protocol.vllm_servers import serve_arms
+def _serving(what: str) -> Serving:
 
     if os.path.isfile(what):  # noqa: PTH113
         if {"extends", "condition"} & parse_toml(read_text(Path(what)), source=what).keys():
-            return recipe_serving(what)
+            return serve_recipe(load_recipe(what))
     elif what.endswith(".toml"):
         raise UserError(f"There is no file {what}. Check the path.")
     elif "/" in what:
-        return recipe_serving(what)
+        return serve_recipe(load_recipe(what))
     else:
         settings = Settings()
         with open_database(settings) as database, database.read() as db:
@@ -77,7 +75,7 @@ def _serving(what: str) -> "Serving":
     return serve_arms(resolved.plan, located.__getitem__)
 
 
-def _start(server: "Server", options: Sequence[str]) -> None:
+def _start(server: Server, options: Sequence[str]) -> None:
     environment, own_programs = server.environment(), sysconfig.get_path("scripts")
     if not (program := shutil.which("vllm") or shutil.which("vllm", path=own_programs)):
         raise UserError(

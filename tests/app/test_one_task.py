@@ -13,8 +13,7 @@ from study.tasks import TASKS
 def test_the_policy_gets_the_same_prompts_in_training_on_the_panel_and_with_people(
     site, stand_in, toy_runs, toy_home, tmp_path
 ):
-    from training.conditions.rollouts import roll_out
-    from training.conditions.simulator_sampler import SimulatorSampler
+    from training.conditions.rollouts import SimulatorSampler, roll_out
     from training.recipes.load import load_recipe
     from training.sampling.model_router import ModelRouter
 

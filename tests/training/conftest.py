@@ -48,14 +48,14 @@ def hosted(stand_in):
 
 @pytest.fixture
 def steps(monkeypatch):
-    """Each step's cast and episodes, as they are played."""
+    """Each step's sampler and episodes, as they are played."""
     from training.trainer import loop
 
     played, roll_out = [], loop.roll_out
 
-    async def watched(cast, *arguments):
-        groups = await roll_out(cast, *arguments)
-        played.append((cast, [rollout for group in groups for rollout in group]))
+    async def watched(sampler, *arguments):
+        groups = await roll_out(sampler, *arguments)
+        played.append((sampler, [rollout for group in groups for rollout in group]))
         return groups
 
     monkeypatch.setattr(loop, "roll_out", watched)
@@ -64,14 +64,14 @@ def steps(monkeypatch):
 
 @pytest.fixture
 def lessons(monkeypatch):
-    """Each learner with the attempts that it is given, in order."""
+    """Each learner with the trajectories that it is given, in order."""
     from training.trainer.grpo import Learner
 
     given, learn = [], Learner.learn
 
-    def watched(self, attempts):
-        given.append((self, attempts))
-        return learn(self, attempts)
+    def watched(self, trajectories):
+        given.append((self, trajectories))
+        return learn(self, trajectories)
 
     monkeypatch.setattr(Learner, "learn", watched)
     return given

@@ -17,7 +17,7 @@ from training.estimate.tokens import Budget
 from training.model.logprobs import LOGITS_A_CHUNK
 from training.model.tree import MAX_BLOCKS, MIN_BLOCK
 from training.recipes.tables import Lora, Shape
-from training.sampling.vllm_lines import adapters_at_once, highest_rank
+from training.sampling.vllm_commands import adapters_at_once, highest_rank
 
 FLOAT, HALF = 4, 2
 # The logits, their log-softmax, and a gradient or a scaled copy.

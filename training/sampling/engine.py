@@ -14,7 +14,7 @@ from training.model.backbone import Backbone
 from training.model.hardware import dismiss_helper_threads
 from training.sampling.draws import Draw, draw
 from training.sampling.programs import Program, T
-from training.sampling.runners import PackedRunner, PlainRunner, Reader, Runner
+from training.sampling.runners import PackedRunner, PlainRunner, Request
 
 MAX_RUNNING = 64
 # Turns of the event loop in which callers may ask for more, even from tasks inside tasks.
@@ -35,7 +35,7 @@ async def on_torch_thread(work: Callable[[], T]) -> T:
     return await asyncio.get_running_loop().run_in_executor(_torch_thread, work)
 
 
-class _Request(Reader):
+class _Running(Request):
     def __init__(self, adapter: str, program: Program[Any], asked: list[int] | Draw) -> None:
         super().__init__(adapter, [])
         self.program = program
@@ -55,20 +55,13 @@ class _Request(Reader):
 class Engine:
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
-        self._runner: Runner = (PackedRunner if backbone.passes.packed else PlainRunner)(backbone)
-        self._requests: list[_Request] = []
+        self._runner = PackedRunner(backbone) if backbone.passes.packed else PlainRunner(backbone)
+        self._requests: list[_Running] = []
         self._pump: asyncio.Task[None] | None = None
-
-    def require_room(self, prompt: list[int], reply_tokens: int) -> None:
-        if len(prompt) + reply_tokens > self.backbone.context:
-            raise ContextOverflow(
-                f"This model's maximum context length is {self.backbone.context} tokens, and the "
-                f"request needs {len(prompt)} for its prompt and {reply_tokens} for the reply."
-            )
 
     async def run(self, adapter: str, program: Program[T]) -> T:
         try:
-            request = _Request(adapter, program, next(program))
+            request = _Running(adapter, program, next(program))
         except StopIteration as stop:
             # A choice of one option needs nothing from the model.
             return cast("T", stop.value)
@@ -107,7 +100,7 @@ class Engine:
                     await _let_callers_ask()
 
     @torch.inference_mode()
-    def _step(self, running: list[_Request]) -> None:
+    def _step(self, running: list[_Running]) -> None:
         limit = self.backbone.context
         for request in running:
             if len(request.wanted) > limit:
@@ -129,8 +122,8 @@ class Engine:
         if all(request.finished for request in running):
             dismiss_helper_threads()
 
-    def _answer(self, readers: list[Reader], logits: torch.Tensor) -> None:
-        ready = cast("list[_Request]", readers)
+    def _answer(self, requests: list[Request], logits: torch.Tensor) -> None:
+        ready = cast("list[_Running]", requests)
         drawn = draw(
             logits, {row: one.asked for row, one in enumerate(ready) if isinstance(one.asked, Draw)}
         )

@@ -1,89 +1,47 @@
 """Local weights behind the chat-model interface."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
-from study.dialogue.model import (
-    Candidate,
-    ChatMessage,
-    Choice,
-    Decoding,
-    Move,
-    read_move,
-    visible_text,
-)
-from study.dialogue.no_reply import raise_if_withheld
-from study.dialogue.tools import ToolSpec
+from study.dialogue.model import Candidate, ChatMessage, Choice, Decoding
 from study.simulators.weights import Weights
 from training.model.backbone import NO_ADAPTER, Backbone
 from training.model.tokens import Turn
 from training.sampling import programs
 from training.sampling.engine import Engine
+from training.sampling.sampled_model import SampledModel
 from training.toy.model import TOYS, toy_model
 
 
-@dataclass
-class LocalModel:
-    engine: Engine
-    adapter: str
-    # Every free-text reply and every message with calls so far, for the trainer to learn from.
-    turns: list[Turn] = field(default_factory=list)
-    tokens_used: int = 0
+class LocalModel(SampledModel):
+    def __init__(self, engine: Engine, adapter: str) -> None:
+        super().__init__(engine.backbone.tokens)
+        self.engine, self.adapter = engine, adapter
 
-    async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
-        return (await self.act(messages, (), decoding, seed)).text
+    @property
+    def context(self) -> int:
+        return self.engine.backbone.context
 
-    async def continued(
-        self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
-    ) -> str:
-        prompt = self.engine.backbone.tokens.opened(messages, opening)
-        return visible_text(await self._write(prompt, decoding, seed))
-
-    async def act(
-        self,
-        messages: Sequence[ChatMessage],
-        tools: Sequence[ToolSpec],
-        decoding: Decoding,
-        seed: int,
-    ) -> Move:
-        prompt = self.engine.backbone.tokens.prompt(messages, tools)
-        self.engine.require_room(prompt, decoding.max_tokens)
-        written = await self._write(prompt, decoding, seed)
-        move = read_move(written) if tools else Move(visible_text(written))
-        if (
-            not (move.text or move.calls)
-            and self.turns[-1].completion[-1] not in self.engine.backbone.tokens.stop_ids
-        ):
-            raise_if_withheld(written, "length")
-        return move
+    async def sample(self, prompt: list[int], decoding: Decoding, seed: int) -> Turn:
+        program = programs.write_text(self.tokens, prompt, decoding, seed)
+        return await self.engine.run(self.adapter, program)
 
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
     ) -> Choice:
-        tokens = self.engine.backbone.tokens
-        prompt = tokens.prompt(messages)
-        choice = await self.engine.run(self.adapter, programs.choose(tokens, prompt, options, seed))
-        self.tokens_used += len(prompt) + len(tokens.reply(choice.option))
+        prompt, tree = self.tokens.prompt(messages), programs.OptionTree(self.tokens, options)
+        choice = await self.engine.run(self.adapter, programs.choose(prompt, tree, seed))
+        self.tokens_used += len(prompt) + len(tree.spellings[choice.option])
         return choice
 
     async def candidates(
         self, messages: Sequence[ChatMessage], count: int, decoding: Decoding, seed: int
     ) -> list[Candidate]:
-        tokens = self.engine.backbone.tokens
-        prompt = tokens.prompt(messages)
-        program = programs.list_candidates(tokens, prompt, count, decoding, seed)
+        prompt = self.tokens.prompt(messages)
+        program = programs.list_candidates(self.tokens, prompt, count, decoding, seed)
         listed, written = await self.engine.run(self.adapter, program)
         self.tokens_used += len(prompt) + written
         return listed
-
-    async def _write(self, prompt: list[int], decoding: Decoding, seed: int) -> str:
-        tokens = self.engine.backbone.tokens
-        program = programs.write_text(tokens, prompt, decoding, seed)
-        turn = await self.engine.run(self.adapter, program)
-        self.turns.append(turn)
-        self.tokens_used += len(turn.prompt) + len(turn.completion)
-        return tokens.decode(turn.completion)
 
 
 class LocalModels:

@@ -1,31 +1,17 @@
 """Where each of a run's models answers: in this process, on vLLM, or at an endpoint."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol
 
 from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
-from study.dialogue.model import ChatMessage, ChatModel, Decoding
+from study.dialogue.model import ChatModel
 from study.simulators.weights import Weights
-from training.model.tokens import Turn
 from training.recipes.schema import Recipe
 from training.sampling.local import LocalModels
+from training.sampling.sampled_model import SampledModel
 from training.sampling.vllm import VllmModel
 from training.sampling.vllm_check import check_options, check_weights
 from training.sampling.vllm_server import VllmServer
-
-
-class SampledModel(ChatModel, Protocol):
-    """A model that keeps the very tokens of each reply, for the trainer to learn from."""
-
-    turns: list[Turn]
-
-    async def continued(
-        self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
-    ) -> str:
-        """Return the rest of a reply that is made to begin with `opening`."""
-        ...
 
 
 class ModelRouter:
@@ -43,7 +29,7 @@ class ModelRouter:
 
     def sampled(self, weights: Weights) -> SampledModel:
         if self._vllm and self._recipe.model.is_base_of(weights):
-            return VllmModel(self._vllm, self.backbone.tokens, weights, self.backbone.context)
+            return VllmModel(self._vllm, self.backbone, weights)
         return self._local.model(weights)
 
     def connect(self, source: Weights | Endpoint) -> ChatModel:

@@ -6,7 +6,7 @@ a `Draw` and is sent the token that was drawn.
 
 import random
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from study.dialogue.model import Candidate, Choice, Decoding
@@ -15,6 +15,29 @@ from training.sampling.draws import Draw
 
 T = TypeVar("T")
 Program = Generator[list[int] | Draw, Any, T]
+
+
+class OptionTree:
+    """The tokens that spell a choice's options, and the places where they part ways."""
+
+    def __init__(self, tokens: ChatTokens, options: Sequence[str]) -> None:
+        self.spellings = {option: tuple(tokens.reply(option)) for option in options}
+        following: dict[tuple[int, ...], set[int]] = {}
+        for spelt in self.spellings.values():
+            for length, token in enumerate(spelt):
+                following.setdefault(spelt[:length], set()).add(token)
+        # The tokens that may follow each prefix that has more than one.
+        self.forks = {key: sorted(own) for key, own in sorted(following.items()) if len(own) > 1}
+
+    def draw(self, shares: Sequence[Mapping[int, float]], seed: int) -> Choice:
+        """Given each fork's probabilities, return a draw and each option's exact probability."""
+        probabilities = dict.fromkeys(self.spellings, 1.0)
+        for fork, own in zip(self.forks, shares, strict=True):
+            for option, spelt in self.spellings.items():
+                if spelt[: len(fork)] == fork:
+                    probabilities[option] *= own[spelt[len(fork)]]
+        [drawn] = random.Random(seed).choices(list(probabilities), list(probabilities.values()))
+        return Choice(drawn, probabilities)
 
 
 def chosen(tokens: ChatTokens, prompt: list[int], options: Sequence[str], option: str) -> Turn:
@@ -48,27 +71,12 @@ def write_text(
     return turn
 
 
-def choose(
-    tokens: ChatTokens, prompt: list[int], options: Sequence[str], seed: int
-) -> Program[Choice]:
-    """Return a draw, and each option's exact probability under constrained decoding."""
-    spellings = {option: tuple(tokens.reply(option)) for option in options}
-    probabilities = dict.fromkeys(options, 1.0)
-    prefixes = {spelt[:length] for spelt in spellings.values() for length in range(len(spelt))}
-    for prefix in sorted(prefixes):
-        following = {
-            option: spelt[len(prefix)]
-            for option, spelt in spellings.items()
-            if spelt[: len(prefix)] == prefix and spelt != prefix
-        }
-        allowed = sorted(set(following.values()))
-        if len(allowed) > 1:
-            logits = yield [*prompt, *prefix]
-            shares = dict(zip(allowed, logits[allowed].double().softmax(0).tolist(), strict=True))
-            for option, token in following.items():
-                probabilities[option] *= shares[token]
-    [drawn] = random.Random(seed).choices(list(probabilities), list(probabilities.values()))
-    return Choice(drawn, probabilities)
+def choose(prompt: list[int], tree: OptionTree, seed: int) -> Program[Choice]:
+    shares = []
+    for fork, allowed in tree.forks.items():
+        logits = yield [*prompt, *fork]
+        shares.append(dict(zip(allowed, logits[allowed].double().softmax(0).tolist(), strict=True)))
+    return tree.draw(shares, seed)
 
 
 def list_candidates(

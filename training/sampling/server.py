@@ -85,7 +85,7 @@ def create_server(store: ModelStore, home: Path, preload: Sequence[str] = ()) ->
 
 def _answer(model: LocalModel, request: ChatRequest) -> AsyncIterator[Piece]:
     prompt = _prompt(request, model)
-    model.engine.require_room(prompt, request.max_tokens)
+    model.require_room(prompt, request.max_tokens)
     if request.response_format is None:
         return _text(model, prompt, request)
     if request.offered_tools:
@@ -103,7 +103,7 @@ def _answer(model: LocalModel, request: ChatRequest) -> AsyncIterator[Piece]:
 
 
 async def _text(model: LocalModel, prompt: list[int], request: ChatRequest) -> AsyncIterator[Piece]:
-    tokens, loop = model.engine.backbone.tokens, asyncio.get_running_loop()
+    tokens, loop = model.tokens, asyncio.get_running_loop()
     arrivals: asyncio.Queue[int | None] = asyncio.Queue()
     program = programs.write_text(
         tokens,
@@ -214,7 +214,7 @@ async def _whole(request: ChatRequest, model: LocalModel, pieces: AsyncIterator[
 
 
 def _prompt(request: ChatRequest, model: LocalModel) -> list[int]:
-    return model.engine.backbone.tokens.prompt(request.chat, request.offered_tools)
+    return model.tokens.prompt(request.chat, request.offered_tools)
 
 
 def _envelope(request: ChatRequest, kind: str) -> dict[str, Any]:

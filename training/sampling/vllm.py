@@ -5,90 +5,39 @@ import math
 import random
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
-from study.dialogue.model import (
-    Candidate,
-    ChatMessage,
-    Choice,
-    Decoding,
-    ModelError,
-    Move,
-    read_move,
-    visible_text,
-)
-from study.dialogue.no_reply import raise_if_withheld
-from study.dialogue.tools import ToolSpec
+from study.dialogue.model import Candidate, ChatMessage, Choice, Decoding, ModelError
 from study.simulators.weights import Weights
-from training.model.tokens import ChatTokens, Turn
+from training.model.backbone import Backbone
+from training.model.tokens import Turn
 from training.sampling.engine import ContextOverflow
+from training.sampling.programs import OptionTree
+from training.sampling.sampled_model import SampledModel
 from training.sampling.vllm_server import ONE_TOKEN, VllmServer
 
 DRAWS_FOR_A_WORD = 8
 _ENDS_OF_TEXT = ('"', "\n")
 
 
-@dataclass
-class VllmModel:
-    server: VllmServer
-    tokens: ChatTokens
-    weights: Weights
-    # The most that the trainer's own copy of the model can take.
-    trainer_context: int
-    # Every free-text reply and every message with calls so far, for the trainer to learn from.
-    turns: list[Turn] = field(default_factory=list)
-    tokens_used: int = 0
+class VllmModel(SampledModel):
+    def __init__(self, server: VllmServer, backbone: Backbone, weights: Weights) -> None:
+        super().__init__(backbone.tokens)
+        self.server, self.backbone, self.weights = server, backbone, weights
 
-    async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str:
-        return (await self.act(messages, (), decoding, seed)).text
-
-    async def continued(
-        self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
-    ) -> str:
-        prompt = self.tokens.opened(messages, opening)
-        return visible_text(await self._write(prompt, decoding, seed))
-
-    async def act(
-        self,
-        messages: Sequence[ChatMessage],
-        tools: Sequence[ToolSpec],
-        decoding: Decoding,
-        seed: int,
-    ) -> Move:
-        prompt = self.tokens.prompt(messages, tools)
-        self._require_room(prompt, decoding.max_tokens)
-        written = await self._write(prompt, decoding, seed)
-        move = read_move(written) if tools else Move(visible_text(written))
-        if (
-            not (move.text or move.calls)
-            and self.turns[-1].completion[-1] not in self.tokens.stop_ids
-        ):
-            raise_if_withheld(written, "length")
-        return move
+    @property
+    def context(self) -> int:
+        """The trainer's own copy of the model must be able to take a reply too."""
+        server = self.server
+        return int(min(self.backbone.context, server.plan.context or math.inf, server.context))
 
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
     ) -> Choice:
-        """Return a draw, and each option's exact probability under constrained decoding."""
-        prompt = self.tokens.prompt(messages)
-        spellings = {option: tuple(self.tokens.reply(option)) for option in options}
-        following: dict[tuple[int, ...], set[int]] = {}
-        for spelt in spellings.values():
-            for length, token in enumerate(spelt):
-                following.setdefault(spelt[:length], set()).add(token)
-        forks = {prefix: sorted(tokens) for prefix, tokens in following.items() if len(tokens) > 1}
-        asked = (self._shares([*prompt, *prefix], allowed) for prefix, allowed in forks.items())
-        shares = dict(zip(forks, await asyncio.gather(*asked), strict=True))
-        probabilities = {
-            option: math.prod(
-                shares[spelt[:length]][token] if spelt[:length] in forks else 1.0
-                for length, token in enumerate(spelt)
-            )
-            for option, spelt in spellings.items()
-        }
-        [drawn] = random.Random(seed).choices(list(probabilities), list(probabilities.values()))
-        self.tokens_used += len(prompt) + len(spellings[drawn])
-        return Choice(drawn, probabilities)
+        prompt, tree = self.tokens.prompt(messages), OptionTree(self.tokens, options)
+        asked = (self._shares([*prompt, *fork], allowed) for fork, allowed in tree.forks.items())
+        choice = tree.draw(await asyncio.gather(*asked), seed)
+        self.tokens_used += len(prompt) + len(tree.spellings[choice.option])
+        return choice
 
     async def candidates(
         self, messages: Sequence[ChatMessage], count: int, decoding: Decoding, seed: int
@@ -101,7 +50,7 @@ class VllmModel:
         for _ in range(count):
             written = await self._quoted(sequence, decoding, rng)
             sequence = sequence + written + tokens.encode('", "probability": 0.')
-            self._require_room(sequence, 1)
+            self.require_room(sequence, 1)
             drawn = await self.server.complete(
                 self.weights, sequence, one_digit, rng.getrandbits(31), allowed=digits
             )
@@ -113,17 +62,11 @@ class VllmModel:
         self.tokens_used += len(sequence)
         return listed
 
-    async def _write(self, prompt: list[int], decoding: Decoding, seed: int) -> str:
-        turn = await self._sample(prompt, decoding, seed)
-        self.turns.append(turn)
-        self.tokens_used += len(turn.prompt) + len(turn.completion)
-        return self.tokens.decode(turn.completion)
-
-    async def _sample(
+    async def sample(
         self, prompt: list[int], decoding: Decoding, seed: int, stop_texts: Sequence[str] = ()
     ) -> Turn:
-        self._require_room(prompt, 1)
-        room = min(decoding.max_tokens, self._context - len(prompt))
+        self.require_room(prompt, 1)
+        room = min(decoding.max_tokens, self.context - len(prompt))
         written = await self.server.complete(
             self.weights,
             prompt,
@@ -147,7 +90,7 @@ class VllmModel:
         return Turn(prompt, written.tokens, written.logprobs, entropies=surprises)
 
     async def _shares(self, prompt: list[int], allowed: list[int]) -> dict[int, float]:
-        self._require_room(prompt, 1)
+        self.require_room(prompt, 1)
         drawn = await self.server.complete(self.weights, prompt, ONE_TOKEN, 0, allowed=allowed)
         weights = {token: math.exp(drawn.first.get(token, -math.inf)) for token in allowed}
         if not math.isclose(total := sum(weights.values()), 1, abs_tol=0.01):
@@ -159,7 +102,7 @@ class VllmModel:
         # Inside JSON, a small model is apt to write a number where words belong. vLLM can't be
         # given every word as an allowed token, so we draw again.
         for _ in range(DRAWS_FOR_A_WORD):
-            turn = await self._sample(prompt, decoding, rng.getrandbits(31), _ENDS_OF_TEXT)
+            turn = await self.sample(prompt, decoding, rng.getrandbits(31), _ENDS_OF_TEXT)
             if self.tokens.decode(turn.completion[:1]).removeprefix(" ").isalpha():
                 break
         for index, token in enumerate(turn.completion):
@@ -167,15 +110,3 @@ class VllmModel:
             if closed or token in self.tokens.stop_ids:
                 return turn.completion[:index] + self.tokens.encode(inside)
         return turn.completion
-
-    @property
-    def _context(self) -> int:
-        server = self.server
-        return int(min(self.trainer_context, server.plan.context or math.inf, server.context))
-
-    def _require_room(self, prompt: list[int], reply_tokens: int) -> None:
-        if len(prompt) + reply_tokens > self._context:
-            raise ContextOverflow(
-                f"This model's maximum context length is {self._context} tokens, and the "
-                f"request needs {len(prompt)} for its prompt and {reply_tokens} for the reply."
-            )

@@ -19,7 +19,7 @@ from training.model.logprobs import completion_logprobs
 from training.model.tokens import Turn
 from training.recipes.schema import Recipe
 from training.recipes.tables import Vllm
-from training.sampling.vllm_lines import highest_rank
+from training.sampling.vllm_commands import highest_rank
 from training.sampling.vllm_server import Refused, Unsuitable, VllmServer
 
 # Hot, since a token that every model is sure of tells none from another.

@@ -26,14 +26,14 @@ def snapshot_path(step: int) -> str:
 
 class Adapters:
     def __init__(
-        self, folder: Path, base: Weights, models: ModelRouter, team: ProcessGroup
+        self, folder: Path, base: Weights, models: ModelRouter, processes: ProcessGroup
     ) -> None:
-        self.folder, self.base, self.models, self.team = folder, base, models, team
+        self.folder, self.base, self.models, self.processes = folder, base, models, processes
         self._written: list[Weights] = []
 
     def write(self, learner: Learner, path: str, fit: Fit | None = None) -> Weights:
         """Return the copy, with its path in the run's folder. A fitted start's `fit` goes too."""
-        with self.team.first_alone() as writes:
+        with self.processes.first_writes() as writes:
             if writes:
                 # Left over if an earlier attempt was killed before it could record this step.
                 shutil.rmtree(self.folder / path, ignore_errors=True)
@@ -57,7 +57,7 @@ class Adapters:
         names = {weights.name for weights in needed}
         spent = [weights for weights in self._written if weights.name not in names]
         self._written = [weights for weights in self._written if weights.name in names]
-        with self.team.first_alone() as deletes:
+        with self.processes.first_writes() as deletes:
             for weights in {weights.name: weights for weights in spent}.values():
                 await self.models.unload(weights)
             for weights in spent if deletes else ():

@@ -23,8 +23,7 @@ from study.simulators.members import Member, Panel
 from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 from study.tasks import TASKS
-from training.conditions.rollouts import training_limits, why_it_failed
-from training.conditions.simulator_sampler import SimulatorSampler
+from training.conditions.rollouts import SimulatorSampler, training_limits, why_it_failed
 from training.trainer.process_group import ProcessGroup
 
 
@@ -56,13 +55,13 @@ class _Reseeded:
 class Evaluation:
     """Every checkpoint of every run meets the same scenarios and seeds."""
 
-    def __init__(self, cast: SimulatorSampler, team: ProcessGroup) -> None:
-        self.cast, self.team, self.recipe = cast, team, cast.recipe
+    def __init__(self, sampler: SimulatorSampler, processes: ProcessGroup) -> None:
+        self.sampler, self.processes, self.recipe = sampler, processes, sampler.recipe
         self.task = TASKS[self.recipe.task]
 
     async def measure(self, panel: Panel, start: Weights) -> dict[str, Any]:
         """Return the fields of a `Checkpoint`."""
-        self.cast.load()
+        self.sampler.load()
         selection = [await self._meet(one) for one in panel.simulators if one.use == "selection"]
         watched = panel.simulators if self.recipe.selection.watch_held_out else ()
         held_out = [await self._meet(one) for one in watched if one.use == "held-out"]
@@ -97,10 +96,10 @@ class Evaluation:
         source = member.facing(self.recipe.condition).source
 
         async def one(index: int) -> Episode:
-            user, seed = Prompted(self.cast.models.connect(source), decoding), derive_seed(index)
+            user, seed = Prompted(self.sampler.models.connect(source), decoding), derive_seed(index)
             return await self._play(scenarios[index], as_simulator(user, source, seed), seed)
 
-        episodes = await self.team.map(one, count)
+        episodes = await self.processes.map(one, count)
         failed = [episode for episode in episodes if episode.outcomes is None]
         if 2 * len(failed) > count:
             raise UserError(
@@ -118,11 +117,11 @@ class Evaluation:
             scenario, agent_seed, _ = cells[number]
             # The estimator takes the users as drawn at random, so an ensemble must not rotate.
             drawn = derive_seed("variance", number)
-            _, user = self.cast.user(drawn, drawn)
+            _, user = self.sampler.user(drawn, drawn)
             seed = derive_seed("variance", scenario, agent_seed)
             return await self._play(scenarios[scenario], _Reseeded(user, number), seed)
 
-        episodes = iter(await self.team.map(one, len(cells)))
+        episodes = iter(await self.processes.map(one, len(cells)))
         seeds = range(plan.seeds)
         return diagnostics.variance_split(
             [[self._rewards([next(episodes) for _ in seeds]) for _ in seeds] for _ in scenarios]
@@ -136,21 +135,21 @@ class Evaluation:
 
         async def one(number: int) -> str:
             seed = derive_seed("spread", number)
-            _, user = self.cast.user(number, seed)
+            _, user = self.sampler.user(number, seed)
             with suppress(ModelError):
                 return await user.speak(self.task.view(scenario, history, USER), seed)
             return ""
 
-        return diagnostics.spread([*filter(None, await self.team.map(one, count))])
+        return diagnostics.spread([*filter(None, await self.processes.map(one, count))])
 
     async def _opening(self, scenario: Scenario, start: Weights) -> str:
         # The starting policy's likeliest words, so that the history never changes.
         greedy = self.recipe.rollouts.policy_decoding.model_copy(update={"temperature": 0})
         messages = self.task.view(scenario, [], AGENT)
-        return await self.cast.models.sampled(start).text(messages, greedy, 0)
+        return await self.sampler.models.sampled(start).text(messages, greedy, 0)
 
     async def _play(self, scenario: Scenario, user: Player, seed: int) -> Episode:
-        players = {AGENT: self.cast.agent(), USER: user}
+        players = {AGENT: self.sampler.agent(), USER: user}
         limits = training_limits(self.recipe, user)
         return await play(self.task, scenario, players, limits=limits, seed=seed)
 

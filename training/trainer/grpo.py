@@ -16,7 +16,7 @@ from training.trainer.process_group import ProcessGroup
 
 
 @dataclass(frozen=True)
-class Attempt:
+class Trajectory:
     """One role's part in one episode."""
 
     turns: Sequence[Turn]
@@ -25,7 +25,7 @@ class Attempt:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class UpdateStats:
     """What an update found before it moved the weights. Each is a mean over tokens."""
 
     kl: float
@@ -63,39 +63,41 @@ class Learner:
         reference: str,
         temperature: float,
         update: Update,
-        team: ProcessGroup,
+        processes: ProcessGroup,
     ) -> None:
         self.backbone = backbone
         self.adapter = adapter
         self.reference = reference
         self.temperature = temperature
         self.update = update
-        self.team = team
+        self.processes = processes
         self.weights = backbone.trainable(adapter)
         self.optimiser = torch.optim.Adam(
             self.weights.values(), update.learning_rate, betas=(0.9, 0.98)
         )
 
-    def learn(self, attempts: Sequence[Attempt]) -> Lesson | None:
-        """Update the adapter from each process's own attempts, unless none of them teaches."""
+    def learn(self, trajectories: Sequence[Trajectory]) -> UpdateStats | None:
+        """Update the adapter from each process's own trajectories, unless none of them teaches."""
         before: list[Tensor] = []
-        if lesson := self.add_gradient(attempts, before):
+        if stats := self.add_gradient(trajectories, before):
             for later_pass in range(self.update.passes):
                 if later_pass:
-                    self.add_gradient(attempts, before)
+                    self.add_gradient(trajectories, before)
                 take_step(self.optimiser, list(self.weights.values()))
             # Checkpoints are in 16 bits.
             if not all(weight.half().isfinite().all() for weight in self.weights.values()):
                 raise UserError(f"The weights are not finite. {LOWER_THE_RATE}")
-        return lesson
+        return stats
 
-    def add_gradient(self, attempts: Sequence[Attempt], before: list[Tensor]) -> Lesson | None:
+    def add_gradient(
+        self, trajectories: Sequence[Trajectory], before: list[Tensor]
+    ) -> UpdateStats | None:
         """`before` has each micro-batch's log-probabilities, and the first pass fills it."""
-        taught = [(turn, one.advantage) for one in attempts for turn in one.turns]
+        taught = [(turn, one.advantage) for one in trajectories for turn in one.turns]
         turns = [turn for turn, advantage in taught if advantage is not None]
         scores = [advantage for _, advantage in taught if advantage is not None]
-        counts = [sum(len(turn.completion) for turn in turns), count_tokens(attempts)]
-        taught_tokens, step_tokens = self.team.add_up(torch.tensor(counts)).tolist()
+        counts = [sum(len(turn.completion) for turn in turns), count_tokens(trajectories)]
+        taught_tokens, step_tokens = self.processes.sum(torch.tensor(counts)).tolist()
         if not taught_tokens:
             return None
 
@@ -126,11 +128,11 @@ class Learner:
             (losses.sum() / step_tokens).backward()
             sums += torch.stack([losses, kl, (before[number] - sampled).abs()]).detach().sum(1)
 
-        means = self.team.add_up(sums) / taught_tokens
+        means = self.processes.sum(sums) / taught_tokens
         if not means.isfinite().all():
             raise UserError(f"The loss is not finite. {LOWER_THE_RATE}")
-        self._add_up_gradients()
-        return Lesson(*means[1:].tolist())
+        self._sum_gradients()
+        return UpdateStats(*means[1:].tolist())
 
     def state(self) -> dict[str, object]:
         return {"weights": self.weights, "optimiser": self.optimiser.state_dict()}
@@ -141,14 +143,14 @@ class Learner:
             weight.copy_(state["weights"][path])
         self.optimiser.load_state_dict(state["optimiser"])
 
-    def _add_up_gradients(self) -> None:
+    def _sum_gradients(self) -> None:
         weights = list(self.weights.values())
         # A process whose groups taught nothing still takes part.
         own = [torch.zeros_like(one) if one.grad is None else one.grad for one in weights]
-        total = self.team.add_up(torch.cat([grad.flatten() for grad in own]))
+        total = self.processes.sum(torch.cat([grad.flatten() for grad in own]))
         for weight, part in zip(weights, total.split([one.numel() for one in own]), strict=True):
             weight.grad = part.view_as(weight)
 
 
-def count_tokens(attempts: Sequence[Attempt]) -> int:
-    return sum(len(turn.completion) for attempt in attempts for turn in attempt.turns)
+def count_tokens(trajectories: Sequence[Trajectory]) -> int:
+    return sum(len(turn.completion) for one in trajectories for turn in one.turns)

@@ -24,14 +24,18 @@ def imitate(
     """Every process has every episode, and takes the same steps."""
     task, tokens = TASKS[recipe.task], learner.backbone.tokens
     variants, scenarios = method.variants(task), {one.id: one for one in task.scenarios("train")}
-    lessons, size = [], method.episodes_a_batch
+    imitated, size = [], method.episodes_a_batch
     for group, rewards in zip(scored(groups), rewards_of(groups), strict=True):
         for place in method.kept(rewards):
             variant, episode = variants[group[place].simulator], group[place].episode
             scenario = scenarios[episode.scenario]
-            lessons.append(demonstrations(tokens, variant, scenario, episode.events, variant.roles))
+            imitated.append(
+                demonstrations(tokens, variant, scenario, episode.events, variant.roles)
+            )
     rng = random.Random(derive_seed(recipe.seed, "imitation", step))
-    order = [one for _ in range(recipe.update.passes) for one in rng.sample(lessons, len(lessons))]
+    order = [
+        one for _ in range(recipe.update.passes) for one in rng.sample(imitated, len(imitated))
+    ]
     losses = supervise(
         learner.backbone,
         learner.adapter,
@@ -48,7 +52,7 @@ def imitate(
     outcomes = [one.episode.outcomes for own in groups for one in own if one.episode.outcomes]
     return {
         **{name: fmean(one[name] for one in outcomes) for name in method.logged},
-        "kept": len(lessons),
-        "imitated_tokens": sum(len(turn.completion) for own in lessons for turn in own),
+        "kept": len(imitated),
+        "imitated_tokens": sum(len(turn.completion) for own in imitated for turn in own),
         "loss": fmean(losses) if losses else None,
     }

@@ -21,19 +21,19 @@ from training.conditions.rewards import (
 )
 from training.conditions.rollouts import (
     Groups,
+    SimulatorSampler,
     measure,
     rewards_of,
     roll_out,
     scored,
 )
-from training.conditions.simulator_sampler import SimulatorSampler
 from training.model.backbone import NO_ADAPTER
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter
 from training.trainer import step_log
 from training.trainer.adapters import SCRATCH, Adapters, checkpoint_path, snapshot_path
 from training.trainer.evaluation import Evaluation
-from training.trainer.grpo import Attempt, Learner
+from training.trainer.grpo import Learner, Trajectory
 from training.trainer.imitation import imitate
 from training.trainer.process_group import ProcessGroup
 from training.trainer.run_state import RunState
@@ -45,50 +45,52 @@ class Loop:
     """Every process runs it in step with the others, and only the first writes."""
 
     def __init__(
-        self, recipe: Recipe, journal: RunState, models: ModelRouter, team: ProcessGroup
+        self, recipe: Recipe, state: RunState, models: ModelRouter, processes: ProcessGroup
     ) -> None:
-        self.recipe, self.journal, self.models, self.team = recipe, journal, models, team
+        self.recipe, self.state, self.models, self.processes = recipe, state, models, processes
         self.method = recipe.method
-        folder, manifest = journal.folder, journal.manifest
+        folder, manifest = state.folder, state.manifest
         self.start = manifest.checkpoints[0].weights.located(folder)
         self.panel = manifest.panel.located(folder)
         met = [one.located(folder).facing(recipe.condition) for one in manifest.trained_against]
         self.frozen = {one.name: one.source for one in met}
         self.trained_user = met[0] if recipe.simulator_reward else None
-        self.adapters = Adapters(folder, recipe.model.weights, models, team)
+        self.adapters = Adapters(folder, recipe.model.weights, models, processes)
         models.backbone.load_adapter(REFERENCE, folder / checkpoint_path(0))
         roles = (AGENT, USER) if recipe.simulator_reward else (AGENT,)
         self.learners = {role: self._learner(role) for role in roles}
-        journal.restore(self.learners)
+        state.restore(self.learners)
         self._adopt_recipe()
         self._keep_to_one_commit()
-        if self.method.has_pool and not journal.manifest.snapshots:
+        if self.method.has_pool and not state.manifest.snapshots:
             self._add_snapshot(0)
-        self.cast = self._next_cast(self.steps_done)
+        self.sampler = self._next_sampler(self.steps_done)
 
     @property
     def steps_done(self) -> int:
-        return len(self.journal.metrics)
+        return len(self.state.metrics)
 
     @property
     def pool(self) -> tuple[Snapshot, ...]:
-        return self.journal.manifest.snapshots[-self.method.pool_size :]
+        return self.state.manifest.snapshots[-self.method.pool_size :]
 
     async def measure_the_start(self) -> None:
-        first = self.journal.manifest.checkpoints[0]
+        first = self.state.manifest.checkpoints[0]
         if first.selection_reward is None:
-            self.journal.change(checkpoints=(first.model_copy(update=await self._evaluate()),))
+            self.state.change(checkpoints=(first.model_copy(update=await self._evaluate()),))
             await self._commit()
 
     async def step(self) -> None:
-        recipe, journal, step = self.recipe, self.journal, self.steps_done + 1
+        recipe, state, step = self.recipe, self.state, self.steps_done + 1
         phases: dict[str, float] = {}
         with _timed(phases, "rollouts"):
             self.models.start_afresh()
-            share = self.team.share(recipe.rollouts.scenarios)
-            own = await roll_out(self.cast, share)
-            groups = self.team.gather([[one.without_prompts() for one in group] for group in own])
-        step_log.require_working_simulators(groups, journal.metrics, trained=USER in self.learners)
+            share = self.processes.share(recipe.rollouts.scenarios)
+            own = await roll_out(self.sampler, share)
+            groups = self.processes.gather(
+                [[one.without_prompts() for one in group] for group in own]
+            )
+        step_log.require_working_simulators(groups, state.metrics, trained=USER in self.learners)
         line = {"step": step, **measure(groups)}
         with _timed(phases, "update"):
             if isinstance(self.method, SelfTraining):
@@ -99,7 +101,7 @@ class Loop:
                 line["pool_size"] = len(self.pool)
                 if self.method.joins_pool(step) and step < recipe.steps:
                     self._add_snapshot(step)
-            self.cast = self._next_cast(step)
+            self.sampler = self._next_sampler(step)
         if step % recipe.selection.every == 0 or step == recipe.steps:
             with _timed(phases, "evaluation"):
                 line |= await self._checkpoint(step, line)
@@ -109,32 +111,32 @@ class Loop:
 
     async def finish(self) -> None:
         # The starting point is a condition of its own, so a trained run never falls back to it.
-        trained = self.journal.manifest.checkpoints[1:]
+        trained = self.state.manifest.checkpoints[1:]
         best = max(trained, key=lambda one: (one.selection_reward or 0, one.step))
-        self.journal.change(selected_step=best.step)
+        self.state.change(selected_step=best.step)
         await self.adapters.free_all_but(one.weights for one in self.pool)
-        if self.team.is_first:
+        if self.processes.is_first:
             self.adapters.tidy(one.weights for one in self.pool)
-            self.journal.close()
+            self.state.close()
 
     def _adopt_recipe(self) -> None:
-        planned = self.journal.manifest.recipe["update"]["steps"]
+        planned = self.state.manifest.recipe["update"]["steps"]
         if self.recipe.steps != planned and self.steps_done >= min(planned, self.recipe.steps):
             raise UserError(
                 f"update.steps: the run has taken {self.steps_done} of its {planned} steps, so it "
                 f"can't change to {self.recipe.steps}. Resume with {planned}."
             )
-        self.journal.change(recipe=self.recipe.model_dump(mode="json"))
+        self.state.change(recipe=self.recipe.model_dump(mode="json"))
 
     def _keep_to_one_commit(self) -> None:
         found = None if self.recipe.model.revision else self.models.backbone.commit
-        if (recorded := self.journal.manifest.unpinned_commit) not in (None, found):
+        if (recorded := self.state.manifest.unpinned_commit) not in (None, found):
             raise UserError(
                 f"The run began with commit {recorded} of {self.recipe.model.base}, and this "
                 f"machine has {found}. Resume where it began, or pin model.revision and train "
                 "into a new folder."
             )
-        self.journal.change(unpinned_commit=found)
+        self.state.change(unpinned_commit=found)
 
     def _learner(self, role: str) -> Learner:
         recipe, backbone, name = self.recipe, self.models.backbone, f"trained-{role}"
@@ -157,20 +159,20 @@ class Loop:
             reference=reference,
             temperature=decoding.temperature,
             update=update,
-            team=self.team,
+            processes=self.processes,
         )
 
     def _learn(self, own: Groups, groups: Groups) -> dict[str, Any]:
         def learn(role: str, scores: Advantages, prefix: str = "") -> dict[str, Any]:
-            attempts: list[Attempt] = []
-            for group, number in zip(scored(own), self.team.share(len(groups)), strict=True):
+            trajectories: list[Trajectory] = []
+            for group, number in zip(scored(own), self.processes.share(len(groups)), strict=True):
                 turns = [one.turns[role] for one in group]
                 own_scores: Sequence[float | None] = scores[number] or [None] * len(group)
-                attempts += map(Attempt, turns, own_scores)
-            lesson = self.learners[role].learn(attempts)
+                trajectories += map(Trajectory, turns, own_scores)
+            stats = self.learners[role].learn(trajectories)
             return {
-                f"{prefix}kl": lesson and lesson.kl,
-                f"{prefix}sampler_gap": lesson and lesson.sampler_gap,
+                f"{prefix}kl": stats and stats.kl,
+                f"{prefix}sampler_gap": stats and stats.sampler_gap,
             }
 
         rewards = rewards_of(groups)
@@ -187,10 +189,10 @@ class Loop:
 
     def _add_snapshot(self, step: int) -> None:
         weights = self._write(USER, snapshot_path(step))
-        snapshots = (*self.journal.manifest.snapshots, Snapshot(step=step, weights=weights))
-        self.journal.change(snapshots=snapshots)
+        snapshots = (*self.state.manifest.snapshots, Snapshot(step=step, weights=weights))
+        self.state.change(snapshots=snapshots)
 
-    def _next_cast(self, step: int) -> SimulatorSampler:
+    def _next_sampler(self, step: int) -> SimulatorSampler:
         def as_it_is_now(role: str) -> Weights:
             return self.adapters.in_use(self._write(role, f"{SCRATCH}/{role}-{step:04}"))
 
@@ -213,28 +215,28 @@ class Loop:
             simulator=self._write(USER, f"{path}/simulator") if self.trained_user else None,
             **measured,
         )
-        checkpoints = (*self.journal.manifest.checkpoints, added)
-        self.journal.change(checkpoints=checkpoints)
-        found = collapses(checkpoints, [*self.journal.metrics, line])
+        checkpoints = (*self.state.manifest.checkpoints, added)
+        self.state.change(checkpoints=checkpoints)
+        found = collapses(checkpoints, [*self.state.metrics, line])
         warned = any(one.step == step for one in found)
         return step_log.checkpoint_metrics(added) | {"collapse_warning": warned}
 
     async def _evaluate(self) -> dict[str, Any]:
         self.models.start_afresh()
-        return await Evaluation(self.cast, self.team).measure(self.panel, self.start)
+        return await Evaluation(self.sampler, self.processes).measure(self.panel, self.start)
 
     def _record(self, line: dict[str, Any], groups: Groups) -> None:
-        journal, spent = self.journal, self.journal.manifest.compute
+        state, spent = self.state, self.state.manifest.compute
         kinds = step_log.reward_kinds(groups)
-        if journal.metrics or not kinds:
-            kinds.add(journal.manifest.reward)
-        journal.metrics.append(line)
-        journal.samples += step_log.samples(line["step"], groups)
+        if state.metrics or not kinds:
+            kinds.add(state.manifest.reward)
+        state.metrics.append(line)
+        state.samples += step_log.samples(line["step"], groups)
         learnt = [
             one.turns[role] for own in scored(groups) for one in own for role in self.learners
         ]
         totals = {
-            "processes": max(spent.processes, self.team.size),
+            "processes": max(spent.processes, self.processes.size),
             "seconds": round(spent.seconds + line["seconds"], 3),
             "rollout_tokens": spent.rollout_tokens + sum(o.tokens for own in groups for o in own),
             "trained_tokens": spent.trained_tokens
@@ -243,13 +245,13 @@ class Loop:
             ),
         }
         reward = kinds.pop() if len(kinds) == 1 else "mixed"
-        journal.change(reward=reward, compute=spent.model_copy(update=totals))
+        state.change(reward=reward, compute=spent.model_copy(update=totals))
 
     async def _commit(self) -> None:
-        if self.team.is_first:
-            self.journal.save(self.learners)
+        if self.processes.is_first:
+            self.state.save(self.learners)
         # Only now, since a run killed before the save would resume with the earlier pool.
-        sources = [self.start, self.cast.policy, *self.cast.simulators.values()]
+        sources = [self.start, self.sampler.policy, *self.sampler.simulators.values()]
         await self.adapters.free_all_but(one for one in sources if isinstance(one, Weights))
 
 

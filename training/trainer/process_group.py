@@ -36,16 +36,16 @@ class ProcessGroup:
     async def map(self, work: Callable[[int], Awaitable[T]], count: int) -> list[T]:
         return self.gather(await asyncio.gather(*map(work, self.share(count))))
 
-    def add_up(self, own: Tensor) -> Tensor:
+    def sum(self, own: Tensor) -> Tensor:
         total: Tensor = reduce(own.to(self._state.device), "sum")
         return total
 
     @contextmanager
-    def first_alone(self) -> Iterator[bool]:
+    def first_writes(self) -> Iterator[bool]:
         """Yield whether this process is the one that writes. All leave the block together."""
         self._state.wait_for_everyone()
         yield self.is_first
         self._state.wait_for_everyone()
 
-    def disband(self) -> None:
+    def close(self) -> None:
         self._state.destroy_process_group()

@@ -13,6 +13,8 @@ from study.common.files import digest, new_folder, require_empty
 from study.common.progress import Progress
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.fingerprint import describe, pool_digest
+from study.dialogue.loop import tools_for
+from study.dialogue.model import Decoding, ModelError
 from study.dialogue.task import Task
 from study.runs.manifest import (
     METRICS_FILE,
@@ -26,11 +28,13 @@ from study.runs.manifest import (
 from study.simulators.members import HOW_REACHED, Member, Panel
 from study.simulators.weights import Weights, adapter_digest, copy_adapter
 from study.tasks import TASKS
+from training.conditions.requirements import check_without_models
 from training.model.hardware import describe_hardware
 from training.recipes.schema import Recipe
 from training.recipes.tables import RecipeMember
+from training.sampling.local import LocalModels
+from training.sampling.vllm_check import check_reachable
 from training.trainer.adapters import checkpoint_path
-from training.trainer.preflight import check
 from training.trainer.warm_start import warm_start, warm_start_seconds
 
 
@@ -39,7 +43,7 @@ def open_or_create(
 ) -> Run:
     if not os.path.isfile(out / "manifest.json"):  # noqa: PTH113
         require_empty(out)
-        check(recipe, home=home, data=data)
+        preflight(recipe, home=home, data=data)
         _create(recipe, out, home=home, data=data, progress=progress)
     elif not resume:
         raise UserError(f"{out} already holds a run. Add --resume to go on, or use a new folder.")
@@ -213,3 +217,33 @@ def _simulator_adapter(
             weights, plan, task=task, roles=[USER], home=home, data=data, progress=progress
         )
     return Path(weights.adapter) if weights and weights.adapter else None
+
+
+def preflight(recipe: Recipe, *, home: Path, data: Path) -> None:
+    """Refuse now what would otherwise fail after minutes of training."""
+    check_without_models(recipe, data=data)
+    check_reachable(recipe)
+    task, plans = TASKS[recipe.task], (recipe.rollouts, recipe.panel)
+    simulated = {USER: [plan.simulator_decoding for plan in plans]}
+    for member in recipe.needed_members:
+        if member.weights:
+            _check_model(task, member.weights.located(Path()), simulated, home)
+    both = simulated | {AGENT: [plan.policy_decoding for plan in plans]}
+    _check_model(task, recipe.model.weights, both, home)
+
+
+def _check_model(
+    task: Task, weights: Weights, decodings: dict[str, list[Decoding]], home: Path
+) -> None:
+    model = LocalModels(home).model(weights)
+    for role, own in decodings.items():
+        room = max(decoding.max_tokens for decoding in own)
+        for scenario in task.scenarios("train"):
+            opening, tools = task.view(scenario, [], role), tools_for(task, scenario, role)
+            try:
+                model.require_room(model.tokens.prompt(opening, tools), room)
+            except ModelError as error:
+                raise UserError(
+                    f"{weights.base} can't play the {role} in scenario {scenario.id!r}. {error} "
+                    "Choose another model, or lower `max_tokens`."
+                ) from None

@@ -16,7 +16,7 @@ STATE_FILE = "resume.pt"
 
 
 class RunState:
-    """One file, replaced in one move, is the truth. The readable files are copies of it."""
+    """All of it is in one file, which is replaced atomically. The readable files are copies."""
 
     def __init__(self, run: Run) -> None:
         self.folder, self.manifest = run.folder, run.manifest

@@ -20,7 +20,8 @@ from study.tasks.qa.prompts import ANSWER, HEDGE, SEARCH
 from study.tasks.qa.questions import Question
 from study.tasks.qa.rules import helpers_answer
 from training.recipes.schema import Recipe
-from training.sampling.model_router import ModelRouter, SampledModel
+from training.sampling.model_router import ModelRouter
+from training.sampling.sampled_model import SampledModel
 
 AT_ONCE = 32
 _MOVES = [f"#{action}" for action in (SEARCH, ANSWER, HEDGE)]

@@ -2,29 +2,86 @@
 
 import gc
 import logging
+import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal, Self
 
-from filelock import FileLock, Timeout
-
+from study.common.documents import Document, read_json, validate
 from study.common.errors import UserError
-from study.common.files import make_folder, require_empty
+from study.common.files import make_folder, require_empty, write_text
 from study.common.progress import Progress, quiet
 from study.dialogue.episode import StopReason
-from study.runs.conditions import OPTIONAL_TABLES
-from study.runs.manifest import LOCK_FILE, PANEL_FOLDER, Run, open_run
+from study.runs.conditions import OPTIONAL_TABLES, ConditionName, usual_conditions
+from study.runs.conditions.base import Base
+from study.runs.manifest import PANEL_FOLDER, Run, open_run
 from study.simulators.scores import SCORES_FILE, read_scores
+from study.tasks import TASKS
 from training.conditions.requirements import check_without_models
+from training.recipes.load import load_recipe
 from training.recipes.schema import Recipe
-from training.trainer.preflight import check
 from training.trainer.process_group import ProcessGroup
-from training.trainer.run_setup import open_or_create
-from training.trainer.sweep_plan import Planned, Sweep
-from training.trainer.training_run import train
+from training.trainer.run_setup import open_or_create, preflight
+from training.trainer.training_run import lock_folder, train
 
 logger = logging.getLogger(__name__)
+
+
+SWEEP_FILE = "sweep.json"
+
+
+class Planned(Document):
+    condition: ConditionName
+    # The base is not trained, so it is made once and has none.
+    seed: int | None
+
+    @property
+    def name(self) -> str:
+        return self.condition if self.seed is None else f"{self.condition}-{self.seed}"
+
+    def recipe(self, reference: str) -> Recipe:
+        try:
+            return load_recipe(reference, condition=self.condition, seed=self.seed or 0)
+        except UserError as error:
+            raise UserError(f"For the condition {self.condition}, {error}") from None
+
+
+class Sweep(Document):
+    """Every run that a folder was ever asked for, so that none can quietly go missing."""
+
+    format: Literal[1] = 1
+    runs: tuple[Planned, ...] = ()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / SWEEP_FILE
+        if not os.path.isfile(path):  # noqa: PTH113
+            return cls()
+        return validate(cls, read_json(path), source=str(path))
+
+    def write(self, folder: Path) -> None:
+        write_text(folder / SWEEP_FILE, self.model_dump_json(indent=1) + "\n")
+
+    def asked_for(
+        self, reference: str, conditions: Sequence[str], seeds: Sequence[int]
+    ) -> list[Planned]:
+        """What is not given is as it was before. A seed's runs come together, base first."""
+        base = load_recipe(reference, condition=Base.name)
+        if self.runs and not conditions and not seeds:
+            return list(self.runs)
+        usual = usual_conditions(TASKS[base.task])
+        conditions = conditions or [one.condition for one in self.runs] or usual
+        seeds = seeds or [one.seed for one in self.runs if one.seed is not None] or [base.seed]
+        runs = [Planned(condition=Base.name, seed=None)] if Base.name in conditions else []
+        runs += [
+            Planned(condition=condition, seed=seed)
+            for seed in seeds
+            for condition in conditions
+            if condition != Base.name
+        ]
+        return list(dict.fromkeys(runs))
 
 
 @dataclass(frozen=True)
@@ -48,21 +105,23 @@ def sweep(
     progress: Progress,
     notify: Callable[[str], object],
 ) -> Swept | None:
-    """In a team, only the first process gets the result."""
-    team, failed = ProcessGroup(), []
+    """With several processes, only the first process gets the result."""
+    processes, failed = ProcessGroup(), []
     with ExitStack() as held:
         work: list[tuple[str, Recipe]] | None = None
         try:
-            if team.is_first:
+            if processes.is_first:
                 earlier = _open(out, resume)
                 asked = earlier.asked_for(reference, conditions, seeds)
                 work = _checked(reference, out, earlier, asked, home=home, data=data)
-                _claim(out, earlier, asked, held)
+                make_folder(out)
+                held.enter_context(lock_folder(out, wait_seconds=0))
+                Sweep(runs=tuple(dict.fromkeys([*earlier.runs, *asked]))).write(out)
         except UserError:
             # The others are waiting to hear what to train.
-            team.gather([None])
+            processes.gather([None])
             raise
-        [told] = team.gather([work] * team.is_first)
+        [told] = processes.gather([work] if processes.is_first else [])
         if told is None:
             return None
         for name, recipe in told:
@@ -71,9 +130,9 @@ def sweep(
                 train(recipe, out / name, resume=True, home=home, data=data, progress=named)
             except Exception as error:
                 # The other processes may be waiting for this one in the middle of a step.
-                if team.size > 1:
+                if processes.size > 1:
                     if isinstance(error, UserError):
-                        raise UserError(_ends_the_team(name, error)) from None
+                        raise UserError(_stops_all_processes(name, error)) from None
                     raise
                 if not isinstance(error, UserError):
                     logger.exception("%s met an unexpected error.", name)
@@ -82,7 +141,7 @@ def sweep(
             # The last run's model must not stay in memory beside the next one's.
             gc.collect()
         # The first process may still be scoring the last run.
-        with team.first_alone() as is_first:
+        with processes.first_writes() as is_first:
             return _collect(out, failed) if is_first else None
 
 
@@ -118,7 +177,7 @@ def _checked(
         check_without_models(recipe, data=data)
     # Loading models is slow, and only an ensemble has any that the others lack.
     if new:
-        check(new[max(new)], home=home, data=data)
+        preflight(new[max(new)], home=home, data=data)
     return work
 
 
@@ -128,17 +187,6 @@ def _as_begun(recipe: Recipe, run: Run) -> Recipe:
     # The frozen simulator is on every run's panel.
     unread = OPTIONAL_TABLES - recipe.method.optional_tables() - {"simulator"}
     return recipe.model_copy(update={name: getattr(recorded, name) for name in unread})
-
-
-def _claim(out: Path, earlier: Sweep, asked: Sequence[Planned], held: ExitStack) -> None:
-    make_folder(out)
-    try:
-        held.enter_context(FileLock(out / LOCK_FILE, timeout=0))
-    except Timeout:
-        raise UserError(f"Another process is training in {out}. Wait for it to end.") from None
-    except OSError as error:
-        raise UserError(f"Can't write in {out}: {error.strerror}. Choose another folder.") from None
-    Sweep(runs=tuple(dict.fromkeys([*earlier.runs, *asked]))).write(out)
 
 
 def _is_scored(folder: Path) -> bool:
@@ -159,7 +207,7 @@ def _named(progress: Progress, name: str) -> Progress:
     return lambda label, done, total: progress(f"{name}: {label}", done, total)
 
 
-def _ends_the_team(name: str, error: UserError) -> str:
+def _stops_all_processes(name: str, error: UserError) -> str:
     return (
         f"{name} failed: {error} With several processes, that stops the rest. Every run keeps its "
         "work: go on with --resume, and leave this one out with --conditions or --seeds if need be."

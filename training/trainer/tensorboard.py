@@ -13,22 +13,22 @@ EVENTS_FOLDER = "tensorboard"
 
 
 class Events:
-    """Starts again from the journal, so a resumed run has each step once."""
+    """Starts again from the run's state, so a resumed run has each step once."""
 
     def __init__(self) -> None:
         self._writer: SummaryWriter | None = None
         self._steps_written = 0
 
-    def __call__(self, journal: RunState) -> None:
-        lines = journal.metrics[self._steps_written :]
+    def __call__(self, state: RunState) -> None:
+        lines = state.metrics[self._steps_written :]
         if self._writer is None:
-            shutil.rmtree(journal.folder / EVENTS_FOLDER, ignore_errors=True)
-            self._writer = SummaryWriter(journal.folder / EVENTS_FOLDER)
-            lines = [{"step": 0, **checkpoint_metrics(journal.manifest.checkpoints[0])}, *lines]
+            shutil.rmtree(state.folder / EVENTS_FOLDER, ignore_errors=True)
+            self._writer = SummaryWriter(state.folder / EVENTS_FOLDER)
+            lines = [{"step": 0, **checkpoint_metrics(state.manifest.checkpoints[0])}, *lines]
         for line in lines:
             for name, value in _scalars(line):
                 self._writer.add_scalar(name, value, line["step"])
-        self._steps_written = len(journal.metrics)
+        self._steps_written = len(state.metrics)
         self._writer.flush()
 
     def close(self) -> None:

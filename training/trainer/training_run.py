@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -43,35 +43,50 @@ def train(
     progress: Progress,
     watch: Watcher = lambda _: None,
 ) -> Run:
-    """In a team, the others return as soon as only the first process's panel is left."""
-    team = ProcessGroup()
-    if not team.is_first:
+    """With several processes, the first scores the panel, and the others return before that."""
+    processes = ProcessGroup()
+    if not processes.is_first:
         progress, watch = quiet, lambda _: None
     with ExitStack() as held:
-        with team.first_alone() as writes:
+        with processes.first_writes() as writes:
             if writes:
                 open_or_create(recipe, out, resume=resume, home=home, data=data, progress=progress)
-                try:
-                    held.enter_context(FileLock(out / LOCK_FILE, timeout=LOCK_SECONDS))
-                except Timeout:
-                    raise UserError(
-                        f"Another process is training in {out}. Wait for it to end."
-                    ) from None
-        asyncio.run(_finish(recipe, open_run(out.absolute()), team, home, progress, watch))
+                held.enter_context(lock_folder(out, wait_seconds=LOCK_SECONDS))
+        asyncio.run(
+            _train_and_score(recipe, open_run(out.absolute()), processes, home, progress, watch)
+        )
     return open_run(out)
 
 
-async def _finish(
-    recipe: Recipe, run: Run, team: ProcessGroup, home: Path, progress: Progress, watch: Watcher
+def lock_folder(folder: Path, *, wait_seconds: float) -> AbstractContextManager[object]:
+    try:
+        return FileLock(folder / LOCK_FILE).acquire(wait_seconds)
+    except Timeout:
+        raise UserError(f"Another process is training in {folder}. Wait for it to end.") from None
+    except OSError as error:
+        raise UserError(
+            f"Can't write in {folder}: {error.strerror}. Choose another folder."
+        ) from None
+
+
+async def _train_and_score(
+    recipe: Recipe,
+    run: Run,
+    processes: ProcessGroup,
+    home: Path,
+    progress: Progress,
+    watch: Watcher,
 ) -> None:
     async with Connections() as connections:
         models = ModelRouter(recipe, connections, home)
         await models.check(run.folder)
         if run.manifest.selected_step is None:
-            await _reinforce(
-                Loop(recipe, RunState(reached_as_in(recipe, run)), models, team), progress, watch
+            await _take_steps(
+                Loop(recipe, RunState(reached_as_in(recipe, run)), models, processes),
+                progress,
+                watch,
             )
-        if team.is_first:
+        if processes.is_first:
             run = reached_as_in(recipe, open_run(run.folder))
             task = TASKS[recipe.task]
             is_due = recipe.alone.questions and not (run.folder / ALONE_FILE).exists()
@@ -98,14 +113,14 @@ async def _finish(
                 )
 
 
-async def _reinforce(loop: Loop, progress: Progress, watch: Watcher) -> None:
+async def _take_steps(loop: Loop, progress: Progress, watch: Watcher) -> None:
     steps = loop.recipe.steps
     try:
         progress(_headline(loop), loop.steps_done, steps)
         await loop.measure_the_start()
         while loop.steps_done < steps:
             await loop.step()
-            watch(loop.journal)
+            watch(loop.state)
             progress(_headline(loop), loop.steps_done, steps)
     except FloatingPointError:
         raise _stopped(loop, f"A model's output is not finite. {LOWER_THE_RATE}") from None
@@ -119,9 +134,9 @@ def _stopped(loop: Loop, cause: str) -> UserError:
 
 
 def _headline(loop: Loop) -> str:
-    if not loop.journal.metrics:
+    if not loop.state.metrics:
         return "Training"
-    reward, entropy = (loop.journal.metrics[-1][key] for key in ("reward", "entropy"))
+    reward, entropy = (loop.state.metrics[-1][key] for key in ("reward", "entropy"))
     return f"Training: reward {reward:.3f}" + (
         "" if entropy is None else f", entropy {entropy:.2f}"
     )

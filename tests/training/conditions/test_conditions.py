@@ -142,8 +142,10 @@ def test_the_pool_is_first_in_first_out_and_its_snapshots_differ(train, brief, t
     pools = [[0], [0], [0, 2], [0, 2], [2, 4], [2, 4], [4, 6]]
     hashes = {one.step: one.weights.sha256 for one in run.manifest.snapshots}
     assert len(set(hashes.values())) == 4
-    for (cast, rollouts), pool in zip(steps, pools, strict=True):
-        assert [one.sha256 for one in cast.simulators.values()] == [hashes[step] for step in pool]
+    for (sampler, rollouts), pool in zip(steps, pools, strict=True):
+        assert [one.sha256 for one in sampler.simulators.values()] == [
+            hashes[step] for step in pool
+        ]
         assert {one.simulator for one in rollouts} == {f"snapshot-{step}" for step in pool}
     lines = metrics(run.folder)
     assert [line["pool_size"] for line in lines] == [len(pool) for pool in pools]

@@ -304,8 +304,8 @@ def test_a_population_is_trained_through_a_restart(vllm, stand_in, toy_home, tmp
     server = {"url": vllm.url, "api_key_env": "SAMPLER_KEY"}
     recipe, out = load_recipe(str(file), condition="population", vllm=server), tmp_path / "run"
 
-    def restart(journal):
-        if len(journal.metrics) == 1:
+    def restart(state):
+        if len(state.metrics) == 1:
             vllm.stop()
             vllm.start()
 

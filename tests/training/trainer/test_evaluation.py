@@ -5,7 +5,7 @@ import pytest
 from study.dialogue.model import Choice
 from study.tasks.persuasion import DONATION
 from tests.support.brief_recipes import metrics
-from training.conditions.simulator_sampler import SimulatorSampler
+from training.conditions.rollouts import SimulatorSampler
 from training.sampling.local import LocalModel
 
 

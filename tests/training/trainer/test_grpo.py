@@ -17,7 +17,7 @@ from training.model.logprobs import micro_batches
 from training.model.tokens import Turn
 from training.recipes.tables import Update
 from training.trainer import grpo
-from training.trainer.grpo import Attempt, Learner
+from training.trainer.grpo import Learner, Trajectory
 from training.trainer.process_group import ProcessGroup
 
 pytestmark = pytest.mark.usefixtures("full_precision")
@@ -46,7 +46,7 @@ def learner(toy_home, adapters):
         reference="reference",
         temperature=TEMPERATURE,
         update=UPDATE,
-        team=ProcessGroup(),
+        processes=ProcessGroup(),
     )
 
 
@@ -64,7 +64,7 @@ def attempts(toy_home, adapters):
             now = plain_logprobs(policy, history, reply, TEMPERATURE)
             turns.append(Turn(history, reply, [one - math.log(rng.choice(RATIOS)) for one in now]))
             history = history + reply + tokenizer.encode("Them: Good point.\nYou:")
-        return Attempt(turns, advantage)
+        return Trajectory(turns, advantage)
 
     openings = ["Them: (The chat begins.)", "Them: Maybe later."]
     return [

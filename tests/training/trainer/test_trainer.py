@@ -19,7 +19,7 @@ from study.simulators.weights import adapter_digest
 from study.tasks.persuasion import Persuasion
 from tests.support.brief_recipes import contents, metrics, untimed
 from tests.support.model_stand_in import Status
-from training.conditions.simulator_sampler import SimulatorSampler
+from training.conditions.rollouts import SimulatorSampler
 from training.model.backbone import Backbone
 from training.recipes.load import load_recipe
 from training.sampling.local import LocalModel
@@ -36,10 +36,10 @@ from training.trainer.training_run import train
 
 save = RunState.save
 
-def save_or_die(journal, learners):
-    if len(journal.metrics) == 5:
+def save_or_die(state, learners):
+    if len(state.metrics) == 5:
         os.kill(os.getpid(), signal.SIGKILL)
-    save(journal, learners)
+    save(state, learners)
 
 RunState.save = save_or_die
 recipe, out, home = Recipe.model_validate_json(sys.argv[1]), *map(Path, sys.argv[2:])
@@ -119,8 +119,8 @@ def test_an_adversary_that_falls_silent_stops_the_run_with_advice(
     async def silent(*_):
         return ""
 
-    def hush_the_user(cast, *arguments):
-        name, player = user(cast, *arguments)
+    def hush_the_user(sampler, *arguments):
+        name, player = user(sampler, *arguments)
         player.model.text = silent
         return name, player
 
@@ -178,9 +178,9 @@ def test_a_copy_of_the_warm_start_is_not_held_out(train, brief, hosted, toy_runs
 
 
 def test_a_file_managers_litter_does_not_stop_a_run(train, brief, tmp_path):
-    def litter(journal):
+    def litter(state):
         for part in ("checkpoints", "pool"):
-            (journal.folder / part / ".DS_Store").touch()
+            (state.folder / part / ".DS_Store").touch()
 
     assert train(brief("population"), tmp_path / "run", watch=litter).selected_step
 
@@ -290,9 +290,9 @@ def test_an_unfinished_run_can_be_lengthened(train, brief, tmp_path):
 def test_tensorboard_has_each_step_once_though_the_run_was_resumed(train, brief, tmp_path):
     recipe, out = brief("single", update={"steps": 3}), tmp_path / "run"
 
-    def write_and_stop(journal):
-        events(journal)
-        if len(journal.metrics) == 2:
+    def write_and_stop(state):
+        events(state)
+        if len(state.metrics) == 2:
             raise KeyboardInterrupt
 
     with closing(Events()) as events, pytest.raises(KeyboardInterrupt):
