@@ -97,7 +97,7 @@ def demo(port: Port = 8000) -> None:
         local.url()
         from app.accounts import accounts
         from app.jobs.logs import start_logging
-        from app.participants.entry import Link
+        from app.recruiting.prolific.study_links import Link
         from app.storage.opening import open_database
         from app.studies.creation import open_demo
         from app.web.hosting import host_app

@@ -12,8 +12,7 @@ from sqlalchemy.orm import Session
 from app.accounts import key_bindings
 from app.cli.output import stderr, stdout
 from app.jobs.processes import LocalServer
-from app.participants.entry import PROLIFIC_QUERY
-from app.recruiting.prolific.recognition import unchecked
+from app.recruiting import recruiters
 from app.settings import Settings
 from app.storage.audit import COMMAND_LINE
 from app.storage.database import Database
@@ -160,13 +159,8 @@ def open_study(name: StudyArgument) -> None:
         registration.open_study(database, local, name, actor=COMMAND_LINE)
         with database.read() as db:
             sample = lifecycle.find(db, name).current.plan.protocol.sample
-    if sample.recruitment == "links":
-        stdout.print(f"{name!r} is open. Make its one-use links in the console, under Recruit.")
-    else:
-        stdout.print(
-            f"{name!r} is open. With `sim2human serve` running, its link is your address and"
-        )
-        stdout.print(f"  /s/{name}?{PROLIFIC_QUERY}")
+    next_step = recruiters.RECRUITERS[sample.recruitment].how_to_invite(name)
+    stdout.print(f"{name!r} is open. {next_step}")
 
 
 def pause(name: StudyArgument) -> None:
@@ -254,7 +248,7 @@ def _warn(protocol: Protocol) -> None:
 
 
 def _warn_of_unchecked_ids(db: Session, found: Study) -> None:
-    if number := unchecked(db, found):
+    if number := recruiters.unchecked(db, found):
         stderr.print(
             f"Not yet checked against Prolific's records: {number:,}. Give Prolific's own export "
             f"to `sim2human study check-ids {found.name} FILE`."

@@ -4,13 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from app.participants.entry import new_token
-from app.recruiting.prolific import deletion as prolific
+from app.recruiting import recruiters
 from app.storage.audit import latest, log
-from app.storage.recruiting_tables import Invitation
 from app.storage.tables import EVENT, Participant, ProblemReport, Rater, Status, Study
 from app.studies.records.counts import count
 from app.studies.records.history import History
@@ -46,7 +45,7 @@ def _obstacle(db: Session, study: Study) -> str | None:
         return "Someone is still taking part. Wait until they have finished."
     if not study.locked:
         return "Its data are not locked. Finish the rating, or lock them, first."
-    return prolific.unsettled(db, study)
+    return recruiters.unsettled(db, study)
 
 
 def apply(db: Session, study: Study, *, text: bool, actor: str) -> None:
@@ -54,12 +53,11 @@ def apply(db: Session, study: Study, *, text: bool, actor: str) -> None:
         return DELETED
 
     study.current.plan.require_same_data()
-    prolific.forget_study(db, study)
+    for recruiter in recruiters.RECRUITERS.values():
+        recruiter.forget_study(db, study)
     people = select(Participant, status_column(db, study)).where(Participant.study_id == study.id)
     loaded = people.options(selectinload(Participant.forms), selectinload(Participant.records))
     for participant, status in db.execute(loaded).all():
-        participant.prolific_pid = participant.pseudonym
-        participant.prolific_study = participant.prolific_submission = ""
         # Their old address would still lead from a person to this row.
         participant.token = new_token()
         if participant.assignment and not participant.withdrawn_at:
@@ -71,7 +69,6 @@ def apply(db: Session, study: Study, *, text: bool, actor: str) -> None:
         report.text = DELETED if text else masked(report.text)
     for rater in db.scalars(select(Rater).filter_by(study_id=study.id)):
         rater.token, rater.label = None, f"removed-{rater.id}"
-    db.execute(delete(Invitation).filter_by(study_id=study.id))
     log(db, study, actor, TEXT_REMOVED if text else IDS_REMOVED)
 
 

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from app.participants import journey
 from app.participants.places import bonus_cents, exit_on_withdrawing
-from app.recruiting.prolific import deletion as prolific
+from app.recruiting.recruiters import RECRUITERS
 from app.storage.audit import PARTICIPANT, log
 from app.storage.tables import EventRecord, Form, Participant, ProblemReport, Rating
 from app.studies import mask
@@ -26,7 +26,7 @@ def withdraw(db: Session, participant: Participant, *, actor: str) -> None:
     for table in (Form, EventRecord, ProblemReport, Rating):
         db.execute(delete(table).filter_by(participant_id=participant.id))
     db.expire(participant, ["forms", "records", "ratings"])
-    prolific.forget(db, participant)
+    RECRUITERS[participant.recruiter].forget_person(db, participant)
     if not participant.preview:
         # A researcher who can see outcomes could use this to pick the sample, so it is reported.
         knowing = actor != PARTICIPANT and mask.has_seen(db, participant)

@@ -188,21 +188,22 @@ class Participant(Base):
     # The secret in the address of their pages.
     token: Mapped[str] = mapped_column(unique=True)
     pseudonym: Mapped[str] = mapped_column(unique=True)
-    prolific_pid: Mapped[str]
-    prolific_study: Mapped[str]
-    prolific_submission: Mapped[str]
+    # The name of the recruiter that sent them.
+    recruiter: Mapped[str]
+    # None unless they came by a link from Prolific, and again once retention has removed them.
+    prolific_pid: Mapped[str | None]
+    prolific_study: Mapped[str | None]
+    prolific_submission: Mapped[str | None]
     preview: Mapped[bool]
     arrived_at: Mapped[float] = mapped_column(default=time.time)
     # Moved forward past our own downtime and slow replies, which are not their idleness.
     idle_since: Mapped[float] = mapped_column(default=time.time)
     exit: Mapped[str | None]
     exited_at: Mapped[float | None]
-    # Came by a one-use link, so the three ids above are ours and not Prolific's.
-    invited: Mapped[bool] = mapped_column(default=False, server_default=false())
     # Fixed at their exit, so that it is still owed after a withdrawal has deleted its basis.
     bonus_cents: Mapped[int] = mapped_column(default=0, server_default="0")
     withdrawn_at: Mapped[float | None]
-    # When Prolific was found not to know their submission.
+    # When their recruiter was found not to know them.
     unrecognised_at: Mapped[float | None]
 
     study: Mapped[Study] = relationship()

@@ -19,7 +19,7 @@ from app.jobs.report_process import ReportProcess
 from app.participants.chat.agent import Agent
 from app.participants.chat.replies import GRACE_SECONDS, PATIENT_RETRIES, Replies
 from app.recruiting.prolific import api, reconciling
-from app.recruiting.prolific.entry_check import EntryCheck
+from app.recruiting.prolific.entry import EntryCheck
 from app.rights.erasure import Eraser
 from app.settings import BUNDLED, Settings
 from app.simulation.panel.runner import Panels
@@ -74,11 +74,11 @@ def create_app(
         async with Connections(retries) as connections, Writer(database) as writer:
             replies = Replies(database, writer, Agent(connections, local), grace_seconds)
             pages = ThreadPoolExecutor(1 if database.is_sqlite else 3)
-            reports, door = ReportProcess(), EntryCheck(database, prolific, pages)
+            reports, entry_check = ReportProcess(), EntryCheck(database, prolific, pages)
             rehearsals = Rehearsals(database, connections, local, own_url)
             panels = Panels(database, local, retries)
             app.state.running = AppContext(
-                database, writer, local, replies, reports, prolific, door, pages
+                database, writer, local, replies, reports, prolific, entry_check, pages
             )
             await _attempt(lambda: run_sync(heartbeat))
             chores = [

@@ -13,7 +13,7 @@ from app.jobs.processes import LocalServer
 from app.jobs.report_process import ReportProcess
 from app.participants.chat.replies import Replies
 from app.recruiting.prolific.api import Prolific
-from app.recruiting.prolific.entry_check import EntryCheck
+from app.recruiting.prolific.entry import EntryCheck
 from app.storage.database import Database
 from app.storage.writer import Writer
 
@@ -26,7 +26,7 @@ class AppContext:
     replies: Replies
     reports: ReportProcess
     prolific: Prolific
-    door: EntryCheck
+    entry_check: EntryCheck
     page_threads: Executor
 
 

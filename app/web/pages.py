@@ -11,9 +11,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
+from app.recruiting.recruiters import RECRUITERS
 from app.settings import BUNDLED, Settings
 from study.common import formatting
 from study.common.files import file_digest
+from study.protocol.recruitment import RECRUITMENT_LABELS
 from study.reports.html import svg_address
 
 EVENT_STREAM = "text/event-stream"
@@ -73,7 +75,9 @@ _templates = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.globals.update(static=_static, numbers=formatting)
+_templates.globals.update(
+    static=_static, numbers=formatting, recruiters=RECRUITERS, recruitment_labels=RECRUITMENT_LABELS
+)
 _templates.filters.update(
     markdown=lambda text: Markup(_markdown.render(text)),
     when=lambda at: datetime.fromtimestamp(at, UTC).strftime("%d %b %Y, %H:%M UTC").lstrip("0"),

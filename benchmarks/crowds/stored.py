@@ -21,6 +21,7 @@ def add_finished(db: Session, study: Study, participants: int, rng: random.Rando
         person = Participant(
             study=study,
             version=study.current,
+            recruiter="prolific",
             preview=False,
             idle_since=0,
             **dict.fromkeys(keys, f"p{number}"),

@@ -1,4 +1,4 @@
-"""Make participants' ids those of any recruiter, and give rehearsals the usual lease."""
+"""Name each participant's recruiter, and give rehearsals the usual lease."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +11,12 @@ _PROLIFIC_HOLDS_PLACES = """
         SELECT study_id FROM prolific_listings WHERE prolific_id IS NOT NULL AND NOT forgotten
     )
 """
+# One-use links, the console's previews and retention each put made-up values in these columns.
+_CLEAR_MADE_UP_IDS = """
+    UPDATE participants SET prolific_pid = NULL, prolific_study = NULL, prolific_submission = NULL
+    WHERE recruiter = 'links' OR prolific_submission = ''
+        OR (preview AND prolific_study = 'preview' AND prolific_pid LIKE 'console-%')
+"""
 
 
 def upgrade() -> None:
@@ -22,3 +28,14 @@ def upgrade() -> None:
         ),
     )
     op.execute(_PROLIFIC_HOLDS_PLACES)
+
+    op.add_column("participants", sa.Column("recruiter", sa.Text()))
+    op.execute(
+        "UPDATE participants SET recruiter = CASE WHEN invited THEN 'links' ELSE 'prolific' END"
+    )
+    with op.batch_alter_table("participants") as table:
+        table.drop_column("invited")
+        table.alter_column("recruiter", existing_type=sa.Text(), nullable=False)
+        for name in ("prolific_pid", "prolific_study", "prolific_submission"):
+            table.alter_column(name, existing_type=sa.Text(), nullable=True)
+    op.execute(_CLEAR_MADE_UP_IDS)

@@ -15,7 +15,7 @@ def advice(protocol: Protocol) -> Iterator[str]:
             f"The target is not a multiple of the block size, {protocol.block_size}, so the arms "
             "may end unequal."
         )
-    if protocol.sample.recruitment == "prolific":
+    if protocol.sample.recruited_by.pays:
         if not hourly_pay(payment).meets_minimum:
             yield "The reward is below Prolific's minimum for an hour's work."
     elif "Prolific" in pages.consent + pages.instructions + pages.debrief:

@@ -27,9 +27,7 @@ _coding = attrgetter("reversed", "answer")
 def forbidden(versions: Sequence[Protocol], proposed: Protocol, *, closed: bool) -> Iterator[Fault]:
     """`versions` are the registration and its amendments so far."""
     present = versions[-1]
-    fixed = _FIXED | (
-        {"payment.reward": _REWARD} if present.sample.recruitment == "prolific" else {}
-    )
+    fixed = _FIXED | ({"payment.reward": _REWARD} if present.sample.recruited_by.pays else {})
     if closed:
         fixed |= dict.fromkeys(sorted(SERVED), "The study is closed, so nobody would meet it.")
     for key, reason in fixed.items():

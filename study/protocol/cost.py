@@ -8,9 +8,6 @@ from study.protocol.schema import Payment, Protocol
 MINIMUM_HOURLY = {"GBP": 6, "USD": 8}
 RECOMMENDED_HOURLY = {"GBP": 9, "USD": 12}
 
-# Prolific's pay-as-you-go fee on rewards and bonuses, before VAT (prolific.com/pricing, 2026).
-FEE_RATES = {"academic": Decimal("0.333"), "corporate": Decimal("0.428")}
-
 
 @dataclass(frozen=True)
 class HourlyPay:
@@ -82,10 +79,9 @@ def estimate_cost(protocol: Protocol) -> Cost:
     if decision and protocol.payment.decision == "bonus":
         bonus = _amount(decision.maximum)
     paid = places * (reward + bonus)
-    rates = {} if protocol.sample.recruitment == "links" else FEE_RATES
     fees = [
         Fee(account, rate, _cents(paid * rate), paid + _cents(paid * rate))
-        for account, rate in rates.items()
+        for account, rate in protocol.sample.recruited_by.fee_rates.items()
     ]
     return Cost(places, reward, bonus, tuple(fees))
 

@@ -36,3 +36,4 @@ RECRUITMENTS: dict[str, Recruitment] = {
     ),
     "links": Recruitment("One-use links", "by link"),
 }
+RECRUITMENT_LABELS = {name: one.label for name, one in RECRUITMENTS.items()}

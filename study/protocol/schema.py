@@ -19,6 +19,12 @@ from study.protocol.question_kinds import AnyQuestion
 from study.protocol.question_kinds.number import NumberQuestion
 from study.protocol.question_kinds.text import TextQuestion
 from study.protocol.questions import ColumnName, Question, heading
+from study.protocol.recruitment import (
+    RECRUITMENT_LABELS,
+    RECRUITMENTS,
+    Recruitment,
+    RecruitmentName,
+)
 from study.simulators.members import Member
 from study.tasks import TASKS, TaskName
 from study.tasks.chat import Chat, ChatSettings
@@ -102,13 +108,16 @@ class Sample(Document):
     idle_minutes: Annotated[float, Label("Idle minutes", "Until someone counts as a dropout.")] = (
         Field(20, gt=0)
     )
-    recruitment: Annotated[
-        Literal["prolific", "links"],
-        Label("Recruit by", options={"prolific": "Prolific", "links": "One-use links"}),
-    ] = "prolific"
+    recruitment: Annotated[RecruitmentName, Label("Recruit by", options=RECRUITMENT_LABELS)] = (
+        "prolific"
+    )
     attrition: Annotated[
         float, Label("Expected attrition", "0.1 for 10% of filled places. For the power only.")
     ] = Field(0, ge=0, le=0.9)
+
+    @property
+    def recruited_by(self) -> Recruitment:
+        return RECRUITMENTS[self.recruitment]
 
 
 class Randomisation(Document):

@@ -6,7 +6,7 @@ from sqlalchemy import select, update
 
 from app.participants import journey
 from app.participants.assignment import assign
-from app.recruiting.prolific import deletion
+from app.recruiting import recruiters
 from app.storage.recruiting_tables import Batch
 from app.storage.tables import LogEntry, Participant
 from app.studies import lifecycle
@@ -124,7 +124,7 @@ class Lab:
 
     def unsettled(self):
         with self.site.database.read() as db:
-            return deletion.unsettled(db, lifecycle.find(db, self.name))
+            return recruiters.unsettled(db, lifecycle.find(db, self.name))
 
     def log(self):
         with self.site.database.read() as db:

@@ -53,9 +53,8 @@ def add_chat(site, said):
             version=study.current,
             token=secrets.token_hex(8),
             pseudonym=f"p-{secrets.token_hex(6)}",
+            recruiter="prolific",
             prolific_pid=said,
-            prolific_study="",
-            prolific_submission="",
             preview=False,
         )
         db.add(participant)

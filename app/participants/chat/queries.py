@@ -26,10 +26,11 @@ from study.protocol.resolved import ResolvedProtocol, ServedArm
 
 _LOCK = "UPDATE participants SET idle_since = :now WHERE token = :token AND exit IS NULL"
 _CHAT = """
-    SELECT p.id, p.prolific_pid, v.sha256, a.arm, a.checkpoint, a.scenario, a.at, r.scripted, (
-        SELECT sha256 FROM protocol_versions WHERE study_id = p.study_id
-        ORDER BY number DESC LIMIT 1
-    )
+    SELECT p.id, COALESCE(p.prolific_pid, p.pseudonym), v.sha256,
+        a.arm, a.checkpoint, a.scenario, a.at, r.scripted, (
+            SELECT sha256 FROM protocol_versions WHERE study_id = p.study_id
+            ORDER BY number DESC LIMIT 1
+        )
     FROM participants p
     JOIN assignments a ON a.participant_id = p.id
     JOIN protocol_versions v ON v.id = p.version_id

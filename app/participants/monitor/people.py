@@ -4,13 +4,12 @@ import re
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import func, or_, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from app.errors import (
     NotFound,
 )
-from app.storage.recruiting_tables import Invitation
 from app.storage.tables import Participant, ProblemReport, Study
 from app.studies import lifecycle, mask
 from app.studies.records.history import History
@@ -41,16 +40,12 @@ def shown_status(participant: Participant, status: str, *, masked: bool) -> str:
 
 
 def listed(
-    db: Session, study: Study, *, page: int, search: str = ""
+    db: Session, study: Study, *, page: int, matching: ColumnElement[bool] | None = None
 ) -> tuple[list[tuple[Participant, str]], int]:
     """Return one page of them with their statuses, newest first, and how many there are in all."""
     chosen = (Participant.study_id == study.id) & ~Participant.preview
-    if search := search.strip().lower():
-        # A whole link can be pasted, since its last part is its token.
-        last = search.rpartition("/")[2]
-        invited = select(Invitation.participant_id).filter_by(token=last)
-        keys = (Participant.pseudonym, Participant.prolific_pid, Participant.prolific_submission)
-        chosen &= or_(Participant.id.in_(invited), *(key == last for key in keys))
+    if matching is not None:
+        chosen &= matching
     query = (
         select(Participant, status_column(db, study))
         .where(chosen)
@@ -81,8 +76,8 @@ def identities_csv(db: Session, study: Study) -> str:
             Participant.prolific_pid.label("prolific_pid"),
             Participant.prolific_submission.label("submission"),
         )
-        .where(Participant.study_id == study.id, ~Participant.preview, ~Participant.invited)
-        .where(Participant.prolific_submission != "")
+        .where(Participant.study_id == study.id, ~Participant.preview)
+        .where(Participant.prolific_submission.is_not(None))
         .order_by(Participant.pseudonym)
     )
     rows = db.execute(query)

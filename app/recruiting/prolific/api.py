@@ -16,7 +16,7 @@ from pydantic import (
     field_validator,
 )
 
-from app.recruiting.prolific.client import Client, ProlificError, unreadable
+from app.recruiting.prolific.client import Client, ProlificError, read_json, unreadable
 from app.settings import Settings
 
 MOST_APPROVALS = 1000
@@ -132,7 +132,8 @@ class Prolific:
         return None
 
     def create_study(self, body: Mapping[str, Any]) -> RemoteStudy:
-        return parse(RemoteStudy, self.client.send("POST", "studies/", body, repeatable=False).data)
+        answer = self.client.send("POST", "studies/", body, repeatable=False)
+        return parse(RemoteStudy, read_json(answer))
 
     def change_study(self, id: str, changes: Mapping[str, Any]) -> RemoteStudy:
         self.client.send("PATCH", f"studies/{id}/", changes, repeatable=True)
@@ -189,7 +190,7 @@ class Prolific:
     def quote_bonuses(self, study_id: str, amounts: Mapping[str, int]) -> BonusQuote:
         body = {"study_id": study_id, "csv_bonuses": bonus_lines(amounts)}
         answer = self.client.send("POST", "submissions/bonus-payments/", body, repeatable=True)
-        return parse(BonusQuote, answer.data)
+        return parse(BonusQuote, read_json(answer))
 
     def pay_bonuses(self, quote_id: str) -> None:
         """Each call pays again."""

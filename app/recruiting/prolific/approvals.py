@@ -13,25 +13,25 @@ from app.recruiting.prolific.payments import (
     Account,
     Payments,
     Standing,
-    read_books,
+    read_payments,
 )
 from app.recruiting.prolific.reconciling import check, check_soon
 from app.storage.audit import log
 from app.storage.recruiting_tables import Kind, Submission
 
 
-def to_approve(books: Payments, *, among: Collection[str] | None = None) -> list[Account]:
-    waiting = books.standing(Standing.TO_APPROVE)
+def to_approve(payments: Payments, *, among: Collection[str] | None = None) -> list[Account]:
+    waiting = payments.standing(Standing.TO_APPROVE)
     if among is not None:
         waiting = [one for one in waiting if one.submission and one.submission.id in among]
     return waiting[:MOST_APPROVALS]
 
 
-def approve(desk: ProlificContext, shown: Collection[str]) -> int:
+def approve(context: ProlificContext, shown: Collection[str]) -> int:
     """Approve those of the submissions shown that are still owed, and return how many."""
-    check(desk)
-    with desk.write() as (db, study):
-        waiting = read_books(db, study).standing(Standing.TO_APPROVE)
+    check(context)
+    with context.write() as (db, study):
+        waiting = read_payments(db, study).standing(Standing.TO_APPROVE)
         cents = {
             one.submission.id: one.due[Kind.APPROVAL]
             for one in waiting
@@ -42,15 +42,15 @@ def approve(desk: ProlificContext, shown: Collection[str]) -> int:
         chosen = update(Submission).where(Submission.id.in_(cents))
         db.execute(chosen.values(approval_sent_at=time.time()))
         detail = f"{people(len(cents))}, {amount(study, sum(cents.values()))}"
-        log(db, study, desk.actor, "asked Prolific to approve", detail)
+        log(db, study, context.actor, "asked Prolific to approve", detail)
     try:
-        desk.prolific.approve(list(cents))
+        context.prolific.approve(list(cents))
     except ProlificError as error:
-        with desk.write() as (db, study):
+        with context.write() as (db, study):
             # Offered again at once, but still marked as sent, since Prolific may have acted.
             db.execute(chosen.values(approval_sent_at=time.time() - APPROVAL_SECONDS))
             check_soon(open_listing(db, study))
         raise ProlificError(f"{error} Approving again is safe: it can't pay twice.") from None
-    with desk.write() as (db, study):
+    with context.write() as (db, study):
         check_soon(open_listing(db, study))
     return len(cents)

@@ -1,19 +1,19 @@
 """HTTP to Prolific. Calls block, so make them from a thread and outside any transaction."""
 
-import http.client
 import json
 import random
 import re
 import ssl
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
-from email.message import Message
 from functools import cache
 from itertools import count
 from typing import Any
 from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
+
+import httpx
 
 from study.common.errors import UserError
 
@@ -34,23 +34,17 @@ class ProlificError(UserError):
         self.wait_seconds: float | None = None
 
 
-@dataclass(frozen=True)
-class Answer:
-    headers: Message
-    text: str
-
-    @property
-    def data(self) -> Any:
-        try:
-            return json.loads(self.text)
-        except ValueError:
-            raise unreadable() from None
-
-
 def unreadable() -> ProlificError:
     return ProlificError(
         "Prolific sent an answer that sim2human can't read. Try again in a minute.", in_doubt=True
     )
+
+
+def read_json(response: httpx.Response) -> Any:
+    try:
+        return json.loads(response.text)
+    except ValueError:
+        raise unreadable() from None
 
 
 @dataclass
@@ -69,11 +63,11 @@ class Client:
             )
         self.url = self.url.rstrip("/") + "/"
 
-    def get(self, path: str, **query: object) -> Any:
+    def get(self, path: str, **query: Any) -> Any:
         target = f"{path}?{urlencode(query)}" if query else path
-        return self.send("GET", target, repeatable=True).data
+        return read_json(self.send("GET", target, repeatable=True))
 
-    def pages(self, path: str, **query: object) -> Iterator[Any]:
+    def pages(self, path: str, **query: Any) -> Iterator[Any]:
         """Yield the rows of every page, asking for each page once."""
         query |= {"page": 1, "page_size": PAGE_SIZE}
         before: list[Any] = []
@@ -104,7 +98,9 @@ class Client:
                 return
             before = rows
 
-    def send(self, method: str, path: str, body: object = None, *, repeatable: bool) -> Answer:
+    def send(
+        self, method: str, path: str, body: object = None, *, repeatable: bool
+    ) -> httpx.Response:
         """Retry a passing fault, but one that leaves doubt only if the call is `repeatable`."""
         for attempt in range(self.attempts - 1):
             try:
@@ -121,29 +117,38 @@ class Client:
 
     def send_once(
         self, method: str, path: str, body: object = None, *, public: bool = False
-    ) -> Answer:
+    ) -> httpx.Response:
+        """Make one request, on a new connection. httpx repeats nothing and follows no redirect."""
         headers = {"Content-Type": "application/json", "User-Agent": "sim2human"}
         if not public:
             headers["Authorization"] = f"Token {self._checked_token()}"
-        address = urlsplit(urljoin(self.url, path))
-        target = f"{address.path}?{address.query}".removesuffix("?")
-        # A new connection each time, which follows no redirect and repeats nothing by itself.
-        with closing(self._connect()) as connection:
-            try:
-                content = None if body is None else json.dumps(body)
-                connection.request(method, target, content, headers)
-                response = connection.getresponse()
-                answer = Answer(response.headers, response.read().decode("utf-8-sig", "replace"))
-            except (OSError, http.client.HTTPException) as error:
-                cause = (
-                    f"Prolific did not answer within {self.timeout_seconds:g} seconds."
-                    if isinstance(error, TimeoutError)
-                    else "The connection to Prolific broke before it answered."
-                )
-                raise ProlificError(cause, in_doubt=True) from None
-        if not 200 <= response.status < 300:
-            raise self._refusal(response.status, answer)
-        return answer
+        try:
+            response = httpx.request(
+                method,
+                urljoin(self.url, path),
+                json=body,
+                headers=headers,
+                timeout=self.timeout_seconds,
+                verify=_tls(),
+                # A proxy or a .netrc file that was set up for other programs must not see or
+                # replace the token.
+                trust_env=False,
+            )
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            raise ProlificError(
+                f"Can't reach Prolific at {urlsplit(self.url).hostname} ({error}). Check "
+                "this server's connection."
+            ) from None
+        except httpx.TimeoutException:
+            cause = f"Prolific did not answer within {self.timeout_seconds:g} seconds."
+            raise ProlificError(cause, in_doubt=True) from None
+        except (httpx.HTTPError, httpx.InvalidURL):
+            cause = "The connection to Prolific broke before it answered."
+            raise ProlificError(cause, in_doubt=True) from None
+        response.encoding = "utf-8-sig"
+        if not response.is_success:
+            raise self._refusal(response)
+        return response
 
     def _checked_token(self) -> str:
         if not re.fullmatch(r"[!-~]+", self.token or ""):
@@ -154,28 +159,10 @@ class Client:
             )
         return self.token or ""
 
-    def _connect(self) -> http.client.HTTPConnection:
-        address, timeout = urlsplit(self.url), self.timeout_seconds
-        connection: http.client.HTTPConnection
-        if address.scheme == "https":
-            connection = http.client.HTTPSConnection(
-                address.netloc, timeout=timeout, context=_tls()
-            )
-        else:
-            connection = http.client.HTTPConnection(address.netloc, timeout=timeout)
-        try:
-            connection.connect()
-        except OSError as error:
-            connection.close()
-            raise ProlificError(
-                f"Can't reach Prolific at {address.hostname} ({error.strerror or error}). Check "
-                "this server's connection."
-            ) from None
-        return connection
-
-    def _refusal(self, status: int, answer: Answer) -> ProlificError:
+    def _refusal(self, response: httpx.Response) -> ProlificError:
+        status = response.status_code
         # Every role may read these messages, and some are stored.
-        cause = _cause(answer.text).replace(self.token or "\0", "[token]")
+        cause = _cause(response.text).replace(self.token or "\0", "[token]")
         cause = re.sub(r"\b[0-9a-f]{24}\b", "[id]", cause)[:MAX_CAUSE_CHARACTERS].rstrip(". ")
         said = f"(HTTP {status}: {cause})" if cause else f"(HTTP {status})"
         if status == 401:
@@ -188,13 +175,14 @@ class Client:
             message = f"Prolific refused {said}."
         refused = 400 <= status < 500 and status != 408
         error = ProlificError(message, status=status, in_doubt=not refused)
-        if (wait := answer.headers.get("Retry-After", "")).isdecimal():
+        if (wait := response.headers.get("Retry-After", "")).isdecimal():
             error.wait_seconds = float(wait)
         return error
 
 
 @cache
 def _tls() -> ssl.SSLContext:
+    """The system's certificates, which may include a university's own, in place of httpx's."""
     return ssl.create_default_context()
 
 

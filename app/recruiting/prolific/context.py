@@ -8,12 +8,15 @@ from sqlalchemy.orm import Session
 
 from app.jobs.processes import LocalServer
 from app.recruiting.prolific.api import Prolific, RemoteStudy
+from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.recruiting_tables import Listing
 from app.storage.tables import Study
 from app.studies import lifecycle
 from study.common.errors import UserError
 from study.common.formatting import money
+
+RECRUITER = "prolific"
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,14 @@ class ProlificContext:
             lifecycle.lock(db, study := db.get_one(Study, self.study_id))
             yield db, study
 
+    def log(self, action: str, detail: str = "") -> None:
+        with self.write() as (db, study):
+            log(db, study, self.actor, action, detail)
+
+    def remember(self, remote: RemoteStudy) -> None:
+        with self.write() as (db, study):
+            remember(open_listing(db, study), remote)
+
     def prolific_id(self) -> str:
         with self.read() as (db, study):
             listing = listed(db, study)
@@ -48,6 +59,10 @@ class ProlificContext:
     def by_hand(self) -> bool:
         with self.read() as (db, study):
             return not (self.prolific.connected and listed(db, study))
+
+
+def is_recruiter_of(study: Study) -> bool:
+    return study.current.plan.protocol.sample.recruitment == RECRUITER
 
 
 def listed(db: Session, study: Study) -> Listing | None:

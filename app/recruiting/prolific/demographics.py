@@ -32,16 +32,18 @@ class Summary:
     lines: dict[str, str]
 
 
-def fetch(desk: ProlificContext) -> None:
-    reader = csv.DictReader(io.StringIO(desk.prolific.demographics(desk.prolific_id()), newline=""))
+def fetch(context: ProlificContext) -> None:
+    reader = csv.DictReader(
+        io.StringIO(context.prolific.demographics(context.prolific_id()), newline="")
+    )
     try:
         rows = {row["Submission id"]: row for row in reader}
     except (KeyError, csv.Error):
         raise unreadable() from None
     if "Submission id" not in (reader.fieldnames or ()):
         raise unreadable()
-    with desk.database.write() as db:
-        study = db.get_one(Study, desk.study_id)
+    with context.database.write() as db:
+        study = db.get_one(Study, context.study_id)
         # Locked, so that a withdrawal at this moment either is seen here or deletes these rows.
         took_part = (
             select(Participant.id, Participant.prolific_submission)
@@ -54,7 +56,7 @@ def fetch(desk: ProlificContext) -> None:
         if listed(db, study):
             db.execute(delete(Demographics).where(Demographics.participant_id.in_(found)))
             db.add_all(Demographics(participant_id=id, answers=_kept(found[id])) for id in found)
-            log(db, study, desk.actor, "fetched demographics", people(len(found)))
+            log(db, study, context.actor, "fetched demographics", people(len(found)))
 
 
 def as_csv(db: Session, study: Study) -> str:

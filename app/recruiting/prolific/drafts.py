@@ -1,24 +1,27 @@
-"""A draft on Prolific, made once however often it is asked for."""
+"""What Prolific is told about a study, in a draft that is made once however often it is asked."""
 
 import re
 import secrets
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy.orm import Session
 
 from app.errors import InvalidForm
-from app.participants.entry import PROLIFIC_ID
 from app.recruiting.prolific.api import Prolific, RemoteStudy
 from app.recruiting.prolific.client import ProlificError
 from app.recruiting.prolific.context import ProlificContext, open_listing, remember
-from app.recruiting.prolific.recognition import entrants
+from app.recruiting.prolific.exclusions import BLOCKLISTS, blocklists, let_in
+from app.recruiting.prolific.recognition import has_entrants
 from app.recruiting.prolific.statuses import UNPUBLISHED
-from app.recruiting.prolific.terms import terms_of
+from app.recruiting.prolific.study_links import PROLIFIC_ID, codes, study_link
 from app.storage.audit import log
 from app.storage.tables import Status, Study
+from app.studies.lifecycle import require_finished
+from app.studies.records.statuses import Exit
 from study.common.errors import UserError
 
 PRESCREENERS = {
@@ -27,6 +30,66 @@ PRESCREENERS = {
 }
 MAX_DESCRIPTION = 10_000
 CREATING_SECONDS = 180
+_RETURN_REASONS = {
+    Exit.NO_CONSENT: "You chose not to take part.",
+    Exit.FAILED_COMPREHENSION: "Your answers did not match the study's instructions.",
+}
+_CODE_TYPES = {Exit.COMPLETED: "COMPLETED", Exit.NO_CONSENT: "NO_CONSENT"}
+_COMPARED = {
+    "name": "title",
+    "reward": "reward",
+    "estimated_completion_time": "minutes",
+    "total_available_places": "number of places",
+    "external_study_url": "link",
+}
+
+
+@dataclass(frozen=True)
+class Terms:
+    """The part of a Prolific study that follows from ours."""
+
+    fields: dict[str, Any]
+    blocklists: list[dict[str, Any]]
+    let_in: set[str]
+
+    def differences(self, remote: RemoteStudy) -> list[str]:
+        found = [
+            label for name, label in _COMPARED.items() if getattr(remote, name) != self.fields[name]
+        ]
+        if _actions(remote.completion_codes) != _actions(self.fields["completion_codes"]):
+            found.append("completion codes")
+        if any(
+            self._blocked(remote, name) != _selected(remote.filters, name) for name in BLOCKLISTS
+        ):
+            found.append("excluded participants")
+        return found
+
+    def changes(self, remote: RemoteStudy) -> dict[str, Any]:
+        """Keep whatever the researcher has added to the filters on Prolific."""
+        filters = [one for one in remote.filters or [] if one.get("filter_id") not in BLOCKLISTS]
+        for name in BLOCKLISTS:
+            if blocked := self._blocked(remote, name):
+                filters.append({"filter_id": name, "selected_values": sorted(blocked)})
+        return self.fields | {"filters": filters}
+
+    def _blocked(self, remote: RemoteStudy, name: str) -> set[str]:
+        return _selected(self.blocklists, name) | (_selected(remote.filters, name) - self.let_in)
+
+
+def terms_of(db: Session, study: Study, origin: str) -> Terms:
+    require_finished(study)
+    protocol = study.current.plan.protocol
+    fields = {
+        # The protocol's own title may give the hypothesis away.
+        "name": protocol.pages.title,
+        "external_study_url": study_link(origin, study),
+        "prolific_id_option": "url_parameters",
+        "total_available_places": protocol.sample.target,
+        "estimated_completion_time": protocol.payment.minutes,
+        "reward": protocol.payment.reward_cents,
+        "completion_codes": [_code(exit, code) for exit, code in codes(study).items()],
+    }
+    return Terms(fields, blocklists(db, study), let_in(db, study))
 
 
 def prescreeners(prolific: Prolific) -> dict[str, dict[str, str]]:
@@ -72,13 +135,8 @@ def read_options(fields: Mapping[str, str], ticked: Callable[[str], list[str]]) 
     }
 
 
-def has_entrants(db: Session, study: Study) -> bool:
-    """Whether anyone has come from Prolific. A new draft could neither admit nor pay them."""
-    return db.scalar(entrants(study).limit(1)) is not None
-
-
-def create(desk: ProlificContext, options: dict[str, Any], origin: str) -> None:
-    with desk.write() as (db, study):
+def create(context: ProlificContext, options: dict[str, Any], origin: str) -> None:
+    with context.write() as (db, study):
         listing = open_listing(db, study)
         if listing.prolific_id:
             return
@@ -98,44 +156,44 @@ def create(desk: ProlificContext, options: dict[str, Any], origin: str) -> None:
     body = options | terms.fields | {"filters": [*options["filters"], *terms.blocklists]}
     remote = None
     try:
-        remote = _find_or_create(desk.prolific, name, body, asked_before=asked_before)
+        remote = _find_or_create(context.prolific, name, body, asked_before=asked_before)
     finally:
-        with desk.write() as (db, study):
+        with context.write() as (db, study):
             listing = open_listing(db, study)
             listing.creating_until = 0
             if remote and not listing.prolific_id:
                 listing.prolific_id, study.recruiter_holds_places = remote.id, True
                 remember(listing, remote)
-                log(db, study, desk.actor, "created the Prolific draft")
+                log(db, study, context.actor, "created the Prolific draft")
 
 
-def update(desk: ProlificContext, origin: str) -> None:
-    remote = desk.prolific.study(desk.prolific_id())
+def update(context: ProlificContext, origin: str) -> None:
+    remote = context.prolific.study(context.prolific_id())
     if remote.status != UNPUBLISHED:
         raise UserError("The Prolific study has been published, so its terms are fixed.")
-    with desk.read() as (db, study):
+    with context.read() as (db, study):
         changes = terms_of(db, study, origin).changes(remote)
-    remote = desk.prolific.change_study(remote.id, changes)
-    with desk.write() as (db, study):
+    remote = context.prolific.change_study(remote.id, changes)
+    with context.write() as (db, study):
         remember(open_listing(db, study), remote)
-        log(db, study, desk.actor, "updated the Prolific draft")
+        log(db, study, context.actor, "updated the Prolific draft")
 
 
-def discard(desk: ProlificContext) -> None:
+def discard(context: ProlificContext) -> None:
     """Let go of a draft, which may have been deleted on Prolific, so that another can be made."""
     try:
-        status = desk.prolific.study(desk.prolific_id()).status
+        status = context.prolific.study(context.prolific_id()).status
     except ProlificError as error:
         if error.status != 404:
             raise
         status = UNPUBLISHED
-    with desk.write() as (db, study):
+    with context.write() as (db, study):
         listing = open_listing(db, study)
         if {status, listing.status} != {UNPUBLISHED}:
             raise UserError("The Prolific study has been published, so it can't be discarded.")
         listing.prolific_id = listing.internal_name = listing.check_error = None
         study.recruiter_holds_places = False
-        log(db, study, desk.actor, "discarded the Prolific draft")
+        log(db, study, context.actor, "discarded the Prolific draft")
 
 
 def _find_or_create(
@@ -153,3 +211,22 @@ def _find_or_create(
             if found := prolific.find_study(name):
                 return found
         raise ProlificError(f"{error} Try again: a draft that was made will be found.") from None
+
+
+def _code(exit: Exit, code: str) -> dict[str, Any]:
+    action = {"action": "MANUALLY_REVIEW"}
+    if not exit.paid:
+        action = {"action": "REQUEST_RETURN", "return_reason": _RETURN_REASONS[exit]}
+    return {"code": code, "code_type": _CODE_TYPES.get(exit, "OTHER"), "actions": [action]}
+
+
+def _actions(codes: list[dict[str, Any]]) -> dict[str | None, list[str]]:
+    return {
+        one.get("code"): [action.get("action") for action in one.get("actions") or ()]
+        for one in codes
+    }
+
+
+def _selected(filters: list[dict[str, Any]] | None, name: str) -> set[str]:
+    same = (one for one in filters or [] if one.get("filter_id") == name)
+    return {value for one in same for value in one.get("selected_values") or ()}

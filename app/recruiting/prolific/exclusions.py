@@ -1,4 +1,4 @@
-"""Keeps out those who took part in a pilot or another study, on Prolific and at our own door."""
+"""Keeps out those who took part in a pilot or another study, on Prolific and at our own link."""
 
 from collections.abc import Collection
 from typing import Any
@@ -6,9 +6,9 @@ from typing import Any
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
-from app.participants.entry import PROLIFIC_ID
 from app.recruiting.prolific.context import open_listing
 from app.recruiting.prolific.statuses import UNPUBLISHED
+from app.recruiting.prolific.study_links import PROLIFIC_ID
 from app.storage.audit import log
 from app.storage.recruiting_tables import Listing
 from app.storage.tables import Participant, Study
@@ -77,11 +77,11 @@ def _excluded(db: Session, study: Study) -> list[Study]:
 
 def _took_part(studies: Collection[Study]) -> ColumnElement[bool]:
     theirs = Participant.study_id.in_([study.id for study in studies])
-    real = ~Participant.preview & ~Participant.invited & Participant.unrecognised_at.is_(None)
+    real = ~Participant.preview & Participant.unrecognised_at.is_(None)
     return theirs & real & Participant.assignment.has()
 
 
 def _ids(db: Session, studies: Collection[Study]) -> list[str]:
     pids = db.scalars(select(Participant.prolific_pid).where(_took_part(studies)))
     # Sorted, so that their order says nothing of the sequence of arms.
-    return sorted({pid for pid in pids if PROLIFIC_ID.fullmatch(pid)})
+    return sorted({pid for pid in pids if pid and PROLIFIC_ID.fullmatch(pid)})

@@ -14,7 +14,7 @@ from app.participants import places
 from app.recruiting.prolific import statuses
 from app.recruiting.prolific.context import listed
 from app.recruiting.prolific.recognition import entrants
-from app.recruiting.prolific.terms import codes
+from app.recruiting.prolific.study_links import codes
 from app.storage.recruiting_tables import Batch, Kind, Listing, Payment, State, Submission
 from app.storage.tables import Participant, Study
 from app.studies import lifecycle
@@ -80,6 +80,7 @@ class Account:
     def pid(self) -> str:
         known = self.submission or self.participant
         assert known
+        assert known.prolific_pid
         return known.prolific_pid
 
     @property
@@ -156,7 +157,7 @@ class Payments:
         return sum(account.due[kind] for account in self.accounts for kind in kinds)
 
 
-def read_books(db: Session, study: Study, *, by_hand: bool = False) -> Payments:
+def read_payments(db: Session, study: Study, *, by_hand: bool = False) -> Payments:
     listing, stored = listed(db, study), db.get(Listing, study.id)
     by_hand = by_hand or listing is None
     accounts = [] if study.simulated or (stored and stored.forgotten) else _pair(db, study)
@@ -164,20 +165,20 @@ def read_books(db: Session, study: Study, *, by_hand: bool = False) -> Payments:
     protocol, our_codes = study.current.plan.protocol, codes(study)
     reward = listing.reward_cents if listing else protocol.payment.reward_cents
     pace = _pace(accounts, reward, protocol.payment.currency)
-    books = Payments(listing, by_hand, accounts, reward, pace)
+    payments = Payments(listing, by_hand, accounts, reward, pace)
     approvals = Counter(one.pid for one in accounts if one.status == statuses.APPROVED)
     for account in accounts:
         account.code_matches = _code_matches(account, our_codes)
-        account.standing = _standing(account, books, approvals[account.pid])
-        account.due = _due(account, books)
+        account.standing = _standing(account, payments, approvals[account.pid])
+        account.due = _due(account, payments)
     # By id, since the order of arrival is the order of the sequence of arms.
     accounts.sort(key=lambda account: (account.standing.value, account.pid))
-    return books
+    return payments
 
 
 def _pair(db: Session, study: Study) -> list[Account]:
     rows = db.scalars(select(Submission).filter_by(study_id=study.id))
-    by_person: defaultdict[str, list[Submission]] = defaultdict(list)
+    by_person: defaultdict[str | None, list[Submission]] = defaultdict(list)
     for row in rows:
         by_person[row.prolific_pid].append(row)
     accounts, masked = [], lifecycle.is_masked(db, study)
@@ -234,7 +235,7 @@ def _code_matches(account: Account, our_codes: dict[Exit, str]) -> bool | None:
     return entered == our_codes[account.exit]
 
 
-def _standing(account: Account, books: Payments, times_approved: int) -> Standing:
+def _standing(account: Account, payments: Payments, times_approved: int) -> Standing:
     status, person = account.status, account.participant
     as_bonus = account.paid[Kind.REWARD] + account.paid[Kind.SETTLEMENT]
     if status == statuses.APPROVED and (as_bonus or times_approved > 1):
@@ -250,10 +251,10 @@ def _standing(account: Account, books: Payments, times_approved: int) -> Standin
         return Standing.IN_DOUBT
     if status and status not in statuses.OF_A_SUBMISSION:
         return Standing.UNKNOWN_STATUS
-    if status is None and not books.by_hand:
+    if status is None and not payments.by_hand:
         return Standing.NOT_CHECKED
-    if account.owed_pay and books.reward_cents:
-        return _standing_when_owed(account, books)
+    if account.owed_pay and payments.reward_cents:
+        return _standing_when_owed(account, payments)
     if status in statuses.PAID_IN_FULL_OR_PART:
         return Standing.PAID
     if person and not (person.exit or account.owed_pay) and (person.assignment or person.seats):
@@ -264,41 +265,46 @@ def _standing(account: Account, books: Payments, times_approved: int) -> Standin
     return Standing.UNFINISHED if unfinished else Standing.NOT_OWED
 
 
-def _standing_when_owed(account: Account, books: Payments) -> Standing:
+def _standing_when_owed(account: Account, payments: Payments) -> Standing:
     status = account.status
     if status in (*statuses.PAID_IN_FULL_OR_PART, statuses.REJECTED):
         return Standing.MADE_UP_FOR if account.paid[Kind.ONE_OFF] else Standing.NOT_PAID_IN_FULL
-    if status in (*statuses.GIVEN_UP, None) and account.paid[Kind.ONE_OFF] >= books.reward_cents:
+    if status in (*statuses.GIVEN_UP, None) and account.paid[Kind.ONE_OFF] >= payments.reward_cents:
         return Standing.MADE_UP_FOR
     if status in statuses.GIVEN_UP or (status is None and not account.has_code):
         # Without the token our status is old, and they may have been approved since.
-        if books.by_hand and books.listing:
+        if payments.by_hand and payments.listing:
             return Standing.NEEDS_TOKEN
         # A submission that is still live may yet be approved, which would pay them twice.
         return Standing.OWED_AS_BONUS if status else Standing.NEEDS_EXPORT
     # By hand, a status that is under way may be old too, so whoever got a code is offered.
-    if status in statuses.UNDER_WAY and not (books.by_hand and account.has_code):
+    if status in statuses.UNDER_WAY and not (payments.by_hand and account.has_code):
         return Standing.AWAITING_CODE
-    if books.by_hand or account.submission is None:
+    if payments.by_hand or account.submission is None:
         return Standing.TO_APPROVE
     sent = account.submission.approval_sent_at > time.time() - APPROVAL_SECONDS
     return Standing.APPROVAL_SENT if sent else Standing.TO_APPROVE
 
 
-def _due(account: Account, books: Payments) -> Counter[Kind]:
+def _due(account: Account, payments: Payments) -> Counter[Kind]:
     person, sent = account.participant, account.paid + account.in_doubt
-    if not (person and account.owed_pay and (books.by_hand or account.submission)):
+    if not (person and account.owed_pay and (payments.by_hand or account.submission)):
         return Counter()
     earned = Counter({Kind.DECISION: 0 if account.bonus_held else places.bonus_cents(person)})
     if account.standing is Standing.OWED_AS_BONUS:
-        earned[Kind.REWARD] = books.reward_cents - sent[Kind.ONE_OFF]
+        earned[Kind.REWARD] = payments.reward_cents - sent[Kind.ONE_OFF]
     elif account.standing is Standing.TO_APPROVE:
-        earned[Kind.APPROVAL] = books.reward_cents
+        earned[Kind.APPROVAL] = payments.reward_cents
     # Prolific mends underpayment by an adjustment to every approved reward. It misses a reward
     # that went as a bonus, so only that is topped up, and only for those who spent the time.
     missed = account.standing is Standing.PAID and sent[Kind.REWARD] and not sent[Kind.SETTLEMENT]
-    if books.pace and missed and person.assignment and account.exit not in (None, Exit.WITHDRAWN):
-        earned[Kind.TOP_UP] = books.pace.fair_cents - sent[Kind.REWARD] - sent[Kind.ONE_OFF]
+    if (
+        payments.pace
+        and missed
+        and person.assignment
+        and account.exit not in (None, Exit.WITHDRAWN)
+    ):
+        earned[Kind.TOP_UP] = payments.pace.fair_cents - sent[Kind.REWARD] - sent[Kind.ONE_OFF]
     return earned - sent
 
 

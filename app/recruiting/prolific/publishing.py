@@ -9,10 +9,15 @@ from app.participants.places import places_left
 from app.recruiting.prolific import statuses
 from app.recruiting.prolific.api import RemoteStudy
 from app.recruiting.prolific.client import unreadable
-from app.recruiting.prolific.context import ProlificContext, amount, open_listing, remember
-from app.recruiting.prolific.payments import Payments, read_books
-from app.recruiting.prolific.terms import terms_of
-from app.storage.audit import log
+from app.recruiting.prolific.context import (
+    ProlificContext,
+    amount,
+    is_recruiter_of,
+    open_listing,
+    remember,
+)
+from app.recruiting.prolific.drafts import terms_of
+from app.recruiting.prolific.payments import Payments, read_payments
 from app.storage.tables import Status, Study
 from app.studies.models import why_unservable
 from study.common.errors import UserError
@@ -44,20 +49,19 @@ class Offer:
     added: int
 
 
-def move(desk: ProlificContext, step: Move, detail: str = "") -> None:
-    prolific_id = desk.prolific_id()
+def move(context: ProlificContext, step: Move, detail: str = "") -> None:
+    prolific_id = context.prolific_id()
     # On record before the call, which may take effect without our hearing of it.
-    with desk.write() as (db, study):
-        log(db, study, desk.actor, step.logged_as, detail)
-    remote = desk.prolific.transition(prolific_id, step.action, leads_to=step.leads_to)
-    with desk.write() as (db, study):
-        remember(open_listing(db, study), remote)
+    context.log(step.logged_as, detail)
+    context.remember(context.prolific.transition(prolific_id, step.action, leads_to=step.leads_to))
 
 
 def why_not_recruiting(db: Session, study: Study, local: LocalServer) -> str | None:
+    if study.status == Status.DRAFT:
+        return "This study is a draft, not open."
     if study.status != Status.OPEN:
-        return f"This study is {'a ' * (study.status == Status.DRAFT)}{study.status}, not open."
-    if study.current.plan.protocol.sample.recruitment == "links":
+        return f"This study is {study.status}, not open."
+    if not is_recruiter_of(study):
         return "This study's protocol admits people only by one-use links."
     if why_unservable(study, local):
         # Its own words can name an arm's key variable.
@@ -65,24 +69,23 @@ def why_not_recruiting(db: Session, study: Study, local: LocalServer) -> str | N
     return None if places_left(db, study) else "This study has met its target."
 
 
-def resume(desk: ProlificContext) -> None:
-    _check_recruiting(desk)
-    move(desk, RESUME)
+def resume(context: ProlificContext) -> None:
+    _check_recruiting(context)
+    move(context, RESUME)
 
 
-def offer_to_publish(desk: ProlificContext, origin: str) -> Offer | None:
+def offer_to_publish(context: ProlificContext, origin: str) -> Offer | None:
     """Return None if it has been published already."""
-    remote = desk.prolific.study(desk.prolific_id())
+    remote = context.prolific.study(context.prolific_id())
     if remote.status != statuses.UNPUBLISHED:
-        with desk.write() as (db, study):
-            remember(open_listing(db, study), remote)
+        context.remember(remote)
         return None
-    _check_recruiting(desk)
-    with desk.read() as (db, study):
+    _check_recruiting(context)
+    with context.read() as (db, study):
         differences = terms_of(db, study, origin).differences(remote)
         ours = study.current.plan.protocol.payment.currency
     # Prolific takes a reward as a bare number, in whichever currency the workspace has.
-    cost = desk.prolific.projected_cost(remote.id)
+    cost = context.prolific.projected_cost(remote.id)
     if (theirs := cost.rewards.currency) != ours:
         raise UserError(
             f"The protocol pays in {ours}, but this Prolific workspace pays in {theirs}. Discard "
@@ -92,74 +95,74 @@ def offer_to_publish(desk: ProlificContext, origin: str) -> Offer | None:
     return Offer(remote, places, cost.cents, differences, added=places)
 
 
-def publish(desk: ProlificContext, origin: str, *, shown_cents: str) -> None:
-    if (offer := offer_to_publish(desk, origin)) is None:
+def publish(context: ProlificContext, origin: str, *, shown_cents: str) -> None:
+    if (offer := offer_to_publish(context, origin)) is None:
         return
     if offer.differences or str(offer.total_cents) != shown_cents:
         raise _changed()
-    move(desk, PUBLISH, _in_words(desk, offer))
+    move(context, PUBLISH, _in_words(context, offer))
 
 
-def shortfall(db: Session, study: Study, books: Payments) -> int:
+def shortfall(db: Session, study: Study, payments: Payments) -> int:
     """Return how many more places Prolific needs before our target can be met."""
-    listing, left = books.listing, places_left(db, study)
+    listing, left = payments.listing, places_left(db, study)
     if not (listing and left) or listing.status == statuses.UNPUBLISHED:
         return 0
     # Only a rise in its places reopens a study that has ended.
     least = 1 if listing.status in statuses.ENDED else 0
-    return max(least, _used(books) + left - listing.places)
+    return max(least, _used(payments) + left - listing.places)
 
 
-def offer_to_refill(desk: ProlificContext) -> Offer | None:
+def offer_to_refill(context: ProlificContext) -> Offer | None:
     """Return None if no place is missing. Check the submissions first."""
-    _check_recruiting(desk)
-    remote = desk.prolific.study(desk.prolific_id())
-    with desk.write() as (db, study):
+    _check_recruiting(context)
+    remote = context.prolific.study(context.prolific_id())
+    with context.write() as (db, study):
         remember(open_listing(db, study), remote)
-        books = read_books(db, study)
-        if not (added := shortfall(db, study, books)):
+        payments = read_payments(db, study)
+        if not (added := shortfall(db, study, payments)):
             return None
     # Reopening a study also reopens every place that was unused when it ended.
-    unused = remote.total_available_places - _used(books) if remote.status in statuses.ENDED else 0
+    unused = (
+        remote.total_available_places - _used(payments) if remote.status in statuses.ENDED else 0
+    )
     places = added + max(0, unused)
-    return Offer(remote, places, _price(desk, remote, places), [], added)
+    return Offer(remote, places, _price(context, remote, places), [], added)
 
 
-def refill(desk: ProlificContext, *, shown_places: str, shown_cents: str) -> None:
-    if (offer := offer_to_refill(desk)) is None:
+def refill(context: ProlificContext, *, shown_places: str, shown_cents: str) -> None:
+    if (offer := offer_to_refill(context)) is None:
         return
     # An absolute total, so that sending it twice buys nothing more.
     total = offer.remote.total_available_places + offer.added
     if (str(total), str(offer.total_cents)) != (shown_places, shown_cents):
         raise _changed()
-    detail = _in_words(desk, offer)
-    with desk.write() as (db, study):
-        log(db, study, desk.actor, "asked Prolific for more places", detail)
-    remote = desk.prolific.change_study(offer.remote.id, {"total_available_places": total})
-    with desk.write() as (db, study):
-        remember(open_listing(db, study), remote)
+    context.log("asked Prolific for more places", _in_words(context, offer))
+    context.remember(
+        context.prolific.change_study(offer.remote.id, {"total_available_places": total})
+    )
 
 
-def _check_recruiting(desk: ProlificContext) -> None:
-    with desk.read() as (db, study):
-        if reason := why_not_recruiting(db, study, desk.local):
+def _check_recruiting(context: ProlificContext) -> None:
+    with context.read() as (db, study):
+        if reason := why_not_recruiting(db, study, context.local):
             raise UserError(f"{reason} Anyone whom Prolific sent now would be turned away.")
 
 
-def _used(books: Payments) -> int:
-    return sum(account.uses_a_prolific_place for account in books.accounts)
+def _used(payments: Payments) -> int:
+    return sum(account.uses_a_prolific_place for account in payments.accounts)
 
 
-def _price(desk: ProlificContext, remote: RemoteStudy, places: int) -> int:
+def _price(context: ProlificContext, remote: RemoteStudy, places: int) -> int:
     """Return the price of more places, at the rates of fee and VAT that this study pays."""
-    cost = desk.prolific.projected_cost(remote.id)
+    cost = context.prolific.projected_cost(remote.id)
     if not cost.rewards.amount:
         raise unreadable()
     return round(places * remote.reward * cost.cents / cost.rewards.amount)
 
 
-def _in_words(desk: ProlificContext, offer: Offer) -> str:
-    with desk.read() as (_, study):
+def _in_words(context: ProlificContext, offer: Offer) -> str:
+    with context.read() as (_, study):
         return f"{offer.places:,} for {amount(study, offer.total_cents)}"
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, Select, func, select, update
 from sqlalchemy.orm import Session
 
-from app.recruiting.prolific.context import people
+from app.recruiting.prolific.context import RECRUITER, people
 from app.storage.audit import log
 from app.storage.recruiting_tables import Listing, Submission
 from app.storage.tables import Participant, Study
@@ -14,7 +14,12 @@ from app.storage.tables import Participant, Study
 
 def entrants(study: Study) -> Select[Participant]:
     """Select everyone who claims to have come from Prolific."""
-    return select(Participant).filter_by(study_id=study.id, preview=False, invited=False)
+    return select(Participant).filter_by(study_id=study.id, preview=False, recruiter=RECRUITER)
+
+
+def has_entrants(db: Session, study: Study) -> bool:
+    """Whether anyone has come from Prolific. A new draft could neither admit nor pay them."""
+    return db.scalar(entrants(study).limit(1)) is not None
 
 
 def unchecked(db: Session, study: Study) -> int:

@@ -27,27 +27,27 @@ POLL_SECONDS, POLL_SECONDS_WHEN_OVER = 60, 3600
 LEAST_GAP_SECONDS = 5
 
 
-def check(desk: ProlificContext) -> None:
+def check(context: ProlificContext) -> None:
     """Read the study and all its submissions afresh."""
-    prolific_id, began = desk.prolific_id(), time.time()
+    prolific_id, began = context.prolific_id(), time.time()
     try:
-        remote = desk.prolific.study(prolific_id)
-        with desk.write() as (db, study):
+        remote = context.prolific.study(prolific_id)
+        with context.write() as (db, study):
             remember(open_listing(db, study), remote)
             is_open = study.status == Status.OPEN
         # Before the submissions, which take longer. An open study waits for them, since made-up
         # ids may be what has filled it.
-        trouble = None if is_open else _hold_back(desk)
+        trouble = None if is_open else _hold_back(context)
         try:
-            _read_submissions(desk, prolific_id, began)
+            _read_submissions(context, prolific_id, began)
         finally:
             if is_open:
-                trouble = _hold_back(desk)
+                trouble = _hold_back(context)
     except ProlificError as error:
-        with desk.write() as (db, study):
+        with context.write() as (db, study):
             open_listing(db, study).check_error = str(error)
         raise
-    with desk.write() as (db, study):
+    with context.write() as (db, study):
         open_listing(db, study).check_error = trouble
 
 
@@ -102,37 +102,37 @@ def _needed_move(
     return None
 
 
-def _hold_back(desk: ProlificContext) -> str | None:
+def _hold_back(context: ProlificContext) -> str | None:
     """Keep Prolific from sending people whom we would turn away. Return what went wrong."""
-    with desk.read() as (db, study):
-        needed = _needed_move(db, db.get_one(Listing, study.id), desk.local)
+    with context.read() as (db, study):
+        needed = _needed_move(db, db.get_one(Listing, study.id), context.local)
     if needed:
         step, reason = needed
         try:
-            publishing.move(replace(desk, actor=SYSTEM), step, reason)
+            publishing.move(replace(context, actor=SYSTEM), step, reason)
         except ProlificError as error:
             return f"{reason} sim2human could not {step.action.lower()} it on Prolific. {error}"
     return None
 
 
-def _read_submissions(desk: ProlificContext, prolific_id: str, began: float) -> None:
-    with desk.read() as (db, study):
+def _read_submissions(context: ProlificContext, prolific_id: str, began: float) -> None:
+    with context.read() as (db, study):
         chosen = recognition.entrants(study)
         # Asking after every made-up id each minute would be wasteful, so only a person does.
-        if desk.actor == SYSTEM:
+        if context.actor == SYSTEM:
             chosen = chosen.filter_by(unrecognised_at=None)
         ids = chosen.with_only_columns(Participant.id, Participant.prolific_submission)
         claimed = {row.id: row.prolific_submission for row in db.execute(ids)}
-    submissions = _fetch(desk.prolific, prolific_id, claimed.values())
-    with desk.write() as (db, study):
+    submissions = _fetch(context.prolific, prolific_id, claimed.values())
+    with context.write() as (db, study):
         listing = listed(db, study)
         # A slow reading must not undo a later one.
         if not (listing and listing.checked_at < began):
             return
         listing.checked_at = began
         store(db, study, submissions)
-    with desk.database.write() as db:
-        recognition.mark(db, db.get_one(Study, desk.study_id), claimed, actor=SYSTEM)
+    with context.database.write() as db:
+        recognition.mark(db, db.get_one(Study, context.study_id), claimed, actor=SYSTEM)
 
 
 def _fetch(prolific: Prolific, prolific_id: str, claimed: Iterable[str]) -> list[RemoteSubmission]:

@@ -9,11 +9,11 @@ from datetime import datetime
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.participants.entry import PROLIFIC_ID
 from app.recruiting.prolific import recognition, statuses
 from app.recruiting.prolific.api import RemoteSubmission
 from app.recruiting.prolific.context import open_listing
 from app.recruiting.prolific.reconciling import store
+from app.recruiting.prolific.study_links import PROLIFIC_ID
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.recruiting_tables import Submission
@@ -109,7 +109,7 @@ def _covered(export: Export, entrants: Sequence[Participant], *, complete: bool)
         if complete
         or (one.prolific_study in studies and one.arrived_at < in_time)
         or one.prolific_submission in listed
-        or not PROLIFIC_ID.fullmatch(one.prolific_pid)
+        or not PROLIFIC_ID.fullmatch(one.prolific_pid or "")
     ]
 
 

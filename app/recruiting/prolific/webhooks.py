@@ -8,11 +8,11 @@ import time
 from pydantic import BaseModel
 
 from app.errors import InvalidForm
-from app.participants.entry import PROLIFIC_ID
 from app.recruiting.prolific.api import parse
-from app.recruiting.prolific.client import Client
+from app.recruiting.prolific.client import Client, read_json
 from app.recruiting.prolific.context import ProlificContext, listed, open_listing
 from app.recruiting.prolific.reconciling import check_soon
+from app.recruiting.prolific.study_links import PROLIFIC_ID
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.recruiting_tables import Listing
@@ -31,36 +31,36 @@ class _Subscription(BaseModel):
     target_url: str | None = None
 
 
-def subscribe(desk: ProlificContext, workspace: str, origin: str) -> None:
+def subscribe(context: ProlificContext, workspace: str, origin: str) -> None:
     if not PROLIFIC_ID.fullmatch(workspace := workspace.strip()):
         fault = "A workspace's id has 24 letters and digits. Copy it from its address."
         raise InvalidForm({"workspace": fault})
-    desk.prolific_id()
-    with desk.read() as (_, study):
+    context.prolific_id()
+    with context.read() as (_, study):
         target = f"{origin}/prolific/hooks/{study.name}"
-    client = desk.prolific.client
+    client = context.prolific.client
     secret = _secret(client, workspace)
     # An attempt whose reply was lost left a subscription that can never be confirmed.
     _remove(client, workspace, target)
     wanted = {"workspace_id": workspace, "event_type": EVENT, "target_url": target}
     answer = client.send("POST", "hooks/subscriptions/", wanted, repeatable=False)
-    path = f"hooks/subscriptions/{parse(_Subscription, answer.data).id}/"
+    path = f"hooks/subscriptions/{parse(_Subscription, read_json(answer)).id}/"
     client.send("POST", path, {"secret": answer.headers.get("X-Hook-Secret")}, repeatable=False)
-    with desk.write() as (db, study):
+    with context.write() as (db, study):
         listing = open_listing(db, study)
         listing.hook_workspace, listing.hook_target, listing.hook_secret = workspace, target, secret
-        log(db, study, desk.actor, "turned on Prolific's webhooks")
+        log(db, study, context.actor, "turned on Prolific's webhooks")
 
 
-def unsubscribe(desk: ProlificContext) -> None:
-    with desk.read() as (db, study):
+def unsubscribe(context: ProlificContext) -> None:
+    with context.read() as (db, study):
         listing = db.get(Listing, study.id)
     if listing and listing.hook_workspace and listing.hook_target:
-        _remove(desk.prolific.client, listing.hook_workspace, listing.hook_target)
-        with desk.write() as (db, study):
+        _remove(context.prolific.client, listing.hook_workspace, listing.hook_target)
+        with context.write() as (db, study):
             listing = open_listing(db, study)
             listing.hook_workspace = listing.hook_target = listing.hook_secret = None
-            log(db, study, desk.actor, "turned off Prolific's webhooks")
+            log(db, study, context.actor, "turned off Prolific's webhooks")
 
 
 def receive(database: Database, name: str, *, body: bytes, timestamp: str, signature: str) -> bool:
@@ -85,7 +85,7 @@ def _secret(client: Client, workspace: str) -> str:
         if existing.get("workspace_id", workspace) == workspace:
             return parse(_Secret, existing).value
     answer = client.send("POST", "hooks/secrets/", {"workspace_id": workspace}, repeatable=False)
-    return parse(_Secret, answer.data).value
+    return parse(_Secret, read_json(answer)).value
 
 
 def _remove(client: Client, workspace: str, target: str) -> None:

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from app.jobs import leases
 from app.jobs.processes import LocalServer
-from app.participants.entry import Link
+from app.recruiting.prolific.study_links import Link
 from app.simulation.rehearsal.players import player_for
 from app.simulation.rehearsal.visitor import Visitor
 from app.storage.database import Database

@@ -4,6 +4,7 @@ from fastapi import APIRouter, Response
 
 from app.participants import journey
 from app.participants.monitor import people
+from app.recruiting import recruiters
 from app.rights.withdrawal import withdraw
 from app.studies import lifecycle, mask
 from app.studies.failures import failures_by_arm
@@ -23,7 +24,7 @@ router = APIRouter(prefix="/admin/studies/{name}")
 def list_people(console: InStudy, page: Page = 1) -> Response:
     search = console.text("search") if console.request.method == "POST" else ""
     with console.read() as (db, study):
-        found, total = people.listed(db, study, page=page, search=search)
+        found, total = people.listed(db, study, page=page, matching=recruiters.search(search))
         rows = [
             {
                 "pseudonym": one.pseudonym,

@@ -10,8 +10,7 @@ from app.participants.chat import jobs
 from app.participants.entry import start_preview
 from app.participants.monitor.health import health
 from app.participants.monitor.people import latest_problems
-from app.recruiting.prolific import recognition
-from app.recruiting.prolific.notices import recruiting_notice
+from app.recruiting import recruiters
 from app.runs.simulators import fits
 from app.simulation.rehearsal import copies
 from app.storage.audit import latest
@@ -154,7 +153,7 @@ def start_pilot(console: InStudy) -> Response:
             target=whole_number(
                 console.text("pilots"), 2, creation.MAX_PILOT_PARTICIPANTS, "people"
             ),
-            recruitment="links" if console.text("recruitment") == "links" else "prolific",
+            recruitment=recruiters.named(console.text("recruitment") or "prolific").name,
             actor=console.actor,
         )
     return redirect(address(pilot))
@@ -192,7 +191,7 @@ def _live(db: Session, study: Study) -> dict[str, Any]:
         "counts": count(db, study),
         "health": health(db, study),
         "outstanding": data_lock.outstanding(db, study) if awaiting_lock else None,
-        "prolific_notice": recruiting_notice(db, study),
+        "recruiting_notice": recruiters.notice(db, study),
     }
 
 
@@ -200,5 +199,5 @@ def _loose_ends(db: Session, study: Study) -> dict[str, Any]:
     return {
         "counts": count(db, study),
         "outstanding": data_lock.outstanding(db, study),
-        "unchecked": recognition.unchecked(db, study),
+        "unchecked": recruiters.unchecked(db, study),
     }

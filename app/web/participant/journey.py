@@ -3,9 +3,9 @@
 import time
 from contextlib import suppress
 
-from fastapi import APIRouter, Depends, Request, Response
+from fastapi import APIRouter, Response
 
-from app.participants import entry, journey, waiting_room
+from app.participants import journey, waiting_room
 from app.participants.chat import jobs
 from app.rights.withdrawal import withdraw
 from app.storage.audit import PARTICIPANT
@@ -20,19 +20,6 @@ router = APIRouter()
 
 # Reading a page counts as activity, but is not worth a write every time.
 IDLE_REFRESH_SECONDS = 30
-
-
-async def _check_entry(name: str, request: Request, services: Context) -> None:
-    await services.door.check(name, request.query_params)
-
-
-@router.get("/s/{name}", dependencies=[Depends(_check_entry)])
-@in_turn
-def open_link(name: str, request: Request, services: Context) -> Response:
-    with services.database.write() as db:
-        study = entry.find_study(db, name)
-        participant = entry.enter(db, study, entry.read_link(request.query_params), services.local)
-    return redirect(address(participant))
 
 
 @router.get("/p/{token}")

@@ -10,7 +10,7 @@ from selectolax.lexbor import LexborHTMLParser
 from app.errors import Refusal
 from app.participants import entry, journey
 from app.participants.chat.messages import PROBLEM
-from app.recruiting.links.invitations import UNKNOWN
+from app.recruiting.recruiters import RECRUITERS
 from app.storage.tables import Assignment, Form, Participant, ProtocolVersion, Study
 from app.studies.records.statuses import Exit
 from app.web.pages import render
@@ -55,9 +55,9 @@ def prompts(plan: ResolvedProtocol) -> dict[str, list[str]]:
 def _imagined(canonical: str) -> Participant:
     """Return someone who is in no database, in a study whose completion codes are worthless."""
     version = ProtocolVersion(canonical=canonical)
-    invited = version.plan.protocol.sample.recruitment == "links"
+    recruiter = version.plan.protocol.sample.recruitment
     return Participant(
-        study=Study(seed="packet"), version=version, token="", preview=False, invited=invited
+        study=Study(seed="packet"), version=version, token="", preview=False, recruiter=recruiter
     )
 
 
@@ -114,8 +114,8 @@ def _exits(canonical: str) -> Iterator[tuple[str, Response]]:
 
 
 def _refusals(plan: ResolvedProtocol) -> Iterator[tuple[str, Response]]:
-    by_link = plan.protocol.sample.recruitment == "links"
-    for words in (entry.NOT_OPEN, entry.ENDED, UNKNOWN if by_link else entry.ALREADY_BEGUN):
+    recruiter = RECRUITERS[plan.protocol.sample.recruitment]
+    for words in (entry.NOT_OPEN, entry.ENDED, recruiter.refusal):
         page = render("refusal.html", refusal=Refusal(*words), in_console=False)
         yield "In place of the study", page
 

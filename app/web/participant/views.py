@@ -10,6 +10,7 @@ from fastapi import Response
 from app.participants.journey import Step, comprehension_tries, current_step
 from app.participants.places import exit_on_withdrawing
 from app.participants.waiting_room import LONGEST_WAIT_MINUTES
+from app.recruiting.recruiters import RECRUITERS
 from app.storage.tables import Participant
 from app.studies.records.statuses import Exit, completion_code
 from app.web.pages import render
@@ -18,7 +19,6 @@ from study.dialogue.loop import is_looking_up, next_action
 from study.dialogue.task import Speak
 from study.protocol.resolved import ResolvedProtocol
 
-COMPLETION_ADDRESS = "https://app.prolific.com/submissions/complete?cc="
 STEP_LABELS = {
     "consent": "Consent",
     "instructions": "Instructions",
@@ -65,7 +65,7 @@ def frame(participant: Participant, step: Step) -> dict[str, Any]:
         "preview": participant.preview,
         "simulated": participant.study.simulated,
         "stratified": bool(plan.protocol.randomisation.strata),
-        "on_prolific": not participant.invited,
+        "completion_address": RECRUITERS[participant.recruiter].completion_address,
         "may_withdraw": may_withdraw(participant),
         "assigned": participant.assignment is not None,
         "paid_if_withdrawn": may_withdraw(participant) and exit_on_withdrawing(participant).paid,
@@ -129,7 +129,6 @@ def step_page(
             "kept_waiting": participant.exit == Exit.KEPT_WAITING,
             "withdrawn": participant.withdrawn_at is not None,
             "code": code,
-            "prolific": code and COMPLETION_ADDRESS + code,
         }
     folder = "participant/chat" if step.name == "chat" else "participant"
     return render(f"{folder}/{step.name}.html", status=status, **context)

@@ -3,7 +3,7 @@ import socket
 import httpx
 import pytest
 
-from app.participants.entry import PREVIEWS_AN_HOUR
+from app.recruiting.prolific.entry import PREVIEWS_AN_HOUR
 from app.web.middleware import guards
 from tests.support.cli import sim2human
 from tests.support.crowd.served import Served

@@ -1,20 +1,34 @@
-"""Every route of this folder, with the one that Prolific itself calls."""
+"""Prolific's routes: its two tabs, the study link and the webhook."""
 
 from functools import partial
 
 from anyio.to_thread import run_sync
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 
-from app.recruiting.prolific import webhooks
+from app.recruiting.prolific import entry, webhooks
 from app.web.console.prolific import payments, recruit
-from app.web.context import Context
+from app.web.context import Context, in_turn
 from app.web.forms import read_body
+from app.web.pages import redirect
+from app.web.participant.views import address
 
 MAX_DELIVERY_BYTES = 65_536
 
 router = APIRouter()
 router.include_router(recruit.router)
 router.include_router(payments.router)
+
+
+async def _check_entry(name: str, request: Request, services: Context) -> None:
+    await services.entry_check.check(name, request.query_params)
+
+
+@router.get("/s/{name}", dependencies=[Depends(_check_entry)])
+@in_turn
+def open_link(name: str, request: Request, services: Context) -> Response:
+    with services.database.write() as db:
+        participant = entry.enter(db, name, request.query_params, services.local)
+    return redirect(address(participant))
 
 
 @router.post("/prolific/hooks/{name}")

@@ -168,7 +168,7 @@ def test_the_export_keeps_fictional_details_masks_real_ones_and_can_be_scored_ag
 
     with site.database.write() as db:
         # Retention waits for whoever is owed pay on Prolific.
-        db.execute(update(Participant).values(invited=True))
+        db.execute(update(Participant).values(recruiter="links"))
     assert sim2human("retention", "--days", 0, "--text", "--yes").status == 0
     assert "marnie" not in (site.export() / "transcripts.jsonl").read_text()
     assert site.rows() == read_csv(out / "participants.csv")

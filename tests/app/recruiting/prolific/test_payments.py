@@ -4,7 +4,7 @@ import re
 
 from sqlalchemy import select
 
-from app.recruiting.prolific import deletion
+from app.recruiting.recruiters import RECRUITERS
 from app.rights.withdrawal import withdraw
 from app.storage.recruiting_tables import Demographics
 from app.storage.tables import Base
@@ -181,7 +181,7 @@ def test_demographics_are_kept_by_pseudonym_and_retention_leaves_only_amounts(la
     lab.post("payments/quote", group="bonuses").submit()
     assert lab.unsettled() is None
     with site.database.write() as db:
-        deletion.forget_study(db, lifecycle.find(db, "persuasion"))
+        RECRUITERS["prolific"].forget_study(db, lifecycle.find(db, "persuasion"))
     lab.post("payments/check")
 
     left = everything_but_participants(site)

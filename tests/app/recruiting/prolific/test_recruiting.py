@@ -1,7 +1,7 @@
 import pytest
 
 from app.recruiting.prolific import publishing
-from app.recruiting.prolific.terms import is_public
+from app.recruiting.prolific.study_links import is_public
 from app.storage.tables import Status
 from app.studies import lifecycle
 from app.studies.records.statuses import Exit
