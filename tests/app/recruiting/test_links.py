@@ -1,10 +1,14 @@
 import csv
 from concurrent.futures import ThreadPoolExecutor
+from typing import get_args
 
 import pytest
+from sqlalchemy import select
 
-from app.storage.tables import Status
+from app.recruiting.recruiters import RECRUITERS
+from app.storage.tables import Participant, Status
 from app.studies import lifecycle
+from study.protocol.recruitment import RECRUITMENTS, RecruitmentName
 from tests.support.protocols import protocol_data
 
 LINKS = "/admin/studies/persuasion/links"
@@ -19,6 +23,10 @@ def lab_study(site, number, **changes):
     return researcher, [one.text for one in researcher.page.select("td code")]
 
 
+def test_each_recruiter_that_a_protocol_can_name_has_its_code():
+    assert list(RECRUITERS) == list(RECRUITMENTS) == list(get_args(RecruitmentName))
+
+
 def test_a_volunteer_takes_part_without_a_word_of_prolific_or_pay(site):
     _, links = lab_study(site, "2", payment=protocol_data()["payment"] | {"reward": 0})
 
@@ -31,6 +39,10 @@ def test_a_volunteer_takes_part_without_a_word_of_prolific_or_pay(site):
     assert "Prolific" not in person.received
     assert "be paid" not in person.received
     assert [row["status"] for row in site.rows()] == ["stopped_early"]
+    with site.database.read() as db:
+        stored = db.scalars(select(Participant)).one()
+        ids = (stored.prolific_pid, stored.prolific_study, stored.prolific_submission)
+    assert (stored.recruiter, ids) == ("links", (None, None, None))
 
 
 @pytest.mark.usefixtures("each_database")
