@@ -71,7 +71,7 @@ def compare(
 
 def _print(found: dict[str, Any]) -> None:
     from study.common.formatting import MISSING, interval, number
-    from study.reports.realism_summary import MEASURES, matches, notices, people_label
+    from study.reports.realism import matches, measures, people_label, report
 
     def cell(value: dict[str, Any] | None) -> str:
         if value is None:
@@ -80,7 +80,7 @@ def _print(found: dict[str, Any]) -> None:
 
     rows = [(people_label(found), found["people"]), *matches(found)]
     losses = [None, *(one["nats_a_word"] for one in found["simulators"] for _ in one["against"])]
-    shown = {key: label for key, label in MEASURES.items() if found["people"][key]}
+    shown = measures(found)
     means = Table(
         "User", *shown.values(), box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0)
     )
@@ -110,5 +110,5 @@ def _print(found: dict[str, Any]) -> None:
         f"Means with 95% intervals over {found['people']['chats']:,} held-out chats. Sentiment is "
         "model-labelled."
     )
-    for notice in notices(found):
+    for notice in report(found).notices:
         stdout.print(notice)

@@ -1,6 +1,7 @@
 """How figures are written for people to read."""
 
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from decimal import Decimal
 
 from study.common.errors import UserError
@@ -24,6 +25,32 @@ def with_interval(value: float | None, low: float | None, high: float | None) ->
 
 def p_value(p: float | None) -> str:
     return "< 0.001" if p is not None and p < 0.001 else number(p, 3)
+
+
+def p_against(p: float | None, alpha: float) -> str:
+    """Write p with enough decimals to show on which side of alpha it lies."""
+    if p is None:
+        return MISSING
+    if p < 0.001:
+        return "< 0.001" if alpha >= 0.001 else f"{p:.2g}"
+    digits = 3
+    while digits < 8 and (round(p, digits) < alpha) != (p < alpha):
+        digits += 1
+    return number(p, digits)
+
+
+def confidence_level(confidence: float) -> str:
+    """Write it with two digits of its shortfall, so that it is never rounded to 100%."""
+    return f"{100 - float(f'{100 * (1 - confidence):.2g}'):.10g}%"
+
+
+def share(part: int, whole: int) -> str:
+    return f"{part:,} ({part / whole:.0%})" if whole else "0"
+
+
+def day(at: str) -> str:
+    moment = datetime.fromisoformat(at)
+    return f"{moment.day} {moment:%B %Y}"
 
 
 def money(cents: int, currency: str) -> str:

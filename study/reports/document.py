@@ -77,6 +77,11 @@ class Report:
     def blocks(self) -> list[Block]:
         return [block for section in self.sections for block in section.blocks]
 
+    @property
+    def notices(self) -> list[str]:
+        paragraphs = (one for one in self.blocks if isinstance(one, Paragraph))
+        return [one.text for one in paragraphs if one.style == "notice"]
+
 
 def cell(value: Cell | str) -> Cell:
     return value if isinstance(value, Cell) else Cell(value)

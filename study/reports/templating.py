@@ -68,10 +68,13 @@ ENVIRONMENT = Environment(
 )
 ENVIRONMENT.globals["MISSING"] = formatting.MISSING
 ENVIRONMENT.globals["interval"] = formatting.interval
+ENVIRONMENT.globals["share"] = formatting.share
 ENVIRONMENT.filters.update(
     number=formatting.number,
     p_value=formatting.p_value,
     percent=formatting.percent,
+    confidence_level=formatting.confidence_level,
+    day=formatting.day,
     counted=formatting.counted,
     listed=_listed,
     thousands="{:,}".format,

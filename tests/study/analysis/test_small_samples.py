@@ -11,10 +11,8 @@ from benchmarks.error_rates import SmallArms, false_claims
 from study.analysis.results import Results
 from study.export.result_sheets import result_sheets
 from study.export.verify import verify
-from study.reports.report.contrasts import robustness
-from study.reports.report.evidence import Evidence
 from tests.study.analysis.test_transfer import gain, transfer
-from tests.study.reports.test_report import found, snapshot
+from tests.study.reports.test_report import found, section, snapshot
 from tests.support.analysis_studies import analysed, design, table
 from tests.support.cli import sim2human
 from tests.support.synthetic_study import read_rows
@@ -66,7 +64,7 @@ def test_the_secondary_analyses_follow_the_same_rule():
     secondary = [results.per_protocol[0].contrast, results.adjusted[0].contrast]
     for one in [*secondary, results.anovas["y"]]:
         assert (one.p < 0.025, one.significant) == (True, False)
-    tables = [one for one in robustness(Evidence(taken, results)).blocks if hasattr(one, "rows")]
+    tables = [one for one in section("robustness", taken).blocks if hasattr(one, "rows")]
     assert "*" not in str([one.rows for one in tables])
 
 

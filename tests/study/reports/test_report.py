@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from bs4 import BeautifulSoup
 
+from study.common.formatting import confidence_level, p_against
 from study.export.result_sheets import result_sheets
 from study.reports.document import Bullets, Paragraph, Picture
 from study.reports.report import report_files, transfer_report
-from study.reports.report.evidence import Evidence, level
-from study.reports.report.findings import findings
+from study.reports.report.variables import template_variables
 from study.reports.snapshot import Snapshot, Source
+from study.reports.templating import render_sections
 from tests.support.analysis_studies import design
 
 DOLLARS = {"minimum": 0, "maximum": 2, "smallest_effect": 0.2, "objective": True}
@@ -70,9 +71,12 @@ def said(*sections):
     return " ".join(texts)
 
 
+def section(name, taken):
+    return render_sections(f"report/{name}.html", **template_variables(taken))[0]
+
+
 def found(*arguments, **keywords):
-    taken = snapshot(*arguments, **keywords)
-    return said(findings(Evidence(taken, taken.analyse())))
+    return said(section("findings", snapshot(*arguments, **keywords)))
 
 
 @pytest.mark.parametrize(
@@ -115,19 +119,19 @@ def test_a_finding_that_is_reversed_per_protocol_says_so():
     for row in taken.participants:
         row["per_protocol"] = row["y"] < 2
 
-    assert "It is reversed per protocol." in said(findings(Evidence(taken, taken.analyse())))
+    assert "It is reversed per protocol." in said(section("findings", taken))
 
 
 def test_a_p_is_never_rounded_across_alpha():
-    evidence = Evidence(snapshot({"a": [], "b": []}), None)
+    written = [p_against(p, alpha=0.05) for p in (0.0496, 0.0504, 0.04, 1e-5)]
 
-    assert [evidence.p(p) for p in (0.0496, 0.0504, 0.04, 1e-5)] == [
-        "0.0496",
-        "0.050",
-        "0.040",
-        "< 0.001",
-    ]
-    assert [level(one) for one in (0.95, 1 - 0.05 / 3, 0.9996)] == ["95%", "98.3%", "99.96%"]
+    assert written == ["0.0496", "0.050", "0.040", "< 0.001"]
+
+
+def test_a_confidence_level_is_never_rounded_to_certainty():
+    written = [confidence_level(one) for one in (0.95, 1 - 0.05 / 3, 0.9996)]
+
+    assert written == ["95%", "98.3%", "99.96%"]
 
 
 def test_a_rank_test_claims_a_tendency_and_no_size():

@@ -1,8 +1,10 @@
 import pytest
+from hatchling.builders.wheel import WheelBuilder
 from jinja2 import DictLoader, UndefinedError
 
 from study.reports.document import Bullets, Cell, Paragraph, Picture, Report, Section, Table
 from study.reports.templating import ENVIRONMENT, render_report, render_sections, render_text
+from tests.support.needs import ROOT
 
 
 @pytest.fixture
@@ -65,3 +67,9 @@ def test_a_value_is_kept_exactly_wherever_it_is_put(template, text):
 def test_a_mistake_in_a_template_is_an_error(template, source, error):
     with pytest.raises(error):
         render_sections(template(f"<h2>Title</h2>{source}"))
+
+
+def test_the_wheel_holds_every_template():
+    packed = {file.path for file in WheelBuilder(str(ROOT)).recurse_included_files()}
+
+    assert {str(path) for path in ROOT.glob("study/reports/templates/**/*.*")} < packed
