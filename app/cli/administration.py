@@ -108,7 +108,7 @@ def apply_retention(
     """Remove Prolific ids, demographics and links from closed studies, for good."""
     from app.rights import retention
     from app.rights.erasure import Eraser
-    from app.runs.simulators.fits import slots
+    from app.runs.simulators.fits import of_study
 
     what = "identifiers and text" if text else "identifiers"
     settings = Settings()
@@ -124,7 +124,7 @@ def apply_retention(
                     study = lifecycle.find(db, one.study.name)
                     retention.apply(db, study, text=text, actor=COMMAND_LINE)
                 stdout.print(f"Removed {what} from {label}.")
-                if text and slots(one.study.name):
+                if text and of_study(one.study.name):
                     stderr.print(
                         "Its fitted simulators can still repeat that text. Delete them in its "
                         "Simulators tab."

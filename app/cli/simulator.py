@@ -189,7 +189,7 @@ def _open(reference: str, task: str | None, *, with_a_user: bool) -> "Transcript
     from study.fitting.reading import open_transcripts
 
     if reference.startswith(STUDY_PREFIX):
-        from app.runs.simulators.participants import transcripts_for_command
+        from app.runs.simulators.chats import transcripts_for_command
 
         read = transcripts_for_command(reference.removeprefix(STUDY_PREFIX))
     else:

@@ -44,6 +44,10 @@ class Entry:
     can_stop: bool
 
     @property
+    def task(self) -> str | None:
+        return self.summary.manifest.task if self.summary else None
+
+    @property
     def shipped(self) -> bool:
         return self.folder.is_relative_to(SHIPPED)
 

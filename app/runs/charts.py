@@ -19,7 +19,7 @@ Point = tuple[float, float]
 
 
 @dataclass(frozen=True)
-class Pen:
+class LineStyle:
     """A line is told from the others by its dashes and its marker, as well as its colour."""
 
     colour: str
@@ -27,22 +27,22 @@ class Pen:
     marker: str
 
 
-PENS = (
-    Pen("#0072b2", "none", "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0"),
-    Pen("#d55e00", "7 3", "m-3-3h6v6h-6z"),
-    Pen("#000000", "2 3", "m0-4l4 7h-8z"),
-    Pen("#009e73", "9 3 2 3", "m0-4l4 4l-4 4l-4-4z"),
-    Pen("#aa4499", "4 3", "m0 4l4-7h-8z"),
-    Pen("#997700", "13 3", "m-1-4h2v3h3v2h-3v3h-2v-3h-3v-2h3z"),
-    Pen("#332288", "7 2 2 2 2 2", "m-4-3l8 6v-6l-8 6z"),
-    Pen("#707070", "2 6", "m-1.5-4.5h3v9h-3z"),
+STYLES = (
+    LineStyle("#0072b2", "none", "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0"),
+    LineStyle("#d55e00", "7 3", "m-3-3h6v6h-6z"),
+    LineStyle("#000000", "2 3", "m0-4l4 7h-8z"),
+    LineStyle("#009e73", "9 3 2 3", "m0-4l4 4l-4 4l-4-4z"),
+    LineStyle("#aa4499", "4 3", "m0 4l4-7h-8z"),
+    LineStyle("#997700", "13 3", "m-1-4h2v3h3v2h-3v3h-2v-3h-3v-2h3z"),
+    LineStyle("#332288", "7 2 2 2 2 2", "m-4-3l8 6v-6l-8 6z"),
+    LineStyle("#707070", "2 6", "m-1.5-4.5h3v9h-3z"),
 )
 
 
 @dataclass(frozen=True)
 class Line:
     run: str
-    pen: Pen
+    style: LineStyle
     points: list[Point]
     markers: list[Point]
     warnings: list[Point]
@@ -62,7 +62,7 @@ class Chart:
 
 
 def chart(measure: Measure, runs: Mapping[str, Summary]) -> Chart:
-    """A run has the same pen, and the steps the same scale, in every chart."""
+    """A run has the same style, and the steps the same scale, in every chart."""
     curves = {name: list(run.curves[measure.key].items()) for name, run in runs.items()}
     drawn = {name: _pooled(curve) for name, curve in curves.items() if curve}
     if not drawn:
@@ -81,7 +81,7 @@ def chart(measure: Measure, runs: Mapping[str, Summary]) -> Chart:
         return round(x, 1), round(y, 1)
 
     lines = []
-    for (name, run), pen in zip(runs.items(), PENS, strict=False):
+    for (name, run), style in zip(runs.items(), STYLES, strict=False):
         if name in drawn:
             points = [place(*point) for point in drawn[name]]
             ends = (curves[name][0], curves[name][-1])
@@ -90,7 +90,7 @@ def chart(measure: Measure, runs: Mapping[str, Summary]) -> Chart:
             warned = [place(step, _height(drawn[name], step)) for step in ringed]
             said = " to ".join(f"{number(value, 3)} at step {step}" for step, value in ends)
             markers = points[:: -math.ceil(len(points) / MAX_MARKERS)]
-            lines.append(Line(name, pen, points, markers, warned, f"{name}: {said}."))
+            lines.append(Line(name, style, points, markers, warned, f"{name}: {said}."))
     steps = range(0, int(last) + 1, max(1, int(_round_gap(last))))
     return Chart(
         measure,

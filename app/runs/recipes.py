@@ -12,6 +12,7 @@ from typing import Any
 import tomli_w
 
 from app.jobs.background import child_environment
+from app.runs.catalogue import Entry
 from app.settings import Settings
 from study.common.documents import parse_toml
 from study.common.errors import UserError, suggest
@@ -45,6 +46,14 @@ def checked(recipe: Mapping[str, Any]) -> str:
         except UserError as error:
             raise UserError(str(error).replace(str(path), SOURCE)) from None
     return text
+
+
+def of_run(run: Entry) -> str:
+    """Return the recipe as it was resolved, if it was, since what it extends may have changed."""
+    if run.summary:
+        return as_toml(run.summary.manifest.recipe)
+    path = run.job.recipe
+    return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
 
 
 def as_toml(recipe: Mapping[str, Any]) -> str:

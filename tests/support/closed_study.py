@@ -9,8 +9,8 @@ def take_part(site, text, **consent):
 
 def closed_study(site, monkeypatch):
     """One with just enough chats, whose console offers the toy model."""
-    monkeypatch.setattr("app.web.console.simulators.DEFAULT_BASE", "toy")
-    monkeypatch.setattr("app.web.console.simulators.DEFAULT_REVISION", None)
+    monkeypatch.setattr("app.runs.simulators.fits.DEFAULT_BASE", "toy")
+    monkeypatch.setattr("app.runs.simulators.fits.DEFAULT_REVISION", None)
     site.open_study()
     people = [take_part(site, ("Good point.", "No thanks.")[n % 2]) for n in range(10)]
     site.move(Status.CLOSED)

@@ -5,8 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
 from app.runs.catalogue import active_names, folders
 from app.settings import Settings
+from app.storage.tables import Study
 from study.common.errors import UserError
 from study.common.files import write_text
 from study.runs.manifest import SHIPPED
@@ -25,9 +29,15 @@ class Copies:
     # By the run's name.
     in_runs: dict[str, list[Path]] = field(default_factory=dict)
 
-    @property
-    def models(self) -> set[str]:
-        return {folder.name for folder in self.stored}
+    def studies(self, db: Session) -> list[Study]:
+        """Return those that have a copy on their panel."""
+        models = {folder.name for folder in self.stored}
+        return [
+            study
+            for study in db.scalars(select(Study).filter_by(rehearsal=None).order_by(Study.id))
+            if (panel := study.current.plan.panel)
+            and any(one.weights and one.weights.name in models for one in panel.simulators)
+        ]
 
     def delete(self) -> None:
         if busy := [name for name in active_names() if name in self.in_runs]:

@@ -23,7 +23,6 @@ from app.web.console.pages import (
     InStudy,
     address,
 )
-from app.web.console.simulators import usable_weights
 from app.web.pages import redirect
 from app.web.participant import views
 from study.common.formatting import whole_number
@@ -164,7 +163,8 @@ def rehearse(console: InStudy) -> Response:
     most, scripted = copies.MAX_CONSOLE_PARTICIPANTS, console.text("players") == "scripted"
     chosen = not scripted and console.text("simulator")
     with console.errors_on(show_study, "participants"):
-        simulator = usable_weights(chosen, console.services) if chosen else None
+        reports = console.services.reports
+        simulator = fits.usable_weights(console.database, reports, chosen) if chosen else None
         with console.write() as (db, study):
             rehearsal = copies.rehearse_study(
                 db,
