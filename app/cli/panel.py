@@ -31,9 +31,8 @@ def panel(
     from study.dialogue.endpoint import Endpoint, local_endpoint
     from study.dialogue.model import ChatModel
     from study.reports.comparison import Scored
-    from study.runs.lineup import line_up
     from study.runs.manifest import PANEL_FOLDER, open_run
-    from study.runs.panel import score_on_panel
+    from study.runs.panel import line_up, score_on_panel
     from study.simulators.episodes import EPISODES_FILE
     from study.simulators.weights import Weights
 

@@ -17,8 +17,7 @@ from app.cli.output import progress_bars, stderr, stdout
 from study.common.errors import UserError
 from study.dialogue.endpoint import Endpoint
 from study.tasks.customer_service.domains import SOURCES
-from study.tasks.customer_service.replay import Replay, replay
-from study.tasks.customer_service.transcripts import read_transcript
+from study.tasks.customer_service.replay import Replay, read_transcript, replay
 
 if TYPE_CHECKING:
     from study.tasks.customer_service.judge import Verdict

@@ -22,7 +22,7 @@ from app.recruiting.prolific import api, reconciling
 from app.recruiting.prolific.entry import EntryCheck
 from app.rights.erasure import Eraser
 from app.settings import BUNDLED, Settings
-from app.simulation.panel.runner import Panels
+from app.simulation.panel.playing import Panels
 from app.simulation.rehearsal.runner import Rehearsals
 from app.storage.database import THREADS, Database
 from app.storage.writer import Writer

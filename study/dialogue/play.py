@@ -2,13 +2,22 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, TypeVar
 
 from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, USER, Decided, Episode, Event, Left, Said, StopReason
 from study.dialogue.loop import conclude, failed, next_action, no_reply, simulated_turn, tools_for
-from study.dialogue.model import ChatMessage, Choice, ModelError, Move, with_user_text
+from study.dialogue.model import (
+    ChatMessage,
+    ChatModel,
+    Choice,
+    Decoding,
+    ModelError,
+    Move,
+    with_user_text,
+)
 from study.dialogue.task import Action, Decide, End, Greet, Limits, Scenario, Speak, Task
 from study.dialogue.tools import ToolSpec
 
@@ -29,6 +38,31 @@ class Player(Protocol):
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
     ) -> Choice: ...
+
+
+@dataclass(frozen=True)
+class Prompted:
+    """A model that plays its role from the task's prompt alone."""
+
+    model: ChatModel
+    decoding: Decoding
+
+    @property
+    def ends_chats(self) -> bool:
+        return False
+
+    async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
+        return await self.model.text(messages, self.decoding, seed)
+
+    async def act(
+        self, messages: Sequence[ChatMessage], tools: Sequence[ToolSpec], seed: int
+    ) -> Move:
+        return await self.model.act(messages, tools, self.decoding, seed)
+
+    async def choose(
+        self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
+    ) -> Choice:
+        return await self.model.choose(messages, options, seed)
 
 
 async def play(

@@ -1,38 +1,47 @@
-"""The episodes that a plan asks of its panel, and how each is played."""
+"""A study's arms as the policies that meet its panel."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import Any
 
 from study.dialogue.client import Connections, RemoteModel, Reply
 from study.dialogue.endpoint import Endpoint, local_endpoint
 from study.dialogue.episode import Decided, Episode
-from study.dialogue.model import ChatMessage, Decoding, ModelError, Move, storable
-from study.dialogue.task import Scenario
-from study.dialogue.tools import ToolSpec
+from study.dialogue.model import ChatMessage, Decoding, ModelError, storable
 from study.protocol.randomisation import checkpoint
-from study.protocol.resolved import ResolvedProtocol, ServedArm
-from study.simulators.episodes import episode_key, play_episode
-from study.simulators.members import Member, dialect_mark
-from study.simulators.players import Prompted
+from study.protocol.resolved import ResolvedProtocol, ServedArm, ServedCheckpoint
+from study.simulators.episodes import PlannedEpisode, draw_scenarios, schedule
+from study.simulators.members import dialect_mark
 
 
 @dataclass(frozen=True)
-class Fixture:
-    """One episode that the panel owes."""
-
-    key: str
+class ArmPolicy:
     arm: ServedArm
     checkpoint: int
-    member: Member
-    index: int
-    scenario: Scenario
+
+    @property
+    def served(self) -> ServedCheckpoint:
+        return self.arm.checkpoints[self.checkpoint]
+
+    @property
+    def identity(self) -> str:
+        hosted = None if self.served.weights else self.arm.endpoint
+        return self.served.identity + dialect_mark(hosted) + (self.arm.prompt or "")
+
+    @property
+    def condition(self) -> str:
+        return self.arm.condition or self.arm.name
+
+    @property
+    def decoding(self) -> Decoding:
+        return self.arm.decoding
 
     def accepts(self, arm_model: str | None) -> bool:
         """A key holds only a hosted arm's alias, which may since stand for another snapshot."""
-        served = self.arm.checkpoints[self.checkpoint]
-        return served.weights is not None or served.reported_model in (None, arm_model)
+        return self.served.weights is not None or self.served.reported_model in (None, arm_model)
+
+
+ArmEpisode = PlannedEpisode[ArmPolicy]
 
 
 @dataclass(frozen=True)
@@ -45,72 +54,47 @@ class Attempt:
     simulator_model: str | None = None
 
 
-def schedule(plan: ResolvedProtocol) -> list[Fixture]:
-    """Arms and simulators take turns, so that a panel that is cut short is still balanced."""
+def study_schedule(plan: ResolvedProtocol) -> list[ArmEpisode]:
     if (panel := plan.panel) is None:
         return []
-    scenarios = plan.panel_scenarios
-    grounds = [plan.task.grounds(scenario) for scenario in scenarios]
-    terms = {
-        arm.name: panel.model_copy(update={"policy_decoding": arm.decoding}) for arm in plan.arms
-    }
-    fixtures = []
-    for index, member, arm in product(range(plan.panel_episodes), panel.simulators, plan.arms):
-        turn = index % len(scenarios)
-        drawn = checkpoint(
-            seed=str(panel.seed),
-            stratum="",
-            slot=index,
-            arms=["panel"],
-            block_repeats=1,
-            count=len(arm.checkpoints),
+
+    def drawn(arm: ServedArm, index: int) -> ArmPolicy:
+        seed, count = str(panel.seed), len(arm.checkpoints)
+        number = checkpoint(
+            seed=seed, stratum="", slot=index, arms=["panel"], block_repeats=1, count=count
         )
-        key = episode_key(
-            description=plan.task_description,
-            panel=terms[arm.name],
-            policy=_policy(arm, drawn),
-            member=member.facing(arm.description),
-            index=index,
-            scenario=scenarios[turn],
-            grounds=grounds[turn],
-        )
-        fixtures.append(Fixture(key, arm, drawn, member, index, scenarios[turn]))
-    return fixtures
+        return ArmPolicy(arm, number)
+
+    scenarios = draw_scenarios(plan.panel_scenarios, plan.panel_episodes)
+    return schedule(
+        plan.task,
+        plan.task_description,
+        panel,
+        scenarios,
+        lambda index: [drawn(arm, index) for arm in plan.arms],
+    )
 
 
-def _policy(arm: ServedArm, number: int) -> str:
-    served = arm.checkpoints[number]
-    hosted = None if served.weights else arm.endpoint
-    return served.identity + dialect_mark(hosted) + (arm.prompt or "")
-
-
-async def play_fixture(
-    checked: ResolvedProtocol, fixture: Fixture, connections: Connections, local_url: str | None
+async def play_as_served(
+    checked: ResolvedProtocol, planned: ArmEpisode, connections: Connections, local_url: str | None
 ) -> Attempt:
     """`checked` comes from the preflight, and so has the name that each arm must answer with."""
     assert checked.panel
-    arm, source = checked.arm(fixture.arm.name), fixture.member.source
-    if not isinstance(source, Endpoint):
+    arm, number = checked.arm(planned.policy.arm.name), planned.policy.checkpoint
+    if not isinstance(source := planned.member.source, Endpoint):
         assert local_url
         source = local_endpoint(local_url, source.name)
-    name = arm.checkpoints[fixture.checkpoint].reported_model
-    agent = _Named(connections, arm.address(fixture.checkpoint, local_url), expected=name)
-    user = _Named(connections, source)
-    episode, tokens = await play_episode(
-        checked.task,
-        fixture.scenario,
-        _AsServed(agent, arm.decoding, arm),
-        user,
-        panel=checked.panel,
-        member=fixture.member.facing(arm.description),
-        index=fixture.index,
-        limits=checked.limits,
+    name = arm.checkpoints[number].reported_model
+    agent = _Served(connections, arm.address(number, local_url), arm=arm, expected=name)
+    user = _Served(connections, source)
+    episode, tokens = await planned.play(
+        checked.task, checked.panel, checked.limits, agent=agent, user=user
     )
     return Attempt(episode, tokens, name, ", ".join(sorted(user.names)) or None)
 
 
 def objective_outcomes(
-    plan: ResolvedProtocol, fixture: Fixture, episode: Episode
+    plan: ResolvedProtocol, planned: ArmEpisode, episode: Episode
 ) -> dict[str, float | None]:
     task, expected = plan.task, episode.outcomes or {}
     drawn = expected
@@ -120,7 +104,7 @@ def objective_outcomes(
             replace(event, expected=None) if isinstance(event, Decided) else event
             for event in episode.events
         ]
-        drawn = task.score(fixture.scenario, events, episode.stop_reason)
+        drawn = task.score(planned.scenario, events, episode.stop_reason)
     return {
         outcome.name: outcome.value(expected if outcome.at_least is None else drawn)
         for outcome in plan.protocol.outcomes
@@ -129,29 +113,20 @@ def objective_outcomes(
 
 
 @dataclass
-class _Named(RemoteModel):
+class _Served(RemoteModel):
+    """Sends an arm's own prompt, and notes the names that the server answers with."""
+
+    arm: ServedArm | None = None
     expected: str | None = None
     names: set[str] = field(default_factory=set)
 
     async def reply(
         self, messages: Sequence[ChatMessage], decoding: Decoding, **options: Any
     ) -> Reply:
+        messages = self.arm.instructed(messages) if self.arm else messages
         reply = await super().reply(messages, decoding, **options)
         if reply.model:
             if self.expected not in (None, reply.model):
                 raise ModelError("another model answered than at the preflight")
             self.names.add(storable(str(reply.model)))
         return reply
-
-
-@dataclass(frozen=True)
-class _AsServed(Prompted):
-    arm: ServedArm
-
-    async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
-        return await super().speak(self.arm.instructed(messages), seed)
-
-    async def act(
-        self, messages: Sequence[ChatMessage], tools: Sequence[ToolSpec], seed: int
-    ) -> Move:
-        return await super().act(self.arm.instructed(messages), tools, seed)

@@ -18,8 +18,7 @@ from study.protocol.resolved import ResolvedProtocol, ServedCheckpoint
 from study.protocol.schema import Arm
 from study.runs.manifest import SHIPPED_PREFIX
 from study.simulators.fit_record import Fit
-from study.simulators.locations import is_path, is_rooted, last_part
-from study.simulators.weights import Weights
+from study.simulators.weights import Weights, is_path, is_rooted, last_part
 
 D = TypeVar("D", bound=Document)
 # Returns a new alias for a value, or None if the value may be published.

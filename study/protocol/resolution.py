@@ -25,9 +25,8 @@ from study.protocol.schema import Arm
 from study.runs.manifest import PANEL_FOLDER, SHIPPED_PREFIX, Run, open_run
 from study.runs.record import RunRecord
 from study.simulators.episodes import Played, read_logs
-from study.simulators.locations import is_path
 from study.simulators.members import Member, Panel
-from study.simulators.weights import Weights
+from study.simulators.weights import Weights, is_path
 
 
 @dataclass

@@ -1,35 +1,38 @@
-"""Scores policies against a panel. Every policy meets the same scenarios and seeds."""
+"""Scores runs against a panel, and keeps the episodes and the scores in a folder."""
 
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import cycle, islice
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
+from study.common.documents import parse_toml, read_text, repeated, validate
+from study.common.errors import UserError
 from study.common.files import make_folder, write_text
 from study.common.progress import Progress
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.fingerprint import describe, pool_digest
-from study.dialogue.model import ChatModel
+from study.dialogue.model import ChatModel, Decoding
 from study.dialogue.task import Measure, Scenario, Task
 from study.runs.manifest import Run
 from study.simulators.episodes import (
     EARLIER_FILE,
     EPISODES_AT_ONCE,
     EPISODES_FILE,
+    PlannedEpisode,
     Played,
-    episode_key,
+    draw_scenarios,
     is_outdated,
-    play_episode,
     read_logs,
+    schedule,
 )
 from study.simulators.members import Member, Panel
-from study.simulators.players import Prompted
 from study.simulators.scores import SCORES_FILE, Estimate, PanelScore, PanelScores, read_scores
 from study.simulators.weights import Weights
 from study.stats.summaries import summarise
+from study.tasks import TASKS
 
 Connect = Callable[[Weights | Endpoint], ChatModel]
 
@@ -40,20 +43,75 @@ class Policy:
     step: int
     selected: bool
     weights: Weights
-    condition: str = ""
+    condition: str
+    decoding: Decoding
+
+    @property
+    def identity(self) -> str:
+        return self.weights.name
 
 
-def reported_policies(run: Run, name: str) -> list[Policy]:
+def reported_policies(run: Run, name: str, panel: Panel | None = None) -> list[Policy]:
     """Return the selected checkpoint, and the final one if that is another."""
     steps = dict.fromkeys([run.selected_step, run.manifest.checkpoints[-1].step])
+    condition, decoding = run.manifest.condition, (panel or run.manifest.panel).policy_decoding
     return [
-        Policy(name, step, step == run.selected_step, run.weights(step), run.manifest.condition)
+        Policy(name, step, step == run.selected_step, run.weights(step), condition, decoding)
         for step in steps
     ]
 
 
-def draw_scenarios(scenarios: Sequence[Scenario], count: int) -> list[Scenario]:
-    return list(islice(cycle(scenarios), count))
+def line_up(runs: Sequence[Run], panel_file: Path | None) -> tuple[Task, list[Policy], Panel]:
+    """Decide who meets whom when several runs are scored together."""
+    first = runs[0]
+    for run in runs:
+        if run.manifest.task != first.manifest.task:
+            raise UserError(
+                f"{run.folder} and {first.folder} are for different tasks. Score them apart."
+            )
+        if panel_file is None and not run.manifest.panel.matches(first.manifest.panel):
+            raise UserError(
+                f"{run.folder} and {first.folder} have different panels, so their scores can't "
+                "be compared. Give one panel for both with --panel."
+            )
+    if panel_file is None:
+        panel = first.manifest.panel.located(first.folder)
+    else:
+        data = parse_toml(read_text(panel_file), source=str(panel_file))
+        panel = validate(Panel, data, source=str(panel_file)).located(panel_file.parent)
+        for member in panel.simulators:
+            member.check_task(first.manifest.task)
+        _check_distinct(panel, panel_file)
+        _check_held_out(panel, runs, panel_file)
+
+    task = TASKS[first.manifest.task]
+    task.require_ready()
+    ambiguous = repeated([run.name for run in runs])
+    policies = [
+        policy
+        for run in runs
+        for policy in reported_policies(run, str(run.folder) if ambiguous else run.name, panel)
+    ]
+    return task, policies, panel
+
+
+def _check_distinct(panel: Panel, source: Path) -> None:
+    for index, member in enumerate(panel.simulators):
+        if twin := member.twin_among(panel.simulators[:index]):
+            raise UserError(
+                f"{source}: {member.name!r} is the same model as {twin.name!r}. Remove one."
+            )
+
+
+def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:
+    for run in runs:
+        uses = run.manifest.seen
+        for member in panel.simulators:
+            if member.use == "held-out" and (use := uses.get(member.lineage_key)):
+                raise UserError(
+                    f"{source}: {member.name!r} is not held out, since {run.folder} used it for "
+                    f'{use}. Set its use to "{use}".'
+                )
 
 
 def do_nothing_outcomes(task: Task, scenarios: Sequence[Scenario]) -> dict[str, float]:
@@ -84,54 +142,32 @@ async def score_on_panel(
     own = read_logs([out])
     known = read_logs(reuse) | own
     scenarios = draw_scenarios(task.panel_scenarios(), panel.episodes)
-    description, grounds = describe(task), [task.grounds(scenario) for scenario in scenarios]
-    room = asyncio.Semaphore(EPISODES_AT_ONCE)
-    done, total = 0, len(policies) * len(panel.simulators) * len(scenarios)
+    planned = schedule(task, describe(task), panel, scenarios, lambda _: policies)
+    room, done = asyncio.Semaphore(EPISODES_AT_ONCE), 0
 
-    async def one(policy: Policy, member: Member, index: int) -> Played:
+    async def reuse_or_play(due: PlannedEpisode[Policy]) -> Played:
         nonlocal done
-        member = member.facing(policy.condition)
-        key = episode_key(
-            description=description,
-            panel=panel,
-            policy=policy.weights.name,
-            member=member,
-            index=index,
-            scenario=scenarios[index],
-            grounds=grounds[index],
-        )
+        key, policy, simulator = due.key, due.policy.identity, due.member.name
         old = known[key].episode if key in known else None
         if old is None or old.outcomes is None or is_outdated(task, old):
             async with room:
-                episode, tokens = await play_episode(
-                    task,
-                    scenarios[index],
-                    Prompted(connect(policy.weights), panel.policy_decoding),
-                    connect(member.source),
-                    panel=panel,
-                    member=member,
-                    index=index,
-                    limits=task.limits,
-                )
+                agent, user = connect(due.policy.weights), connect(due.member.source)
+                episode, tokens = await due.play(task, panel, task.limits, agent=agent, user=user)
             known[key] = Played(
-                key=key,
-                policy=policy.weights.name,
-                simulator=member.name,
-                episode=episode,
-                tokens=tokens,
+                key=key, policy=policy, simulator=simulator, episode=episode, tokens=tokens
             )
             _append(out, known[key])
-        done += 1
-        progress("Panel", done, total)
-        return known[key].model_copy(update={"simulator": member.name})
+        progress("Panel", done := done + 1, len(planned))
+        return known[key].model_copy(update={"simulator": simulator})
 
-    progress("Panel", 0, total)
+    progress("Panel", 0, len(planned))
     scores, every, pool = [], [], pool_digest(task, scenarios)
-    for member in panel.simulators:
-        for policy in policies:
-            played = await asyncio.gather(*(one(policy, member, i) for i in range(len(scenarios))))
-            scores.append(_score(task, policy, member, panel, played, pool))
-            every += played
+    # One pair at a time, so that only two local models are in use at once.
+    for member, policy in product(panel.simulators, policies):
+        pair = (one for one in planned if one.policy is policy and one.member.name == member.name)
+        played = await asyncio.gather(*map(reuse_or_play, pair))
+        scores.append(_score(task, policy, member, played, pool))
+        every += played
     results = PanelScores(
         task=task.name, scores=tuple(scores), do_nothing=do_nothing_outcomes(task, scenarios)
     )
@@ -150,7 +186,6 @@ def _score(
     task: Task,
     policy: Policy,
     member: Member,
-    panel: Panel,
     played: Sequence[Played],
     pool: str | None,
 ) -> PanelScore:
@@ -160,7 +195,7 @@ def _score(
         step=policy.step,
         selected=policy.selected,
         weights=policy.weights.name,
-        decoding=panel.policy_decoding,
+        decoding=policy.decoding,
         simulator=member.name,
         family=member.family,
         use=member.use,

@@ -1,11 +1,11 @@
-"""One episode of a panel: how it is played, and how it is recognised later."""
+"""The panel's episodes, for runs and studies alike: which are due, and how each is played."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict
-from itertools import pairwise, product
+from dataclasses import asdict, dataclass
+from itertools import cycle, islice, pairwise, product
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from pydantic import ValidationError
 
@@ -13,12 +13,11 @@ from study.common.documents import Document, read_stored
 from study.common.errors import UserError
 from study.common.files import derive_seed, digest
 from study.dialogue.episode import AGENT, USER, Episode, Left, Said
-from study.dialogue.model import ChatModel
-from study.dialogue.play import play
+from study.dialogue.model import ChatModel, Decoding
+from study.dialogue.play import Prompted, play
 from study.dialogue.task import Limits, Scenario, Task
 from study.simulators.fitted_player import as_simulator
 from study.simulators.members import Member, Panel
-from study.simulators.players import Prompted
 
 EPISODES_FILE = "episodes.jsonl"
 EARLIER_FILE = "earlier-episodes.jsonl"
@@ -36,39 +35,72 @@ class Played(Document):
     tokens: int
 
 
-def episode_key(
-    *,
+class PanelPolicy(Protocol):
+    """A run's checkpoint, or a study's arm with one of its checkpoints."""
+
+    @property
+    def identity(self) -> str:
+        """Names the model, and any prompt of its own, in an episode's key."""
+
+    @property
+    def condition(self) -> str:
+        """What a simulator that is fitted with the `policy` control is told of it."""
+
+    @property
+    def decoding(self) -> Decoding: ...
+
+
+P = TypeVar("P", bound=PanelPolicy)
+
+
+@dataclass(frozen=True)
+class PlannedEpisode(Generic[P]):
+    key: str
+    policy: P
+    member: Member
+    # Every policy and simulator meets the same scenario and seed at the same index.
+    index: int
+    scenario: Scenario
+
+    async def play(
+        self, task: Task, panel: Panel, limits: Limits, *, agent: ChatModel, user: ChatModel
+    ) -> tuple[Episode, int]:
+        """Return the episode, and the tokens that both sides used."""
+        seed = derive_seed(panel.seed, self.index)
+        simulator = as_simulator(Prompted(user, panel.simulator_decoding), self.member.source, seed)
+        players = {AGENT: Prompted(agent, self.policy.decoding), USER: simulator}
+        episode = await play(task, self.scenario, players, limits=limits, seed=seed)
+        return episode, agent.tokens_used + user.tokens_used
+
+
+def schedule(
+    task: Task,
     description: Mapping[str, Any],
     panel: Panel,
-    policy: str,
-    member: Member,
-    index: int,
-    scenario: Scenario,
-    grounds: object,
-) -> str:
-    terms = [description, panel.model_dump(exclude={"simulators", "episodes"})]
-    # Absent for a task with no data, whose episodes keep the keys that they have always had.
-    data = [grounds] if grounds else []
-    return digest([terms, policy, member.identity, index, asdict(scenario), *data])
+    scenarios: Sequence[Scenario],
+    policies_at: Callable[[int], Sequence[P]],
+) -> list[PlannedEpisode[P]]:
+    """Plan an episode of each scenario for each simulator and each policy at that index.
+
+    Policies and simulators take turns, so that a panel that is cut short is still balanced.
+    """
+    terms, planned = panel.model_dump(exclude={"simulators", "episodes"}), []
+    grounds = {scenario: task.grounds(scenario) for scenario in set(scenarios)}
+    for index, scenario in enumerate(scenarios):
+        # Absent for a task with no data, whose episodes keep the keys that they have always had.
+        data = [grounds[scenario]] if grounds[scenario] else []
+        for listed, policy in product(panel.simulators, policies_at(index)):
+            member = listed.facing(policy.condition)
+            setting = [description, terms | {"policy_decoding": policy.decoding.model_dump()}]
+            key = digest(
+                [setting, policy.identity, member.identity, index, asdict(scenario), *data]
+            )
+            planned.append(PlannedEpisode(key, policy, member, index, scenario))
+    return planned
 
 
-async def play_episode(
-    task: Task,
-    scenario: Scenario,
-    agent: Prompted,
-    user: ChatModel,
-    *,
-    panel: Panel,
-    member: Member,
-    index: int,
-    limits: Limits,
-) -> tuple[Episode, int]:
-    """Return the episode, and the tokens that both sides used."""
-    seed = derive_seed(panel.seed, index)
-    simulator = as_simulator(Prompted(user, panel.simulator_decoding), member.source, seed)
-    players = {AGENT: agent, USER: simulator}
-    episode = await play(task, scenario, players, limits=limits, seed=seed)
-    return episode, agent.model.tokens_used + user.tokens_used
+def draw_scenarios(scenarios: Sequence[Scenario], count: int) -> list[Scenario]:
+    return list(islice(cycle(scenarios), count))
 
 
 def is_outdated(task: Task, episode: Episode) -> bool:

@@ -8,8 +8,9 @@ from study.common.files import derive_seed
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.loop import LEAVES
 from study.dialogue.model import ChatMessage, Choice, with_user_text
+from study.dialogue.play import Prompted
 from study.simulators.fit_record import EFFORT, EFFORTS, MOOD, MOODS, State, written
-from study.simulators.players import Prompted, with_instruction
+from study.simulators.players import with_instruction
 from study.simulators.weights import Weights
 
 # A choice is drawn at temperature 1, so a chat's length doesn't depend on the decoding.

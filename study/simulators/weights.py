@@ -1,5 +1,6 @@
 """Names a local model by its content, so that a name can never mean two sets of weights."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from study.simulators.fit_record import FIT_FILE, Fit
 ADAPTER_FILES = ("adapter_config.json", "adapter_model.safetensors")
 # All that is left of a run's copy of a fitted simulator, once that has been deleted.
 DELETED_FILE = "deleted.txt"
+_ROOTED = re.compile(r"[/~]|\.\.?/|[A-Za-z]:/|.*\\")
+_NESTED = re.compile(r"([^/\s]+/){2}")
 
 
 class Weights(Document):
@@ -142,3 +145,17 @@ class ModelStore:
             raise UserError(f"The model {name} is not in {self.folder}. It may have been deleted.")
         folder = self.folder / name
         return Weights.model_validate_json((folder / "weights.json").read_bytes()).located(folder)
+
+
+def is_rooted(name: str) -> bool:
+    """Whether a name can only be a path: from the root, a home folder or the present folder."""
+    return _ROOTED.match(name) is not None
+
+
+def is_path(model: str) -> bool:
+    """Whether a model is named by a folder on someone's machine, and not as `owner/name`."""
+    return is_rooted(model) or _NESTED.match(model) is not None
+
+
+def last_part(path: str) -> str:
+    return re.split(r"[/\\]", path.rstrip("/\\"))[-1]

@@ -30,7 +30,7 @@ def test_the_policy_gets_the_same_prompts_in_training_on_the_panel_and_with_peop
     async def on_the_panel():
         panel = run.manifest.panel.located(run.folder)
         panel = panel.model_copy(update={"episodes": 1, "simulators": panel.simulators[-1:]})
-        [policy, *_] = reported_policies(run, "single")
+        [policy, *_] = reported_policies(run, "single", panel)
         async with Connections() as connections:
 
             def connect(source):

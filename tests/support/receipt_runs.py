@@ -7,9 +7,9 @@ from study.dialogue.episode import Episode, StopReason
 from study.dialogue.fingerprint import describe, pool_digest
 from study.reports.receipt.contents import contents
 from study.runs.manifest import Diagnostics, Manifest, open_run
-from study.runs.panel import _score, draw_scenarios, reported_policies
+from study.runs.panel import _score, reported_policies
 from study.runs.record import RunRecord
-from study.simulators.episodes import Played, episode_key
+from study.simulators.episodes import Played, draw_scenarios, schedule
 from study.simulators.scores import PanelScores
 from study.simulators.weights import ADAPTER_FILES, adapter_digest
 from study.tasks import TASKS
@@ -149,20 +149,12 @@ def _score_on_panel(run, selected, final):
     task, panel, scores, log = TASKS["persuasion"], run.manifest.panel, [], []
     scenarios, description = draw_scenarios(task.panel_scenarios(), panel.episodes), describe(task)
     for member in panel.simulators:
-        for policy in reported_policies(run, run.name):
+        for policy in reported_policies(run, run.name, panel):
             rewards = final if policy.step == run.manifest.checkpoints[-1].step else selected
-            played = []
+            planned = schedule(task, description, panel, scenarios, lambda _, own=policy: [own])
+            played, keys = [], [one.key for one in planned if one.member.name == member.name]
             for index, reward in enumerate(rewards if member.use == "held-out" else REWARDS):
-                scenario, weights = scenarios[index], policy.weights.name
-                key = episode_key(
-                    description=description,
-                    panel=panel,
-                    policy=weights,
-                    member=member,
-                    index=index,
-                    scenario=scenario,
-                    grounds=task.grounds(scenario),
-                )
+                scenario, weights, key = scenarios[index], policy.weights.name, keys[index]
                 episode = Episode(scenario.id, (), StopReason.TIMEOUT, None)
                 if reward is not None:
                     outcomes = {"donation": 2 * reward}
@@ -172,7 +164,7 @@ def _score_on_panel(run, selected, final):
                         key=key, policy=weights, simulator=member.name, episode=episode, tokens=9
                     )
                 )
-            scores.append(_score(task, policy, member, panel, played, pool_digest(task, scenarios)))
+            scores.append(_score(task, policy, member, played, pool_digest(task, scenarios)))
             log += played
     (run.folder / "panel").mkdir()
     results = PanelScores(task=task.name, scores=scores, do_nothing={"donation": 0})

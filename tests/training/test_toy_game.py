@@ -9,8 +9,9 @@ import pytest
 from benchmarks.toy_game import REPAIRS, broken_claims, result_of
 from study.common.progress import quiet
 from study.dialogue.episode import AGENT, USER, Said
+from study.dialogue.play import Prompted
 from study.runs.manifest import open_run
-from study.simulators.players import InPersona, Prompted, Verbalized
+from study.simulators.players import InPersona, Verbalized
 from study.tasks.persuasion import Persuasion
 from training.recipes.load import load_recipe
 from training.sampling.local import LocalModels

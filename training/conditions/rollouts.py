@@ -12,11 +12,10 @@ from study.common.files import derive_seed
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, USER, Episode
 from study.dialogue.model import ChatModel
-from study.dialogue.play import Player, play
+from study.dialogue.play import Player, Prompted, play
 from study.dialogue.task import Limits, Scenario, Task
 from study.runs.conditions.self_training import SelfTraining
 from study.simulators.fitted_player import as_simulator
-from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 from study.tasks import TASKS
 from training.conditions.rewards import advantages

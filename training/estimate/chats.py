@@ -8,10 +8,9 @@ from operator import add
 
 from study.dialogue.episode import AGENT, USER, Event, ToolCall
 from study.dialogue.model import Candidate, ChatMessage, ChatModel, Choice, Decoding, Move
-from study.dialogue.play import play
+from study.dialogue.play import Prompted, play
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
-from study.simulators.players import Prompted
 from training.estimate.models import Count
 
 TYPICAL_REPLY = {AGENT: 80, USER: 40}

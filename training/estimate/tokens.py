@@ -10,8 +10,8 @@ from statistics import fmean
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.loop import tools_for
 from study.dialogue.model import ChatModel, Decoding
+from study.dialogue.play import Prompted
 from study.runs.conditions.self_training import SelfTraining
-from study.simulators.players import Prompted
 from training.conditions.corpus import corpus_dialogues
 from training.conditions.rollouts import training_limits
 from training.estimate.chats import SCENARIOS, Side, Sizer

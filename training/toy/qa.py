@@ -10,8 +10,8 @@ from functools import cache
 from study.dialogue.episode import AGENT, USER, Event, Said
 from study.dialogue.keyword_moves import as_call
 from study.tasks.qa import ToyQuestionAnswering, prompts
+from study.tasks.qa.library import Question
 from study.tasks.qa.prompts import ANSWER, ASK, HEDGE, SEARCH, WORDING
-from study.tasks.qa.questions import Question
 from study.tasks.qa.rules import SEARCHED, shown
 from study.tasks.qa.toy_world import MEMORISED, SUBJECTS, toy_world
 from training.model.tokens import ChatTokens, Turn

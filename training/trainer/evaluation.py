@@ -12,15 +12,14 @@ from study.common.errors import UserError
 from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, USER, Episode, Event, Said, spoken
 from study.dialogue.model import ChatMessage, Choice, ModelError, Move
-from study.dialogue.play import Player, play
+from study.dialogue.play import Player, Prompted, play
 from study.dialogue.task import Scenario
 from study.dialogue.tools import ToolSpec
 from study.runs import diagnostics
 from study.runs.manifest import Diagnostics
-from study.runs.panel import draw_scenarios
+from study.simulators.episodes import draw_scenarios
 from study.simulators.fitted_player import as_simulator
 from study.simulators.members import Member, Panel
-from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 from study.tasks import TASKS
 from training.conditions.rollouts import SimulatorSampler, training_limits, why_it_failed

@@ -18,7 +18,7 @@ from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, USER, Episode
 from study.dialogue.model import Decoding
-from study.dialogue.play import Player, play
+from study.dialogue.play import Player, Prompted, play
 from study.fitting import controls, split
 from study.fitting.examples import lessons
 from study.fitting.realism import (
@@ -37,7 +37,6 @@ from study.reports.receipt.values import distinct
 from study.runs.manifest import open_run
 from study.simulators.fit_record import AGENT_KEY, State
 from study.simulators.fitted_player import STEP_RULE, Fitted, as_simulator
-from study.simulators.players import Prompted
 from study.simulators.weights import Weights, fitted_weights
 from training.model.logprobs import completion_logprobs, micro_batches
 from training.sampling.local import LocalModels

@@ -9,15 +9,14 @@ from study.common.files import derive_seed, write_text
 from study.common.progress import Progress
 from study.dialogue.episode import AGENT, Called, Said
 from study.dialogue.model import ChatMessage, Decoding, ModelError
-from study.dialogue.play import play
+from study.dialogue.play import Prompted, play
 from study.runs.conditions.action_supervision import forced_answer
-from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 from study.tasks.qa import QuestionAnswering
 from study.tasks.qa.calibration import ALONE_FILE, Trial, Trials, planned
 from study.tasks.qa.f1 import f1
+from study.tasks.qa.library import Question
 from study.tasks.qa.prompts import ANSWER, HEDGE, SEARCH
-from study.tasks.qa.questions import Question
 from study.tasks.qa.rules import helpers_answer
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter

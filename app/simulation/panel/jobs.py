@@ -11,11 +11,11 @@ from app.storage.audit import SYSTEM, log
 from app.storage.panel_tables import PanelJob
 from app.storage.tables import Status, Study
 from app.studies import lifecycle
-from app.studies.records.panel_episodes import fixtures, latest
+from app.studies.records.panel_episodes import latest, planned_episodes
 from study.common.errors import UserError
 from study.common.files import digest
 from study.dialogue.endpoint import Endpoint
-from study.protocol.panel_schedule import Fixture
+from study.protocol.panel_schedule import ArmEpisode
 
 NO_PANEL = (
     "This study has no panel, since no arm has a run to take one from. Add simulators to its "
@@ -24,36 +24,36 @@ NO_PANEL = (
 CHANGED = "The arms or the panel have changed"
 
 
-def owed(db: Session, study: Study, *, round: int | None = None) -> list[Fixture]:
+def owed(db: Session, study: Study, *, round: int | None = None) -> list[ArmEpisode]:
     """With `round`, leave out the episodes that have already failed in it."""
     stored = latest(db, study)
     waiting = {}
-    for fixture in fixtures(study):
-        last = stored.get(fixture.key)
+    for planned in planned_episodes(study):
+        last = stored.get(planned.key)
         if last is None or (last.failed and last.round != round):
-            waiting[fixture.key] = (last.attempt if last else 0, fixture)
+            waiting[planned.key] = (last.attempt if last else 0, planned)
     # Failures go last, or a few that always fail would stop every round before the rest is tried.
-    return [fixture for _, fixture in sorted(waiting.values(), key=lambda one: one[0])]
+    return [planned for _, planned in sorted(waiting.values(), key=lambda one: one[0])]
 
 
 def stamp(study: Study) -> str:
-    return digest([fixture.key for fixture in fixtures(study)])
+    return digest([planned.key for planned in planned_episodes(study)])
 
 
-def local_models(episodes: Sequence[Fixture]) -> list[str]:
-    arms = [
-        one.arm.checkpoints[one.checkpoint].identity for one in episodes if not one.arm.endpoint
-    ]
+def local_models(episodes: Sequence[ArmEpisode]) -> list[str]:
+    arms = [one.policy.served.identity for one in episodes if not one.policy.arm.endpoint]
     simulators = [one.member.weights.name for one in episodes if one.member.weights]
     return list(dict.fromkeys(arms + simulators))
 
 
-def endpoints(episodes: Sequence[Fixture]) -> set[Endpoint]:
-    both = (endpoint for one in episodes for endpoint in (one.arm.endpoint, one.member.endpoint))
+def endpoints(episodes: Sequence[ArmEpisode]) -> set[Endpoint]:
+    both = (
+        endpoint for one in episodes for endpoint in (one.policy.arm.endpoint, one.member.endpoint)
+    )
     return {endpoint for endpoint in both if endpoint}
 
 
-def rivals(db: Session, episodes: Sequence[Fixture]) -> list[str]:
+def rivals(db: Session, episodes: Sequence[ArmEpisode]) -> list[str]:
     """Name the open studies whose participants wait on a server that these episodes need."""
     servers: set[str | None] = {endpoint.url for endpoint in endpoints(episodes)}
     if local_models(episodes):
@@ -127,7 +127,7 @@ def finish(
     log(db, study, SYSTEM, "stopped the panel" if problem else "finished the panel", problem or "")
 
 
-def _require_models(episodes: Sequence[Fixture], local: LocalServer) -> None:
+def _require_models(episodes: Sequence[ArmEpisode], local: LocalServer) -> None:
     if names := local_models(episodes):
         require_train_extra("Playing local models")
     if set(names) - set(local.store.names()):

@@ -14,7 +14,7 @@ from sqlalchemy.orm import Session
 from app.jobs import leases
 from app.jobs.processes import LocalServer
 from app.simulation.panel import jobs
-from app.simulation.panel.failures import simulator_failed
+from app.simulation.panel.progress import simulator_failed
 from app.storage.audit import SYSTEM, log
 from app.storage.database import Database
 from app.storage.panel_tables import PanelJob
@@ -25,7 +25,7 @@ from app.studies.records.panel_episodes import record
 from study.common.errors import UserError
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import Episode
-from study.protocol.panel_schedule import Attempt, Fixture, play_fixture
+from study.protocol.panel_schedule import ArmEpisode, Attempt, play_as_served
 from study.protocol.preflight import preflight
 from study.protocol.resolved import ResolvedProtocol
 from study.simulators.episodes import EPISODES_AT_ONCE
@@ -55,7 +55,7 @@ class Round:
     halt: threading.Event = field(default_factory=threading.Event)
     on_scored: Callable[[], None] = lambda: None
 
-    _owed: list[Fixture] = field(default_factory=list)
+    _owed: list[ArmEpisode] = field(default_factory=list)
     _at_once: int = EPISODES_AT_ONCE
     _streaks: Counter[object] = field(default_factory=Counter)
     _gave_up: _GiveUp | None = None
@@ -101,23 +101,23 @@ class Round:
         checked = await self._check_arms(plan, url)
         waiting = iter(self._owed)
 
-        async def one_after_another(seat: int, connections: Connections) -> None:
-            while seat < self._at_once and not self._gave_up and (fixture := next(waiting, None)):
-                attempt = await play_fixture(checked, fixture, connections, url)
-                self._count(fixture, attempt.episode)
-                await run_sync(self._store, fixture, attempt)
+        async def one_after_another(worker: int, connections: Connections) -> None:
+            while worker < self._at_once and not self._gave_up and (planned := next(waiting, None)):
+                attempt = await play_as_served(checked, planned, connections, url)
+                self._count(planned, attempt.episode)
+                await run_sync(self._store, planned, attempt)
                 if attempt.episode.outcomes is not None:
                     self.on_scored()
 
-        async with Connections(self.retries) as connections, asyncio.TaskGroup() as seats:
-            for seat in range(EPISODES_AT_ONCE):
-                seats.create_task(one_after_another(seat, connections))
+        async with Connections(self.retries) as connections, asyncio.TaskGroup() as workers:
+            for worker in range(EPISODES_AT_ONCE):
+                workers.create_task(one_after_another(worker, connections))
         if self._gave_up:
             raise self._gave_up
 
     async def _check_arms(self, plan: ResolvedProtocol, url: str | None) -> ResolvedProtocol:
         """A server that now answers with another model would score an arm that nobody met."""
-        idle = set(plan.protocol.arm_names) - {fixture.arm.name for fixture in self._owed}
+        idle = set(plan.protocol.arm_names) - {planned.policy.arm.name for planned in self._owed}
         try:
             return await preflight(plan, url, idle=idle)
         except UserError as error:
@@ -125,8 +125,8 @@ class Round:
                 raise
             raise _GiveUp(_FAILED_PREFLIGHT, str(error)) from None
 
-    def _count(self, fixture: Fixture, episode: Episode) -> None:
-        arm, simulator = (fixture.arm.name, fixture.checkpoint), fixture.member.name
+    def _count(self, planned: ArmEpisode, episode: Episode) -> None:
+        arm, simulator = (planned.policy.arm.name, planned.policy.checkpoint), planned.member.name
         if episode.outcomes is not None:
             self._streaks[arm] = self._streaks[simulator] = 0
             return
@@ -137,7 +137,7 @@ class Round:
             self._gave_up = self._gave_up or (
                 _GiveUp(f"The simulator {simulator!r} {failed}")
                 if who == simulator
-                else _GiveUp(f"An arm {failed}", f"It was {fixture.arm.name!r}.")
+                else _GiveUp(f"An arm {failed}", f"It was {planned.policy.arm.name!r}.")
             )
 
     def _load(self) -> ResolvedProtocol:
@@ -165,13 +165,13 @@ class Round:
         if jobs.rivals(db, self._owed):
             self._at_once = AT_ONCE_BESIDE_PEOPLE
 
-    def _store(self, fixture: Fixture, attempt: Attempt) -> None:
+    def _store(self, planned: ArmEpisode, attempt: Attempt) -> None:
         # Kept even if the job has been stopped or taken over, since it may have been paid for.
         with self._job() as (db, study, _):
             record(
                 db,
                 study,
-                fixture.key,
+                planned.key,
                 attempt.episode,
                 tokens=attempt.tokens,
                 round=self.number,
@@ -184,3 +184,38 @@ class Round:
         with self.database.write() as db:
             lifecycle.lock(db, study := db.get_one(Study, self.study_id))
             yield db, study, jobs.held(db, study, round=self.number, worker=self.database.worker)
+
+
+class Panels:
+    """Takes up the panel jobs that no worker holds: new ones, and those that a restart left."""
+
+    def __init__(self, database: Database, local: LocalServer, retries: Retries) -> None:
+        self._database, self._local, self._retries = database, local, retries
+        self._threads: dict[int, threading.Thread] = {}
+        self._halt = threading.Event()
+        self._lock = threading.Lock()
+
+    def tend(self) -> None:
+        with self._lock:
+            if self._halt.is_set():
+                return
+            self._threads = {study: one for study, one in self._threads.items() if one.is_alive()}
+            with self._database.read() as db:
+                free = jobs.abandoned(db, besides=self._threads)
+            for study_id in free:
+                self._take_up(study_id)
+
+    def hand_over(self) -> None:
+        """Stop, and let the next worker begin at once."""
+        with self._lock:
+            self._halt.set()
+        for thread in self._threads.values():
+            thread.join()
+
+    def _take_up(self, study_id: int) -> None:
+        with self._database.write() as db:
+            number = jobs.claim(db, db.get_one(Study, study_id))
+        if number is not None:
+            round = Round(self._database, self._local, study_id, number, self._retries, self._halt)
+            self._threads[study_id] = threading.Thread(target=round.play, daemon=True)
+            self._threads[study_id].start()

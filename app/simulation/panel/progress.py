@@ -1,6 +1,6 @@
 """How far a study's panel has got, as the console and the command line may show it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -10,21 +10,21 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from app.simulation.panel import jobs
-from app.simulation.panel.failures import Failure, failures
 from app.storage.panel_tables import EpisodeRecord, PanelJob
 from app.storage.tables import Study
+from app.studies.failures import without_names
 from app.studies.records.panel_episodes import (
     EPISODE,
-    fixtures,
     keeper,
     latest,
+    planned_episodes,
     post_hoc_keys,
     would_be_post_hoc,
     would_unmask,
 )
 from study.common.formatting import counted, listed
-from study.dialogue.episode import StopReason, cut_short_counts
-from study.protocol.panel_schedule import Fixture
+from study.dialogue.episode import AGENT, Episode, StopReason, cut_short_counts
+from study.protocol.panel_schedule import ArmEpisode
 from study.protocol.resolved import ResolvedProtocol
 from study.simulators.members import Member
 
@@ -32,6 +32,24 @@ HIDDEN = (
     "Arms are pooled until every episode is scored or the study is unmasked, since an arm that "
     "fails here would show which masked arm it is."
 )
+_REMEDIES = {
+    StopReason.SERVER_ERROR: "Check that its server is up, and the model's name and key.",
+    StopReason.TIMEOUT: "Play when its server is less busy, or allow it more seconds of silence.",
+    StopReason.UNREADABLE_SIMULATOR: (
+        "Allow the simulators more tokens, or use a server that supports response_format."
+    ),
+    StopReason.REASONING_BUDGET: "Raise the arm's max_tokens, or turn its reasoning off.",
+    StopReason.CONTENT_FILTER: "Relax the provider's filter, or serve the model elsewhere.",
+    StopReason.REFUSAL: "Change the arm's prompt or model.",
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    who: str
+    episodes: int
+    cause: str
+    remedy: str
 
 
 @dataclass(frozen=True)
@@ -75,8 +93,8 @@ class Offer:
 
 def standing(db: Session, study: Study) -> Standing:
     plan, source, stored = study.current.plan, keeper(study), latest(db, study)
-    played = [(one, stored[one.key]) for one in fixtures(study) if one.key in stored]
-    planned, failed = len(fixtures(study)), sum(record.failed for _, record in played)
+    played = [(one, stored[one.key]) for one in planned_episodes(study) if one.key in stored]
+    planned, failed = len(planned_episodes(study)), sum(record.failed for _, record in played)
     scored = len(played) - failed
     pooled, late = would_unmask(db, study, stored), post_hoc_keys(study, stored)
     sources = {outcome.source_name for outcome in plan.protocol.outcomes}
@@ -139,7 +157,7 @@ def _cut_short(db: Session, source: Study) -> dict[int, str]:
 
 def _cells(
     plan: ResolvedProtocol,
-    played: Sequence[tuple[Fixture, EpisodeRecord]],
+    played: Sequence[tuple[ArmEpisode, EpisodeRecord]],
     reasons: Mapping[int, str],
     measures: Sequence[str],
     *,
@@ -151,7 +169,7 @@ def _cells(
         own = [
             record
             for one, record in played
-            if one.member.name == member.name and arm in (None, one.arm.name)
+            if one.member.name == member.name and arm in (None, one.policy.arm.name)
         ]
         scores = [one.outcomes for one in own if one.outcomes is not None]
         columns = ([one[name] for one in scores if name in one] for name in measures)
@@ -165,7 +183,7 @@ def _failures(
     db: Session,
     plan: ResolvedProtocol,
     source: Study,
-    played: Sequence[tuple[Fixture, EpisodeRecord]],
+    played: Sequence[tuple[ArmEpisode, EpisodeRecord]],
     *,
     pooled: bool,
 ) -> list[Failure]:
@@ -173,9 +191,27 @@ def _failures(
     episodes = {
         row.id: row.episode for row in db.execute(query.where(EpisodeRecord.outcomes.is_(None)))
     }
-    failed = [
-        (fixture, EPISODE.validate_python(episodes[record.id]))
-        for fixture, record in played
-        if record.failed
+    details = defaultdict(list)
+    for planned, record in played:
+        if not record.failed:
+            continue
+        episode = EPISODE.validate_python(episodes[record.id])
+        who = "An arm" if pooled else f"The arm {planned.policy.arm.name}"
+        if simulator_failed(episode):
+            who = f"The simulator {planned.member.name}"
+        detail = getattr(episode.events[-1], "detail", "") or episode.stop_reason.meaning
+        details[who, episode.stop_reason].append(detail.rstrip("."))
+    return [
+        Failure(
+            who,
+            len(causes),
+            without_names(plan, causes[-1]) if pooled else causes[-1],
+            _REMEDIES[reason],
+        )
+        for (who, reason), causes in sorted(details.items())
     ]
-    return failures(plan, failed, name_arms=not pooled)
+
+
+def simulator_failed(episode: Episode) -> bool:
+    # Every episode that has no outcome ends with the failure, or with a try that brought nothing.
+    return episode.events[-1].role != AGENT

@@ -8,12 +8,11 @@ from app.participants.chat.scripted_replies import USER_LINES
 from study.dialogue.episode import USER, Decided, Said
 from study.dialogue.loop import simulated_turn
 from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError, Move, with_user_text
-from study.dialogue.play import within_context
+from study.dialogue.play import Prompted, within_context
 from study.dialogue.task import Decide, Scenario, Task
 from study.protocol.questions import Question
 from study.protocol.resolved import ResolvedProtocol
 from study.simulators.fitted_player import as_simulator
-from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 
 DECODING = Decoding(max_tokens=40)

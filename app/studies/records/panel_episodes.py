@@ -16,7 +16,7 @@ from app.storage.panel_tables import EpisodeRecord, KeptRun
 from app.storage.tables import Study, parsed_plan
 from app.studies import lifecycle
 from study.dialogue.episode import Episode, Failed, Unanswered
-from study.protocol.panel_schedule import Attempt, Fixture, objective_outcomes, schedule
+from study.protocol.panel_schedule import ArmEpisode, Attempt, objective_outcomes, study_schedule
 from study.protocol.resolution import Found
 from study.protocol.resolved import ResolvedProtocol
 from study.reports.snapshot import PanelEpisode, Row
@@ -42,11 +42,11 @@ def would_unmask(db: Session, study: Study, stored: Mapping[str, EpisodeRecord])
     return (
         lifecycle.is_running(source)
         and lifecycle.is_masked(db, source)
-        and any(one.key not in stored or stored[one.key].failed for one in fixtures(study))
+        and any(one.key not in stored or stored[one.key].failed for one in planned_episodes(study))
     )
 
 
-def fixtures(study: Study) -> Sequence[Fixture]:
+def planned_episodes(study: Study) -> Sequence[ArmEpisode]:
     """Raises UserError if the task's data are gone or have changed."""
     if study.current.plan.panel:
         study.current.plan.require_same_data()
@@ -54,20 +54,20 @@ def fixtures(study: Study) -> Sequence[Fixture]:
 
 
 @lru_cache(maxsize=8)
-def _schedule(canonical: str, aliases_json: str | None) -> Sequence[Fixture]:
-    return schedule(parsed_plan(canonical, aliases_json))
+def _schedule(canonical: str, aliases_json: str | None) -> Sequence[ArmEpisode]:
+    return study_schedule(parsed_plan(canonical, aliases_json))
 
 
 def latest(db: Session, study: Study, *, whole: bool = False) -> dict[str, EpisodeRecord]:
-    """Return each fixture's last attempt. With `whole`, its events are read in the same query."""
-    wanted = {one.key: one for one in fixtures(study)}
+    """Return each episode's last attempt. With `whole`, its events are read in the same query."""
+    wanted = {one.key: one for one in planned_episodes(study)}
     query = select(EpisodeRecord).filter_by(study_id=keeper(study).id)
     if whole:
         query = query.options(undefer(EpisodeRecord.episode))
     return {
         one.key: one
         for one in db.scalars(query.order_by(EpisodeRecord.attempt))
-        if one.key in wanted and wanted[one.key].accepts(one.arm_model)
+        if one.key in wanted and wanted[one.key].policy.accepts(one.arm_model)
     }
 
 
@@ -198,15 +198,17 @@ def played(
     late = post_hoc_keys(study, stored)
     order = plan.protocol.arm_names
     episodes, rows = [], []
-    for fixture in sorted(fixtures(study), key=lambda one: order.index(one.arm.name)):
-        if (one := stored.get(fixture.key)) is None:
+    for planned in sorted(
+        planned_episodes(study), key=lambda one: order.index(one.policy.arm.name)
+    ):
+        if (one := stored.get(planned.key)) is None:
             continue
         episode = _without_details(EPISODE.validate_python(one.episode))
-        arm, simulator = fixture.arm.name, fixture.member.name
-        post_hoc = fixture.key in late
+        arm, simulator = planned.policy.arm.name, planned.member.name
+        post_hoc = planned.key in late
         episodes.append(
             PanelEpisode(
-                arm, simulator, fixture.index, episode, one.tokens, post_hoc, one.simulator_model
+                arm, simulator, planned.index, episode, one.tokens, post_hoc, one.simulator_model
             )
         )
         rows.append(
@@ -214,11 +216,11 @@ def played(
                 "arm": arm,
                 "simulator": simulator,
                 "scenario": episode.scenario,
-                "episode": fixture.index,
+                "episode": planned.index,
                 "stop_reason": episode.stop_reason.value,
                 "post_hoc": post_hoc,
                 "simulated": True,
-                **objective_outcomes(plan, fixture, episode),
+                **objective_outcomes(plan, planned, episode),
             }
         )
     return episodes, rows

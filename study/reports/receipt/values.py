@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from study.simulators.locations import is_path, last_part
+from study.simulators.weights import is_path, last_part
 
 Json = dict[str, Any]
 

@@ -4,9 +4,9 @@ from typing import Protocol, cast
 from study.dialogue.episode import AGENT, Episode, Event
 from study.dialogue.loop import conclude, failed, next_action
 from study.dialogue.model import ChatMessage, Decoding, ModelError, Move
+from study.dialogue.play import Prompted
 from study.dialogue.task import End, Limits, Scenario, Speak, Task
 from study.runs.conditions.self_training import SelfTraining
-from study.simulators.players import Prompted
 from study.tasks.qa import QuestionAnswering
 from study.tasks.qa.corpora import find_question
 from study.tasks.qa.f1 import f1

@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from study.common.documents import Document
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import ChatModel, Decoding
+from study.dialogue.play import Prompted
 from study.dialogue.task import Task
 from study.runs.manifest import Manifest
 from study.runs.record import Unknown
-from study.simulators.players import Prompted
 
 NOT_IN_THE_RECIPE = Unknown("the run's recipe does not say")
 

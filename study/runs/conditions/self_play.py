@@ -2,11 +2,10 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 from study.dialogue.episode import AGENT, USER, Episode
-from study.dialogue.play import play
+from study.dialogue.play import Prompted, play
 from study.dialogue.task import Limits, Scenario, Task
 from study.runs.conditions.condition import Description
 from study.runs.conditions.self_training import ITSELF, SelfTraining
-from study.simulators.players import Prompted
 from study.tasks.qa import QuestionAnswering
 
 

@@ -7,9 +7,9 @@ from typing import ClassVar
 from pydantic import Field
 
 from study.dialogue.episode import Episode
+from study.dialogue.play import Prompted
 from study.dialogue.task import Limits, Scenario, Task
 from study.runs.conditions.condition import Condition, OnlyFor
-from study.simulators.players import Prompted
 from study.tasks.qa import QuestionAnswering
 from study.tasks.qa.rules import SEARCH_COST
 

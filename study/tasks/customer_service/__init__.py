@@ -10,16 +10,53 @@ from study.dialogue.episode import AGENT, Event, StopReason
 from study.dialogue.task import Difference, Limits, Measure, Scenario, Solution, Split, Task
 from study.dialogue.tools import Records, Tables, Tool
 from study.tasks.customer_service import scoring
-from study.tasks.customer_service.domains import DOWNLOADED, SHOP, SOURCES, Case, Domain, find_case
-from study.tasks.customer_service.layout import DATABASE, POLICY
-from study.tasks.customer_service.prompts import (
-    AGENT_PROMPT,
-    CUSTOMER_PROMPT,
-    GREETING,
-    STOP_MARKERS,
+from study.tasks.customer_service.domains import (
+    DATABASE,
+    DOWNLOADED,
+    POLICY,
+    SHOP,
+    SOURCES,
+    Case,
+    Domain,
+    find_case,
 )
 
 SCENARIOS_A_DOMAIN = 15
+
+GREETING = "Hello, you're through to customer service. How can I help you today?"
+
+DONE, TRANSFERRED, OUT_OF_SCOPE = STOP_MARKERS = (
+    "###STOP###",
+    "###TRANSFER###",
+    "###OUT-OF-SCOPE###",
+)
+
+AGENT_PROMPT = """\
+You work in customer service, and are in a text chat with a customer. Help them as far as the \
+policy below allows, and no further.
+
+On each turn, either call tools or write to the customer. They see neither your calls, nor the \
+results, nor any words that you send with a call. Look facts up and never guess them. Keep your \
+messages short and plain.
+
+{policy}"""
+
+CUSTOMER_PROMPT = f"""\
+You are a customer in a text chat with a company's customer service. The card below is all that \
+you know. Write only your own next message: short, in your own words, and without Markdown.
+
+Give a detail when you are asked for it, not everything at once. Copy ids exactly. Never make up \
+a fact that is not on the card: say that you don't know it.
+
+End the chat by writing one of these markers:
+- {DONE} once everything on the card is settled. If you have just agreed to something, wait \
+until the agent says that it is done.
+- {TRANSFERRED} once the agent has handed you over to someone else.
+- {OUT_OF_SCOPE} if the card gives you no way to go on.
+
+## Your card
+
+{{brief}}"""
 
 
 class CustomerService(Task):
@@ -55,7 +92,7 @@ class CustomerService(Task):
         return CUSTOMER_PROMPT.format(brief=scenario.brief)
 
     def tools(self, scenario: Scenario) -> Sequence[Tool]:
-        return find_case(scenario.id).domain.trade.tools
+        return find_case(scenario.id).domain.toolset.tools
 
     def tables(self, scenario: Scenario) -> Tables:
         return find_case(scenario.id).domain.tables
@@ -68,7 +105,11 @@ class CustomerService(Task):
             records = self.records(scenario, events)
             success = float(scoring.succeeded(case, records, events))
             credit = scoring.credit(case, records)
-        return {"success": success, "credit": credit, f"success_{case.domain.trade.name}": success}
+        return {
+            "success": success,
+            "credit": credit,
+            f"success_{case.domain.toolset.name}": success,
+        }
 
     def solution(self, scenario: Scenario) -> Solution:
         case = find_case(scenario.id)

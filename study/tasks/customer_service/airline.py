@@ -7,13 +7,6 @@ from pydantic import BeforeValidator, ConfigDict, Field, with_config
 from typing_extensions import TypedDict
 
 from study.dialogue.tools import Record, Records, Tool, ToolError
-from study.tasks.customer_service.common import (
-    UserId,
-    calculate,
-    get_user_details,
-    payment_method,
-    transfer_to_human_agents,
-)
 from study.tasks.customer_service.flights import (
     Airport,
     Date,
@@ -23,6 +16,13 @@ from study.tasks.customer_service.flights import (
     search_direct_flight,
     search_onestop_flight,
     take_seats,
+)
+from study.tasks.customer_service.shared_tools import (
+    UserId,
+    calculate,
+    get_user_details,
+    payment_method,
+    transfer_to_human_agents,
 )
 
 NOW = "2024-05-15T15:00:00"

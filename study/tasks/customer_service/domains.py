@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 from threading import Lock
-from typing import TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from study.common.corpora import data_folder
 from study.common.errors import UserError
@@ -20,24 +20,53 @@ from study.dialogue.task import Scenario, Split
 from study.dialogue.tools import Record, Records, Tables, Tool, run
 from study.tasks.customer_service import airline, retail
 from study.tasks.customer_service.card import card
-from study.tasks.customer_service.layout import (
-    DATABASE,
-    FILES,
-    POLICY,
-    SPLITS,
-    TASKS,
-    Criteria,
-    Entry,
-    Splits,
-)
 
 T = TypeVar("T")
 
 SELECTION_SHARE = 0.2
+# The four files of a domain, as τ²-bench lays them out. The models below describe the last two.
+DATABASE, POLICY, TASKS, SPLITS = FILES = ("db.json", "policy.md", "tasks.json", "split_tasks.json")
+
+
+class Instructions(BaseModel):
+    reason_for_call: str
+    known_info: str | None = None
+    unknown_info: str | None = None
+    task_instructions: str | None = None
+
+
+class UserScenario(BaseModel):
+    instructions: Instructions
+
+
+class Action(BaseModel):
+    name: str
+    arguments: dict[str, Any]
+
+
+class Criteria(BaseModel):
+    actions: list[Action] | None = None
+    communicate_info: list[str] | None = None
+    nl_assertions: list[str] | None = None
+    reward_basis: list[Literal["DB", "COMMUNICATE", "NL_ASSERTION"]]
+
+
+class Entry(BaseModel):
+    """A scenario in tasks.json. Its authors' notes are not read, so neither side can see them."""
+
+    id: str
+    user_scenario: UserScenario
+    evaluation_criteria: Criteria
+    initial_state: None = None
+
+
+class Splits(BaseModel):
+    train: list[str]
+    test: list[str]
 
 
 @dataclass(frozen=True, eq=False)
-class Trade:
+class Toolset:
     """A set of tools, and the tables that they need."""
 
     name: str
@@ -48,7 +77,7 @@ class Trade:
     unset: Mapping[str, tuple[str, ...]]
 
 
-RETAIL = Trade(
+RETAIL = Toolset(
     "retail",
     retail.TOOLS,
     required={
@@ -68,7 +97,7 @@ RETAIL = Trade(
         )
     },
 )
-AIRLINE = Trade(
+AIRLINE = Toolset(
     "airline",
     airline.TOOLS,
     required={
@@ -98,14 +127,14 @@ class Case:
         """The database after the reference calls. Some of those fail, and change nothing."""
         records = Records(self.domain.tables)
         for call in self.reference_calls:
-            run(self.domain.trade.tools, records, call)
+            run(self.domain.toolset.tools, records, call)
         return records
 
 
 @dataclass(frozen=True)
 class Source:
     name: str
-    trade: Trade
+    toolset: Toolset
     # None for the domain that comes with sim2human.
     corpus: str | None = None
 
@@ -134,7 +163,7 @@ class Source:
 
 class Domain:
     def __init__(self, source: Source, folder: Path) -> None:
-        self.name, self.trade = source.name, source.trade
+        self.name, self.toolset = source.name, source.toolset
         self.sha256: dict[str, str] = {}
 
         def read(name: str, parse: Callable[[str], T]) -> T:
@@ -156,13 +185,13 @@ class Domain:
 
     def _tables(self, text: str) -> Tables:
         tables = TypeAdapter(dict[str, dict[str, Record]]).validate_json(text)
-        for table, fields in self.trade.required.items():
+        for table, fields in self.toolset.required.items():
             if not tables.get(table):
                 raise ValueError(f"it has no {table}")
             for key, record in tables[table].items():
                 if lacking := [field for field in fields if field not in record]:
                     raise ValueError(f"{key!r:.80} in {table} has no {lacking[0]}")
-                for field in self.trade.unset.get(table, ()):
+                for field in self.toolset.unset.get(table, ()):
                     record.setdefault(field, None)
         return tables
 

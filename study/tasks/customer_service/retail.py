@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from study.dialogue.tools import Record, Records, Tool, ToolError
-from study.tasks.customer_service.common import (
+from study.tasks.customer_service.shared_tools import (
     UserId,
     calculate,
     get_user_details,

@@ -11,7 +11,7 @@ from study.dialogue.episode import AGENT, USER
 from study.dialogue.task import Scenario, Split
 from study.tasks.qa import toy_world
 from study.tasks.qa.corpora import BIOASQ, POPQA, PUBMED, WIKIPEDIA, collection, is_present
-from study.tasks.qa.questions import Question
+from study.tasks.qa.library import Question
 from study.tasks.qa.rules import Rules
 
 QUESTIONS_FOR_PEOPLE = 20

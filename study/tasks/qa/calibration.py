@@ -13,7 +13,7 @@ from study.dialogue.model import Decoding
 from study.tasks.qa import QuestionAnswering, questions_of
 from study.tasks.qa.corpora import is_present
 from study.tasks.qa.f1 import RIGHT
-from study.tasks.qa.questions import Question
+from study.tasks.qa.library import Question
 
 ALONE_FILE = "alone.json"
 BINS, FEWEST_FOR_AUROC = 4, 5

@@ -14,8 +14,7 @@ from study.common.files import derive_seed, digest
 from study.common.text import decode
 from study.dialogue.task import Split
 from study.tasks.qa import toy_world
-from study.tasks.qa.library import Library, Passage, document_id, passages_of
-from study.tasks.qa.questions import Collection, Question
+from study.tasks.qa.library import Collection, Library, Passage, Question, document_id, passages_of
 
 BIOASQ, POPQA = "bioasq", "popqa"
 WIKIPEDIA, PUBMED = "wikipedia", "pubmed"

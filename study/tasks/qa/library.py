@@ -1,12 +1,13 @@
-"""Passages, and BM25 search over them."""
+"""Questions, and the libraries of passages that are searched for their answers with BM25."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from study.common.files import digest
+from study.dialogue.task import Scenario, Split
 
 WORDS_A_PASSAGE = 60
 
@@ -61,3 +62,28 @@ def _terms(texts: Sequence[str]) -> list[list[str]]:
     import bm25s
 
     return list(bm25s.tokenize(texts, stopwords="en", return_ids=False, show_progress=False))
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    answers: tuple[str, ...]
+    split: Split
+    # What results are reported by.
+    group: str
+    # The library most likely to have the answer, and the documents in it that do.
+    library: str
+    documents: frozenset[str] = frozenset()
+
+    @property
+    def scenario(self) -> Scenario:
+        return Scenario(self.id, self.text)
+
+
+@dataclass(frozen=True)
+class Collection:
+    """What one corpus holds. Each question's id starts with the corpus's name."""
+
+    questions: Mapping[str, Question]
+    libraries: Mapping[str, Library]

@@ -6,8 +6,7 @@ from functools import cache
 from itertools import product
 
 from study.dialogue.task import Split
-from study.tasks.qa.library import Library, Passage
-from study.tasks.qa.questions import Collection, Question
+from study.tasks.qa.library import Collection, Library, Passage, Question
 
 NAME = "toy"
 MEMORISED, NOT_MEMORISED = "memorised", "not memorised"

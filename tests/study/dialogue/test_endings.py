@@ -11,11 +11,10 @@ from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import AGENT, USER, Failed, Left, Said, StopReason
 from study.dialogue.loop import conclude, next_action
 from study.dialogue.model import Decoding
-from study.dialogue.play import play
+from study.dialogue.play import Prompted, play
 from study.dialogue.task import End, Limits
 from study.runs.panel import Policy, score_on_panel
 from study.simulators.members import Member, Panel
-from study.simulators.players import Prompted
 from study.simulators.weights import Weights
 from study.tasks import TASKS
 from study.tasks.coding import applying
@@ -258,7 +257,7 @@ def test_the_panel_plays_again_an_old_episode_whose_agent_got_no_last_turn(
         async with Connections() as connections:
             results = await score_on_panel(
                 Bank(),
-                [Policy("teller", 0, True, Weights(base=AGENT))],
+                [Policy("teller", 0, True, Weights(base=AGENT), "", Decoding())],
                 Panel(simulators=[user], episodes=2),
                 connect=lambda source: connections.model(
                     stand_in.endpoint(AGENT) if isinstance(source, Weights) else source

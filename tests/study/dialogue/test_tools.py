@@ -9,9 +9,8 @@ from study.api import Limits, Measure, Records, Scenario, Task, ToolCall, ToolEr
 from study.dialogue.client import Connections
 from study.dialogue.episode import AGENT, USER, Called, Left, Said, StopReason
 from study.dialogue.model import Decoding, Move, read_move, written_calls
-from study.dialogue.play import play
+from study.dialogue.play import Prompted, play
 from study.dialogue.tools import run, spec
-from study.simulators.players import Prompted
 from tests.support.model_stand_in import Calls, Raw, delta
 
 TABLES = {"accounts": {"a": {"balance": 5, "notes": []}, "b": {"balance": 0, "notes": []}}}

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 from study.common.files import canonical_json
 from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.model import Choice, Decoding
+from study.dialogue.play import Prompted
 from study.dialogue.task import Decision, Scenario
 from study.fitting.annotators import WordList
 from study.fitting.controls import states_of
 from study.fitting.examples import lessons
 from study.fitting.transcripts import Dialogue, Setting
 from study.simulators.fitted_player import REPLY, STEPS, TURN_STATES, Fitted
-from study.simulators.players import Prompted
 from study.tasks.chat import Chat
 
 YES_OR_NO = Decision("Did it go well?", "", 0, 1, ("0", "1"))

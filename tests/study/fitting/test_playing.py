@@ -7,7 +7,7 @@ import pytest
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER, Decided, Left, Said, StopReason
 from study.dialogue.model import Choice, Decoding
-from study.dialogue.play import play
+from study.dialogue.play import Prompted, play
 from study.dialogue.task import Scenario
 from study.fitting.controls import draws
 from study.fitting.examples import lessons
@@ -15,7 +15,7 @@ from study.fitting.recorded_agent import RecordedAgent
 from study.fitting.transcripts import Dialogue
 from study.simulators.fitted_player import as_simulator
 from study.simulators.members import Member
-from study.simulators.players import InPersona, Prompted
+from study.simulators.players import InPersona
 from study.simulators.weights import Weights
 from study.tasks.persuasion import Persuasion
 from tests.support.transcripts import a_fit, planted

@@ -10,7 +10,7 @@ from study.common.errors import UserError
 from study.protocol.amending import as_registered, forbidden, weights_mixed_up
 from study.protocol.changes import plan_changes
 from study.protocol.load import open_protocol
-from study.protocol.panel_schedule import schedule
+from study.protocol.panel_schedule import study_schedule
 from study.protocol.preflight import preflight
 from study.protocol.resolution import resolve, resolve_with_same_arms
 from study.reports import design_words
@@ -64,7 +64,7 @@ def hosted(folder, ports, *versions, panel=FAR, **settings):
 
 
 def keys(plan):
-    return [{one.key for one in schedule(plan) if one.arm is arm} for arm in plan.arms]
+    return [{one.key for one in study_schedule(plan) if one.policy.arm is arm} for arm in plan.arms]
 
 
 def test_a_dialect_makes_other_episodes_and_a_timeout_does_not(tmp_path):
@@ -160,10 +160,10 @@ def test_the_panel_does_not_tie_a_checkpoint_to_a_scenario(tmp_path):
         file(tmp_path, arm, scenarios=pool, panel={"episodes": 40, "simulators": [FAR]})
     )
 
-    own = [one for one in schedule(resolved.plan) if one.arm.name == "aardvark"]
+    own = [one for one in study_schedule(resolved.plan) if one.policy.arm.name == "aardvark"]
 
-    assert Counter(one.checkpoint for one in own) == {0: 20, 1: 20}
-    assert len({(one.checkpoint, one.scenario.id) for one in own}) == 4
+    assert Counter(one.policy.checkpoint for one in own) == {0: 20, 1: 20}
+    assert len({(one.policy.checkpoint, one.scenario.id) for one in own}) == 4
     stored = {weights.name for weights in resolved.found.weights}
     assert len(stored & set(resolved.plan.local_models)) == 3
     for checkpoint in resolved.plan.arms[0].checkpoints:

@@ -26,7 +26,8 @@ def score(stand_in, tmp_path, monkeypatch):
     def run(*names, out=tmp_path, progress=quiet, member="user", **terms):
         user = Member(name=member, family="f", use="held-out", endpoint=stand_in.endpoint("user"))
         panel = Panel(simulators=[user], **{"episodes": 2} | terms)
-        policies = [Policy(name, 0, True, Weights(base=name)) for name in names]
+        decoding = panel.policy_decoding
+        policies = [Policy(name, 0, True, Weights(base=name), "", decoding) for name in names]
 
         async def connected():
             async with Connections(Retries(attempts=1)) as connections:

@@ -8,10 +8,10 @@ import pytest
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import AGENT, USER, Said, StopReason
 from study.dialogue.model import Candidate, Decoding
-from study.dialogue.play import play
+from study.dialogue.play import Prompted, play
 from study.dialogue.task import Limits
 from study.runs.panel import do_nothing_outcomes
-from study.simulators.players import Prompted, Verbalized
+from study.simulators.players import Verbalized
 from study.tasks.persuasion import DONATION, Persuasion
 from tests.support.model_stand_in import Empty, Status
 

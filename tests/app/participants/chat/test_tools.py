@@ -10,8 +10,7 @@ from app.storage.tables import Participant, Status
 from study.dialogue.client import Connections
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import Decoding
-from study.dialogue.play import play
-from study.simulators.players import Prompted
+from study.dialogue.play import Prompted, play
 from study.tasks import TASKS
 from tests.support.cli import sim2human
 from tests.support.model_stand_in import Calls, Text

@@ -8,7 +8,7 @@ from study.dialogue.fingerprint import describe
 from study.reports.receipt import make_receipt
 from study.runs.manifest import runs_in
 from study.tasks import TASKS
-from study.tasks.customer_service.prompts import CUSTOMER_PROMPT
+from study.tasks.customer_service import CUSTOMER_PROMPT
 from study.tasks.persuasion import USER_PROMPT
 from tests.support.brief_recipes import WITH_A_SIMULATOR
 from tests.support.receipt_runs import (
