@@ -1,11 +1,11 @@
-"""Commands for whoever looks after the server: limits, keys, backups and retention."""
+"""Commands for whoever looks after the server: sign-in, limits, keys, backups and retention."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from app.accounts import key_bindings
+from app.accounts import accounts, key_bindings, team
 from app.cli.output import stderr, stdout
 from app.settings import Settings
 from app.storage.audit import COMMAND_LINE
@@ -15,6 +15,22 @@ from app.storage.tables import Status
 from app.studies import chat_limits, lifecycle, restoring
 from study.common.errors import UserError
 from study.common.formatting import whole_number
+
+Variable = Annotated[str, typer.Argument(help="The environment variable, such as MODEL_API_KEY.")]
+Host = Annotated[str, typer.Argument(help="Such as https://models.example.org.")]
+
+
+def sign_in(
+    name: Annotated[
+        str | None, typer.Argument(help="An account; by default the first owner.")
+    ] = None,
+) -> None:
+    """Print a one-time link into the console."""
+    with open_database(Settings()) as database, database.write() as db:
+        researcher = accounts.first_owner(db) if name is None else accounts.find(db, name)
+        link = team.new_link(db, researcher, actor=COMMAND_LINE)
+    stderr.print("Open this path on your server, for example after http://127.0.0.1:8000")
+    stdout.print(link)
 
 
 def limit_chats(
@@ -36,10 +52,6 @@ def limit_chats(
     for name, studies in servers.items():
         most = f"{known[name]:,} at once" if name in known else "no limit"
         stdout.print(f"{name}: {most}" + (f" (used by {', '.join(studies)})" if studies else ""))
-
-
-Variable = Annotated[str, typer.Argument(help="The environment variable, such as MODEL_API_KEY.")]
-Host = Annotated[str, typer.Argument(help="Such as https://models.example.org.")]
 
 
 def list_keys() -> None:

@@ -14,7 +14,7 @@ cli = LazyGroup(
     {
         "demo": "serving.demo",
         "serve": "serving.serve",
-        "sign-in": "serving.sign_in",
+        "sign-in": "administration.sign_in",
         "rehearse": "rehearse.rehearse",
         "export": "results.export",
         "verify": "results.verify",

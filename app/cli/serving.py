@@ -112,21 +112,3 @@ def demo(port: Port = 8000) -> None:
             stdout.print(f"Sign in to the console (works once):\n  {origin(listener)}{sign_in}")
             stdout.print("\nPress Ctrl-C to stop.")
             host_app(database, local, listener)
-
-
-def sign_in(
-    name: Annotated[
-        str | None, typer.Argument(help="An account; by default the first owner.")
-    ] = None,
-) -> None:
-    """Print a one-time link into the console."""
-    from app.accounts import accounts
-    from app.storage.audit import COMMAND_LINE, log
-    from app.storage.opening import open_database
-
-    with open_database(Settings()) as database, database.write() as db:
-        researcher = accounts.first_owner(db) if name is None else accounts.find(db, name)
-        link = accounts.new_link(db, researcher)
-        log(db, None, COMMAND_LINE, "made a sign-in link", f"For {researcher.name}.")
-    stderr.print("Open this path on your server, for example after http://127.0.0.1:8000")
-    stdout.print(link)

@@ -36,7 +36,11 @@ ProtocolArgument = Annotated[
 StudyArgument = Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")]
 
 
-def template(name: Annotated[str, typer.Argument()] = "persuasion") -> None:
+def template(
+    name: Annotated[
+        str, typer.Argument(help="persuasion, customer-service, chat or qa.")
+    ] = "persuasion",
+) -> None:
     """Print a built-in protocol, to copy and edit."""
     stdout.out(Path(open_protocol(name).source).read_text(encoding="utf-8"), end="")
 
@@ -87,7 +91,7 @@ def check(
                 preflight.run_preflight(plan, local)
     elif not offline:
         stderr.print("Checking that each arm answers…")
-        with _workbench() as (database, local):
+        with _database_and_models() as (database, local):
             preflight.check(database, local, what, actor=COMMAND_LINE)
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
@@ -107,7 +111,7 @@ def register(
     link: Annotated[str | None, typer.Option(help="Its address on OSF or AsPredicted.")] = None,
 ) -> None:
     """Run the preflight, then lock the protocol and print its hash."""
-    with _workbench() as (database, local):
+    with _database_and_models() as (database, local):
         with database.read() as db:
             _warn_of_retraining(lifecycle.find(db, name))
         sha256 = registration.register(database, local, name, actor=COMMAND_LINE, link=link)
@@ -124,7 +128,7 @@ def amend(
 ) -> None:
     """Record a change to a registered protocol. Those who have an arm keep their version."""
     file = open_protocol(protocol)
-    with _workbench() as (database, local):
+    with _database_and_models() as (database, local):
         with database.read() as db:
             _warn_of_retraining(lifecycle.find(db, name), file)
         _bind_keys(database, file.protocol)
@@ -149,13 +153,13 @@ def panel(
     """Have the study's panel of simulators play its arms. Run it again to resume."""
     from app.cli.study_panel import play_panel
 
-    with _workbench() as (database, local):
+    with _database_and_models() as (database, local):
         play_panel(database, local, name, ask=not yes)
 
 
 def open_study(name: StudyArgument) -> None:
     """Run the preflight, then let participants in."""
-    with _workbench() as (database, local):
+    with _database_and_models() as (database, local):
         registration.open_study(database, local, name, actor=COMMAND_LINE)
         with database.read() as db:
             sample = lifecycle.find(db, name).current.plan.protocol.sample
@@ -263,7 +267,7 @@ def _warn_of_retraining(found: Study, file: ProtocolFile | None = None) -> None:
 
 
 @contextmanager
-def _workbench() -> Iterator[tuple[Database, LocalServer]]:
+def _database_and_models() -> Iterator[tuple[Database, LocalServer]]:
     """The local model server starts only if a preflight needs it."""
     settings = Settings()
     with open_database(settings, create=False) as database, closing(LocalServer(settings)) as local:

@@ -3,20 +3,19 @@
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session, joinedload
 
-from app.errors import (
-    NotFound,
-)
+from app.errors import NotFound
 from app.jobs import leases
 from app.participants import waiting_room
 from app.participants.assignment import assign
 from app.participants.places import is_full
-from app.storage.database import lock_rows
+from app.storage.database import UNAVAILABLE, Database, lock_rows
 from app.storage.tables import Form, Participant, ReplyJob, Status
 from app.studies import lifecycle
 from app.studies.chat_limits import hold_slots
@@ -29,6 +28,9 @@ from study.dialogue.task import Action, Decide, End, Greet, Speak
 from study.protocol.question_kinds.choice import ChoiceQuestion
 from study.protocol.questions import Answer, Question
 from study.protocol.schema import decision_question
+
+# Reading a page counts as activity, but is not worth a write every time.
+IDLE_REFRESH_SECONDS = 30
 
 AGREE, DECLINE = "I agree to take part", "I do not agree"
 CONSENT = ChoiceQuestion(
@@ -110,6 +112,22 @@ def current_step(participant: Participant) -> Step:
         case End(reason=reason):
             broke_off = reason.is_policy_failure or (reason.cuts_short and not task.decision)
             return Step("survey", "survey", protocol.survey, broke_off)
+
+
+def place_in_queue(db: Session, participant: Participant) -> int | None:
+    """Return their place, 0 if they are not waiting, or None if it is time for `advance`."""
+    if current_step(participant).name != "waiting":
+        return 0
+    place = waiting_room.place(db, participant)
+    must_leave = waiting_room.is_overdue(participant) or _is_too_late(participant)
+    return place if place and not must_leave else None
+
+
+def note_activity(database: Database, participant: Participant) -> None:
+    if not participant.exit and participant.idle_since < time.time() - IDLE_REFRESH_SECONDS:
+        # A page that can be read must still open when the disk is full.
+        with suppress(*UNAVAILABLE), database.write() as db:
+            find(db, participant.token, lock=True).idle_since = time.time()
 
 
 def comprehension_tries(participant: Participant) -> list[dict[str, Answer]]:
@@ -197,13 +215,13 @@ def leave(participant: Participant, exit: Exit) -> None:
         participant.bonus_cents = round(100 * (plan.task.decision.maximum - given))
 
 
-def is_too_late(participant: Participant) -> bool:
+def _is_too_late(participant: Participant) -> bool:
     return participant.study.status == Status.CLOSED and not participant.preview
 
 
 def _start_or_wait(db: Session, participant: Participant) -> None:
     lifecycle.lock(db, participant.study)
-    if is_too_late(participant):
+    if _is_too_late(participant):
         leave(participant, Exit.FULL)
     elif not waiting_room.place(db, participant, lock=True):
         assign(db, participant)

@@ -6,10 +6,7 @@ import secrets
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
-from app.errors import (
-    NotFound,
-    WrongState,
-)
+from app.errors import NotFound, WrongState
 from app.storage.audit import log
 from app.storage.tables import Rater, Rating, Study
 from app.studies.records.ratings import raters_of

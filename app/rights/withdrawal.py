@@ -11,6 +11,14 @@ from app.recruiting.recruiters import RECRUITERS
 from app.storage.audit import PARTICIPANT, log
 from app.storage.tables import EventRecord, Form, Participant, ProblemReport, Rating
 from app.studies import mask
+from app.studies.records.statuses import Exit
+
+
+def may_withdraw(participant: Participant) -> bool:
+    """From their consent on, we hold answers of theirs."""
+    if participant.withdrawn_at or participant.exit == Exit.NO_CONSENT:
+        return False
+    return bool(participant.assignment or participant.forms)
 
 
 def withdraw(db: Session, participant: Participant, *, actor: str) -> None:

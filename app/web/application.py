@@ -8,12 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 
 from anyio.to_thread import current_default_thread_limiter, run_sync
-from fastapi import FastAPI, Response
+from fastapi import FastAPI
 from fastapi.exceptions import RequestValidationError
 from fastapi.staticfiles import StaticFiles
 from fastapi.telemetry import TelemetryConfig
 from starlette.exceptions import HTTPException
 
+from app.jobs import metrics
 from app.jobs.processes import LocalServer
 from app.jobs.report_process import ReportProcess
 from app.participants.chat.agent import Agent
@@ -31,8 +32,7 @@ from app.studies.models import keep_models_ready
 from app.studies.records.statuses import beat
 from app.web.context import AppContext
 from app.web.middleware.errors import error_page
-from app.web.middleware.guards import Guarded
-from app.web.middleware.request_log import Watched, time_the_loop
+from app.web.middleware.guards import GuardMiddleware
 from app.web.pages import render
 from app.web.participant.chat_stream import KEEP_ALIVE_SECONDS
 from app.web.routes import ROUTERS
@@ -40,6 +40,7 @@ from study.dialogue.client import Connections, Retries
 
 logger = logging.getLogger(__name__)
 
+_LAG_SAMPLE_SECONDS = 0.25
 # Its traces would hold addresses, and so participants' keys.
 _NO_TELEMETRY: TelemetryConfig = {
     "tracing": False,
@@ -91,7 +92,7 @@ def create_app(
                 _repeat(lambda: run_sync(heartbeat), seconds=5),
                 _repeat(lambda: run_sync(lock_finished_studies, database), seconds=5),
                 _repeat(lambda: run_sync(eraser.tend), seconds=2),
-                _repeat(time_the_loop, seconds=0),
+                _repeat(_measure_loop_lag, seconds=0),
             ]
             yield
             await replies.end()
@@ -104,20 +105,21 @@ def create_app(
             await run_sync(pages.shutdown)
 
     app = FastAPI(lifespan=lifespan, openapi_url=None, telemetry=_NO_TELEMETRY)
-    app.add_middleware(Guarded, public_url=settings.public_url)
-    app.add_middleware(Watched)
+    app.add_middleware(GuardMiddleware, public_url=settings.public_url)
     for router in ROUTERS:
         app.include_router(router)
     app.mount("/static", StaticFiles(directory=BUNDLED / "static"))
-    app.get("/")(_front_page)
-    # FastAPI would answer these two itself. `Guarded` answers all other errors.
+    app.get("/")(lambda: render("front.html"))
+    # FastAPI would answer these two itself. `GuardMiddleware` answers all other errors.
     for error in (HTTPException, RequestValidationError):
         app.add_exception_handler(error, error_page)
     return app
 
 
-def _front_page() -> Response:
-    return render("front.html")
+async def _measure_loop_lag() -> None:
+    began = time.perf_counter()
+    await asyncio.sleep(_LAG_SAMPLE_SECONDS)
+    metrics.LOOP_LAG.observe(max(time.perf_counter() - began - _LAG_SAMPLE_SECONDS, 0))
 
 
 def _repeat(chore: Callable[[], Awaitable[object]], *, seconds: float) -> asyncio.Task[None]:

@@ -38,7 +38,7 @@ async def _running(request: Request) -> AppContext:
 Context = Annotated[AppContext, Depends(_running)]
 
 
-def in_turn(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]]:
+def on_page_threads(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]]:
     """For the pages that a crowd opens at once. Python runs one thread at a time, so more of them
     would get no further, and would starve the streams. The route must take `services`."""
 

@@ -36,8 +36,10 @@ def public_origin(request: Request) -> str:
     return (Settings().public_url or str(request.base_url)).rstrip("/")
 
 
-def render(template: str, *, status: int = 200, **context: Any) -> Response:
-    return HTMLResponse(fragment(template, context), status)
+def render(template: str, *, status: int | None = None, **context: Any) -> Response:
+    """A form that was refused is given `errors`, by field, and all that was `typed`."""
+    status = status or (422 if context.get("errors") else 200)
+    return HTMLResponse(fragment(template, {"typed": {}, "errors": {}} | context), status)
 
 
 def fragment(template: str, context: Mapping[str, Any]) -> str:

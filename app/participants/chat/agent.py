@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 from anyio.to_thread import run_sync
 
 from app.jobs.processes import LocalServer
-from app.participants.chat.live import LiveReply
-from app.participants.chat.pace import paced
+from app.participants.chat.live import LiveReply, paced
 from app.participants.chat.queries import Chat
 from app.participants.chat.scripted_replies import scripted_move, stream_words
 from study.dialogue.client import Connections, OnRetry, OnText, Reply

@@ -1,14 +1,20 @@
 """A reply while it is being written. It lives in memory only; the database gets the whole."""
 
 import asyncio
+import math
 import time
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 from app.participants.chat.queries import Chat
+from study.dialogue.client import OnText, Reply
 from study.dialogue.episode import AGENT, Failed, StopReason
 from study.dialogue.loop import failed_try
+from study.protocol.schema import Pace
 
 # Someone who stops after waiting this long for the model's next word did not choose to leave.
 STALLED_SECONDS = 20
+TICK_SECONDS = 0.05
 
 
 class LiveReply:
@@ -54,3 +60,35 @@ class LiveReply:
             if not listener.cancelled():
                 listener.set_result(None)
         self._listeners.clear()
+
+
+async def paced(
+    write: Callable[[OnText], Coroutine[Any, Any, Reply]], show: OnText, pace: Pace, asked_at: float
+) -> Reply:
+    """Show a reply at an even pace, so that a quick model can't be told by its speed.
+
+    Return only once all has been shown, or a reload would bring the rest at once.
+    """
+    written = ""
+
+    def keep(text: str) -> None:
+        nonlocal written
+        written = text
+
+    writing = asyncio.create_task(write(keep))
+    shown, last = 0.0, max(asked_at + (pace.first_words_seconds or 0), time.monotonic())
+    try:
+        while True:
+            reply = writing.result() if writing.done() else None
+            if reply:
+                written = "" if reply.calls else reply.text
+            if (now := time.monotonic()) > last:
+                # Time in which the model was silent is not made up for afterwards.
+                due = shown + (now - last) * (pace.characters_per_second or math.inf)
+                shown, last = min(due, len(written)), now
+                show(written[: math.ceil(shown)])
+            if reply and shown >= len(written):
+                return reply
+            await asyncio.sleep(TICK_SECONDS)
+    finally:
+        writing.cancel()

@@ -7,9 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, selectinload
 
-from app.errors import (
-    NotFound,
-)
+from app.errors import NotFound
 from app.storage.tables import Participant, ProblemReport, Study
 from app.studies import lifecycle, mask
 from app.studies.records.history import History

@@ -5,9 +5,7 @@ import secrets
 from fastapi import APIRouter, Depends, Request, Response
 
 from app.accounts import accounts
-from app.errors import (
-    Forbidden,
-)
+from app.errors import Forbidden
 from app.web.console.pages import InAccount
 from app.web.console.sessions import (
     COOKIE,

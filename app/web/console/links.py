@@ -5,7 +5,7 @@ from fastapi import APIRouter, Response
 from app.recruiting import links
 from app.web.console.pages import InStudy
 from app.web.console.sessions import EDITORS
-from app.web.context import Context, in_turn
+from app.web.context import Context, on_page_threads
 from app.web.pages import public_origin, redirect
 from app.web.participant import views
 from study.common.formatting import whole_number
@@ -17,7 +17,7 @@ SHOWN = 200
 
 
 @router.get("/i/{token}")
-@in_turn
+@on_page_threads
 def open_invitation(token: str, services: Context) -> Response:
     with services.database.write() as db:
         return redirect(views.address(links.follow(db, token, services.local)))

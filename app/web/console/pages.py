@@ -31,7 +31,7 @@ class Console:
     services: AppContext
     # Why the form was refused, by the field at fault. "" is the form as a whole.
     errors: Mapping[str, str] = field(default_factory=dict, kw_only=True)
-    status: int = field(default=200, kw_only=True)
+    status: int | None = field(default=None, kw_only=True)
 
     @property
     def actor(self) -> str:
@@ -54,8 +54,8 @@ class Console:
         }
         return render(f"console/{template}.html", **common | context)
 
-    def with_errors(self, errors: Mapping[str, str], status: int = 422) -> Self:
-        return replace(self, errors=errors, status=status if errors else 200)
+    def with_errors(self, errors: Mapping[str, str], status: int | None = None) -> Self:
+        return replace(self, errors=errors, status=status)
 
     @contextmanager
     def errors_on(

@@ -3,12 +3,12 @@
 from fastapi import APIRouter, Response
 
 from app.ratings import raters
+from app.ratings.assignments import rater_progress
 from app.studies import mask
 from app.studies.records.ratings import (
     HOLD_MINUTES,
     coverage,
     labelled_csv,
-    rater_progress,
     raters_of,
     rating_rows,
     transcripts,
@@ -42,7 +42,7 @@ def show_ratings(console: InStudy) -> Response:
             "ratings",
             raters=team,
             links=links if console.session.may_edit else {},
-            progress={key: rater_progress(pool, one, protocol) for key, one in team.items()},
+            progress={key: rater_progress(pool, one) for key, one in team.items()},
             coverage=coverage(pool, protocol),
             agreement=agreement,
             hold_minutes=HOLD_MINUTES,

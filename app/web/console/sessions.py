@@ -4,25 +4,18 @@ import hmac
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Request, Response
 
 from app.accounts.accounts import find_pass
-from app.errors import (
-    Forbidden,
-)
+from app.errors import Forbidden
 from app.storage.account_tables import Pass, Role
 from app.web.context import Context
 from app.web.forms import Fields, Form
+from app.web.pages import EarlyResponse, redirect, render
 
 COOKIE = "sim2human_session"
 # The secret behind forms' tokens. It outlives a sign-in, so that an open form still can be sent.
 FORMS_COOKIE, FORMS_COOKIE_SECONDS = "sim2human_forms", 365 * 24 * 3600
-
-
-class SignInNeeded(Exception):
-    def __init__(self, unsent: Form | None) -> None:
-        # A form that the console gave this browser, and that can be sent again after signing in.
-        self.unsent = unsent
 
 
 @dataclass(frozen=True)
@@ -47,6 +40,14 @@ def from_another_site(request: Request) -> bool:
     return request.headers.get("sec-fetch-site") in ("cross-site", "same-site")
 
 
+def _ask_to_sign_in(request: Request, unsent: Form) -> Response:
+    """Hand back what was typed, to be sent again, unless that is nothing or a password."""
+    typed = set(unsent) - {"csrf"}
+    if not typed or any("password" in name for name in typed):
+        return redirect("/admin/sign-in", request)
+    return render("console/unsent.html", status=403, form=unsent, address=request.url.path)
+
+
 def _any_role(request: Request, fields: Fields, services: Context) -> ConsoleSession:
     token = request.cookies.get(COOKIE, "")
     with services.database.read() as db:
@@ -60,7 +61,7 @@ def _any_role(request: Request, fields: Fields, services: Context) -> ConsoleSes
         and not from_another_site(request)
     )
     if record is None:
-        raise SignInNeeded(fields if own_form else None)
+        raise EarlyResponse(_ask_to_sign_in(request, fields if own_form else Form()))
     if request.method != "GET" and not own_form:
         raise Forbidden("That form is out of date", "Go back, reload the page and try again.")
     who = record.researcher

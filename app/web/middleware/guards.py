@@ -1,5 +1,6 @@
-"""What every request passes: the limit on its rate, and the headers on its answer."""
+"""What every request passes: the limit on its rate, the headers on its answer, and the metrics."""
 
+import logging
 import time
 from collections import OrderedDict
 from urllib.parse import parse_qs
@@ -7,11 +8,13 @@ from urllib.parse import parse_qs
 from fastapi import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.errors import (
-    TooMany,
-)
+from app.errors import TooMany
+from app.jobs import metrics
 from app.web.middleware.errors import error_page
 
+logger = logging.getLogger(__name__)
+
+_AREAS = {"p": "participant", "s": "participant", "i": "participant", "admin": "console"}
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
@@ -29,9 +32,9 @@ _KEEP = b"cache-control", b"max-age=86400"
 _NEVER_KEEP = b"cache-control", b"no-store, no-transform"
 
 
-class Guarded:
+class GuardMiddleware:
     def __init__(self, app: ASGIApp, public_url: str | None) -> None:
-        self._app, self._rates = app, Rates()
+        self._app, self._rates = app, RateLimiter()
         scheme, _, host = (public_url or "").lower().rstrip("/").partition("://")
         hosts = (host, f"{host}:443") if scheme == "https" else ()
         self._secure_hosts = {(b"host", one.encode()) for one in hosts}
@@ -42,12 +45,13 @@ class Guarded:
         # Cookies are then secure even behind a proxy that does not say how it was reached.
         if any(header in scope["headers"] for header in self._secure_hosts):
             scope["scheme"] = "https"
-        began = False
+        arrived, began = time.perf_counter(), False
 
         async def send_with_headers(message: Message) -> None:
             nonlocal began
             if message["type"] == "http.response.start":
                 began = True
+                _record(scope, message["status"], time.perf_counter() - arrived)
                 message["headers"] = [*message["headers"], *_headers(scope, message["status"])]
             await send(message)
 
@@ -65,6 +69,17 @@ class Guarded:
         return None
 
 
+def _record(scope: Scope, status: int, seconds: float) -> None:
+    """Count, time and log a request by its route, since an address holds a participant's key."""
+    route = getattr(scope.get("route"), "path", "other")
+    metrics.REQUESTS.labels(route, status).inc()
+    area = _AREAS.get(route[1:].partition("/")[0], "other")
+    metrics.RESPONSE_SECONDS.labels(area).observe(seconds)
+    if logger.isEnabledFor(logging.DEBUG):
+        facts = {"method": scope["method"], "route": route, "status": status}
+        logger.debug("Answered a request.", extra=facts | {"ms": round(1000 * seconds, 1)})
+
+
 def _headers(scope: Scope, status: int) -> list[tuple[bytes, bytes]]:
     static = scope["path"].startswith("/static/") and status < 400
     secure = [_ONLY_HTTPS] if scope["scheme"] == "https" else []
@@ -76,7 +91,7 @@ BURST, A_SECOND = 300, 5
 REMEMBERED = 50_000
 
 
-class Rates:
+class RateLimiter:
     """Each worker keeps its own count."""
 
     def __init__(self) -> None:
@@ -89,7 +104,7 @@ class Rates:
         now = time.monotonic()
         whole_at = max(self._whole_at.pop(visitor, now), now)
         allowed = whole_at - now < BURST / A_SECOND
-        self._whole_at[visitor] = whole_at + allowed / A_SECOND
+        self._whole_at[visitor] = whole_at + 1 / A_SECOND if allowed else whole_at
         if len(self._whole_at) > REMEMBERED:
             self._whole_at.popitem(last=False)
         return allowed

@@ -2,19 +2,20 @@
 
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Request, Response
 
 from app.participants import journey
 from app.participants.chat import messages
+from app.participants.chat.messages import PROBLEM
 from app.storage.database import UNAVAILABLE
-from app.storage.tables import Participant
-from app.web.context import Context, in_turn
+from app.web.context import Context, on_page_threads
 from app.web.forms import Fields
-from app.web.pages import redirect, render, wants_events
+from app.web.pages import redirect, wants_events
 from app.web.participant.chat_stream import ChatStream, read_chat
-from app.web.participant.views import address, frame, read_signals, step_page
+from app.web.participant.views import address, read_signals, side_page, step_page
 from study.dialogue.episode import AGENT
 
 router = APIRouter(prefix="/p/{token}")
@@ -65,14 +66,14 @@ async def stream_reply(token: str, services: Context) -> Response:
 def confirm_stop(token: str, services: Context) -> Response:
     with services.database.read() as db:
         participant = journey.find(db, token)
-        if (step := journey.current_step(participant)).name != "chat":
+        if journey.current_step(participant).name != "chat":
             return redirect(address(participant))
         failing = messages.present_failure(participant) is not None
-        return render("participant/chat/stop.html", failing=failing, **frame(participant, step))
+        return side_page(participant, "chat/stop", failing=failing)
 
 
 @router.post("/stop")
-@in_turn
+@on_page_threads
 def stop(token: str, fields: Fields, services: Context) -> Response:
     with services.database.write() as db:
         participant = journey.find(db, token, lock=True)
@@ -83,7 +84,7 @@ def stop(token: str, fields: Fields, services: Context) -> Response:
 @router.get("/problem")
 def ask_about_problem(token: str, services: Context, sent: bool = False) -> Response:
     with services.database.read() as db:
-        return _problem_page(journey.find(db, token), sent=sent)
+        return side_page(journey.find(db, token), "chat/problem", question=PROBLEM, sent=sent)
 
 
 @router.post("/problem")
@@ -93,19 +94,6 @@ def report_problem(token: str, fields: Fields, services: Context) -> Response:
         try:
             messages.report_problem(db, participant, fields.get("problem", ""))
         except ValueError as error:
-            return _problem_page(participant, typed=fields, error=str(error))
+            refused: dict[str, Any] = {"typed": fields, "errors": {"problem": str(error)}}
+            return side_page(participant, "chat/problem", question=PROBLEM, sent=False, **refused)
     return redirect(f"{address(participant)}/problem?sent=true")
-
-
-def _problem_page(
-    participant: Participant, *, sent: bool = False, typed: Fields | None = None, error: str = ""
-) -> Response:
-    return render(
-        "participant/chat/problem.html",
-        status=422 if error else 200,
-        question=messages.PROBLEM,
-        sent=sent,
-        typed=typed or {},
-        errors={"problem": error} if error else {},
-        **frame(participant, journey.current_step(participant)),
-    )

@@ -1,50 +1,35 @@
 """A participant's way from the link to the last page, apart from the chat."""
 
-import time
-from contextlib import suppress
-
 from fastapi import APIRouter, Response
 
-from app.participants import journey, waiting_room
+from app.participants import journey
 from app.participants.chat import jobs
-from app.rights.withdrawal import withdraw
+from app.rights.withdrawal import may_withdraw, withdraw
 from app.storage.audit import PARTICIPANT
-from app.storage.database import UNAVAILABLE
-from app.web.context import AppContext, Context, in_turn
+from app.web.context import AppContext, Context, on_page_threads
 from app.web.forms import Fields
-from app.web.pages import redirect, render
-from app.web.participant.views import address, frame, may_withdraw, read_signals, step_page
+from app.web.pages import redirect
+from app.web.participant.views import address, read_signals, side_page, step_page
 from study.protocol.questions import read_answers
 
 router = APIRouter()
 
-# Reading a page counts as activity, but is not worth a write every time.
-IDLE_REFRESH_SECONDS = 30
-
 
 @router.get("/p/{token}")
-@in_turn
+@on_page_threads
 def show_step(token: str, services: Context) -> Response:
     with services.database.read() as db:
         participant = journey.find(db, token)
-        waiting = journey.current_step(participant).name == "waiting"
-        place = waiting_room.place(db, participant) if waiting else 0
-        stale = not participant.exit and participant.idle_since < time.time() - IDLE_REFRESH_SECONDS
-        moving_on = waiting and (
-            not place or waiting_room.is_overdue(participant) or journey.is_too_late(participant)
-        )
-        page = None if moving_on else step_page(participant, place=place)
+        place = journey.place_in_queue(db, participant)
+        page = None if place is None else step_page(participant, place=place)
     if page is None:
         return _leave_waiting_room(token, services)
-    if stale:
-        # A page that can be read must still open when the disk is full.
-        with suppress(*UNAVAILABLE), services.database.write() as db:
-            journey.find(db, token, lock=True).idle_since = time.time()
+    journey.note_activity(services.database, participant)
     return page
 
 
 @router.post("/p/{token}/forms/{name}")
-@in_turn
+@on_page_threads
 def submit_form(token: str, name: str, fields: Fields, services: Context) -> Response:
     chat = None
     with services.database.write() as db:
@@ -54,7 +39,7 @@ def submit_form(token: str, name: str, fields: Fields, services: Context) -> Res
         if step.form == name:
             answers, errors = read_answers(step.questions, fields)
             if errors:
-                return step_page(participant, status=422, typed=fields, errors=errors)
+                return step_page(participant, typed=fields, errors=errors)
             journey.submit(db, participant, step, answers, read_signals(fields))
             chat = jobs.opening(db, participant)
     services.replies.start_from_thread(chat)
@@ -75,8 +60,7 @@ def confirm_withdrawal(token: str, services: Context) -> Response:
         participant = journey.find(db, token)
         if not may_withdraw(participant):
             return redirect(address(participant))
-        context = frame(participant, journey.current_step(participant))
-        return render("participant/withdraw.html", **context)
+        return side_page(participant, "withdraw")
 
 
 @router.post("/p/{token}/withdraw")

@@ -1,7 +1,6 @@
 """Every page that a participant can see, made by the very code that serves them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from fastapi import Response
 from markupsafe import Markup
@@ -14,7 +13,7 @@ from app.recruiting.recruiters import RECRUITERS
 from app.storage.tables import Assignment, Form, Participant, ProtocolVersion, Study
 from app.studies.records.statuses import Exit
 from app.web.pages import render
-from app.web.participant.views import frame, step_page
+from app.web.participant.views import side_page, step_page
 from study.dialogue.episode import AGENT, USER, Decided, Left, Said
 from study.protocol.resolved import ResolvedProtocol
 
@@ -28,19 +27,15 @@ _EXITS = {
     Exit.FAILED_COMPREHENSION: "Last page, after failing the check",
     Exit.NO_CONSENT: "Last page, after declining",
 }
+_INTERACTIVE = ("href", "action", "role", "tabindex", "form", "aria-label")
 _REFERRING = ("id", "for", "aria-describedby", "name")
 
 
-@dataclass(frozen=True)
-class Sheet:
-    caption: str
-    html: Markup
-
-
-def sheets(plan: ResolvedProtocol) -> list[Sheet]:
+def sheets(plan: ResolvedProtocol) -> list[tuple[str, Markup]]:
+    """Return each page's caption and content."""
     canonical = plan.canonical()
     pages = [*_path(canonical), *_exits(canonical), *_refusals(plan)]
-    return [Sheet(caption, _still(page, number)) for number, (caption, page) in enumerate(pages)]
+    return [(caption, _inert(page, number)) for number, (caption, page) in enumerate(pages)]
 
 
 def prompts(plan: ResolvedProtocol) -> dict[str, list[str]]:
@@ -52,7 +47,7 @@ def prompts(plan: ResolvedProtocol) -> dict[str, list[str]]:
     return found
 
 
-def _imagined(canonical: str) -> Participant:
+def _example_participant(canonical: str) -> Participant:
     """Return someone who is in no database, in a study whose completion codes are worthless."""
     version = ProtocolVersion(canonical=canonical)
     recruiter = version.plan.protocol.sample.recruitment
@@ -62,7 +57,7 @@ def _imagined(canonical: str) -> Participant:
 
 
 def _path(canonical: str) -> Iterator[tuple[str, Response]]:
-    person = _imagined(canonical)
+    person = _example_participant(canonical)
     protocol, task = person.plan.protocol, person.plan.task
     yield "Consent", step_page(person)
     person.forms.append(Form(name="consent", answers={}))
@@ -82,30 +77,24 @@ def _path(canonical: str) -> Iterator[tuple[str, Response]]:
         person.record(Said(AGENT, task.greeting or "[The AI's opening appears here.]"), signals={})
     for scenario in person.plan.pool:
         person.assignment = Assignment(scenario=scenario.id)
-        yield (
-            f"Chat, in the scenario {scenario.id}" if scenario.brief else "Chat",
-            step_page(person),
-        )
-    context = frame(person, journey.current_step(person))
-    context |= {"typed": {}, "errors": {}}
-    yield "Stopping the chat", render("participant/chat/stop.html", **context)
+        caption = f"Chat, in the scenario {scenario.id}" if scenario.brief else "Chat"
+        yield caption, step_page(person)
+    yield "Stopping the chat", side_page(person, "chat/stop", failing=False)
     for sent, caption in ((False, "Reporting a problem"), (True, "After reporting a problem")):
-        yield (
-            caption,
-            render("participant/chat/problem.html", question=PROBLEM, sent=sent, **context),
-        )
+        yield caption, side_page(person, "chat/problem", question=PROBLEM, sent=sent)
+    withdrawing = side_page(person, "withdraw")
 
     person.record(Left(USER), signals={})
     if task.decision:
         yield "Decision", step_page(person)
         person.record(Decided(USER, 0), signals={})
     yield "Survey", step_page(person)
-    yield "Withdrawing", render("participant/withdraw.html", **context)
+    yield "Withdrawing", withdrawing
 
 
 def _exits(canonical: str) -> Iterator[tuple[str, Response]]:
     for exit, caption in _EXITS.items():
-        person = _imagined(canonical)
+        person = _example_participant(canonical)
         if exit.shown_as not in (Exit.FULL, Exit.FAILED_COMPREHENSION, Exit.NO_CONSENT):
             person.assignment = Assignment()
         journey.leave(person, exit)
@@ -120,7 +109,7 @@ def _refusals(plan: ResolvedProtocol) -> Iterator[tuple[str, Response]]:
         yield "In place of the study", page
 
 
-def _still(page: Response, number: int) -> Markup:
+def _inert(page: Response, number: int) -> Markup:
     """Cut out a page's content, so that many can share one document and none can be used."""
     main = LexborHTMLParser(bytes(page.body).decode()).css_first("main")
     assert main
@@ -128,14 +117,7 @@ def _still(page: Response, number: int) -> Markup:
         for name, value in node.attributes.items():
             if name in _REFERRING and value:
                 node.attrs[name] = " ".join(f"sheet-{number}-{one}" for one in value.split())
-            elif name.startswith(("data-", "hx-")) or name in (
-                "href",
-                "action",
-                "role",
-                "tabindex",
-                "form",
-                "aria-label",
-            ):
+            elif name.startswith(("data-", "hx-")) or name in _INTERACTIVE:
                 del node.attrs[name]
         if node.tag == "details":
             node.attrs["open"] = ""

@@ -1,32 +1,24 @@
 """A rater's pages. Templates get only what a rater may see."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
 from app.ratings import assignments, raters
-from app.ratings.assignments import next_transcript
-from app.storage.tables import Rater, Rating, Status
-from app.studies.records.counts import count
+from app.ratings.assignments import RaterProgress, next_transcript, rater_progress
+from app.storage.tables import Rater, Rating
 from app.studies.records.participant_rows import masked_events
 from app.studies.records.ratings import (
     HOLD_MINUTES,
-    RaterProgress,
-    Transcript,
-    may_be_released,
-    rater_progress,
     transcripts,
     unanswered,
 )
-from app.studies.records.statuses import IN_PROGRESS
 from app.web.context import Context
 from app.web.forms import Fields
 from app.web.pages import redirect, render
-from study.common.files import digest
 from study.dialogue.episode import spoken
-from study.protocol.questions import Question, read_answers
+from study.protocol.questions import read_answers
 
 router = APIRouter(prefix="/r/{token}")
 
@@ -44,13 +36,9 @@ def show_instructions(token: str, services: Context) -> Response:
     """This takes no transcript, since mail and chat programs open links by themselves."""
     with services.database.read() as db:
         rater = raters.find(db, token)
-        protocol = rater.study.current.plan.protocol
-        return render(
-            "participant/rater/instructions.html",
-            instructions=protocol.rating_instructions,
-            questions=protocol.ratings,
-            hold_minutes=HOLD_MINUTES,
-            **_frame(rater, _progress(db, rater)),
+        questions, progress = rater.study.current.plan.protocol.ratings, _progress(db, rater)
+        return _page(
+            rater, progress, "instructions", questions=questions, hold_minutes=HOLD_MINUTES
         )
 
 
@@ -64,15 +52,12 @@ def show_transcript(token: str, services: Context, notice: str = "") -> Response
             study, protocol = rater.study, rater.study.current.plan.protocol
             pool = transcripts(db, study)
             chosen = next_transcript(pool, seed=study.seed, rater_id=rater.id, protocol=protocol)
+            progress = rater_progress(pool, rater)
             if chosen is None:
-                chatting = count(db, study).assigned[IN_PROGRESS]
-                return _done_page(rater, pool, in_progress=chatting, notice=notice)
-            progress = rater_progress(pool, rater, protocol)
+                more = assignments.more_may_come(db, pool, rater)
+                return _page(rater, progress, "done", more_may_come=more, notice=notice)
         with services.database.write() as db:
-            rater = raters.find(db, token, lock=True)
-            if rating := assignments.hold(
-                db, rater, assignments.in_hand(db, rater) or chosen.participant_id
-            ):
+            if rating := assignments.hold_next(db, raters.find(db, token, lock=True), chosen):
                 return _transcript_page(rating, progress, notice=notice)
 
 
@@ -82,26 +67,18 @@ def submit_rating(
 ) -> Response:
     with services.database.write() as db:
         rater = raters.find(db, token, lock=True)
-        onward = f"{raters.address(rater)}/next"
-        participant_id = assignments.shown_under(db, rater, key)
-        if participant_id is None:
-            return redirect(f"{onward}?notice=unneeded")
-        if (rating := assignments.hold(db, rater, participant_id)) is None:
-            rated = assignments.own_rating(db, rater, participant_id)
-            return redirect(f"{onward}?notice={'repeated' if rated else 'unneeded'}")
-
+        if isinstance(rating := assignments.hold_again(db, rater, key), str):
+            return redirect(f"{raters.address(rater)}/next?notice={rating}")
         questions = unanswered(rating, rater.study.current.plan.protocol)
-        if wording != _wording(questions):
+        if wording != assignments.questions_stamp(questions):
             return _transcript_page(
                 rating, _progress(db, rater), status=409, typed=fields, notice="amended"
             )
         answers, errors = read_answers(questions, fields)
         if errors:
-            return _transcript_page(
-                rating, _progress(db, rater), status=422, typed=fields, errors=errors
-            )
+            return _transcript_page(rating, _progress(db, rater), typed=fields, errors=errors)
         assignments.answer(rating, answers)
-    return redirect(onward)
+    return redirect(f"{raters.address(rater)}/next")
 
 
 @router.get("/ratings/{key}/{wording}")
@@ -112,62 +89,40 @@ def reopen_form(token: str, services: Context) -> Response:
 
 
 def _progress(db: Session, rater: Rater) -> RaterProgress:
-    return rater_progress(transcripts(db, rater.study), rater, rater.study.current.plan.protocol)
+    return rater_progress(transcripts(db, rater.study), rater)
 
 
-def _wording(questions: Sequence[Question]) -> str:
-    """Return a mark of the questions, by which a form shows that it asked the present ones."""
-    return digest([question.model_dump(mode="json") for question in questions])[:12]
-
-
-def _transcript_page(
-    rating: Rating,
-    progress: RaterProgress,
-    *,
-    status: int = 200,
-    notice: str = "",
-    typed: Mapping[str, str] | None = None,
-    errors: Mapping[str, str] | None = None,
-) -> Response:
+def _transcript_page(rating: Rating, progress: RaterProgress, **context: Any) -> Response:
     rater, participant = rating.rater, rating.participant
     assert participant.assignment
-    protocol = rater.study.current.plan.protocol
-    questions = unanswered(rating, protocol)
+    questions = unanswered(rating, rater.study.current.plan.protocol)
     key = assignments.form_key(rater, participant.pseudonym)
     events = masked_events(participant, participant.events)
-    return render(
-        "participant/rater/transcript.html",
-        status=status,
-        action=f"{raters.address(rater)}/ratings/{key}/{_wording(questions)}",
-        instructions=protocol.rating_instructions,
+    return _page(
+        rater,
+        progress,
+        "transcript",
+        action=f"{raters.address(rater)}/ratings/{key}/{assignments.questions_stamp(questions)}",
         brief=participant.plan.scenario(participant.assignment.scenario).brief,
         messages=[(said.role, said.text) for said in spoken(events)],
         questions=questions,
         rated_before=rating.answers is not None,
-        typed=typed or {},
-        errors=errors or {},
-        **_frame(rater, progress, notice),
+        **context,
     )
 
 
-def _done_page(
-    rater: Rater, pool: Sequence[Transcript], *, in_progress: int, notice: str
+def _page(
+    rater: Rater, progress: RaterProgress, template: str, *, notice: str = "", **context: Any
 ) -> Response:
-    study, protocol = rater.study, rater.study.current.plan.protocol
-    people_may_come = study.status != Status.CLOSED or bool(in_progress)
+    protocol = rater.study.current.plan.protocol
     return render(
-        "participant/rater/done.html",
-        more_may_come=people_may_come or may_be_released(pool, rater, protocol),
-        **_frame(rater, rater_progress(pool, rater, protocol), notice),
-    )
-
-
-def _frame(rater: Rater, progress: RaterProgress, notice: str = "") -> dict[str, Any]:
-    return {
-        "here": raters.address(rater),
+        f"participant/rater/{template}.html",
+        here=raters.address(rater),
         # The protocol's own title may give away the hypothesis.
-        "study_title": rater.study.current.plan.protocol.pages.title,
-        "pilot": rater.study.is_pilot,
-        "progress": progress,
-        "notice": NOTICES.get(notice),
-    }
+        study_title=protocol.pages.title,
+        instructions=protocol.rating_instructions,
+        pilot=rater.study.is_pilot,
+        progress=progress,
+        notice=NOTICES.get(notice),
+        **context,
+    )

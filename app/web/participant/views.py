@@ -11,6 +11,7 @@ from app.participants.journey import Step, comprehension_tries, current_step
 from app.participants.places import exit_on_withdrawing
 from app.participants.waiting_room import LONGEST_WAIT_MINUTES
 from app.recruiting.recruiters import RECRUITERS
+from app.rights.withdrawal import may_withdraw
 from app.storage.tables import Participant
 from app.studies.records.statuses import Exit, completion_code
 from app.web.pages import render
@@ -43,14 +44,7 @@ def address(participant: Participant) -> str:
     return f"/p/{participant.token}"
 
 
-def may_withdraw(participant: Participant) -> bool:
-    """From their consent on, we hold answers of theirs."""
-    if participant.withdrawn_at or participant.exit == Exit.NO_CONSENT:
-        return False
-    return bool(participant.assignment or participant.forms)
-
-
-def frame(participant: Participant, step: Step) -> dict[str, Any]:
+def _layout(participant: Participant, step: Step) -> dict[str, Any]:
     plan = participant.plan
     absent = {"questionnaire": not plan.protocol.questionnaire, "decision": not plan.task.decision}
     has_a_question = bool(plan.task.decision and not plan.task.amount)
@@ -90,16 +84,16 @@ def conversation(
     }
 
 
-def step_page(
-    participant: Participant,
-    *,
-    status: int = 200,
-    typed: Mapping[str, str] | None = None,
-    errors: Mapping[str, str] | None = None,
-    place: int = 0,
-) -> Response:
+def side_page(participant: Participant, template: str, **context: Any) -> Response:
+    """Render a page that is no step of its own, such as the one for withdrawing."""
+    layout = _layout(participant, current_step(participant))
+    return render(f"participant/{template}.html", **layout, **context)
+
+
+def step_page(participant: Participant, *, place: int = 0, **context: Any) -> Response:
+    """`place` is their place in the waiting room."""
     step = current_step(participant)
-    context = frame(participant, step) | {"typed": typed or {}, "errors": errors or {}}
+    context |= _layout(participant, step)
     if step.name in ("chat", "decision", "survey"):
         assert participant.assignment
         brief = participant.plan.scenario(participant.assignment.scenario).brief
@@ -131,4 +125,4 @@ def step_page(
             "code": code,
         }
     folder = "participant/chat" if step.name == "chat" else "participant"
-    return render(f"{folder}/{step.name}.html", status=status, **context)
+    return render(f"{folder}/{step.name}.html", **context)

@@ -130,7 +130,7 @@ def test_a_flood_is_refused_for_that_person_alone_and_loses_nothing(site, monkey
 
 
 def test_the_allowance_comes_back_at_its_stated_rate(monkeypatch):
-    limit, scope = guards.Rates(), {"path": "/p/token"}
+    limit, scope = guards.RateLimiter(), {"path": "/p/token"}
     for now, allowed in ((0, 300), (2, 10), (10_000, 300)):
         monkeypatch.setattr(guards, "time", type("Clock", (), {"monotonic": lambda now=now: now}))
         assert sum(limit.allows(scope) for _ in range(1000)) == pytest.approx(allowed, abs=1)

@@ -62,7 +62,7 @@ def test_the_page_needs_a_sign_in_and_a_study(site):
 
 def test_the_web_process_loads_no_heavy_library_for_planning():
     code = (
-        "import sys, app.planning.routes, study.reports.preregistration;"
+        "import sys, app.web.console.planning, study.reports.preregistration;"
         "print(*{'scipy', 'pandas', 'matplotlib'} & set(sys.modules))"
     )
 

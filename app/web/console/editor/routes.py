@@ -112,7 +112,7 @@ def show_section(part: str, console: InOriginal) -> Response:
         section = _section(sections_for(protocol := drafts.working(study)), part)
         form = SectionForm.showing(section, drafts.as_data(protocol))
         faults = [one for one in drafts.faults_of(study) if section.holds(one.location)]
-    return _section_page(console, form, errors=form.errors_for(faults))
+    return _section_page(console, form, status=200, errors=form.errors_for(faults))
 
 
 @router.post("/studies/{name}/protocol/{part}")
@@ -123,7 +123,7 @@ def save_section(part: str, console: InOriginal) -> Response:
             return _section_page(console, form, shown=form.rearrange(command))
         drafts.save_section(console.database, console.name, form, actor=console.actor)
     except InvalidForm as invalid:
-        return _section_page(console, form, status=422, errors=invalid.errors)
+        return _section_page(console, form, errors=invalid.errors)
     except drafts.Conflict:
         return _section_page(console, form, status=409)
     return console.redirect(f"/protocol?saved={part}")

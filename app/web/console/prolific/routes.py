@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from app.recruiting.prolific import entry, webhooks
 from app.web.console.prolific import payments, recruit
-from app.web.context import Context, in_turn
+from app.web.context import Context, on_page_threads
 from app.web.forms import read_body
 from app.web.pages import redirect
 from app.web.participant.views import address
@@ -24,7 +24,7 @@ async def _check_entry(name: str, request: Request, services: Context) -> None:
 
 
 @router.get("/s/{name}", dependencies=[Depends(_check_entry)])
-@in_turn
+@on_page_threads
 def open_link(name: str, request: Request, services: Context) -> Response:
     with services.database.write() as db:
         participant = entry.enter(db, name, request.query_params, services.local)
