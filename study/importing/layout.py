@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from study.common.documents import InvalidDocument, parse_toml, validate
-from study.importing.reading.labels import letters_and_digits
+from study.importing.reading.grids import letters_and_digits
 from study.importing.short_protocol import (
     Columns,
     PanelMembers,

@@ -7,7 +7,7 @@ from study.common.errors import OPTIONS_LISTED, UserError, suggest
 from study.dialogue.episode import StopReason
 from study.importing.layout import Layout, Origin
 from study.importing.people import People
-from study.importing.reading.labels import label_key
+from study.importing.reading.grids import label_key
 from study.importing.reading.participant_ids import repeated_lines
 from study.importing.reading.rows import name_lines
 from study.importing.table_reader import Records, read_categories

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from math import inf
 
 from study.importing.layout import Layout, Quantity
-from study.importing.reading.grids import as_text
-from study.importing.reading.labels import label_key
+from study.importing.reading.grids import as_text, label_key
 from study.importing.reading.numbers import first_non_number, is_number, truth_value, without_labels
 from study.importing.reading.rows import name_lines
 from study.importing.table_reader import Categories, Records, read_categories

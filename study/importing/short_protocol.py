@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from study.common.documents import Document, Fault, Location, Name, Text
-from study.importing.reading.labels import label_key
+from study.importing.reading.grids import label_key
 from study.protocol.analysis_spec import Simulator
 from study.protocol.coherence import contrast_faults, outcome_faults, unknown
 from study.protocol.outcomes import AnalysisPlan, BaseOutcome, ContrastPlan, Exclusion

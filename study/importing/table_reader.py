@@ -10,9 +10,18 @@ from study.common.formatting import counted
 from study.common.spreadsheets import unguarded
 from study.dialogue.privacy import masked
 from study.importing.layout import Origin, Quantity
-from study.importing.reading.grids import Cell, OptionNeeded, Row, TableFile, as_text
-from study.importing.reading.labels import label_key, look_alikes, tidy
+from study.importing.reading.grids import (
+    Cell,
+    OptionNeeded,
+    Row,
+    TableFile,
+    as_text,
+    label_key,
+    look_alikes,
+    tidy,
+)
 from study.importing.reading.numbers import (
+    BINARY_TESTS,
     DecimalMark,
     first_non_number,
     is_missing,
@@ -190,9 +199,9 @@ class Records:
             raise self.fault(
                 origin.quantities[0].column,
                 other,
-                f"the outcome is {values[other[0]]:.15g}, but a binary one, as Fisher's test "
-                "needs, is 0 or 1 (or yes or no). Recode it, give it `at_least`, or use another "
-                "test.",
+                f"the outcome is {values[other[0]]:.15g}, but a binary one, as {BINARY_TESTS} "
+                "test needs, is 0 or 1 (or yes or no). Recode it, give it `at_least`, or use "
+                "another test.",
             )
         return values
 

@@ -10,7 +10,6 @@ from study.protocol.placeholders import unfilled_placeholders
 from study.protocol.question_kinds import kinds_named
 from study.protocol.schema import Protocol
 from study.stats.hypothesis_tests import TESTS
-from study.tasks.chat import Chat
 
 _NAMED_LISTS = (
     "arms",
@@ -63,9 +62,9 @@ def _task(protocol: Protocol) -> Iterator[Fault]:
     if not task.is_for_people:
         yield Fault(("task",), f"in {task.name}, both sides are models. Choose another task.")
         return
-    if task.name == Chat.name and protocol.chat is None:
+    if protocol.defines_chat and protocol.chat is None:
         yield Fault(("chat", "prompt"), "the chat task needs the agent's prompt. Add it.")
-    if task.name != Chat.name and protocol.chat:
+    if not protocol.defines_chat and protocol.chat:
         yield Fault(("chat",), 'this is for task = "chat" only. Remove it.')
     if protocol.payment.decision == "bonus" and task.amount is None:
         yield Fault(("payment", "decision"), f"the {task.name} task has no decision for a bonus.")

@@ -1,11 +1,31 @@
 """Permuted blocks. Every draw is a hash of the seed, so anyone can replay the sequence."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from study.common.files import digest
+from study.common.files import canonical_json, digest
+from study.protocol.questions import Answer
+from study.protocol.resolved import ResolvedProtocol
 
 T = TypeVar("T")
+
+
+def stratum_of(answers: Sequence[Answer]) -> str:
+    """`answers` are to the questions that the randomisation is stratified by, in their order."""
+    return canonical_json(answers) if answers else ""
+
+
+def draw(plan: ResolvedProtocol, *, seed: str, stratum: str, slot: int) -> tuple[str, str, int]:
+    """Return a slot's arm, scenario and checkpoint. Slots and checkpoints are counted from 0."""
+    place: dict[str, Any] = {
+        "seed": seed,
+        "stratum": stratum,
+        "slot": slot,
+        "arms": plan.protocol.arm_names,
+        "block_repeats": plan.protocol.randomisation.block_repeats,
+    }
+    arm, scenario = allocation(**place, scenarios=[scenario.id for scenario in plan.pool])
+    return arm, scenario, checkpoint(**place, count=len(plan.arm(arm).checkpoints))
 
 
 def allocation(

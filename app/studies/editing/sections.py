@@ -1,6 +1,6 @@
 """The editor's pages. Between them they hold every key of a protocol that can be changed."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ from study.common.formatting import money
 from study.protocol.questions import Question
 from study.protocol.schema import Protocol, Sample
 from study.stats.hypothesis_tests import TESTS
-from study.tasks.chat import Chat
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,6 @@ class Section:
     summary: Callable[[Protocol], Iterable[str]]
     boxes: tuple[Box, ...] = ()
     items: lists.ItemList | None = None
-    only_for_task: str | None = None
 
     @property
     def paths(self) -> list[tuple[str, ...]]:
@@ -50,13 +48,18 @@ def _panel_boxes() -> tuple[Box, ...]:
     return tuple(boxes)
 
 
-def _panel_summary(protocol: Protocol) -> list[str]:
+def _panel_summary(protocol: Protocol) -> Iterator[str]:
     panel, runs = protocol.panel, [arm.run for arm in protocol.arms if arm.run]
-    inherits = runs and (panel.keep_run_simulators or not panel.simulators)
-    return [
-        *([f"The simulators of {runs[0]}"] if inherits else []),
-        *(f"{member.name} ({member.use})" for member in panel.simulators),
-    ]
+    if runs and (panel.keep_run_simulators or not panel.simulators):
+        yield f"The simulators of {runs[0]}"
+    yield from (f"{member.name} ({member.use})" for member in panel.simulators)
+
+
+def _payment_summary(protocol: Protocol) -> Iterator[str]:
+    payment = protocol.payment
+    yield f"{money(payment.reward_cents, payment.currency)} for {payment.minutes} minutes"
+    if payment.decision == "bonus":
+        yield "The decision is about a real bonus"
 
 
 _ALL = (
@@ -73,7 +76,6 @@ _ALL = (
         "What the agent is told, unless its arm has a prompt of its own, and how long people chat.",
         lambda p: [p.chat.prompt] if p.chat else [],
         _boxes("chat"),
-        only_for_task=Chat.name,
     ),
     Section(
         "arms",
@@ -170,7 +172,7 @@ _ALL = (
         "Outcomes",
         "Give each tested outcome its smallest effect and its expected SD or rate, and the "
         "Planning tab works out the power.",
-        lambda p: (one.name + " (primary)" * one.primary for one in p.outcomes),
+        lambda p: (f"{one.name} (primary)" if one.primary else one.name for one in p.outcomes),
         items=lists.OUTCOMES,
     ),
     Section(
@@ -205,10 +207,7 @@ _ALL = (
         "payment",
         "Payment",
         "The consent page shows the reward and the time. The Planning tab shows the cost.",
-        lambda p: [
-            f"{money(p.payment.reward_cents, p.payment.currency)} for {p.payment.minutes} minutes",
-            *["The decision is about a real bonus"] * (p.payment.decision == "bonus"),
-        ],
+        _payment_summary,
         _boxes("payment"),
     ),
 )
@@ -216,7 +215,7 @@ SECTIONS = {section.name: section for section in _ALL}
 
 
 def sections_for(protocol: Protocol) -> dict[str, Section]:
-    return {one.name: one for one in _ALL if one.only_for_task in (None, protocol.task)}
+    return {one.name: one for one in _ALL if one.name != "chat" or protocol.defines_chat}
 
 
 def section_of(location: Location) -> Section:

@@ -3,70 +3,20 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
 
-from study.common.files import canonical_json
 from study.common.formatting import counted
 from study.export.participants import STATUS, assignment_columns
 from study.export.verify.checks import Failed, differences, require_none
-from study.export.verify.reader import Export, checked
+from study.export.verify.reader import Export
 from study.export.verify.registration import revealed_seed
-from study.protocol.question_kinds import KINDS
-from study.protocol.questions import Answer
-from study.protocol.randomisation import allocation, checkpoint
-from study.protocol.schema import Randomisation
+from study.protocol.randomisation import draw, stratum_of
+from study.protocol.schema import Protocol
 from study.reports.snapshot import Row
-
-_DRAWN = ("arm", "scenario", "checkpoint")
-
-
-@dataclass(frozen=True)
-class _Sequence:
-    """All that the draws depend on, under one version of the plan."""
-
-    seed: str
-    arms: tuple[str, ...]
-    checkpoints: tuple[int, ...]
-    block_repeats: int
-    scenarios: tuple[str, ...]
-    # For each question that makes the strata, its possible answers.
-    answers: tuple[tuple[Answer, ...], ...]
-
-    @classmethod
-    def of(cls, seed: str, plan: Row) -> Self:
-        design = checked(Randomisation, plan["protocol"]["randomisation"], "The plan")
-        asked = {one["name"]: one for one in plan["protocol"]["questionnaire"]}
-        questions = [
-            checked(KINDS[asked[name]["kind"]], asked[name], "The plan") for name in design.strata
-        ]
-        return cls(
-            seed,
-            tuple(arm["name"] for arm in plan["arms"]),
-            tuple(len(arm["checkpoints"]) for arm in plan["arms"]),
-            design.block_repeats,
-            tuple(scenario["id"] for scenario in plan["scenarios"]),
-            tuple(tuple(map(one.parse, one.choices)) for one in questions),
-        )
-
-    def allows(self, stratum: str) -> bool:
-        chosen = json.loads(stratum) if stratum else []
-        return (
-            stratum == (canonical_json(chosen) if chosen else "")
-            and len(chosen) == len(self.answers)
-            and all(one in options for one, options in zip(chosen, self.answers, strict=True))
-        )
-
-    def draw(self, stratum: str, slot: int) -> tuple[str, str, int]:
-        place: Row = {"seed": self.seed, "stratum": stratum, "slot": slot}
-        place |= {"arms": self.arms, "block_repeats": self.block_repeats}
-        arm, scenario = allocation(**place, scenarios=self.scenarios)
-        return arm, scenario, 1 + checkpoint(**place, count=self.checkpoints[self.arms.index(arm)])
 
 
 def replayed(export: Export) -> str:
     seed, columns = revealed_seed(export), assignment_columns(export.design)
-    sequences = {number: _Sequence.of(seed, plan) for number, plan in enumerate(export.plans, 1)}
+    plans = dict(enumerate(export.versions, 1))
     log = export.rows("assignments.csv", columns)
     shared = [column for column in columns if column.name not in ("slot", "at")]
     people = export.rows("participants.csv", [*shared, STATUS])
@@ -77,17 +27,20 @@ def replayed(export: Export) -> str:
     unchecked = 0
     for row, person in zip(log, people, strict=True):
         who, stratum, slot = f"participant {row['participant']}", row["stratum"] or "", row["slot"]
-        if (sequence := sequences.get(row["protocol_version"])) is None:
+        if (plan := plans.get(row["protocol_version"])) is None:
             faults.append(f"{who} met a version of the protocol that is not in the export")
-        elif slot is None and person["status"] == "withdrawn" and sequence.answers:
+        elif (
+            slot is None and person["status"] == "withdrawn" and plan.protocol.randomisation.strata
+        ):
             # Withdrawal erased their stratum, and their slot would give it away.
             unchecked += 1
-        elif not sequence.allows(stratum) or not isinstance(slot, int) or slot < 0:
+        elif not _allows(plan.protocol, stratum) or not isinstance(slot, int) or slot < 0:
             faults.append(f"{who} has a stratum or a slot that the plan does not allow")
         else:
             taken[stratum][slot] += 1
-            drawn = dict(zip(_DRAWN, sequence.draw(stratum, slot), strict=True))
-            faults += differences(who, {key: row[key] for key in _DRAWN}, drawn)
+            arm, scenario, checkpoint = draw(plan, seed=seed, stratum=stratum, slot=slot)
+            drawn = {"arm": arm, "scenario": scenario, "checkpoint": checkpoint + 1}
+            faults += differences(who, {key: row[key] for key in drawn}, drawn)
     faults += (
         f"{_slot(stratum, slot)} was given {times} times"
         for stratum, slots in taken.items()
@@ -103,6 +56,20 @@ def replayed(export: Export) -> str:
     return (
         f"{text} repeated. Those who withdrew ({unchecked:,}) have no slot on record, so their "
         "assignments are unchecked."
+    )
+
+
+def _allows(protocol: Protocol, stratum: str) -> bool:
+    asked = {one.name: one for one in protocol.questionnaire}
+    questions = [asked[name] for name in protocol.randomisation.strata]
+    chosen = json.loads(stratum) if stratum else []
+    return (
+        stratum == stratum_of(chosen)
+        and len(chosen) == len(questions)
+        and all(
+            answer in map(question.parse, question.choices)
+            for answer, question in zip(chosen, questions, strict=True)
+        )
     )
 
 

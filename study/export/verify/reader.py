@@ -112,26 +112,22 @@ class Export:
     def ran_here(self) -> bool:
         return self.manifest.protocol_sha256 is not None
 
-    @cached_property
-    def plans(self) -> list[Row]:
-        """The registration and each amendment, as plain data, which need no task to be read."""
+    @property
+    def version_files(self) -> list[str]:
+        """Name the files of the registration and of each amendment."""
         if not self.ran_here:
             raise Skipped("The data come from elsewhere, and were not preregistered here.")
-        count = 1 + len(self.manifest.amendments)
-        return [self.json(version_file(number)) for number in range(count)]
+        return [version_file(number) for number in range(1 + len(self.manifest.amendments))]
 
     @property
     def analysed(self) -> int:
-        """Which of the plans has the primary analysis: the last one before any data lock."""
-        lock = self.manifest.lock
-        return min(lock.protocol_version if lock else len(self.plans), len(self.plans)) - 1
+        """Which of the versions has the primary analysis: the last one before any data lock."""
+        lock, count = self.manifest.lock, len(self.version_files)
+        return min(lock.protocol_version if lock else count, count) - 1
 
     @cached_property
     def versions(self) -> list[ResolvedProtocol]:
-        return [
-            checked(_AnyPlan, plan, version_file(number), STORED)
-            for number, plan in enumerate(self.plans)
-        ]
+        return [self.document(_AnyPlan, name, STORED) for name in self.version_files]
 
     @property
     def protocol(self) -> Protocol:
@@ -155,8 +151,8 @@ class Export:
     @property
     def rating_questions(self) -> list[str]:
         """A question that an amendment removed keeps its column."""
-        plans = self.plans[: self.analysed + 1]
-        return list({one["name"]: None for plan in plans for one in plan["protocol"]["ratings"]})
+        plans = self.versions[: self.analysed + 1]
+        return list({one.name: None for plan in plans for one in plan.protocol.ratings})
 
     @cached_property
     def ratings(self) -> list[Row]:
@@ -195,8 +191,8 @@ class Export:
             raise Failed(f"{name} does not hold a JSON object.")
         return data
 
-    def document(self, schema: type[D], name: str) -> D:
-        return checked(schema, self.json(name), name)
+    def document(self, schema: type[D], name: str, context: str | None = None) -> D:
+        return checked(schema, self.json(name), name, context)
 
     def header(self, name: str) -> list[str]:
         return [unguarded(cell) for cell in next(self._lines(name), [])]

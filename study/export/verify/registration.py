@@ -16,7 +16,6 @@ from study.protocol.load import protocol_toml
 from study.protocol.resolved import sha256
 from study.protocol.schema import STORED
 from study.reports.snapshot import finished
-from study.simulators.members import Panel
 from study.tasks import TASKS
 
 _SET_BY_THE_TASK = {"label", "minimum", "maximum", "binary", "scenario_prefixes"}
@@ -29,7 +28,7 @@ def hashes(export: Export) -> str:
     # Leaving out the last amendment, or all versions, would put another plan in force.
     if (extra := version_file(count)) in export.entries:
         raise Failed(f"The manifest does not account for {extra}.")
-    names = [version_file(number) for number in range(len(export.plans))]
+    names = export.version_files
     found = [file_digest(export.path(name)) for name in names]
     require_none(
         (
@@ -61,9 +60,7 @@ def protocol(export: Export) -> str:
 
 
 def analysis_plan(export: Export) -> str:
-    registered = export.protocol
-    pinned = export.plans[-1]["panel"]
-    panel = checked(Panel, pinned, _analysed(export)) if pinned else None
+    registered, panel = export.protocol, export.versions[-1].panel
     found, expected = (
         design.model_dump(mode="json")
         for design in (export.design, AnalysisSpec.of(registered, panel))
@@ -86,9 +83,9 @@ def seed(export: Export) -> str:
     found = sha256(revealed_seed(export))
     require_none(
         (
-            f"{version_file(number)} has {plan['seed_sha256']}"
-            for number, plan in enumerate(export.plans)
-            if plan["seed_sha256"] != found
+            f"{version_file(number)} has {plan.seed_sha256}"
+            for number, plan in enumerate(export.versions)
+            if plan.seed_sha256 != found
         ),
         f"The manifest's seed has the SHA-256 {found}, which is not the registered one.",
     )
@@ -97,7 +94,7 @@ def seed(export: Export) -> str:
 
 def revealed_seed(export: Export) -> str:
     facts = export.manifest
-    if export.plans and facts.seed is not None:
+    if export.version_files and facts.seed is not None:
         return facts.seed
     if facts.status == "closed" or "assignments.csv" in export.entries:
         raise Failed("The study has closed, but the manifest gives no seed.")

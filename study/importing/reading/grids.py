@@ -1,16 +1,18 @@
-"""From a file to rows of cells, before anything is known about the header."""
+"""From a file to rows of cells, and the plain spelling of what a cell holds."""
 
 import csv
 import io
 import re
+import unicodedata
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from study.common.errors import UserError
 from study.common.text import CODE_PAGES, UNICODE, decode
-from study.importing.reading.labels import tidy
 from study.importing.reading.workbooks import Rows, read_sheets
 
 MAX_MEGABYTES = 100
@@ -22,6 +24,9 @@ _SAVE_AGAIN = "Save it as 'CSV UTF-8' or as an xlsx workbook."
 
 # A workbook's numbers stay numbers, so that nobody has to guess their decimal mark.
 Cell = str | float
+
+# Invisible marks and terminal colour codes, which exports and copying leave behind.
+_INVISIBLE = re.compile(r"[\x00\x1a\u200b\u200e\u200f\ufeff]|\x1b\[[\d;]*m")
 
 
 class TableFile(NamedTuple):
@@ -137,3 +142,27 @@ class OptionNeeded(UserError):
 
     def __str__(self) -> str:
         return f"{self.cause} {self.remedy}"
+
+
+# A table has the same few labels and numbers in most of its cells.
+@lru_cache(maxsize=4096)
+def tidy(text: str) -> str:
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
+
+
+@lru_cache(maxsize=4096)
+def label_key(text: str) -> str:
+    """Return what spellings have in common that differ only in case, spacing or width."""
+    return unicodedata.normalize("NFKC", tidy(text)).casefold()
+
+
+def letters_and_digits(text: str) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", text).casefold()))
+
+
+def look_alikes(names: Iterable[str]) -> list[list[str]]:
+    """Punctuation can matter (gpt-4.1, gpt-41), so these are for pointing out, not for merging."""
+    alike = defaultdict(list)
+    for name in names:
+        alike[letters_and_digits(name)].append(name)
+    return [group for group in alike.values() if len(group) > 1]

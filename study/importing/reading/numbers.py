@@ -6,10 +6,13 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from study.common.errors import UserError
-from study.importing.reading.grids import Cell, OptionNeeded, as_text
-from study.importing.reading.labels import label_key
+from study.common.formatting import listed
+from study.importing.reading.grids import Cell, OptionNeeded, as_text, label_key
+from study.stats.hypothesis_tests import TESTS
 
 DecimalMark = Literal["point", "comma"]
+# For messages: "Fisher's", and any other test that takes only 0 and 1.
+BINARY_TESTS = listed([test.short_label for test in TESTS.values() if test.binary_only], "or")
 
 # What R, pandas, Excel, SPSS, Stata and Prolific write where there is no value.
 _NO_VALUE = {"", "na", "#n/a", "<na>", "nan", "null", "#null!", "."}
@@ -219,9 +222,9 @@ def without_labels(cells: Mapping[int, Cell]) -> tuple[dict[int, Cell], list[str
     kinds = set(labelled.values())
     on_scale = {point for point in kinds if _is_on_the_scale(point, kinds, bare)}
     points = {cell: str(point.number) for cell, point in labelled.items() if point in on_scale}
-    listed = ", ".join(f"{as_text(cell)!r} as {point}" for cell, point in list(points.items())[:20])
+    pairs = ", ".join(f"{as_text(cell)!r} as {point}" for cell, point in list(points.items())[:20])
     read = {line: points.get(cell, cell) for line, cell in cells.items()}
-    return read, [f"Read {listed}."] if points else []
+    return read, [f"Read {pairs}."] if points else []
 
 
 def _is_on_the_scale(point: _Point, labelled: Collection[_Point], bare: Collection[int]) -> bool:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from study.common.errors import UserError, suggest
-from study.importing.reading.grids import Row, as_text, open_table
-from study.importing.reading.labels import label_key, look_alikes
+from study.importing.reading.grids import Row, as_text, label_key, look_alikes, open_table
 from study.importing.reading.numbers import (
+    BINARY_TESTS,
     DecimalMark,
     is_missing,
     read_numbers,
@@ -87,7 +87,7 @@ def read_outcomes(
     for line, number in numbers.items():
         if binary and number not in (0, 1):
             raise UserError(
-                f"Line {line}: Fisher's test needs 0 or 1 (or yes or no), but the outcome is "
+                f"Line {line}: {BINARY_TESTS} test needs 0 or 1 (or yes or no), but the outcome is "
                 f"{as_text(cells[line])!r}. Recode the column, or choose another --test."
             )
 

@@ -7,8 +7,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from study.common.errors import UserError
-from study.importing.reading.grids import Row, as_text
-from study.importing.reading.labels import label_key, letters_and_digits
+from study.importing.reading.grids import Row, as_text, label_key, letters_and_digits
 from study.importing.reading.numbers import is_missing
 from study.importing.reading.rows import name_lines
 from study.importing.reading.tables import Table

@@ -3,8 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Iterable, Iterator, Sequence
 
-from study.importing.reading.grids import Row, as_text
-from study.importing.reading.labels import label_key, letters_and_digits
+from study.importing.reading.grids import Row, as_text, label_key, letters_and_digits
 from study.importing.reading.numbers import truth_value
 from study.importing.reading.tables import Table
 

@@ -12,9 +12,10 @@ from study.importing.reading.grids import (
     Row,
     TableFile,
     as_text,
+    label_key,
     read_grids,
+    tidy,
 )
-from study.importing.reading.labels import label_key, tidy
 
 _MAX_ROWS_ABOVE_HEADER = 100
 
