@@ -46,7 +46,7 @@ def read_people(records: Records, layout: Layout) -> People:
     statuses = _statuses(records) if from_export else {}
     outcomes = {name: records.outcome(name, origin) for name, origin in layout.outcomes.items()}
     # A rule is there to catch extreme values, so none of them is taken for a code.
-    signals = {
+    signals: dict[str, dict[int, float]] = {
         rule.signal: records.numbers(Quantity(rule.signal, -inf, inf)) for rule in layout.rules
     }
     design, answers = _answers(records, layout)

@@ -39,6 +39,11 @@ def _boxes(*keys: str) -> tuple[Box, ...]:
     return tuple(box for box in boxes_of(Protocol) if box.path[0] in keys)
 
 
+def _recruited(protocol: Protocol) -> str:
+    way = protocol.sample.recruited_by
+    return f"from {way.platform}" if way.platform else f"by {way.label.lower()}"
+
+
 def _panel_boxes() -> tuple[Box, ...]:
     boxes, table = list(_boxes("panel")), "panel.simulator_decoding"
     hint = "If one of these three is given, empty ones mean 0.7, 1 and 256."
@@ -103,8 +108,7 @@ _ALL = (
         "Sample and randomisation",
         "Entry stops when the target's places are filled. Dropouts are replaced.",
         lambda p: [
-            f"{p.sample.target} people, "
-            + ("from Prolific" if p.sample.recruitment == "prolific" else "by one-use links"),
+            f"{p.sample.target} people, {_recruited(p)}",
             f"Blocks of {p.block_size}"
             + "".join(f", within {one}" for one in p.randomisation.strata),
         ],
