@@ -50,6 +50,11 @@ class ServedArm(Document):
     prompt: str | None = None
     condition: str | None = None
 
+    @property
+    def description(self) -> str:
+        """What a simulator that is fitted with the `policy` control is told of it."""
+        return self.condition or self.name
+
     def address(self, checkpoint: int, local_url: str | None = None) -> Endpoint:
         """Say where to ask for a checkpoint, counted from 0."""
         if self.endpoint:
