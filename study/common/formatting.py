@@ -82,6 +82,10 @@ def listed(items: Sequence[str], conjunction: str = "and") -> str:
     return f" {conjunction} ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
+def quoted(names: Iterable[str]) -> str:
+    return listed([f"“{name}”" for name in dict.fromkeys(names)])
+
+
 def amount(value: Decimal, currency: str) -> str:
     return money(int(value * 100), currency)
 

@@ -41,6 +41,7 @@ from study.reports.document import (
     Section,
     Table,
 )
+from study.runs.record import Unknown
 
 # Besides HTML's own characters, those that `_parse` would tidy.
 _ENTITIES = {ord(character): f"&#{ord(character)};" for character in "&<>\"' \t\n\r\f\v,.;:"}
@@ -69,6 +70,7 @@ ENVIRONMENT = Environment(
 ENVIRONMENT.globals["MISSING"] = formatting.MISSING
 ENVIRONMENT.globals["interval"] = formatting.interval
 ENVIRONMENT.globals["share"] = formatting.share
+ENVIRONMENT.tests["unknown"] = lambda value: isinstance(value, Unknown)
 ENVIRONMENT.filters.update(
     number=formatting.number,
     p_value=formatting.p_value,
@@ -77,6 +79,10 @@ ENVIRONMENT.filters.update(
     day=formatting.day,
     counted=formatting.counted,
     listed=_listed,
+    quoted=formatting.quoted,
+    # Unlike Jinja's `unique`, this tells upper case from lower.
+    distinct=lambda items: list(dict.fromkeys(items)),
+    each=lambda items, macro: [macro(item) for item in items],
     thousands="{:,}".format,
     compact="{:g}".format,
 )

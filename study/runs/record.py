@@ -25,6 +25,13 @@ class Unknown:
     # Why it is not known. The field's name is the key that a receipt stores.
     unknown: str
 
+    def __str__(self) -> str:
+        return "not known"
+
+    def __format__(self, specification: str) -> str:
+        """Read the same in the place of any number or text, however that is formatted."""
+        return str(self)
+
 
 class _Part(BaseModel):
     """The keys that we interpret. Others pass through, since later versions will add some."""

@@ -5,7 +5,8 @@ import json
 from study.common.files import digest
 from study.dialogue.episode import Episode, StopReason
 from study.dialogue.fingerprint import describe, pool_digest
-from study.reports.receipt.contents import contents
+from study.reports.receipt.contents import Contents
+from study.reports.receipt.values import as_json
 from study.runs.manifest import Diagnostics, Manifest, open_run
 from study.runs.panel import _score, reported_policies
 from study.runs.record import RunRecord
@@ -182,8 +183,9 @@ def records(*runs):
     return [RunRecord.of(open_run(run)) for run in runs]
 
 
-def receipt_of(*runs):
-    return contents(records(*runs), None, masked=False)
+def receipt_of(*runs, study=None, masked=False):
+    """Return what receipt.json would hold, without the time that drawing the page takes."""
+    return as_json(Contents(records(*runs), study, masked=masked))
 
 
 def warned(receipt):

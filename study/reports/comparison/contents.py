@@ -6,12 +6,12 @@ from dataclasses import asdict
 from importlib.metadata import version
 
 from study.reports.comparison.entries import CHECKPOINTS, Entry, by_condition
-from study.reports.receipt.simulators import cast
-from study.reports.receipt.subjects import Subject
-from study.reports.receipt.training import training
-from study.reports.receipt.values import Json
-from study.reports.receipt.warnings import warnings
-from study.reports.receipt.warnings.phrases import quoted, warning
+from study.reports.receipt.simulators import list_appearances
+from study.reports.receipt.runs import ReportedRun
+from study.reports.receipt.values import Json, as_json
+from study.reports.receipt.warnings import Caveat, find_warnings
+from study.reports.receipt.training import Training
+from study.common.formatting import quoted
 from study.stats.seeds import SeededMean, paired, seeded_mean
 from study.stats.summaries import not_estimable
 from study.tasks import TASKS
@@ -28,7 +28,7 @@ INTERVALS = (
 )
 
 
-def contents(entries: Sequence[Entry], left_out: Mapping[str, str]) -> Json:
+def contents(entries: Sequence[Entry], training: Training, left_out: Mapping[str, str]) -> Json:
     subjects, groups = [one.subject for one in entries], by_condition(entries)
     panel, task = subjects[0].panel, TASKS[subjects[0].manifest.task]
     held_out = [one.name for one in panel.simulators if one.use == "held-out"]
@@ -38,6 +38,7 @@ def contents(entries: Sequence[Entry], left_out: Mapping[str, str]) -> Json:
         for name in groups
         if held_out and control in groups and name != control and groups[name][0].subject.is_trained
     ]
+    shared = find_warnings(subjects, list_appearances(subjects, None), None)
     return {
         "format": COMPARISON_FORMAT,
         "simulated": True,
@@ -53,17 +54,17 @@ def contents(entries: Sequence[Entry], left_out: Mapping[str, str]) -> Json:
         },
         "intervals": INTERVALS,
         "warnings": [
-            *_own_warnings(groups, contrasts, left_out),
+            *as_json(list(_own_warnings(groups, contrasts, left_out))),
             # The receipt counts seeds by condition alone, and here they must also pair up.
-            *(w for w in warnings(subjects, cast(subjects, None), None) if w["kind"] != "one_seed"),
+            *(as_json(one) for one in shared if one.kind != "one_seed"),
         ],
         "contrasts": contrasts,
         "conditions": [_condition(name, group, held_out) for name, group in groups.items()],
-        "training": training([one.subject for own in groups.values() for one in own], None),
+        "training": as_json(training),
     }
 
 
-def _do_nothing(subject: Subject) -> float | None:
+def _do_nothing(subject: ReportedRun) -> float | None:
     assert subject.record.scores
     with suppress(KeyError):
         return TASKS[subject.manifest.task].reward(subject.record.scores.do_nothing)
@@ -153,10 +154,10 @@ def _run(entry: Entry, held_out: Sequence[str]) -> Json:
 
 def _own_warnings(
     groups: Mapping[str, list[Entry]], contrasts: Sequence[Json], left_out: Mapping[str, str]
-) -> Iterator[Json]:
+) -> Iterator[Caveat]:
     if left_out:
         reasons = "; ".join(f"“{name}” {why}" for name, why in left_out.items())
-        yield warning(
+        yield Caveat(
             "left_out",
             f"Some planned runs are left out: {reasons}. If a run failed because of its method, "
             "leaving it out flatters that method.",
@@ -165,14 +166,14 @@ def _own_warnings(
     thin = {name for name, own in groups.items() if len(own) == 1 and own[0].subject.is_trained}
     thin |= {one["condition"] for one in contrasts for at in CHECKPOINTS if one[at]["runs"] == 1}
     if alone := [name for name in groups if name in thin]:
-        yield warning(
+        yield Caveat(
             "one_seed",
             f"Only one seed stands behind some or all of the figures for {quoted(alone)}. Those "
             "intervals cover only the panel's episodes, and can't rank the methods.",
             (one.subject.name for name in alone for one in groups[name]),
         )
     if unpaired := [run for one in contrasts for run in one["unpaired"]]:
-        yield warning(
+        yield Caveat(
             "unpaired_seeds",
             f"A difference from “single” leaves out {quoted(unpaired)}, since the other condition "
             "has no run with that seed.",
@@ -181,7 +182,7 @@ def _own_warnings(
     for name, own in groups.items():
         if name != (condition := own[0].subject.condition):
             runs = [one.subject.name for one in own]
-            yield warning(
+            yield Caveat(
                 "not_another_seed",
                 f"“{name}” is {quoted(runs)}, kept apart from “{condition}” because it has other "
                 "settings, or no seed of its own.",

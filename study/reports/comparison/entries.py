@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from study.common.errors import UserError
 from study.dialogue.episode import Episode
-from study.reports.receipt.settings import unequal_settings
-from study.reports.receipt.subjects import Subject, subjects_of
+from study.reports.receipt.training import unequal_settings
+from study.reports.receipt.runs import ReportedRun, reported_runs
 from study.reports.receipt.values import distinct
 from study.runs.conditions import CONDITIONS
 from study.runs.manifest import PANEL_FOLDER, Run
@@ -38,7 +38,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Entry:
-    subject: Subject
+    subject: ReportedRun
     # By `selected` or `final`, and the simulator's name.
     episodes: dict[tuple[str, str], list[Episode]]
 
@@ -63,7 +63,7 @@ class Entry:
 def entries_of(runs: Sequence[Run], scored: Scored | None) -> list[Entry]:
     together = scored and (read_scores(scored.folder), _read_log(scored.folder))
     entries = []
-    for subject in subjects_of([RunRecord.of(run) for run in runs], None):
+    for subject in reported_runs([RunRecord.of(run) for run in runs], None):
         run = next(one for one in runs if one.manifest == subject.manifest)
         folder = scored.folder if scored else run.folder / PANEL_FOLDER
         if not (subject.is_finished and (together or subject.record.scores)):
@@ -120,7 +120,7 @@ def _read_log(folder: Path) -> Log:
     return log
 
 
-def _episodes(subject: Subject, log: Log, folder: Path) -> dict[tuple[str, str], list[Episode]]:
+def _episodes(subject: ReportedRun, log: Log, folder: Path) -> dict[tuple[str, str], list[Episode]]:
     found, count = {}, subject.panel.episodes
     for which, checkpoint in subject.reported.items():
         for member in subject.panel.simulators:

@@ -6,14 +6,15 @@ from study.common.formatting import MISSING, counted, number
 from study.reports.comparison.curves import MEASURES, curves_figure, mean_curve
 from study.reports.comparison.entries import CHECKPOINTS
 from study.reports.document import Block, Bullets, Cell, Paragraph, Picture, Report, Section, Table
-from study.reports.receipt.page import policies
+from study.reports.receipt.training import Training
+from study.reports.templating import render_sections
 from study.reports.receipt.values import Json
 
 # Differences between conditions are often a few hundredths of the reward's range.
 _DIGITS = 3
 
 
-def report(comparison: Json) -> Report:
+def report(comparison: Json, training: Training) -> Report:
     conditions = comparison["conditions"]
     runs = [run for one in conditions for run in one["runs"]]
     messages = [one["message"] for one in comparison["warnings"]]
@@ -22,7 +23,7 @@ def report(comparison: Json) -> Report:
         Section("Differences", _differences(comparison)),
         Section("Curves", _curves([one for one in conditions if one["condition"] != "base"])),
         Section("Scores", _scores(comparison, runs)),
-        policies.training(comparison["training"]),
+        *render_sections("receipt/training.html", training=training),
     ]
     return Report(
         title="Comparison of conditions",

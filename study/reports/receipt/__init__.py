@@ -1,6 +1,8 @@
 """The receipt: the record of who trained, selected and tested each policy.
 
-The web app imports this module, and calls its functions in a child process.
+Each part of receipt.json has a module of the same name. A class there stands for one object of
+the file: its attributes are the keys, in the order in which they are set. Its properties are not
+stored, and serve the page, whose words are in `templates/receipt/`.
 """
 
 import json
@@ -9,7 +11,7 @@ from dataclasses import dataclass
 
 from study.reports import html
 from study.reports.document import Report
-from study.reports.receipt.values import Json
+from study.reports.receipt.values import Json, as_json
 from study.reports.snapshot import Snapshot
 from study.runs.record import RunRecord
 
@@ -27,11 +29,11 @@ class Receipt:
 
 def make_receipt(runs: Sequence[RunRecord], snapshot: Snapshot | None, *, masked: bool) -> Receipt:
     """Describe the study's own runs, and then any others that are given."""
-    from study.reports.receipt.contents import contents
-    from study.reports.receipt.page import report
+    # The web app calls this in a child process, and must not load SciPy or Matplotlib itself.
+    from study.reports.receipt.contents import Contents
 
-    made = contents(runs, snapshot, masked=masked)
-    return Receipt(made, report(made))
+    contents = Contents(runs, snapshot, masked=masked)
+    return Receipt(as_json(contents), contents.page())
 
 
 def receipt_files(snapshot: Snapshot) -> dict[str, str]:

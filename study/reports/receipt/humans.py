@@ -1,105 +1,106 @@
 """Who took part in the study, and what they did."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from study.analysis.flow import ArmFlow, flow
 from study.analysis.planned import ContrastResult
+from study.protocol.analysis_spec import Variable
 from study.protocol.resolved import sha256
-from study.reports.receipt.results import estimate
-from study.reports.receipt.values import Json, unknown
-from study.reports.snapshot import Conduct, Row, Snapshot, finished
+from study.reports.receipt.results import Estimate
+from study.reports.snapshot import Conduct, Snapshot, finished
+from study.reports.templating import render_text
+from study.runs.record import Unknown
+from study.stats.summaries import Summary
 
-MASKED = unknown("masked until the data are locked")
-REHEARSAL = "This is a rehearsal with simulated participants. None of it is evidence about people."
-PILOT = "This is a pilot, and no part of the main study."
-
-
-def humans(snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> Json:
-    registration, rows = conduct.registration, snapshot.participants
-    protocol = conduct.plan.protocol
-    head = {
-        "study": conduct.name,
-        "status": conduct.status,
-        **snapshot.labels,
-        "masked": masked,
-        "notice": _notice(snapshot, conduct),
-        "exploratory_because": snapshot.exploratory_because,
-        "protocol_sha256": sha256(conduct.versions[0]),
-        "registered_at": registration.registered_at,
-        "registry_link": registration.registry_link,
-        "amendment_sha256": [one.sha256 for one in registration.amendments],
-        "locked_at": conduct.lock and conduct.lock.at,
-        "unblinded_early": list(registration.unblinded_at),
-    }
-    sample = {
-        "target": protocol.sample.target,
-        "assigned": len(rows),
-        "finished": len(finished(rows)),
-        "not_assigned": sum(conduct.unassigned.values()),
-    }
-    if masked:
-        hidden = dict.fromkeys(("exclusions", "outcomes", "contrasts"), MASKED)
-        return head | {"sample": sample | {"arms": MASKED}} | hidden
-    results = snapshot.analyse()
-    arms = [_arm(arm, found) for arm, found in flow(snapshot.design.arms, rows).items()]
-    return head | {
-        "sample": sample | {"arms": arms},
-        "exclusions": {
-            "from_every_analysis": _counted(rows, "exclusion_reason"),
-            "per_protocol_rules": list(snapshot.design.exclusions),
-            "rules_broken": _counted(rows, "broken_rules"),
-        },
-        "outcomes": [
-            {
-                "outcome": outcome.name,
-                "label": outcome.label,
-                "primary": outcome.primary,
-                "arms": [
-                    {"arm": arm, **estimate(one)} for arm, one in results.arms[outcome.name].items()
-                ],
-            }
-            for outcome in snapshot.design.outcomes
-        ],
-        "contrasts": [_contrast(one) for one in results.primary],
-    }
+MASKED = Unknown("masked until the data are locked")
 
 
-def _notice(snapshot: Snapshot, conduct: Conduct) -> str | None:
-    if snapshot.simulated:
-        return REHEARSAL + " Both sides said scripted lines, so no policy spoke." * conduct.scripted
-    return PILOT if snapshot.pilot else None
+class Humans:
+    def __init__(self, snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> None:
+        registration = conduct.registration
+        self.study = conduct.name
+        self.status = conduct.status
+        self.simulated = snapshot.simulated
+        self.pilot = snapshot.pilot
+        self.exploratory = snapshot.exploratory_because is not None
+        self.masked = masked
+        self.notice = render_text("receipt/messages.html", "notice", snapshot) or None
+        self.exploratory_because = snapshot.exploratory_because
+        self.protocol_sha256 = sha256(conduct.versions[0])
+        self.registered_at = registration.registered_at
+        self.registry_link = registration.registry_link
+        self.amendment_sha256 = [one.sha256 for one in registration.amendments]
+        self.locked_at = conduct.lock.at if conduct.lock else None
+        self.unblinded_early = registration.unblinded_at
+        self.sample = Sample(snapshot, conduct, masked=masked)
+        self.exclusions = MASKED if masked else Exclusions(snapshot)
+        self.outcomes: list[Outcome] | Unknown = MASKED
+        self.contrasts: list[Contrast] | Unknown = MASKED
+        if not masked:
+            found = snapshot.analyse()
+            self.outcomes = [Outcome(one, found.arms[one.name]) for one in snapshot.design.outcomes]
+            self.contrasts = [Contrast(one) for one in found.primary]
 
 
-def _arm(name: str, found: ArmFlow) -> Json:
-    return {
-        "arm": name,
-        "assigned": found.assigned,
-        "statuses": dict(found.statuses),
-        "included": found.included,
-        "per_protocol": found.per_protocol,
-    }
+class Sample:
+    def __init__(self, snapshot: Snapshot, conduct: Conduct, *, masked: bool) -> None:
+        flows = flow(snapshot.design.arms, snapshot.participants)
+        self.target = conduct.plan.protocol.sample.target
+        self.assigned = len(snapshot.participants)
+        self.finished = len(finished(snapshot.participants))
+        self.not_assigned = sum(conduct.unassigned.values())
+        self.arms = MASKED if masked else [ArmSample(arm, one) for arm, one in flows.items()]
 
 
-def _counted(rows: Sequence[Row], column: str) -> dict[str, int]:
-    return dict(Counter(row[column] for row in rows if row.get(column)))
+class ArmSample:
+    def __init__(self, arm: str, counts: ArmFlow) -> None:
+        self.arm = arm
+        self.assigned = counts.assigned
+        self.statuses = counts.statuses
+        self.included = counts.included
+        self.per_protocol = counts.per_protocol
 
 
-def _contrast(tested: ContrastResult) -> Json:
-    one = tested.contrast
-    absent = unknown(one.note) if one.note else None
-    figures = {
-        "estimate": one.estimate,
-        "interval": None if one.ci_low is None else [one.ci_low, one.ci_high],
-        "p": one.p,
-        "p_adjusted": one.p_adjusted,
-    }
-    return {
-        **tested.comparison.model_dump(),
-        "sample": tested.sample,
-        "n": one.n,
-        "n_control": one.n_control,
-        **{name: absent if value is None else value for name, value in figures.items()},
-        "p_randomisation": one.p_randomisation,
-        "significant": one.significant,
-    }
+class Exclusions:
+    def __init__(self, snapshot: Snapshot) -> None:
+        def tally(column: str) -> Counter[str]:
+            return Counter(row[column] for row in snapshot.participants if row.get(column))
+
+        self.from_every_analysis = tally("exclusion_reason")
+        self.per_protocol_rules = snapshot.design.exclusions
+        self.rules_broken = tally("broken_rules")
+
+
+class Outcome:
+    def __init__(self, outcome: Variable, by_arm: Mapping[str, Summary]) -> None:
+        self.outcome = outcome.name
+        self.label = outcome.label
+        self.primary = outcome.primary
+        self.arms = [ArmEstimate(arm, one) for arm, one in by_arm.items()]
+
+
+class ArmEstimate(Estimate):
+    def __init__(self, arm: str, summary: Summary) -> None:
+        self.arm = arm
+        super().__init__(summary)
+
+
+class Contrast:
+    def __init__(self, result: ContrastResult) -> None:
+        planned, found = result.comparison, result.contrast
+        absent = Unknown(found.note) if found.note else None
+        self.outcome = planned.outcome
+        self.arm = planned.arm
+        self.control = planned.control
+        self.test = planned.test
+        self.family = planned.family
+        self.sample = result.sample
+        self.n = found.n
+        self.n_control = found.n_control
+        self.estimate = absent if found.estimate is None else found.estimate
+        self.interval = absent if found.ci_low is None else (found.ci_low, found.ci_high)
+        self.p = absent if found.p is None else found.p
+        self.p_adjusted = absent if found.p_adjusted is None else found.p_adjusted
+        self.p_randomisation = found.p_randomisation
+        self.significant = found.significant

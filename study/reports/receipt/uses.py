@@ -4,108 +4,84 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from study.reports.receipt.simulators import (
-    PANEL,
-    SELECTION,
-    STUDY_PANEL,
-    TRAINING,
-    WATCHED,
-    Casting,
-)
-from study.reports.receipt.subjects import UNFINISHED, Subject
-from study.reports.receipt.values import NOT_RECORDED, Json, is_unknown
+from study.reports.receipt.runs import ReportedRun
+from study.reports.receipt.simulators import Appearance, Stage, at_stage
+from study.reports.receipt.values import NOT_RECORDED, UNFINISHED
+from study.runs.manifest import Checkpoint
+from study.runs.record import Unknown
+from study.simulators.members import Use
+
+
+class Uses:
+    def __init__(self, runs: Sequence[ReportedRun], appearances: Sequence[Appearance]) -> None:
+        panel = at_stage(appearances, None, Stage.STUDY_PANEL)
+        self.runs = [RunUses(run, appearances) for run in runs]
+        self.study_panel = [PanelMember(one.label, one.use) for one in panel] or None
+        self.family_overlaps = [one for run in runs for one in overlaps(run, appearances)]
 
 
 @dataclass(frozen=True)
+class PanelMember:
+    simulator: str
+    use: Use
+
+
+class RunUses:
+    def __init__(self, run: ReportedRun, appearances: Sequence[Appearance]) -> None:
+        def labels(stage: Stage) -> list[str]:
+            return [one.label for one in at_stage(appearances, run.name, stage)]
+
+        watched = run.watched_held_out
+        self.run = run.name
+        self.training = labels(Stage.TRAINING)
+        self.selection = labels(Stage.SELECTION)
+        self.held_out = [one.label for one in held_out(appearances, run.name)]
+        self.watched = watched if isinstance(watched, Unknown) else labels(Stage.WATCHED)
+        self.panel = labels(Stage.PANEL)
+        self.choice = CheckpointChoice(run) if run.is_trained else None
+
+
+class CheckpointChoice:
+    def __init__(self, run: ReportedRun) -> None:
+        self.rule = "the best mean reward from the selection simulators, and the later one of a tie"
+        self.candidates = [Candidate(one) for one in run.manifest.checkpoints if one.step > 0]
+        self.selected_step = run.manifest.selected_step if run.is_finished else UNFINISHED
+
+
+class Candidate:
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        reward = checkpoint.selection_reward
+        self.step = checkpoint.step
+        self.selection_reward = NOT_RECORDED if reward is None else reward
+
+
 class Overlap:
     """Two simulators of one family, which one run met in different uses."""
 
-    run: str
-    earlier: Casting
-    later: Casting
-
-    @property
-    def is_tested(self) -> bool:
-        return self.later.use == "held-out"
-
-    @property
-    def is_same_model(self) -> bool:
-        return self.earlier.is_same_model(self.later)
+    def __init__(self, run: ReportedRun, earlier: Appearance, later: Appearance) -> None:
+        self.run = run.name
+        self.family = earlier.family
+        self.uses = (earlier.use, later.use)
+        self.simulators = (earlier.label, later.label)
+        self.same_model = earlier.is_same_model(later)
+        self.on_study_panel = later.stage == Stage.STUDY_PANEL
 
 
-def held_out(castings: Sequence[Casting], run: str | None) -> list[Casting]:
-    reported = (one for one in castings if one.run == run and one.stage != WATCHED)
+def overlaps(run: ReportedRun, appearances: Sequence[Appearance]) -> list[Overlap]:
+    met = [
+        *at_stage(appearances, run.name, Stage.TRAINING),
+        *at_stage(appearances, run.name, Stage.SELECTION),
+        *held_out(appearances, run.name),
+        *(held_out(appearances, None) if run.arms else []),
+    ]
+    return [
+        Overlap(run, earlier, later)
+        for earlier, later in combinations(met, 2)
+        if earlier.use != later.use and earlier.is_same_family(later)
+    ]
+
+
+def held_out(appearances: Sequence[Appearance], run: str | None) -> list[Appearance]:
+    """Return the simulators that are reported as held out for a run, or else for the study."""
+    reported = (one for one in appearances if one.run == run and one.stage != Stage.WATCHED)
     return [one for one in reported if one.use == "held-out"]
-
-
-def overlaps(subjects: Sequence[Subject], castings: Sequence[Casting]) -> list[Overlap]:
-    found = []
-    for subject in subjects:
-        met = [one for stage in (TRAINING, SELECTION) for one in _at(castings, subject, stage)]
-        met += held_out(castings, subject.name)
-        met += held_out(castings, None) if subject.arms else []
-        found += [
-            Overlap(subject.name, earlier, later)
-            for earlier, later in combinations(met, 2)
-            if earlier.use != later.use and earlier.is_same_family(later)
-        ]
-    return found
-
-
-def uses(subjects: Sequence[Subject], castings: Sequence[Casting]) -> Json:
-    on_study = [one for one in castings if one.stage == STUDY_PANEL]
-    return {
-        "runs": [
-            {
-                "run": subject.name,
-                "training": _labels(_at(castings, subject, TRAINING)),
-                "selection": _labels(_at(castings, subject, SELECTION)),
-                "held_out": _labels(held_out(castings, subject.name)),
-                "watched": subject.watched_held_out
-                if is_unknown(subject.watched_held_out)
-                else _labels(_at(castings, subject, WATCHED)),
-                "panel": _labels(_at(castings, subject, PANEL)),
-                "choice": _choice(subject),
-            }
-            for subject in subjects
-        ],
-        "study_panel": [{"simulator": one.label, "use": one.use} for one in on_study] or None,
-        "family_overlaps": [
-            {
-                "run": one.run,
-                "family": one.earlier.family,
-                "uses": [one.earlier.use, one.later.use],
-                "simulators": [one.earlier.label, one.later.label],
-                "same_model": one.is_same_model,
-                "on_study_panel": one.later.stage == STUDY_PANEL,
-            }
-            for one in overlaps(subjects, castings)
-        ],
-    }
-
-
-def _choice(subject: Subject) -> Json | None:
-    if not subject.is_trained:
-        return None
-    return {
-        "rule": "the best mean reward from the selection simulators, and the later one of a tie",
-        "candidates": [
-            {
-                "step": one.step,
-                "selection_reward": NOT_RECORDED
-                if one.selection_reward is None
-                else one.selection_reward,
-            }
-            for one in subject.manifest.checkpoints
-            if one.step > 0
-        ],
-        "selected_step": subject.manifest.selected_step if subject.is_finished else UNFINISHED,
-    }
-
-
-def _at(castings: Sequence[Casting], subject: Subject, stage: str) -> list[Casting]:
-    return [one for one in castings if (one.run, one.stage) == (subject.name, stage)]
-
-
-def _labels(castings: Sequence[Casting]) -> list[str]:
-    return [one.label for one in castings]

@@ -1,24 +1,33 @@
-"""How a receipt writes what it does not know, and what it must not tell."""
+"""How a receipt stores its values, and what it leaves out of them."""
 
-from typing import Any
+import json
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from study.simulators.weights import is_path, last_part
+from pydantic import BaseModel
+
+from study.runs.record import Unknown
 
 Json = dict[str, Any]
+K = TypeVar("K")
+V = TypeVar("V")
+
+NOT_RECORDED = Unknown("it was not recorded")
+NO_REVISION = Unknown("no revision was pinned")
+UNFINISHED = Unknown("the run has not finished")
+CHANGED_TASK = Unknown("the task's prompts or limits have changed since, and only a hash was kept")
 
 _PRIVATE_KEYS = ("url", "api_key_env", "adapter")
 
 
-def unknown(reason: str) -> Json:
-    """Stands in for any value that is not known. Null means that it does not apply."""
-    return {"unknown": reason}
+def as_json(value: object) -> Any:
+    """Return plain data, in which each object has become a dict of its attributes."""
 
+    def attributes(one: object) -> Json:
+        return one.model_dump() if isinstance(one, BaseModel) else vars(one)
 
-NOT_RECORDED = unknown("it was not recorded")
-
-
-def is_unknown(value: object) -> bool:
-    return isinstance(value, dict) and set(value) == {"unknown"}
+    return json.loads(json.dumps(value, default=attributes))
 
 
 def public(value: Any) -> Any:
@@ -40,3 +49,11 @@ def distinct(name: str, taken: set[str]) -> str:
     free = next(one for one in (name, *numbered) if one not in taken)
     taken.add(free)
     return free
+
+
+def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
+    """Collect the values under each key, in the order in which they come."""
+    groups: dict[K, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups

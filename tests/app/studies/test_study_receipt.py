@@ -8,11 +8,10 @@ from app.studies import lifecycle
 from app.studies.snapshot import take_snapshot
 from study.dialogue.episode import Episode, StopReason
 from study.reports.receipt import receipt_files
-from study.reports.receipt.contents import contents
 from study.reports.snapshot import PanelEpisode
 from tests.support.cli import sim2human
 from tests.support.protocols import ARMS, protocol_data, write_protocol
-from tests.support.receipt_runs import CHOOSER, COLLAPSED_AT_16, TRAINING, planted, records, warned
+from tests.support.receipt_runs import CHOOSER, COLLAPSED_AT_16, TRAINING, planted, receipt_of, warned
 
 HERE = "/admin/studies/persuasion"
 NOWHERE = "http://127.0.0.1:9/v1"
@@ -125,10 +124,10 @@ def test_a_study_keeps_its_runs_and_a_sound_one_raises_no_warning(site):
     short = replace(snapshot.conduct, episodes=snapshot.conduct.episodes[:-1])
 
     # Giving one of the study's own runs again changes nothing.
-    receipt = contents(records(single), snapshot, masked=True)
+    receipt = receipt_of(single, study=snapshot, masked=True)
 
     assert receipt["warnings"] == []
-    assert list(warned(contents((), replace(snapshot, conduct=short), masked=True))) == [
+    assert list(warned(receipt_of(study=replace(snapshot, conduct=short), masked=True))) == [
         "unfinished_panel"
     ]
     assert receipt["training"]["seeds"] == {"single": [0, 1]}
@@ -197,7 +196,7 @@ def test_what_only_a_study_can_get_wrong(site):
     snapshot = replace(snapshot, conduct=replace(conduct, episodes=played))
     other_seed = planted(site.folder / "spare", {"recipe.seed": 1}, like="verbalized")
 
-    receipt = contents(records(other_seed), snapshot, masked=True)
+    receipt = receipt_of(other_seed, study=snapshot, masked=True)
 
     found = warned(receipt)
     assert {kind: one["runs"] for kind, one in found.items()} == {

@@ -7,22 +7,20 @@ from typing import Any
 from study.common.files import digest
 from study.dialogue.fingerprint import describe
 from study.dialogue.task import Task
-from study.reports.receipt.values import distinct, unknown
+from study.reports.receipt.values import distinct
 from study.reports.snapshot import Conduct
 from study.runs.collapse import Collapse, collapses
 from study.runs.conditions import condition_of
+from study.runs.conditions.condition import NOT_IN_THE_RECIPE
 from study.runs.manifest import Checkpoint, Manifest
 from study.runs.record import RunRecord
 from study.simulators.members import Panel
 from study.simulators.scores import PanelScore
 from study.tasks import TASKS
 
-UNFINISHED = unknown("the run has not finished")
-NOT_IN_THE_RECIPE = unknown("the run's recipe does not say")
-
 
 @dataclass
-class Subject:
+class ReportedRun:
     name: str
     record: RunRecord
     # The arms that serve it, each with the step that it serves.
@@ -75,6 +73,7 @@ class Subject:
         return {one.simulator: one for one in scores if one.weights == checkpoint.weights.name}
 
     def setting(self, *path: str) -> Any:
+        """Look up a value in the recipe that the run recorded."""
         value: Any = self.manifest.recipe
         for key in path:
             if not isinstance(value, dict) or key not in value:
@@ -92,18 +91,19 @@ def task_as_recorded(task: Task, sha256: str) -> Task | None:
     return task if digest(describe(task)) == sha256 else None
 
 
-def subjects_of(given: Sequence[RunRecord], conduct: Conduct | None) -> list[Subject]:
-    subjects: list[Subject] = []
+def reported_runs(given: Sequence[RunRecord], conduct: Conduct | None) -> list[ReportedRun]:
+    """List the runs behind the study's arms, and then the others that are given."""
+    runs: list[ReportedRun] = []
     names: set[str] = set()
 
-    def add(record: RunRecord) -> Subject:
-        for subject in subjects:
-            if subject.manifest == record.manifest:
-                if subject.record.scores is None and record.scores:
-                    subject.record = record
-                return subject
-        subjects.append(Subject(distinct(record.name, names), record))
-        return subjects[-1]
+    def add(record: RunRecord) -> ReportedRun:
+        for run in runs:
+            if run.manifest == record.manifest:
+                if run.record.scores is None and record.scores:
+                    run.record = record
+                return run
+        runs.append(ReportedRun(distinct(record.name, names), record))
+        return runs[-1]
 
     if conduct:
         for arm in conduct.registration.plan.arms:
@@ -114,4 +114,4 @@ def subjects_of(given: Sequence[RunRecord], conduct: Conduct | None) -> list[Sub
                 add(record).arms.append((arm.name, served.step))
     for record in given:
         add(record)
-    return subjects
+    return runs
