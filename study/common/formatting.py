@@ -94,15 +94,6 @@ def counted(count: float, noun: str) -> str:
     return f"{count:,.12g} {noun}{'' if count == 1 else 's'}"
 
 
-def paragraphs(*parts: str) -> str:
-    return "\n\n".join(filter(None, parts))
-
-
-def bullets(lead: str, items: Iterable[str]) -> str:
-    lines = [f"- {item}".replace("\n", "\n  ") for item in items]
-    return "\n".join([lead, *lines]) if lines else ""
-
-
 def whole_number(typed: str, low: int, high: int, what: str) -> int:
     typed = typed.strip()
     if not (typed.isdecimal() and len(typed) < 9 and low <= int(typed) <= high):

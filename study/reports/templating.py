@@ -42,6 +42,8 @@ from study.reports.document import (
     Table,
 )
 from study.runs.record import Unknown
+from study.stats import small_samples
+from study.stats.hypothesis_tests import TESTS
 
 # Besides HTML's own characters, those that `_parse` would tidy.
 _ENTITIES = {ord(character): f"&#{ord(character)};" for character in "&<>\"' \t\n\r\f\v,.;:"}
@@ -70,6 +72,8 @@ ENVIRONMENT = Environment(
 ENVIRONMENT.globals["MISSING"] = formatting.MISSING
 ENVIRONMENT.globals["interval"] = formatting.interval
 ENVIRONMENT.globals["share"] = formatting.share
+ENVIRONMENT.globals["TESTS"] = TESTS
+ENVIRONMENT.globals["thresholds"] = small_samples
 ENVIRONMENT.tests["unknown"] = lambda value: isinstance(value, Unknown)
 ENVIRONMENT.filters.update(
     number=formatting.number,

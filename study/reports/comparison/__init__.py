@@ -9,12 +9,11 @@ from typing import Literal
 from study.common.errors import UserError
 from study.common.files import write_text
 from study.reports import html
-from study.reports.comparison.contents import contents
+from study.reports.comparison.contents import contents, training_of
 from study.reports.comparison.curves import curves_figure
-from study.reports.comparison.entries import Scored, by_condition, entries_of
+from study.reports.comparison.entries import Scored, entries_of
 from study.reports.comparison.page import report
 from study.reports.document import Report
-from study.reports.receipt.training import Training
 from study.reports.receipt.values import Json
 from study.runs.manifest import Run
 
@@ -49,6 +48,5 @@ def compare_runs(
     `left_out` names the runs that were planned and can't be compared, each with the reason.
     """
     entries = entries_of(runs, scored)
-    training = Training([one.subject for own in by_condition(entries).values() for one in own], None)
-    made = contents(entries, training, left_out or {})
-    return Comparison(made, report(made, training))
+    made = contents(entries, left_out or {})
+    return Comparison(made, report(made, training_of(entries)))

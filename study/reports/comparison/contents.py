@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import asdict
 from importlib.metadata import version
 
+from study.common.formatting import quoted
 from study.reports.comparison.entries import CHECKPOINTS, Entry, by_condition
-from study.reports.receipt.simulators import list_appearances
 from study.reports.receipt.runs import ReportedRun
+from study.reports.receipt.simulators import list_appearances
+from study.reports.receipt.training import Training
 from study.reports.receipt.values import Json, as_json
 from study.reports.receipt.warnings import Caveat, find_warnings
-from study.reports.receipt.training import Training
-from study.common.formatting import quoted
 from study.stats.seeds import SeededMean, paired, seeded_mean
 from study.stats.summaries import not_estimable
 from study.tasks import TASKS
@@ -28,7 +28,11 @@ INTERVALS = (
 )
 
 
-def contents(entries: Sequence[Entry], training: Training, left_out: Mapping[str, str]) -> Json:
+def training_of(entries: Sequence[Entry]) -> Training:
+    return Training([one.subject for own in by_condition(entries).values() for one in own], None)
+
+
+def contents(entries: Sequence[Entry], left_out: Mapping[str, str]) -> Json:
     subjects, groups = [one.subject for one in entries], by_condition(entries)
     panel, task = subjects[0].panel, TASKS[subjects[0].manifest.task]
     held_out = [one.name for one in panel.simulators if one.use == "held-out"]
@@ -60,7 +64,7 @@ def contents(entries: Sequence[Entry], training: Training, left_out: Mapping[str
         ],
         "contrasts": contrasts,
         "conditions": [_condition(name, group, held_out) for name, group in groups.items()],
-        "training": as_json(training),
+        "training": as_json(training_of(entries)),
     }
 
 

@@ -10,8 +10,8 @@ from pydantic import ValidationError
 
 from study.common.errors import UserError
 from study.dialogue.episode import Episode
-from study.reports.receipt.training import unequal_settings
 from study.reports.receipt.runs import ReportedRun, reported_runs
+from study.reports.receipt.training import unequal_settings
 from study.reports.receipt.values import distinct
 from study.runs.conditions import CONDITIONS
 from study.runs.manifest import PANEL_FOLDER, Run

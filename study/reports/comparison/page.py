@@ -7,8 +7,8 @@ from study.reports.comparison.curves import MEASURES, curves_figure, mean_curve
 from study.reports.comparison.entries import CHECKPOINTS
 from study.reports.document import Block, Bullets, Cell, Paragraph, Picture, Report, Section, Table
 from study.reports.receipt.training import Training
-from study.reports.templating import render_sections
 from study.reports.receipt.values import Json
+from study.reports.templating import render_sections
 
 # Differences between conditions are often a few hundredths of the reward's range.
 _DIGITS = 3

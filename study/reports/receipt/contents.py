@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from study.dialogue.episode import cut_short_counts
-from study.protocol.outcomes import TEST_NAMES
 from study.reports.document import Report
 from study.reports.receipt.curves import curves
 from study.reports.receipt.diversity import Diversity
@@ -48,7 +47,6 @@ class Contents:
             **vars(self),
             prompts=by_prompt(self.simulators),
             curves=curves([{"run": k, "steps": v} for k, v in steps.items()]) if steps else None,
-            TEST_NAMES=TEST_NAMES,
             cut_short_counts=cut_short_counts,
             written=written,
         )

@@ -60,7 +60,9 @@ class Training:
         return grouped((str(rule), run) for rule, run in rules if rule)
 
     def runs_by_value(self, setting: str) -> dict[str, list[str]]:
-        return grouped((_brief(value), run) for run, value in self.unequal_settings[setting].items())
+        return grouped(
+            (_brief(value), run) for run, value in self.unequal_settings[setting].items()
+        )
 
     def shared_settings(self) -> Iterator[str]:
         for name in ("rollouts", "update", "selection"):

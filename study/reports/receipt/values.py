@@ -4,10 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
-from study.simulators.weights import is_path, last_part
 from pydantic import BaseModel
 
 from study.runs.record import Unknown
+from study.simulators.weights import is_path, last_part
 
 Json = dict[str, Any]
 K = TypeVar("K")

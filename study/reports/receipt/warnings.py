@@ -63,7 +63,9 @@ def _labels(snapshot: Snapshot) -> Iterator[Caveat]:
 
 
 def _independence(runs: Runs, appearances: Sequence[Appearance]) -> Iterator[Caveat]:
-    tested = [one for run in runs for one in overlaps(run, appearances) if one.uses[1] == "held-out"]
+    tested = [
+        one for run in runs for one in overlaps(run, appearances) if one.uses[1] == "held-out"
+    ]
     for family, own in grouped((one.family, one) for one in tested).items():
         trained = [one.run for one in own if one.uses[0] == "training"]
         chosen = [one.run for one in own if one.uses[0] == "selection"]

@@ -13,8 +13,6 @@ from study.analysis.transfer import Verdict
 from study.dialogue.episode import StopReason
 from study.protocol.recruitment import RECRUITMENTS
 from study.reports.agreement import agreement_rows
-from study.reports.analysis_words import small_samples
-from study.reports.preregistration import LATER_RULES
 from study.reports.report import plots, tallies
 from study.reports.report.analysed_study import AnalysedStudy, NumberFormat
 from study.reports.report.flow_diagram import flow_diagram, status_label
@@ -46,7 +44,6 @@ def template_variables(snapshot: Snapshot, results: Results | None = None) -> di
         "flow_diagram": flow_diagram,
         "not_ruled_out": not_ruled_out,
         "status_label": status_label,
-        "small_samples": small_samples,
         # Types and constants.
         "NumberFormat": NumberFormat,
         "StopReason": StopReason,
@@ -56,7 +53,6 @@ def template_variables(snapshot: Snapshot, results: Results | None = None) -> di
         "IMPUTED_BUT_NOT_ALL": IMPUTED_BUT_NOT_ALL,
         "FEWEST_TO_IMPUTE_FROM": FEWEST_TO_IMPUTE_FROM,
         "IMPUTATIONS": IMPUTATIONS,
-        "LATER_RULES": LATER_RULES,
         "RECRUITMENTS": RECRUITMENTS,
         "REPLICATES": REPLICATES,
     }

@@ -11,7 +11,14 @@ from study.reports.receipt import receipt_files
 from study.reports.snapshot import PanelEpisode
 from tests.support.cli import sim2human
 from tests.support.protocols import ARMS, protocol_data, write_protocol
-from tests.support.receipt_runs import CHOOSER, COLLAPSED_AT_16, TRAINING, planted, receipt_of, warned
+from tests.support.receipt_runs import (
+    CHOOSER,
+    COLLAPSED_AT_16,
+    TRAINING,
+    planted,
+    receipt_of,
+    warned,
+)
 
 HERE = "/admin/studies/persuasion"
 NOWHERE = "http://127.0.0.1:9/v1"

@@ -13,7 +13,7 @@ from study.protocol.load import open_protocol
 from study.protocol.panel_schedule import study_schedule
 from study.protocol.preflight import preflight
 from study.protocol.resolution import resolve, resolve_with_same_arms
-from study.reports import design_words
+from study.reports.preregistration import Registration, markdown
 from study.runs.manifest import SHIPPED
 from tests.support.protocols import protocol_data, write_protocol
 from tests.support.seeds import seeds
@@ -139,6 +139,10 @@ def test_a_simulator_that_a_run_has_met_is_not_held_out(tmp_path, index, use):
             pin(file(tmp_path, panel=panel))
 
 
+def preregistered(plan):
+    return markdown(Registration(plan, None, None, None, 0, 0, ()))
+
+
 def test_a_simulators_address_is_never_published(tmp_path):
     moved = FAR | {"endpoint": HOSTED | {"url": "http://127.0.0.1:9/private-too"}}
     versions = [[], [FAR], [moved], [FAR | {"name": "order"}], []]
@@ -146,7 +150,7 @@ def test_a_simulators_address_is_never_published(tmp_path):
 
     for before, after in pairwise(plans):
         changes = plan_changes(before, after)
-        published = design_words.panel(after) + "".join(one.for_publication for one in changes)
+        published = preregistered(after) + "".join(one.for_publication for one in changes)
         assert "private" in "".join(map(str, changes))
         assert not any(secret in published for secret in ("private", "A_KEY"))
         assert not any(one.affects_analysis for one in changes)
@@ -167,7 +171,7 @@ def test_the_panel_does_not_tie_a_checkpoint_to_a_scenario(tmp_path):
     stored = {weights.name for weights in resolved.found.weights}
     assert len(stored & set(resolved.plan.local_models)) == 3
     for checkpoint in resolved.plan.arms[0].checkpoints:
-        assert checkpoint.weights.sha256 in design_words.arms(resolved.plan)
+        assert checkpoint.weights.sha256 in preregistered(resolved.plan)
 
 
 @pytest.mark.parametrize(
