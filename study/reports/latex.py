@@ -45,7 +45,7 @@ def _parts(table: Table) -> Iterator[Table]:
     details = (cell(one).detail for row in table.rows for one in row)
     size = _LINES_A_PAGE // max((2 + one.count("\n") for one in details if one), default=1)
     for start in range(0, len(table.rows), size):
-        caption = table.caption + ", continued" * bool(start)
+        caption = f"{table.caption}, continued" if start else table.caption
         yield replace(table, caption=caption, rows=table.rows[start : start + size])
 
 

@@ -11,13 +11,11 @@ from study.analysis.ruling_out import not_ruled_out
 from study.analysis.secondary import checkpoint_spreads
 from study.analysis.transfer import Verdict
 from study.dialogue.episode import StopReason
-from study.protocol.recruitment import RECRUITMENTS
 from study.reports.agreement import agreement_rows
 from study.reports.report import plots, tallies
 from study.reports.report.analysed_study import AnalysedStudy, NumberFormat
 from study.reports.report.flow_diagram import flow_diagram, status_label
 from study.reports.snapshot import Snapshot, finished
-from study.stats.small_samples import FEWEST_TO_IMPUTE_FROM, IMPUTATIONS
 
 
 def template_variables(snapshot: Snapshot, results: Results | None = None) -> dict[str, Any]:
@@ -51,8 +49,5 @@ def template_variables(snapshot: Snapshot, results: Results | None = None) -> di
         "COMPLETE_CASES": COMPLETE_CASES,
         "IMPUTED": IMPUTED,
         "IMPUTED_BUT_NOT_ALL": IMPUTED_BUT_NOT_ALL,
-        "FEWEST_TO_IMPUTE_FROM": FEWEST_TO_IMPUTE_FROM,
-        "IMPUTATIONS": IMPUTATIONS,
-        "RECRUITMENTS": RECRUITMENTS,
         "REPLICATES": REPLICATES,
     }
