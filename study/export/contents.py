@@ -13,7 +13,7 @@ from study.export.scripts import TEMPLATES, scripts
 from study.protocol.load import protocol_toml
 from study.reports.agreement import AGREEMENT_COLUMNS, agreement_rows
 from study.reports.preregistration import markdown
-from study.reports.receipt import receipt_files
+from study.reports.receipt import make_receipt
 from study.reports.report import report_files
 from study.reports.snapshot import Conduct, Snapshot
 
@@ -28,7 +28,7 @@ def contents(snapshot: Snapshot) -> Iterator[tuple[str, str]]:
     if conduct := snapshot.conduct:
         sheets += _record_sheets(snapshot, conduct)
         yield from _record_files(snapshot, conduct)
-        yield from receipt_files(snapshot).items()
+        yield from make_receipt((), snapshot, masked=False).files.items()
     if later := snapshot.after_lock:
         assert later.conduct
         tables = (

@@ -13,7 +13,6 @@ from study.dialogue.episode import AGENT, StopReason
 from study.protocol.cost import estimate_cost, hourly_pay
 from study.protocol.placeholders import TASK_PROMPT, TASK_PROMPT_IN_WORDS
 from study.protocol.publishing import Aliases
-from study.protocol.recruitment import RECRUITMENTS
 from study.protocol.resolved import ResolvedProtocol
 from study.reports import power_words
 from study.reports.document import Bullets, Paragraph, Section
@@ -87,6 +86,9 @@ def markdown(registration: Registration) -> str:
 
 def _answers(form: str, registration: Registration) -> list[Answer]:
     plan, protocol = registration.plan, registration.plan.protocol
+    # The names of all that the outcomes come from, directly or through a scale.
+    sources = {outcome.source_name for outcome in protocol.outcomes}
+    sources |= {item for scale in protocol.scales if scale.name in sources for item in scale.items}
     failed_chats = (plan.task.score(one, [], StopReason.EMPTY_REPLY) for one in plan.pool)
     sections = render_sections(
         f"preregistration/{form}",
@@ -96,7 +98,7 @@ def _answers(form: str, registration: Registration) -> list[Answer]:
         task_prompts=_task_prompts(plan),
         failure_scores={name: value for scores in failed_chats for name, value in scores.items()},
         families=_families(plan),
-        recruiter=RECRUITMENTS[protocol.sample.recruitment],
+        sources=sources,
         cost=estimate_cost(protocol),
         hourly_pay=hourly_pay,
         money=lambda value: amount(value, protocol.payment.currency),

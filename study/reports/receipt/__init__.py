@@ -34,8 +34,3 @@ def make_receipt(runs: Sequence[RunRecord], snapshot: Snapshot | None, *, masked
 
     contents = Contents(runs, snapshot, masked=masked)
     return Receipt(as_json(contents), contents.page())
-
-
-def receipt_files(snapshot: Snapshot) -> dict[str, str]:
-    """Return each file's text by its name, for an unmasked study that ran here."""
-    return make_receipt((), snapshot, masked=False).files

@@ -7,7 +7,7 @@ from app.storage.tables import Status
 from app.studies import lifecycle
 from app.studies.snapshot import take_snapshot
 from study.dialogue.episode import Episode, StopReason
-from study.reports.receipt import receipt_files
+from study.reports.receipt import make_receipt
 from study.reports.snapshot import PanelEpisode
 from tests.support.cli import sim2human
 from tests.support.protocols import ARMS, protocol_data, write_protocol
@@ -107,7 +107,7 @@ def test_outcomes_are_masked_everywhere_until_the_study_closes(site, stand_in):
 def test_a_rehearsal_or_a_pilot_never_reads_as_the_studys_people(site, labels, kind, caption):
     site.draft_study()
 
-    files = receipt_files(replace(snapshot_of(site), **labels))
+    files = make_receipt((), replace(snapshot_of(site), **labels), masked=False).files
 
     receipt = json.loads(files["receipt.json"])
     assert receipt["warnings"][0]["kind"] == kind
@@ -234,6 +234,6 @@ def test_what_only_a_study_can_get_wrong(site):
     # R: t.test(c(0.5, 1.5))$conf.int. The time-out is missing data, and no zero.
     assert scored["held_out"]["donation"]["interval"] == [0, 2]  # Cut to the scale.
     assert (scored["post_hoc_episodes"], list(unplayed["held_out"])) == (2, ["unknown"])
-    page = receipt_files(snapshot)["receipt.html"]
+    page = make_receipt((), snapshot, masked=False).files["receipt.html"]
     assert "Of 3 episodes, 1 had no score" in page
     assert "has not played its 4 episodes" in page

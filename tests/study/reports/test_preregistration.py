@@ -251,3 +251,19 @@ def test_the_texts_say_when_the_data_are_locked(tmp_path):
     for text in every_text(draft(tmp_path)):
         assert "The data are locked once nobody is in progress" in text
         assert "masked arm" not in text
+
+
+@pytest.mark.parametrize(
+    ("task", "failure"),
+    [("qa", "moves held no answer"), ("customer-service", "tool errors passed")],
+)
+def test_each_task_registers_its_own_ways_for_an_agent_to_fail(tmp_path, task, failure):
+    answers = {one.heading: one.text for one in osf(draft(tmp_path, built_in=task))}
+
+    assert failure in answers["Missing data"]
+    assert ("reply was empty" in answers["Missing data"]) == (task != "qa")
+
+
+def test_a_registration_from_before_the_later_rules_says_so(full):
+    assert "0.1.0" not in markdown(full)
+    assert "registered with sim2human 0.1.0" in markdown(replace(full, predates_rules=True))
