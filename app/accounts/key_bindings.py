@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 from app.errors import InvalidForm
 from app.storage.account_tables import KeyBinding
 from app.storage.audit import log
-from app.storage.bound_keys import read_bindings
+from app.storage.opening import read_bindings
 from app.storage.tables import Heartbeat, Study
 from study.dialogue.endpoint import Binding, Endpoint
 from study.protocol.resolved import ResolvedProtocol

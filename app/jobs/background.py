@@ -1,16 +1,16 @@
-"""What the console keeps of a training process. It is all in files, so any worker can read it."""
+"""A long command that the console starts. Its state is all in files, which any worker can read."""
 
 import fcntl
 import os
 import re
 import subprocess
-import sys
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from app.jobs.processes import start_child
 from app.settings import Settings
 from study.common.files import digest, make_folder, write_text
 
@@ -31,11 +31,6 @@ def is_held(lock: Path) -> bool:
     except OSError as error:
         return isinstance(error, BlockingIOError)
     return False
-
-
-def child_environment() -> dict[str, str]:
-    # Torch's threads spin while they wait, which is ruinous when the app needs a core too.
-    return {"OMP_WAIT_POLICY": "PASSIVE", **os.environ, "SIM2HUMAN_HOME": str(Settings().home)}
 
 
 @dataclass(frozen=True)
@@ -84,8 +79,8 @@ class Job:
         return "\n".join(filter(str.strip, lines[1:] if start else lines))
 
     def train(self, recipe: str, out: Path, *, resume: bool) -> None:
-        command = ["train", str(self.recipe), "--out", str(out), *["--resume"] * resume]
-        self.launch(command, recipe=recipe)
+        command = ["train", str(self.recipe), "--out", str(out)]
+        self.launch([*command, "--resume"] if resume else command, recipe=recipe)
 
     def launch(self, command: Sequence[str], *, recipe: str | None = None) -> None:
         make_folder(self.folder)
@@ -96,23 +91,15 @@ class Job:
             self.ending.unlink(missing_ok=True)
             if recipe is not None:
                 write_text(self.recipe, recipe)
-            process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-u",
-                    "-m",
-                    "app.cli.background_job",
-                    str(self.folder),
-                    *command,
-                ],
-                env=child_environment(),
+            # It never calls `end_with_parent`, so it outlives the web app.
+            process = start_child(
+                "app.cli.background_job",
+                str(self.folder),
+                *command,
                 pass_fds=[lock.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                # Neither Ctrl-C nor the end of the web app reaches it.
-                start_new_session=True,
             )
         # Or it would be left a zombie.
         threading.Thread(target=process.wait, daemon=True).start()

@@ -1,4 +1,4 @@
-"""Servers as child processes that end when their parent does."""
+"""Starts child processes, and keeps the local model server running as one."""
 
 import os
 import signal
@@ -8,12 +8,13 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException
 from importlib.util import find_spec
 from pathlib import Path
 from select import select
+from typing import Any
 from urllib.parse import urlsplit
 
 from app.settings import Settings
@@ -54,8 +55,31 @@ def origin(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
+def start_child(
+    module: str, *arguments: str, environment: Mapping[str, str] | None = None, **options: Any
+) -> subprocess.Popen[bytes]:
+    """Run one of our modules in a new process. `options` are those of `subprocess.Popen`."""
+    return subprocess.Popen(
+        # -P keeps a folder named `app` in the working directory from being imported.
+        [sys.executable, "-P", "-u", "-m", module, *arguments],
+        env={
+            # Torch's threads spin while they wait, which is ruinous when the app needs a core too.
+            "OMP_WAIT_POLICY": "PASSIVE",
+            **os.environ,
+            "SIM2HUMAN_HOME": str(Settings().home),
+            **(environment or {}),
+        },
+        # Ctrl-C reaches the parent alone, which then stops its children in order.
+        start_new_session=True,
+        **options,
+    )
+
+
 def end_with_parent() -> None:
-    """In a child: shut down when standard input closes, as it does even if the parent is killed."""
+    """Shut this child down when its standard input, a pipe from the parent, is closed.
+
+    The system closes it even if the parent is killed.
+    """
 
     def watch() -> None:
         while os.read(sys.stdin.fileno(), 1):
@@ -70,7 +94,7 @@ class ChildServer:
 
     def __init__(self, listener: socket.socket, environment: Mapping[str, str]) -> None:
         self._descriptor = listener.fileno()
-        self._environment = {**os.environ, **environment}
+        self._environment = environment
         self._process: subprocess.Popen[bytes] | None = None
         self._starts: deque[float] = deque(maxlen=MAX_STARTS)
 
@@ -91,14 +115,13 @@ class ChildServer:
         if not self.is_running:
             self.ask_to_stop()
             self._starts.append(time.monotonic())
-            self._process = subprocess.Popen(
-                # -P keeps a folder named `app` in the working directory from being imported.
-                [sys.executable, "-P", "-m", "app.cli", *arguments, f"--socket={self._descriptor}"],
-                env=self._environment,
+            self._process = start_child(
+                "app.cli",
+                *arguments,
+                f"--socket={self._descriptor}",
+                environment=self._environment,
                 pass_fds=[self._descriptor],
                 stdin=subprocess.PIPE,
-                # Ctrl-C reaches the parent alone, which then stops its children in order.
-                start_new_session=True,
             )
 
     def ask_to_stop(self) -> None:
@@ -119,13 +142,8 @@ class LocalServer:
 
     def __init__(self, settings: Settings) -> None:
         self.store = settings.model_store
-        environment = {
-            "SIM2HUMAN_HOME": str(settings.home),
-            # Torch's threads spin while they wait, which is ruinous when the app needs a core too.
-            "OMP_WAIT_POLICY": os.environ.get("OMP_WAIT_POLICY", "PASSIVE"),
-        }
         self._listener = listen("127.0.0.1", 0)
-        self._child = ChildServer(self._listener, environment)
+        self._child = ChildServer(self._listener, {"SIM2HUMAN_HOME": str(settings.home)})
         self._lock = threading.Lock()
         self._preload: Sequence[str] = ()
 
@@ -146,8 +164,12 @@ class LocalServer:
             return None
         require_train_extra("Running a trained policy on this machine")
         url = self.url(names)
-        _wait_until_healthy(url, may_start=self._may_start)
-        return url
+        deadline = time.monotonic() + START_SECONDS
+        while self._may_start() and time.monotonic() < deadline:
+            if _is_healthy(url):
+                return url
+            time.sleep(0.05)
+        raise UserError("`model-server` did not start. Its own messages are above.")
 
     @property
     def keeps_dying(self) -> bool:
@@ -171,7 +193,7 @@ class LocalServer:
 
 
 class SupervisorsServer(LocalServer):
-    """As one of several workers sees it. Each with its own would load the model again."""
+    """The supervisor's model server, as a worker sees it. One each would load the model again."""
 
     def __init__(self, settings: Settings, address: str, alarm: Path) -> None:
         """The file `alarm` exists while the server keeps dying."""
@@ -197,16 +219,10 @@ def local_models(settings: Settings, names: Sequence[str]) -> Iterator[str | Non
         yield server.wait_for(names)
 
 
-def _wait_until_healthy(url: str, *, may_start: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while may_start() and time.monotonic() < deadline:
-        connection = HTTPConnection(urlsplit(url).netloc, timeout=1)
+def _is_healthy(url: str) -> bool:
+    with closing(HTTPConnection(urlsplit(url).netloc, timeout=1)) as connection:
         try:
             connection.request("GET", "/health")
-            if connection.getresponse().status == 200:
-                return
+            return connection.getresponse().status == 200
         except (OSError, HTTPException):
-            time.sleep(0.05)
-        finally:
-            connection.close()
-    raise UserError("`model-server` did not start. Its own messages are above.")
+            return False

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
-from sqlalchemy import URL, ColumnElement, Connection, insert, inspect, select
+import sqlalchemy as sa
+from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
 
 from app.settings import Settings
 from app.storage import schema
 from app.storage.audit import COMMAND_LINE
-from app.storage.copying import copy_rows
 from app.storage.database import UNAVAILABLE, Database, explain
 from app.storage.scratch import scratch_folder
 from app.storage.tables import DataLock, LogEntry, Rehearsal, Status, Study
@@ -29,6 +29,8 @@ FORMAT = 1
 MANIFEST, ROWS, MODELS, SIMULATORS = "backup.json", "sim2human.db", "models", "simulators"
 # How the name begins of a backup that an upgrade took by itself.
 BEFORE_UPGRADING = "before-upgrading"
+BACKED_UP, BACKED_UP_UNLOCKED = "took a backup", "backed up before the data were locked"
+ROWS_AT_ONCE = 2000
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,23 @@ class Backup:
     database: Database
     models: ModelStore
     simulators: list[Path]
+
+
+def back_up(database: Database, settings: Settings, path: Path) -> list[str]:
+    """Return the studies' names. The schema may be an older one, so no whole row is loaded."""
+    write_backup(database, path, settings, weights=True)
+    try:
+        with database.transaction() as connection:
+            entry = sa.insert(LogEntry).values(actor=COMMAND_LINE)
+            connection.execute(entry.values(action=BACKED_UP, detail=storable(path.name)))
+            # A backup holds arms and outcomes, which a restored copy would show off this record.
+            for study in _collecting(connection):
+                connection.execute(entry.values(action=BACKED_UP_UNLOCKED, study_id=study))
+            return list(connection.scalars(sa.select(Study.name).order_by(Study.id)))
+    except UNAVAILABLE as error:
+        raise UserError(
+            f"The backup in {path} is whole, but the database could not log it: {explain(error)}."
+        ) from None
 
 
 def write_backup(database: Database, path: Path, settings: Settings, *, weights: bool) -> None:
@@ -83,6 +102,36 @@ def open_backup(path: Path, home: Path) -> Iterator[Backup]:
                 raise UserError(f"Can't read the database in {path}: {explain(error)}.") from None
             models, simulators = ModelStore(scratch / MODELS), _fitted_in(scratch / SIMULATORS)
             yield Backup(taken_at, database, models, simulators)
+
+
+def tables_of(connection: Connection) -> list[sa.Table]:
+    """As the database has them, which may be older than our code. Parents come first."""
+    found = sa.MetaData()
+    found.reflect(connection)
+    return [one for one in found.sorted_tables if one.name != "alembic_version"]
+
+
+def copy_rows(source: Connection, target: Connection) -> None:
+    """Replace the target's rows. The two have one schema, and either may be of either kind."""
+    tables = tables_of(target)
+    for one in reversed(tables):
+        target.execute(sa.delete(one))
+    for one in tables:
+        # JSON goes as text, which keeps its keys' order and the two kinds of null.
+        texts = {own.name for own in one.c if isinstance(own.type, sa.JSON)}
+        read = [
+            sa.cast(own, sa.Text).label(own.name) if own.name in texts else own for own in one.c
+        ]
+        written = [sa.column(own.name, None if own.name in texts else own.type) for own in one.c]
+        query = (
+            sa.select(*read).order_by(*one.primary_key).execution_options(yield_per=ROWS_AT_ONCE)
+        )
+        for rows in source.execute(query).mappings().partitions():
+            target.execute(sa.insert(sa.table(one.name, *written)), [dict(row) for row in rows])
+        numbered = "id" in one.c and isinstance(one.c.id.type, sa.Integer)
+        if numbered and target.dialect.name == "postgresql":
+            counter = sa.func.pg_get_serial_sequence(one.name, "id")
+            target.execute(sa.select(sa.func.setval(counter, sa.func.max(one.c.id))))
 
 
 def _copy_out(database: Database, path: Path) -> None:
@@ -135,32 +184,12 @@ def _not_a_backup(path: Path) -> UserError:
 
 
 def _sqlite(path: Path) -> Database:
-    return Database(URL.create("sqlite", database=str(path)))
-
-
-BACKED_UP, BACKED_UP_UNLOCKED = "took a backup", "backed up before the data were locked"
-
-
-def back_up(database: Database, settings: Settings, path: Path) -> list[str]:
-    """Return the studies' names. The schema may be an older one, so no whole row is loaded."""
-    write_backup(database, path, settings, weights=True)
-    try:
-        with database.transaction() as connection:
-            entry = insert(LogEntry).values(actor=COMMAND_LINE)
-            connection.execute(entry.values(action=BACKED_UP, detail=storable(path.name)))
-            # A backup holds arms and outcomes, which a restored copy would show off this record.
-            for study in _collecting(connection):
-                connection.execute(entry.values(action=BACKED_UP_UNLOCKED, study_id=study))
-            return list(connection.scalars(select(Study.name).order_by(Study.id)))
-    except UNAVAILABLE as error:
-        raise UserError(
-            f"The backup in {path} is whole, but the database could not log it: {explain(error)}."
-        ) from None
+    return Database(sa.URL.create("sqlite", database=str(path)))
 
 
 def _collecting(connection: Connection) -> list[int]:
-    under_way: ColumnElement[bool] = Study.status.in_((Status.OPEN, Status.PAUSED))
-    if inspect(connection).has_table(DataLock.__tablename__):
-        under_way |= (Study.status == Status.CLOSED) & Study.id.not_in(select(DataLock.study_id))
-    real = Study.pilot_of_id.is_(None) & Study.id.not_in(select(Rehearsal.study_id))
-    return list(connection.scalars(select(Study.id).where(under_way, real).order_by(Study.id)))
+    under_way: sa.ColumnElement[bool] = Study.status.in_((Status.OPEN, Status.PAUSED))
+    if sa.inspect(connection).has_table(DataLock.__tablename__):
+        under_way |= (Study.status == Status.CLOSED) & Study.id.not_in(sa.select(DataLock.study_id))
+    real = Study.pilot_of_id.is_(None) & Study.id.not_in(sa.select(Rehearsal.study_id))
+    return list(connection.scalars(sa.select(Study.id).where(under_way, real).order_by(Study.id)))

@@ -26,8 +26,8 @@ _SQLITE_PRAGMAS = (
     "foreign_keys=ON",
     "secure_delete=ON",
 )
-# In seconds, but the last. Without them, a machine that has vanished holds a thread for hours.
-_POSTGRESQL_PATIENCE = {
+# Without these, a machine that has vanished holds a thread for hours. The last is in milliseconds.
+_POSTGRESQL_TIMEOUTS = {
     "connect_timeout": "5",
     "keepalives_idle": "10",
     "keepalives_interval": "5",
@@ -52,7 +52,7 @@ class Database:
         # Why the latest write failed, if it did.
         self.trouble: Exception | None = None
         self._writer, self._turnstile = self._lock(), self._lock()
-        patience = {key: one for key, one in _POSTGRESQL_PATIENCE.items() if key not in url.query}
+        timeouts = {key: one for key, one in _POSTGRESQL_TIMEOUTS.items() if key not in url.query}
         self._engine = create_engine(
             url,
             pool_size=THREADS + 4 if self.is_sqlite else POSTGRESQL_CONNECTIONS,
@@ -60,7 +60,7 @@ class Database:
             pool_pre_ping=not self.is_sqlite,
             pool_use_lifo=True,
             hide_parameters=True,
-            connect_args={} if self.is_sqlite else patience,
+            connect_args={} if self.is_sqlite else timeouts,
         )
         if self.is_sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)

@@ -1,21 +1,21 @@
-"""From the settings to a database with today's schema."""
+"""Opens the database that the settings name, and brings its schema up to date."""
 
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from sqlalchemy import URL, make_url
+from sqlalchemy import URL, Connection, make_url, select
 from sqlalchemy.exc import ArgumentError, DatabaseError
 
 from app.settings import Settings
 from app.storage import schema
+from app.storage.account_tables import KeyBinding
 from app.storage.backups import BEFORE_UPGRADING, write_backup
-from app.storage.bound_keys import BoundKeys
 from app.storage.database import UNAVAILABLE, Database, explain
 from app.storage.scratch import remove_abandoned
 from study.common.errors import UserError
-from study.dialogue.endpoint import keys_checked_by
+from study.dialogue.endpoint import Binding, keys_checked_by
 
 _DRIVERS = {
     "sqlite": "sqlite",
@@ -62,6 +62,29 @@ def open_database(
             raise UserError(
                 f"The database {named} failed: {explain(error)}. Put that right, and try again."
             ) from None
+
+
+def read_bindings(connection: Connection) -> set[Binding]:
+    rows = connection.execute(select(KeyBinding.variable, KeyBinding.host))
+    return {Binding(*row) for row in rows}
+
+
+class BoundKeys:
+    """Says whether a key is bound to a host. It reads each time, so changes apply at once."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._known: set[Binding] | None = None
+
+    def __call__(self, binding: Binding) -> bool:
+        try:
+            with self._database.snapshot() as connection:
+                self._known = read_bindings(connection)
+        except UNAVAILABLE:
+            # Replies and training go on while the database is down.
+            if self._known is None:
+                raise
+        return binding in self._known
 
 
 def _migrate(database: Database, settings: Settings) -> None:

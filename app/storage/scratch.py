@@ -1,4 +1,4 @@
-"""Folders for passing copies of the database, which a killed process must not leave for good."""
+"""Temporary folders for copies of the database, which are removed even if a process is killed."""
 
 import fcntl
 import shutil
@@ -46,7 +46,7 @@ def _is_in_use(folder: Path) -> bool:
     except BlockingIOError:
         return True
     except FileNotFoundError:
-        return False
+        pass
     return False
 
 

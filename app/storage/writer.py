@@ -12,7 +12,7 @@ from sqlalchemy import Connection
 from app.storage.database import UNAVAILABLE, Database
 
 T = TypeVar("T")
-_Order = tuple[Callable[[Connection], Any], asyncio.Future[Any]]
+_Write = tuple[Callable[[Connection], Any], asyncio.Future[Any]]
 
 MOST_IN_A_COMMIT = 64
 # In a crowd, fewer and larger commits take less CPU. It applies after one that was shared.
@@ -29,7 +29,7 @@ class Writer:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._loop = asyncio.get_running_loop()
-        self._orders: SimpleQueue[_Order | None] = SimpleQueue()
+        self._writes: SimpleQueue[_Write | None] = SimpleQueue()
         count = 1 if database.is_sqlite else POSTGRESQL_THREADS
         self._threads = [threading.Thread(target=self._work, daemon=True) for _ in range(count)]
 
@@ -39,57 +39,58 @@ class Writer:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._orders.put(None)
+        self._writes.put(None)
         for thread in self._threads:
             await asyncio.to_thread(thread.join)
 
     def commit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
         """Resolve once it is on disk. `work` may be run twice, so it must change nothing else."""
         future = self._loop.create_future()
-        self._orders.put((work, future))
+        self._writes.put((work, future))
         return future
 
     def _work(self) -> None:
         not_before = 0.0
-        while first := self._orders.get():
-            orders = [first]
+        while first := self._writes.get():
+            writes = [first]
             if self._database.is_sqlite:
                 time.sleep(max(not_before - time.monotonic(), 0))
-                orders += self._others()
-                not_before = time.monotonic() + SECONDS_BETWEEN_COMMITS * (len(orders) > 1)
-            self._carry_out(orders)
+                writes += self._others()
+                if len(writes) > 1:
+                    not_before = time.monotonic() + SECONDS_BETWEEN_COMMITS
+            self._commit_together(writes)
         # For the next thread.
-        self._orders.put(None)
+        self._writes.put(None)
 
-    def _others(self) -> list[_Order]:
-        orders: list[_Order] = []
-        while len(orders) < MOST_IN_A_COMMIT - 1:
+    def _others(self) -> list[_Write]:
+        writes: list[_Write] = []
+        while len(writes) < MOST_IN_A_COMMIT - 1:
             try:
-                order = self._orders.get_nowait()
+                write = self._writes.get_nowait()
             except Empty:
                 break
-            if order is None:
-                self._orders.put(None)
+            if write is None:
+                self._writes.put(None)
                 break
-            orders.append(order)
-        return orders
+            writes.append(write)
+        return writes
 
-    def _carry_out(self, orders: Sequence[_Order]) -> None:
+    def _commit_together(self, writes: Sequence[_Write]) -> None:
         try:
             with self._database.transaction() as connection:
-                results = [work(connection) for work, _ in orders]
+                results = [work(connection) for work, _ in writes]
         except Exception as error:
-            if len(orders) > 1 and not isinstance(error, UNAVAILABLE):
+            if len(writes) > 1 and not isinstance(error, UNAVAILABLE):
                 # One person's fault must not fail the others.
-                for order in orders:
-                    self._carry_out([order])
+                for write in writes:
+                    self._commit_together([write])
                 return
-            results = [error] * len(orders)
-        self._loop.call_soon_threadsafe(_settle, orders, results)
+            results = [error] * len(writes)
+        self._loop.call_soon_threadsafe(_resolve, writes, results)
 
 
-def _settle(orders: Sequence[_Order], results: Sequence[object]) -> None:
-    for (_, future), result in zip(orders, results, strict=True):
+def _resolve(writes: Sequence[_Write], results: Sequence[object]) -> None:
+    for (_, future), result in zip(writes, results, strict=True):
         if future.cancelled():
             continue
         if isinstance(result, Exception):

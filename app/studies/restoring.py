@@ -9,8 +9,7 @@ from sqlalchemy import delete, func, select, text
 from app.settings import Settings
 from app.storage.account_tables import Pass
 from app.storage.audit import COMMAND_LINE, log
-from app.storage.backups import open_backup
-from app.storage.copying import copy_rows
+from app.storage.backups import copy_rows, open_backup
 from app.storage.database import Database, session_on
 from app.storage.recruiting_tables import Batch, State
 from app.storage.tables import Status, Study

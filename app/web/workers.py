@@ -1,4 +1,9 @@
-"""Several workers on one socket, each started again when it dies."""
+"""Several workers on one socket, each started again when it dies.
+
+uvicorn's own supervisor does not serve. It can't run our `Server`, which ends the replies before
+it waits for their streams. Its workers outlive it if it is killed, and it stops them all if one
+fails to start, as when the database is briefly down. Nor can it tend the shared model server.
+"""
 
 import logging
 import signal

@@ -7,7 +7,7 @@ from sqlalchemy import URL, make_url, select, text
 
 from app.settings import Settings
 from app.storage import schema
-from app.storage.copying import copy_rows, tables_of
+from app.storage.backups import copy_rows, tables_of
 from app.storage.database import Database
 from app.storage.opening import open_database
 from tests.support.released_archive import released_database
