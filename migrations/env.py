@@ -1,9 +1,8 @@
 from alembic import context
 
-import app.storage.account_tables
-import app.storage.panel_tables
-import app.storage.recruiting_tables  # noqa: F401
-from app.storage.tables import Base
+# Importing a table's module adds it to the metadata.
+from app.storage import account_tables, panel_tables, recruiting_tables, tables  # noqa: F401
+from app.storage.base import Base
 
 context.configure(
     connection=context.config.attributes["connection"],

@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, delete, func, select, update
 from sqlalchemy.orm import Session
 
 from app.errors import InvalidForm
-from app.storage.account_tables import Pass, Researcher, Role, SignInTry
+from app.storage.account_tables import Researcher, Role, SignInToken, SignInTry
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Heartbeat
@@ -62,27 +62,27 @@ def new_link(db: Session, researcher: Researcher | None = None) -> str:
     researcher = researcher or first_owner(db)
     # Either answer to a double click may be the one that is shown, so both links must work.
     earlier = _links_of(researcher) & ~_just_made()
-    db.execute(delete(Pass).where(earlier | (Pass.expires_at < time.time())))
+    db.execute(delete(SignInToken).where(earlier | (SignInToken.expires_at < time.time())))
     token = secrets.token_urlsafe(24)
     _add_pass(db, token, researcher, LINK_SECONDS, one_time=True)
     return f"/admin/sign-in/{token}"
 
 
 def was_just_invited(db: Session, researcher: Researcher) -> bool:
-    recent = select(Pass.token_sha256).where(_links_of(researcher), _just_made())
+    recent = select(SignInToken.token_sha256).where(_links_of(researcher), _just_made())
     return researcher.password_hash is None and db.scalar(recent.limit(1)) is not None
 
 
 def _links_of(researcher: Researcher) -> ColumnElement[bool]:
-    return Pass.one_time & (Pass.researcher_id == researcher.id)
+    return SignInToken.one_time & (SignInToken.researcher_id == researcher.id)
 
 
 def _just_made() -> ColumnElement[bool]:
-    return Pass.expires_at > time.time() + LINK_SECONDS - REPEAT_SECONDS
+    return SignInToken.expires_at > time.time() + LINK_SECONDS - REPEAT_SECONDS
 
 
-def find_pass(db: Session, token: str, *, one_time: bool) -> Pass | None:
-    found = db.get(Pass, sha256(token))
+def find_pass(db: Session, token: str, *, one_time: bool) -> SignInToken | None:
+    found = db.get(SignInToken, sha256(token))
     return (
         found if found and found.one_time == one_time and found.expires_at > time.time() else None
     )
@@ -95,7 +95,7 @@ def use_link(db: Session, token: str, page_key: str) -> str | None:
     session_token = session.hexdigest()
     if link := find_pass(db, token, one_time=True):
         researcher = link.researcher
-        spend = delete(Pass).where(_links_of(researcher)).returning(Pass.token_sha256)
+        spend = delete(SignInToken).where(_links_of(researcher)).returning(SignInToken.token_sha256)
         if sha256(token) in db.scalars(spend).all():
             log(db, None, researcher.name, "signed in", "By a one-time link.")
             until = time.time() + RESET_SECONDS
@@ -119,11 +119,11 @@ def sign_in(database: Database, name: str, password: str) -> str:
     raise UserError("That name and password don't match an account.")
 
 
-def needs_old_password(session: Pass) -> bool:
+def needs_old_password(session: SignInToken) -> bool:
     return session.researcher.password_hash is not None and session.may_reset_until < time.time()
 
 
-def set_password(database: Database, session: Pass, password: str, *, old: str) -> None:
+def set_password(database: Database, session: SignInToken, password: str, *, old: str) -> None:
     name = session.researcher.name
     if not MIN_PASSWORD <= len(password) <= MAX_PASSWORD:
         raise InvalidForm(
@@ -136,15 +136,17 @@ def set_password(database: Database, session: Pass, password: str, *, old: str) 
         db.execute(
             update(Researcher).filter_by(id=session.researcher_id).values(password_hash=hashed)
         )
-        theirs = Pass.researcher_id == session.researcher_id
-        db.execute(delete(Pass).where(theirs, Pass.token_sha256 != session.token_sha256))
-        db.execute(update(Pass).where(theirs).values(may_reset_until=0))
+        theirs = SignInToken.researcher_id == session.researcher_id
+        db.execute(
+            delete(SignInToken).where(theirs, SignInToken.token_sha256 != session.token_sha256)
+        )
+        db.execute(update(SignInToken).where(theirs).values(may_reset_until=0))
         _forget_tries(db, name)
         log(db, None, name, "set their password")
 
 
-def sign_out(db: Session, session: Pass) -> None:
-    db.execute(delete(Pass).filter_by(token_sha256=session.token_sha256))
+def sign_out(db: Session, session: SignInToken) -> None:
+    db.execute(delete(SignInToken).filter_by(token_sha256=session.token_sha256))
     log(db, None, session.researcher.name, "signed out")
 
 
@@ -197,7 +199,7 @@ def _add_pass(
     may_reset_until: float = 0,
 ) -> None:
     db.add(
-        Pass(
+        SignInToken(
             token_sha256=sha256(token),
             researcher_id=researcher.id,
             one_time=one_time,

@@ -4,7 +4,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from app.accounts import accounts
-from app.storage.account_tables import Pass, Researcher, Role
+from app.storage.account_tables import Researcher, Role, SignInToken
 from app.storage.audit import COMMAND_LINE, PARTICIPANT, SYSTEM, log
 from study.common.errors import UserError
 
@@ -75,7 +75,7 @@ def new_link(db: Session, member: Researcher, *, actor: str) -> str:
 
 def remove(db: Session, member: Researcher, *, actor: str) -> None:
     _keep_an_owner(db, member)
-    db.execute(delete(Pass).filter_by(researcher_id=member.id))
+    db.execute(delete(SignInToken).filter_by(researcher_id=member.id))
     db.delete(member)
     log(db, None, actor, "removed an account", member.name)
 

@@ -17,7 +17,7 @@ from app.settings import Settings
 from app.storage.audit import COMMAND_LINE
 from app.storage.database import Database
 from app.storage.opening import open_database
-from app.storage.tables import Participant, Status, Study
+from app.storage.tables import Status, Study
 from app.studies import amendments, data_lock, lifecycle, preflight, registration
 from app.studies.creation import create_draft
 from app.studies.models import retrained_since, store_weights
@@ -233,8 +233,8 @@ def check_ids(
         uploads.check(database, name, listed, complete=complete, actor=COMMAND_LINE)
         with database.read() as db:
             study = lifecycle.find(db, name)
-            marked = recognition.entrants(study).where(Participant.unrecognised_at.is_not(None))
-            unknown, unchecked = len(db.scalars(marked).all()), recognition.unchecked(db, study)
+            unknown = recognition.unrecognised(db, study)
+            unchecked = recognition.unchecked(db, study)
     stdout.print(
         f"In the file: {len(listed.submissions):,}. Not on Prolific, and so neither counted nor "
         f"analysed: {unknown:,}. Not checked yet: {unchecked:,}."

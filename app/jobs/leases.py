@@ -12,7 +12,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, update
 
-from app.storage.tables import Leased
+from app.storage.base import Leased
 
 LEASE_SECONDS = 10
 # In place of a worker's name, for a job that any worker may take at once.

@@ -181,7 +181,7 @@ def _advance(db: Session, participant: Participant) -> None:
         participant.record(Said(AGENT, action.text), signals={})
         action = action_for(participant)
     if not isinstance(action, Speak):
-        participant.seats = []
+        participant.chat_slots = []
     if not (isinstance(action, Speak) and action.role == AGENT):
         participant.reply_job = None
     elif participant.reply_job is None:
@@ -207,7 +207,7 @@ def _exit_after(reason: StopReason) -> Exit:
 
 
 def leave(participant: Participant, exit: Exit) -> None:
-    participant.exit, participant.exited_at, participant.seats = exit, time.time(), []
+    participant.exit, participant.exited_at, participant.chat_slots = exit, time.time(), []
     plan = participant.plan
     if participant.assignment and plan.task.decision and plan.protocol.payment.decision == "bonus":
         # Whoever never reached the decision has given nothing away.

@@ -28,14 +28,16 @@ def is_owed_pay(participant: Participant, status: str) -> bool:
         return Exit(participant.exit).paid
     if participant.assignment:
         return status == DROPOUT
-    return bool(participant.seats) and (status == DROPOUT or waiting_room.is_overdue(participant))
+    return bool(participant.chat_slots) and (
+        status == DROPOUT or waiting_room.is_overdue(participant)
+    )
 
 
 def exit_on_withdrawing(participant: Participant) -> Exit:
     """Withdrawing keeps the pay that leaving without a word would have brought."""
     if participant.exit:
         return Exit(participant.exit)
-    return Exit.WITHDRAWN if participant.assignment or participant.seats else Exit.NO_CONSENT
+    return Exit.WITHDRAWN if participant.assignment or participant.chat_slots else Exit.NO_CONSENT
 
 
 def bonus_cents(participant: Participant) -> int:

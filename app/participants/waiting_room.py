@@ -32,7 +32,7 @@ def place(db: Session, participant: Participant, *, lock: bool = False) -> int:
     }
     # An arm that keeps failing pauses its study, and would otherwise fail everyone in line.
     study = participant.study
-    if study.status == Status.PAUSED and (participant.seats or length(db, study)):
+    if study.status == Status.PAUSED and (participant.chat_slots or length(db, study)):
         limits = dict.fromkeys(limits or servers_needed(participant), 0)
     if not limits:
         return 0
@@ -47,7 +47,7 @@ def place(db: Session, participant: Participant, *, lock: bool = False) -> int:
 
 
 def join(participant: Participant) -> None:
-    if not participant.seats:
+    if not participant.chat_slots:
         hold_slots(participant, waiting_since=time.time())
 
 

@@ -1,17 +1,16 @@
 """Recipes for the console. Only `training` can judge one, so a child process is asked."""
 
 import json
-import subprocess
-import sys
 import tempfile
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, TimeoutExpired
 from typing import Any
 
 import tomli_w
 
-from app.jobs.background import child_environment
+from app.jobs.processes import start_child
 from app.runs.catalogue import Entry
 from app.settings import Settings
 from study.common.documents import parse_toml
@@ -74,22 +73,17 @@ def as_toml(recipe: Mapping[str, Any]) -> str:
 
 
 def _ask(*arguments: str) -> str:
-    try:
-        answer = subprocess.run(
-            [sys.executable, "-P", "-m", "app.cli.as_editor", *arguments],
-            env=child_environment(),
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=ANSWER_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise UserError("Reading the recipe took too long. Try again in a moment.") from None
-    if answer.returncode == 0:
-        return answer.stdout
-    messages = f"\n{answer.stderr.strip()}"
+    with start_child(
+        "app.cli.as_editor", *arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+    ) as child:
+        try:
+            answer, complaint = child.communicate(timeout=ANSWER_SECONDS)
+        except TimeoutExpired:
+            child.kill()
+            raise UserError("Reading the recipe took too long. Try again in a moment.") from None
+    if child.returncode == 0:
+        return answer.decode(errors="replace")
+    messages = "\n" + complaint.decode(errors="replace").strip()
     if cause := messages.partition("\nError: ")[2]:
         raise UserError(cause)
     raise UserError(f"{SOURCE} could not be read. {messages.splitlines()[-1]}")

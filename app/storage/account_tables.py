@@ -6,7 +6,7 @@ from enum import StrEnum
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app.storage.tables import Base
+from app.storage.base import Base
 
 
 class Role(StrEnum):
@@ -37,7 +37,7 @@ class SignInTry(Base):
     at: Mapped[float] = mapped_column(default=time.time)
 
 
-class Pass(Base):
+class SignInToken(Base):
     """A console session, or a one-time link that can be exchanged for one."""
 
     __tablename__ = "passes"

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import JSON, ForeignKey, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column
 
-from app.storage.tables import Base, Leased
+from app.storage.base import Base, Leased
 
 
 class EpisodeRecord(Base):

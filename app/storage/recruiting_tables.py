@@ -8,7 +8,8 @@ from typing import Any
 from sqlalchemy import ForeignKey
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from app.storage.tables import Base, Participant, Study
+from app.storage.base import Base
+from app.storage.tables import Participant, Study
 
 
 class Invitation(Base):

@@ -1,17 +1,15 @@
-"""The tables of studies and their participants. The `*_tables` modules have the others.
-
-Times are seconds since the epoch. A change to any table needs a revision in `migrations/`.
-"""
+"""The tables of studies and their participants. The `*_tables` modules have the others."""
 
 import time
 from enum import StrEnum
 from functools import lru_cache
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import TypeAdapter
-from sqlalchemy import JSON, Double, ForeignKey, MetaData, Text, UniqueConstraint, false
-from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint, false
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from app.storage.base import Base, Leased
 from study.dialogue.episode import Event
 from study.protocol.publishing import Aliases
 from study.protocol.resolved import ResolvedProtocol
@@ -26,25 +24,6 @@ class Status(StrEnum):
     OPEN = "open"
     PAUSED = "paused"
     CLOSED = "closed"
-
-
-class Base(DeclarativeBase):
-    metadata = MetaData(
-        naming_convention={
-            "ix": "ix_%(table_name)s_%(column_0_N_name)s",
-            "uq": "uq_%(table_name)s_%(column_0_N_name)s",
-            "fk": "fk_%(table_name)s_%(column_0_name)s",
-            "pk": "pk_%(table_name)s",
-        }
-    )
-    type_annotation_map: ClassVar = {str: Text, float: Double, dict[str, Any]: JSON}
-
-
-class Leased:
-    """A job that one worker at a time may do. Use it through `app.jobs.leases`."""
-
-    worker: Mapped[str] = mapped_column(default="")
-    lease_until: Mapped[float] = mapped_column(default=0)
 
 
 class Study(Base):
@@ -210,7 +189,7 @@ class Participant(Base):
     version: Mapped[ProtocolVersion] = relationship()
     assignment: Mapped["Assignment | None"] = relationship(lazy="joined")
     reply_job: Mapped["ReplyJob | None"] = relationship(lazy="joined", cascade="all, delete-orphan")
-    seats: Mapped[list["ChatSlot"]] = relationship(cascade="all, delete-orphan")
+    chat_slots: Mapped[list["ChatSlot"]] = relationship(cascade="all, delete-orphan")
     forms: Mapped[list["Form"]] = relationship(order_by="Form.id")
     records: Mapped[list["EventRecord"]] = relationship(order_by="EventRecord.position")
     ratings: Mapped[list["Rating"]] = relationship(order_by="Rating.id", viewonly=True)
@@ -261,7 +240,7 @@ class ChatLimit(Base):
 
 
 class ChatSlot(Base):
-    """A chat on a model server, or a place in the line for one."""
+    """A chat on a model server, or a place in the waiting room for one."""
 
     __tablename__ = "seats"
 

@@ -174,7 +174,7 @@ def _bring_people_along(db: Session, study: Study) -> None:
         ):
             person.version = study.current
         # They keep their slots, or their place in the queue, on the arms' new servers.
-        if person.seats:
+        if person.chat_slots:
             hold_slots(person, waiting_since=waiting_since(person))
 
 

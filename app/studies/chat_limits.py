@@ -64,13 +64,13 @@ def servers_needed(participant: Participant) -> set[str]:
 
 def hold_slots(participant: Participant, *, waiting_since: float | None = None) -> None:
     """Give them their slots, or with `waiting_since` a place in the queue for them."""
-    participant.seats = [
+    participant.chat_slots = [
         ChatSlot(server=one, waiting_since=waiting_since) for one in servers_needed(participant)
     ]
 
 
 def waiting_since(participant: Participant) -> float | None:
-    return next((slot.waiting_since for slot in participant.seats), None)
+    return next((slot.waiting_since for slot in participant.chat_slots), None)
 
 
 def _set(db: Session, server: str, chats: int, actor: str) -> None:

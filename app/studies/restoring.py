@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlalchemy import delete, func, select, text
 
 from app.settings import Settings
-from app.storage.account_tables import Pass
+from app.storage.account_tables import SignInToken
 from app.storage.audit import COMMAND_LINE, log
 from app.storage.backups import copy_rows, open_backup
 from app.storage.database import Database, session_on
@@ -37,7 +37,7 @@ def restore(database: Database, settings: Settings, path: Path) -> dict[str, str
         taken = datetime.fromtimestamp(backup.taken_at, UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
         with session_on(target) as db:
             # Whoever has been signed out since must stay so.
-            db.execute(delete(Pass))
+            db.execute(delete(SignInToken))
             # The original may have paid these since.
             for quote in db.scalars(select(Batch).filter_by(state=State.QUOTED)):
                 db.delete(quote)

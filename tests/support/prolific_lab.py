@@ -73,7 +73,7 @@ class Lab:
             participant = self.participant(db, person)
             participant.arrived_at -= 3600 * hours
             participant.idle_since -= 3600 * hours
-            for seat in participant.seats:
+            for seat in participant.chat_slots:
                 seat.waiting_since = seat.waiting_since and seat.waiting_since - 3600 * hours
         return person
 

@@ -14,7 +14,6 @@ from app.studies.records.history import History
 from app.studies.records.participant_rows import masked_events, participant_row
 from app.studies.records.statuses import Exit, status_column
 from study.common.errors import UserError
-from study.common.spreadsheets import csv_text
 from study.dialogue import privacy
 from study.dialogue.episode import Called, Decided, Said
 from study.dialogue.task import Difference, Scenario
@@ -64,22 +63,6 @@ def find(db: Session, study: Study, pseudonym: str) -> tuple[Participant, str]:
     if re.fullmatch(r"p-[0-9a-f]{12}", pseudonym) and (row := db.execute(query).first()):
         return row[0], row[1]
     raise NotFound("There is no such participant", "Go back to the study's list of them.")
-
-
-def identities_csv(db: Session, study: Study) -> str:
-    """Return the key from pseudonyms to Prolific's ids."""
-    query = (
-        select(
-            Participant.pseudonym.label("participant"),
-            Participant.prolific_pid.label("prolific_pid"),
-            Participant.prolific_submission.label("submission"),
-        )
-        .where(Participant.study_id == study.id, ~Participant.preview)
-        .where(Participant.prolific_submission.is_not(None))
-        .order_by(Participant.pseudonym)
-    )
-    rows = db.execute(query)
-    return csv_text(list(rows.keys()), [dict(row) for row in rows.mappings()])
 
 
 def problems_of(db: Session, participant: Participant) -> list[str]:

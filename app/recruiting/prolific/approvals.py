@@ -10,7 +10,7 @@ from app.recruiting.prolific.client import ProlificError
 from app.recruiting.prolific.context import ProlificContext, amount, open_listing, people
 from app.recruiting.prolific.payments import (
     APPROVAL_SECONDS,
-    Account,
+    Payee,
     Payments,
     Standing,
     read_payments,
@@ -20,7 +20,7 @@ from app.storage.audit import log
 from app.storage.recruiting_tables import Kind, Submission
 
 
-def to_approve(payments: Payments, *, among: Collection[str] | None = None) -> list[Account]:
+def to_approve(payments: Payments, *, among: Collection[str] | None = None) -> list[Payee]:
     waiting = payments.standing(Standing.TO_APPROVE)
     if among is not None:
         waiting = [one for one in waiting if one.submission and one.submission.id in among]

@@ -20,7 +20,7 @@ from sqlalchemy.orm import Session
 from app.errors import InvalidForm
 from app.recruiting.prolific.client import ProlificError
 from app.recruiting.prolific.context import ProlificContext, amount, people
-from app.recruiting.prolific.payments import Account, Payments, read_payments
+from app.recruiting.prolific.payments import Payee, Payments, read_payments
 from app.recruiting.prolific.reconciling import check
 from app.storage.audit import SYSTEM, log
 from app.storage.recruiting_tables import TYPED, Batch, Kind, Payment, State, Submission
@@ -57,7 +57,7 @@ def history(db: Session, study: Study) -> list[Batch]:
 
 def tells_outcomes(batch: Batch, payments: Payments) -> bool:
     """Whether it holds a bonus that is masked, as one that an earlier version paid can."""
-    return Kind.DECISION in batch.kinds and any(one.bonus_held for one in payments.accounts)
+    return Kind.DECISION in batch.kinds and any(one.bonus_held for one in payments.payees)
 
 
 def find(db: Session, study: Study, batch_id: str) -> Batch:
@@ -76,10 +76,10 @@ def quote_dues(context: ProlificContext, group: str) -> str:
     if Kind.APPROVAL in kinds and not payments.by_hand:
         raise UserError("sim2human can approve these submissions itself. Review the approvals.")
     lines = [
-        _payment(payments, account, kind, account.due[kind])
-        for account in payments.owed(*kinds)[:MOST_PEOPLE]
+        _payment(payments, payee, kind, payee.due[kind])
+        for payee in payments.owed(*kinds)[:MOST_PEOPLE]
         for kind in kinds
-        if account.due[kind]
+        if payee.due[kind]
     ]
     if not lines:
         raise UserError("Nobody is owed that any more.")
@@ -91,7 +91,7 @@ def quote_one_off(context: ProlificContext, fields: Mapping[str, str]) -> str:
     wanted = fields.get("recipient", "").strip().lower()
     found = [
         one
-        for one in payments.accounts
+        for one in payments.payees
         if wanted in (one.pid, one.submission and one.submission.id)
         if payments.by_hand or one.submission
     ]
@@ -109,12 +109,12 @@ def quote_one_off(context: ProlificContext, fields: Mapping[str, str]) -> str:
         errors["kind"] = "Choose what this bonus does to their reward."
     if errors:
         raise InvalidForm(errors)
-    account = min(found, key=lambda one: one.participant is None)
+    payee = min(found, key=lambda one: one.participant is None)
     # Recorded as the reward where it covers that, so that they are never approved as well.
-    owed = account.due[Kind.REWARD]
+    owed = payee.due[Kind.REWARD]
     reward = owed if kind == Kind.ONE_OFF and owed <= cents else 0
     parts = {Kind.REWARD: reward, Kind(kind): cents - reward}
-    lines = [_payment(payments, account, one, part) for one, part in parts.items() if part]
+    lines = [_payment(payments, payee, one, part) for one, part in parts.items() if part]
     return _quote(context, lines, by_hand=payments.by_hand)
 
 
@@ -234,13 +234,13 @@ def _catch_up_after_restoring(context: ProlificContext) -> None:
         listed = {id: sum(one.bonus_payments or ()) for id, one in zip(ids, found, strict=True)}
     with context.write() as (db, study):
         payments, lines = read_payments(db, study), []
-        for account in payments.owed(*_BONUSES):
-            known = account.paid + account.in_doubt
-            left = listed.get(account.submission.id, 0) if account.submission else 0
+        for payee in payments.owed(*_BONUSES):
+            known = payee.paid + payee.in_doubt
+            left = listed.get(payee.submission.id, 0) if payee.submission else 0
             left -= known.total() - known[Kind.APPROVAL]
             for kind in _BONUSES:
-                if (cents := min(left, account.due[kind])) > 0:
-                    lines.append(_payment(payments, account, kind, cents))
+                if (cents := min(left, payee.due[kind])) > 0:
+                    lines.append(_payment(payments, payee, kind, cents))
                     left -= cents
         if lines:
             note = "Prolific lists these as paid, and the backup that was restored lacked them."
@@ -251,9 +251,9 @@ def _catch_up_after_restoring(context: ProlificContext) -> None:
             log(db, study, SYSTEM, "found payments on Prolific", summary(study, batch))
 
 
-def _payment(payments: Payments, account: Account, kind: Kind, cents: int) -> Payment:
-    submission, participant = account.submission, account.participant
-    recipient = submission.id if submission and not payments.by_hand else account.pid
+def _payment(payments: Payments, payee: Payee, kind: Kind, cents: int) -> Payment:
+    submission, participant = payee.submission, payee.participant
+    recipient = submission.id if submission and not payments.by_hand else payee.pid
     participant_id = participant.id if participant else None
     return Payment(participant_id=participant_id, recipient=recipient, kind=kind, cents=cents)
 
@@ -280,7 +280,7 @@ def _put_on_record(context: ProlificContext, batch_id: str) -> bool:
         if batch.state != State.QUOTED:
             return False
         payments = read_payments(db, study, by_hand=batch.quote_id is None)
-        due = {one.participant.id: one.due for one in payments.accounts if one.participant}
+        due = {one.participant.id: one.due for one in payments.payees if one.participant}
         for payment in batch.payments:
             owed = due.get(payment.participant_id or 0, Counter())[Kind(payment.kind)]
             if payment.kind not in TYPED and owed < payment.cents:

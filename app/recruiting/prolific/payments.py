@@ -61,7 +61,7 @@ _OUTSTANDING = (
 
 
 @dataclass
-class Account:
+class Payee:
     """A participant, a submission, or one of each."""
 
     participant: Participant | None
@@ -138,50 +138,50 @@ class Pace:
 class Payments:
     listing: Listing | None
     by_hand: bool
-    accounts: list[Account]
+    payees: list[Payee]
     reward_cents: int
     pace: Pace | None
 
-    def standing(self, standing: Standing) -> list[Account]:
-        return [account for account in self.accounts if account.standing is standing]
+    def standing(self, standing: Standing) -> list[Payee]:
+        return [payee for payee in self.payees if payee.standing is standing]
 
     @property
     def topped_up_before(self) -> int:
         """How many had a top-up on an approved reward, which an adjustment would pay again."""
-        return sum(one.paid[Kind.TOP_UP] > 0 and not one.paid[Kind.REWARD] for one in self.accounts)
+        return sum(one.paid[Kind.TOP_UP] > 0 and not one.paid[Kind.REWARD] for one in self.payees)
 
-    def owed(self, *kinds: Kind) -> list[Account]:
-        return [account for account in self.accounts if any(account.due[kind] for kind in kinds)]
+    def owed(self, *kinds: Kind) -> list[Payee]:
+        return [payee for payee in self.payees if any(payee.due[kind] for kind in kinds)]
 
     def due(self, *kinds: Kind) -> int:
-        return sum(account.due[kind] for account in self.accounts for kind in kinds)
+        return sum(payee.due[kind] for payee in self.payees for kind in kinds)
 
 
 def read_payments(db: Session, study: Study, *, by_hand: bool = False) -> Payments:
     listing, stored = listed(db, study), db.get(Listing, study.id)
     by_hand = by_hand or listing is None
-    accounts = [] if study.simulated or (stored and stored.forgotten) else _pair(db, study)
-    _enter_ledger(db, study, accounts, checked_at=stored.checked_at if stored else 0)
+    payees = [] if study.simulated or (stored and stored.forgotten) else _pair(db, study)
+    _enter_ledger(db, study, payees, checked_at=stored.checked_at if stored else 0)
     protocol, our_codes = study.current.plan.protocol, codes(study)
     reward = listing.reward_cents if listing else protocol.payment.reward_cents
-    pace = _pace(accounts, reward, protocol.payment.currency)
-    payments = Payments(listing, by_hand, accounts, reward, pace)
-    approvals = Counter(one.pid for one in accounts if one.status == statuses.APPROVED)
-    for account in accounts:
-        account.code_matches = _code_matches(account, our_codes)
-        account.standing = _standing(account, payments, approvals[account.pid])
-        account.due = _due(account, payments)
+    pace = _pace(payees, reward, protocol.payment.currency)
+    payments = Payments(listing, by_hand, payees, reward, pace)
+    approvals = Counter(one.pid for one in payees if one.status == statuses.APPROVED)
+    for payee in payees:
+        payee.code_matches = _code_matches(payee, our_codes)
+        payee.standing = _standing(payee, payments, approvals[payee.pid])
+        payee.due = _due(payee, payments)
     # By id, since the order of arrival is the order of the sequence of arms.
-    accounts.sort(key=lambda account: (account.standing.value, account.pid))
+    payees.sort(key=lambda payee: (payee.standing.value, payee.pid))
     return payments
 
 
-def _pair(db: Session, study: Study) -> list[Account]:
+def _pair(db: Session, study: Study) -> list[Payee]:
     rows = db.scalars(select(Submission).filter_by(study_id=study.id))
     by_person: defaultdict[str | None, list[Submission]] = defaultdict(list)
     for row in rows:
         by_person[row.prolific_pid].append(row)
-    accounts, masked = [], lifecycle.is_masked(db, study)
+    payees, masked = [], lifecycle.is_masked(db, study)
     everyone = entrants(study).add_columns(status_column(db, study))
     for person, status in db.execute(everyone):
         theirs = by_person[person.prolific_pid]
@@ -192,10 +192,8 @@ def _pair(db: Session, study: Study) -> list[Account]:
         has_bonus = (
             person.assignment is not None and person.plan.protocol.payment.decision == "bonus"
         )
-        accounts.append(
-            Account(person, own, places.is_owed_pay(person, status), masked and has_bonus)
-        )
-    return accounts + [Account(None, one) for left in by_person.values() for one in left]
+        payees.append(Payee(person, own, places.is_owed_pay(person, status), masked and has_bonus))
+    return payees + [Payee(None, one) for left in by_person.values() for one in left]
 
 
 def _nearness_to_pay(submission: Submission) -> tuple[bool, ...]:
@@ -208,36 +206,34 @@ def _nearness_to_pay(submission: Submission) -> tuple[bool, ...]:
     )
 
 
-def _enter_ledger(db: Session, study: Study, accounts: list[Account], *, checked_at: float) -> None:
-    ours = {one.participant.id: one for one in accounts if one.participant}
-    theirs = {one.submission.id: one for one in accounts if one.submission}
+def _enter_ledger(db: Session, study: Study, payees: list[Payee], *, checked_at: float) -> None:
+    ours = {one.participant.id: one for one in payees if one.participant}
+    theirs = {one.submission.id: one for one in payees if one.submission}
     sent = Batch.state.in_([State.PAID, State.UNKNOWN])
     lines = select(Payment, Batch.state, Batch.at).join(Batch)
     for payment, state, at in db.execute(lines.where(Batch.study_id == study.id, sent)):
-        account = ours.get(payment.participant_id or 0) or theirs.get(payment.recipient or "")
+        payee = ours.get(payment.participant_id or 0) or theirs.get(payment.recipient or "")
         # A pasted approval may not have worked, so it counts only until Prolific is next read.
-        if not account or (
-            payment.kind == Kind.APPROVAL and account.submission and at <= checked_at
-        ):
+        if not payee or (payment.kind == Kind.APPROVAL and payee.submission and at <= checked_at):
             continue
-        amounts = account.paid if state == State.PAID else account.in_doubt
+        amounts = payee.paid if state == State.PAID else payee.in_doubt
         amounts[Kind(payment.kind)] += payment.cents
 
 
-def _code_matches(account: Account, our_codes: dict[Exit, str]) -> bool | None:
-    participant, submission = account.participant, account.submission
-    if not (participant and account.exit and submission and submission.code):
+def _code_matches(payee: Payee, our_codes: dict[Exit, str]) -> bool | None:
+    participant, submission = payee.participant, payee.submission
+    if not (participant and payee.exit and submission and submission.code):
         return None
     entered = submission.code.strip().upper()
     # Someone who withdrew afterwards has handed in the code of their first exit.
     if participant.withdrawn_at:
         return entered in our_codes.values()
-    return entered == our_codes[account.exit]
+    return entered == our_codes[payee.exit]
 
 
-def _standing(account: Account, payments: Payments, times_approved: int) -> Standing:
-    status, person = account.status, account.participant
-    as_bonus = account.paid[Kind.REWARD] + account.paid[Kind.SETTLEMENT]
+def _standing(payee: Payee, payments: Payments, times_approved: int) -> Standing:
+    status, person = payee.status, payee.participant
+    as_bonus = payee.paid[Kind.REWARD] + payee.paid[Kind.SETTLEMENT]
     if status == statuses.APPROVED and (as_bonus or times_approved > 1):
         return Standing.PAID_TWICE
     if as_bonus and status == statuses.AWAITING_REVIEW:
@@ -245,71 +241,66 @@ def _standing(account: Account, payments: Payments, times_approved: int) -> Stan
         return Standing.TO_DECIDE
     if person and person.unrecognised_at:
         return Standing.NOT_ON_PROLIFIC
-    if as_bonus or account.paid[Kind.APPROVAL] or status == statuses.APPROVED:
+    if as_bonus or payee.paid[Kind.APPROVAL] or status == statuses.APPROVED:
         return Standing.PAID
-    if any(account.in_doubt[kind] for kind in (Kind.REWARD, Kind.SETTLEMENT, Kind.APPROVAL)):
+    if any(payee.in_doubt[kind] for kind in (Kind.REWARD, Kind.SETTLEMENT, Kind.APPROVAL)):
         return Standing.IN_DOUBT
     if status and status not in statuses.OF_A_SUBMISSION:
         return Standing.UNKNOWN_STATUS
     if status is None and not payments.by_hand:
         return Standing.NOT_CHECKED
-    if account.owed_pay and payments.reward_cents:
-        return _standing_when_owed(account, payments)
+    if payee.owed_pay and payments.reward_cents:
+        return _standing_when_owed(payee, payments)
     if status in statuses.PAID_IN_FULL_OR_PART:
         return Standing.PAID
-    if person and not (person.exit or account.owed_pay) and (person.assignment or person.seats):
+    if person and not (person.exit or payee.owed_pay) and (person.assignment or person.chat_slots):
         return Standing.UNFINISHED
     if status == statuses.AWAITING_REVIEW:
         return Standing.TO_DECIDE
-    unfinished = account.exit is None and (status is None or status in statuses.UNDER_WAY)
+    unfinished = payee.exit is None and (status is None or status in statuses.UNDER_WAY)
     return Standing.UNFINISHED if unfinished else Standing.NOT_OWED
 
 
-def _standing_when_owed(account: Account, payments: Payments) -> Standing:
-    status = account.status
+def _standing_when_owed(payee: Payee, payments: Payments) -> Standing:
+    status = payee.status
     if status in (*statuses.PAID_IN_FULL_OR_PART, statuses.REJECTED):
-        return Standing.MADE_UP_FOR if account.paid[Kind.ONE_OFF] else Standing.NOT_PAID_IN_FULL
-    if status in (*statuses.GIVEN_UP, None) and account.paid[Kind.ONE_OFF] >= payments.reward_cents:
+        return Standing.MADE_UP_FOR if payee.paid[Kind.ONE_OFF] else Standing.NOT_PAID_IN_FULL
+    if status in (*statuses.GIVEN_UP, None) and payee.paid[Kind.ONE_OFF] >= payments.reward_cents:
         return Standing.MADE_UP_FOR
-    if status in statuses.GIVEN_UP or (status is None and not account.has_code):
+    if status in statuses.GIVEN_UP or (status is None and not payee.has_code):
         # Without the token our status is old, and they may have been approved since.
         if payments.by_hand and payments.listing:
             return Standing.NEEDS_TOKEN
         # A submission that is still live may yet be approved, which would pay them twice.
         return Standing.OWED_AS_BONUS if status else Standing.NEEDS_EXPORT
     # By hand, a status that is under way may be old too, so whoever got a code is offered.
-    if status in statuses.UNDER_WAY and not (payments.by_hand and account.has_code):
+    if status in statuses.UNDER_WAY and not (payments.by_hand and payee.has_code):
         return Standing.AWAITING_CODE
-    if payments.by_hand or account.submission is None:
+    if payments.by_hand or payee.submission is None:
         return Standing.TO_APPROVE
-    sent = account.submission.approval_sent_at > time.time() - APPROVAL_SECONDS
+    sent = payee.submission.approval_sent_at > time.time() - APPROVAL_SECONDS
     return Standing.APPROVAL_SENT if sent else Standing.TO_APPROVE
 
 
-def _due(account: Account, payments: Payments) -> Counter[Kind]:
-    person, sent = account.participant, account.paid + account.in_doubt
-    if not (person and account.owed_pay and (payments.by_hand or account.submission)):
+def _due(payee: Payee, payments: Payments) -> Counter[Kind]:
+    person, sent = payee.participant, payee.paid + payee.in_doubt
+    if not (person and payee.owed_pay and (payments.by_hand or payee.submission)):
         return Counter()
-    earned = Counter({Kind.DECISION: 0 if account.bonus_held else places.bonus_cents(person)})
-    if account.standing is Standing.OWED_AS_BONUS:
+    earned = Counter({Kind.DECISION: 0 if payee.bonus_held else places.bonus_cents(person)})
+    if payee.standing is Standing.OWED_AS_BONUS:
         earned[Kind.REWARD] = payments.reward_cents - sent[Kind.ONE_OFF]
-    elif account.standing is Standing.TO_APPROVE:
+    elif payee.standing is Standing.TO_APPROVE:
         earned[Kind.APPROVAL] = payments.reward_cents
     # Prolific mends underpayment by an adjustment to every approved reward. It misses a reward
     # that went as a bonus, so only that is topped up, and only for those who spent the time.
-    missed = account.standing is Standing.PAID and sent[Kind.REWARD] and not sent[Kind.SETTLEMENT]
-    if (
-        payments.pace
-        and missed
-        and person.assignment
-        and account.exit not in (None, Exit.WITHDRAWN)
-    ):
+    missed = payee.standing is Standing.PAID and sent[Kind.REWARD] and not sent[Kind.SETTLEMENT]
+    if payments.pace and missed and person.assignment and payee.exit not in (None, Exit.WITHDRAWN):
         earned[Kind.TOP_UP] = payments.pace.fair_cents - sent[Kind.REWARD] - sent[Kind.ONE_OFF]
     return earned - sent
 
 
-def _pace(accounts: list[Account], reward: int, currency: str) -> Pace | None:
-    completed = [one for one in accounts if one.exit is Exit.COMPLETED and one.owed_pay]
+def _pace(payees: list[Payee], reward: int, currency: str) -> Pace | None:
+    completed = [one for one in payees if one.exit is Exit.COMPLETED and one.owed_pay]
     times = [seconds for one in completed if (seconds := _time(one))]
     if not times:
         return None
@@ -317,10 +308,10 @@ def _pace(accounts: list[Account], reward: int, currency: str) -> Pace | None:
     return Pace(seconds, reward * 3600 // seconds, minimum, math.ceil(minimum * seconds / 3600))
 
 
-def _time(account: Account) -> float | None:
+def _time(payee: Payee) -> float | None:
     """Prolific's clock where we have it, since that is the one that its rule goes by."""
-    if account.submission:
-        return account.submission.seconds
-    participant = account.participant
+    if payee.submission:
+        return payee.submission.seconds
+    participant = payee.participant
     assert participant
     return participant.exited_at and participant.exited_at - participant.arrived_at

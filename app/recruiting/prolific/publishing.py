@@ -24,16 +24,16 @@ from study.common.errors import UserError
 
 
 @dataclass(frozen=True)
-class Move:
+class Transition:
     action: str
     leads_to: tuple[str, ...]
     logged_as: str
 
 
-PUBLISH = Move("PUBLISH", ("PUBLISHING", statuses.ACTIVE), "asked Prolific to publish")
-PAUSE = Move("PAUSE", (statuses.PAUSED,), "asked Prolific to pause")
-RESUME = Move("START", (statuses.ACTIVE,), "asked Prolific to resume")
-STOP = Move("STOP", statuses.ENDED, "asked Prolific to stop")
+PUBLISH = Transition("PUBLISH", ("PUBLISHING", statuses.ACTIVE), "asked Prolific to publish")
+PAUSE = Transition("PAUSE", (statuses.PAUSED,), "asked Prolific to pause")
+RESUME = Transition("START", (statuses.ACTIVE,), "asked Prolific to resume")
+STOP = Transition("STOP", statuses.ENDED, "asked Prolific to stop")
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Offer:
     added: int
 
 
-def move(context: ProlificContext, step: Move, detail: str = "") -> None:
+def transition(context: ProlificContext, step: Transition, detail: str = "") -> None:
     prolific_id = context.prolific_id()
     # On record before the call, which may take effect without our hearing of it.
     context.log(step.logged_as, detail)
@@ -71,7 +71,7 @@ def why_not_recruiting(db: Session, study: Study, local: LocalServer) -> str | N
 
 def resume(context: ProlificContext) -> None:
     _check_recruiting(context)
-    move(context, RESUME)
+    transition(context, RESUME)
 
 
 def offer_to_publish(context: ProlificContext, origin: str) -> Offer | None:
@@ -100,7 +100,7 @@ def publish(context: ProlificContext, origin: str, *, shown_cents: str) -> None:
         return
     if offer.differences or str(offer.total_cents) != shown_cents:
         raise _changed()
-    move(context, PUBLISH, _in_words(context, offer))
+    transition(context, PUBLISH, _in_words(context, offer))
 
 
 def shortfall(db: Session, study: Study, payments: Payments) -> int:
@@ -150,7 +150,7 @@ def _check_recruiting(context: ProlificContext) -> None:
 
 
 def _used(payments: Payments) -> int:
-    return sum(account.uses_a_prolific_place for account in payments.accounts)
+    return sum(payee.uses_a_prolific_place for payee in payments.payees)
 
 
 def _price(context: ProlificContext, remote: RemoteStudy, places: int) -> int:

@@ -10,6 +10,7 @@ from app.recruiting.prolific.context import RECRUITER, people
 from app.storage.audit import log
 from app.storage.recruiting_tables import Listing, Submission
 from app.storage.tables import Participant, Study
+from study.common.spreadsheets import csv_text
 
 
 def entrants(study: Study) -> Select[Participant]:
@@ -31,6 +32,25 @@ def unchecked(db: Session, study: Study) -> int:
         Participant.assignment.has(), Participant.unrecognised_at.is_(None), ~_is_listed(study)
     )
     return db.scalars(waiting.with_only_columns(func.count(Participant.id))).one()
+
+
+def unrecognised(db: Session, study: Study) -> int:
+    marked = entrants(study).with_only_columns(func.count(Participant.unrecognised_at))
+    return db.scalars(marked).one()
+
+
+def key_csv(db: Session, study: Study) -> str:
+    """Return the key from pseudonyms to Prolific's ids."""
+    rows = [
+        {
+            "participant": one.pseudonym,
+            "prolific_pid": one.prolific_pid,
+            "submission": one.prolific_submission,
+        }
+        for one in db.scalars(entrants(study).order_by(Participant.pseudonym))
+        if one.prolific_submission
+    ]
+    return csv_text(["participant", "prolific_pid", "submission"], rows)
 
 
 def mark(db: Session, study: Study, looked_for: Collection[int], *, actor: str) -> None:

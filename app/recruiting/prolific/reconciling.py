@@ -37,12 +37,12 @@ def check(context: ProlificContext) -> None:
             is_open = study.status == Status.OPEN
         # Before the submissions, which take longer. An open study waits for them, since made-up
         # ids may be what has filled it.
-        trouble = None if is_open else _hold_back(context)
+        trouble = None if is_open else _pause_or_stop(context)
         try:
             _read_submissions(context, prolific_id, began)
         finally:
             if is_open:
-                trouble = _hold_back(context)
+                trouble = _pause_or_stop(context)
     except ProlificError as error:
         with context.write() as (db, study):
             open_listing(db, study).check_error = str(error)
@@ -80,7 +80,7 @@ def tend(database: Database, prolific: Prolific, local: LocalServer) -> None:
 def _is_due(db: Session, listing: Listing, local: LocalServer) -> bool:
     if listing.check_due_at <= time.time():
         return True
-    return not listing.check_error and _needed_move(db, listing, local) is not None
+    return not listing.check_error and _needed_transition(db, listing, local) is not None
 
 
 def _interval(listing: Listing) -> int:
@@ -89,9 +89,9 @@ def _interval(listing: Listing) -> int:
     return POLL_SECONDS_WHEN_OVER if over else POLL_SECONDS
 
 
-def _needed_move(
+def _needed_transition(
     db: Session, listing: Listing, local: LocalServer
-) -> tuple[publishing.Move, str] | None:
+) -> tuple[publishing.Transition, str] | None:
     recruits = listing.status in (statuses.ACTIVE, statuses.PAUSED)
     if recruits and not lifecycle.may_be_a_spare(db, listing.study):
         reason = publishing.why_not_recruiting(db, listing.study, local)
@@ -102,14 +102,14 @@ def _needed_move(
     return None
 
 
-def _hold_back(context: ProlificContext) -> str | None:
+def _pause_or_stop(context: ProlificContext) -> str | None:
     """Keep Prolific from sending people whom we would turn away. Return what went wrong."""
     with context.read() as (db, study):
-        needed = _needed_move(db, db.get_one(Listing, study.id), context.local)
+        needed = _needed_transition(db, db.get_one(Listing, study.id), context.local)
     if needed:
         step, reason = needed
         try:
-            publishing.move(replace(context, actor=SYSTEM), step, reason)
+            publishing.transition(replace(context, actor=SYSTEM), step, reason)
         except ProlificError as error:
             return f"{reason} sim2human could not {step.action.lower()} it on Prolific. {error}"
     return None

@@ -78,7 +78,7 @@ class ProlificRecruiter(Recruiter):
 
     def unsettled(self, db: Session, study: Study) -> str | None:
         faults = []
-        if owed := sum(account.outstanding for account in read_payments(db, study).accounts):
+        if owed := sum(payee.outstanding for payee in read_payments(db, study).payees):
             faults.append(f"Pay or a bonus is still owed to {people(owed)}.")
         if any(batch.state == State.UNKNOWN for batch in ledger.history(db, study)):
             faults.append("The ledger has a payment that may or may not have been made.")

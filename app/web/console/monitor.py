@@ -47,13 +47,6 @@ def list_people(console: InStudy, page: Page = 1) -> Response:
         )
 
 
-@router.get("/key.csv", dependencies=OWNERS)
-def download_key(console: InStudy) -> Response:
-    with console.read() as (db, study):
-        table = people.identities_csv(db, study)
-    return console.download("key.csv", table)
-
-
 @router.get("/participants/{pseudonym}")
 def show_person(pseudonym: str, console: InStudy) -> Response:
     with console.read() as (db, study):

@@ -8,7 +8,7 @@ from fastapi import Depends, Request, Response
 
 from app.accounts.accounts import find_pass
 from app.errors import Forbidden
-from app.storage.account_tables import Pass, Role
+from app.storage.account_tables import Role, SignInToken
 from app.web.context import Context
 from app.web.forms import Fields, Form
 from app.web.pages import EarlyResponse, redirect, render
@@ -20,7 +20,7 @@ FORMS_COOKIE, FORMS_COOKIE_SECONDS = "sim2human_forms", 365 * 24 * 3600
 
 @dataclass(frozen=True)
 class ConsoleSession:
-    record: Pass
+    record: SignInToken
     name: str
     role: Role
     has_password: bool

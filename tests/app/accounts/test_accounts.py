@@ -2,7 +2,7 @@ import pytest
 from sqlalchemy import update
 
 from app.accounts.accounts import MAX_TRIES_OF_ALL
-from app.storage.account_tables import Pass, SignInTry
+from app.storage.account_tables import SignInToken, SignInTry
 from study.protocol.resolved import sha256
 from tests.support.site import Visitor
 
@@ -51,7 +51,7 @@ def test_a_double_click_on_a_link_signs_in_and_lets_nobody_else_in(site):
 
     assert (is_in(browser), is_in(other)) == (True, False)
     with site.database.write() as db:
-        db.execute(update(Pass).values(expires_at=Pass.expires_at - 60))
+        db.execute(update(SignInToken).values(expires_at=SignInToken.expires_at - 60))
     assert Visitor(site).post(link, **forms[0]).status_code == 403
 
 
@@ -75,7 +75,7 @@ def test_a_link_replaces_a_forgotten_password_for_an_hour(site):
     set_password(site.researcher(), "one that I will forget")
     late = site.researcher()
     with site.database.write() as db:
-        db.execute(update(Pass).values(may_reset_until=Pass.may_reset_until - 3600))
+        db.execute(update(SignInToken).values(may_reset_until=SignInToken.may_reset_until - 3600))
 
     assert set_password(late).status_code == 422
     set_password(site.researcher())
@@ -89,7 +89,7 @@ def test_a_link_is_not_a_session_and_both_expire(site):
     assert Visitor(site).request("GET", "/admin", headers=cookie).url.path == "/admin/sign-in"
 
     with site.database.write() as db:
-        db.execute(update(Pass).values(expires_at=0))
+        db.execute(update(SignInToken).values(expires_at=0))
 
     assert not is_in(researcher)
     assert Visitor(site).post(link).status_code == 403

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from sqlalchemy import update
 
-from app.storage.account_tables import Pass
+from app.storage.account_tables import SignInToken
 from tests.support.cli import sim2human
 from tests.support.site import Visitor
 
@@ -113,7 +113,7 @@ def test_a_double_click_on_add_shows_a_link_that_works_once(site, shown):
 def test_a_new_link_cancels_an_earlier_one(site):
     earlier = site.sign_in_link()
     with site.database.write() as db:
-        db.execute(update(Pass).values(expires_at=Pass.expires_at - 60))
+        db.execute(update(SignInToken).values(expires_at=SignInToken.expires_at - 60))
 
     site.sign_in_link()
 

@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 from sqlalchemy import delete
 
-from app.storage.account_tables import Pass
+from app.storage.account_tables import SignInToken
 from tests.support.browser import press, screens, see
 from tests.support.protocols import ARMS
 
@@ -114,7 +114,7 @@ def test_a_conflict_and_an_ended_sign_in_lose_nothing(site, page, inspect):
     theirs = {"pages.consent": "You will chat with a computer.", "pages.title": "A short chat"}
     site.researcher("editor").edit("pages", theirs)
     with site.database.write() as db:
-        db.execute(delete(Pass))
+        db.execute(delete(SignInToken))
 
     press(page, "Save")
     see(page, "Your sign-in has ended")

@@ -11,8 +11,9 @@ from sqlalchemy import select
 
 from app.settings import Settings
 from app.storage import schema
+from app.storage.base import Base
 from app.storage.opening import open_database
-from app.storage.tables import Base, LogEntry, Rating, Status
+from app.storage.tables import LogEntry, Rating, Status
 from tests.support.cli import sim2human
 from tests.support.rating import add_raters, open_rated_study
 from tests.support.released_archive import released_database

@@ -8,9 +8,9 @@ from sqlalchemy.exc import DBAPIError, IntegrityError
 from app.settings import Settings
 from app.storage import database as storage
 from app.storage import schema
+from app.storage.base import Base
 from app.storage.database import Database
 from app.storage.opening import open_database
-from app.storage.tables import Base
 from study.common.errors import UserError
 
 

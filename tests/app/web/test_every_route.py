@@ -8,7 +8,8 @@ import tomli_w
 from fastapi.openapi.utils import get_openapi
 from sqlalchemy import select
 
-from app.storage.tables import Base, Participant, ProtocolVersion
+from app.storage.base import Base
+from app.storage.tables import Participant, ProtocolVersion
 from app.studies.editing.sections import SECTIONS
 from tests.support.console_runs import plant
 from tests.support.protocols import protocol_data

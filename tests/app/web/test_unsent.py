@@ -3,7 +3,7 @@
 import pytest
 from sqlalchemy import delete
 
-from app.storage.account_tables import Pass
+from app.storage.account_tables import SignInToken
 from tests.support.site import Visitor
 
 PAGES = "/admin/studies/persuasion/protocol/pages"
@@ -12,7 +12,7 @@ CONSENT = '\r\nAn hour\'s work & "more".\r\n\r\n</textarea> <b>Ça va</b>'
 
 def end_sign_ins(site):
     with site.database.write() as db:
-        db.execute(delete(Pass))
+        db.execute(delete(SignInToken))
 
 
 def in_another_tab(researcher, act):

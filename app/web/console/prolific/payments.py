@@ -31,7 +31,7 @@ ROWS_A_PAGE = 100
 def payments_tab(console: ProlificConsole) -> Response:
     with console.read() as (db, study):
         payments = read_payments(db, study, by_hand=not console.context.prolific.connected)
-        pages = max(1, -(-len(payments.accounts) // ROWS_A_PAGE))
+        pages = max(1, -(-len(payments.payees) // ROWS_A_PAGE))
         asked = console.request.query_params.get("page", "")
         page = min(pages, max(1, int(asked))) if asked.isdecimal() and len(asked) < 9 else 1
         stored = db.get(Listing, study.id)
@@ -42,7 +42,7 @@ def payments_tab(console: ProlificConsole) -> Response:
             payments=payments,
             listing=payments.listing,
             forgotten=stored and stored.forgotten,
-            rows=payments.accounts[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE],
+            rows=payments.payees[(page - 1) * ROWS_A_PAGE : page * ROWS_A_PAGE],
             page=page,
             pages=pages,
             groups=ledger.GROUPS,
@@ -132,8 +132,8 @@ def show_batch(batch_id: str, console: InPayments) -> Response:
             look_error = str(error)
     with console.read() as (db, study):
         batch, payments = ledger.find(db, study, batch_id), read_payments(db, study)
-        accounts = {one.pid: one for one in payments.accounts}
-        accounts |= {one.submission.id: one for one in payments.accounts if one.submission}
+        payees = {one.pid: one for one in payments.payees}
+        payees |= {one.submission.id: one for one in payments.payees if one.submission}
         return console.page_in(
             db,
             study,
@@ -141,7 +141,7 @@ def show_batch(batch_id: str, console: InPayments) -> Response:
             restored=lifecycle.was_restored(db, study),
             batch=batch,
             managed=payments.listing is not None,
-            accounts=accounts,
+            payees=payees,
             evidence=evidence,
             look_error=look_error,
             minutes_to_wait=ledger.minutes_to_wait(batch),
@@ -187,8 +187,6 @@ def download_demographics(console: InPayments) -> Response:
 def _approvals_page(console: ProlificConsole, among: set[str] | None = None) -> Response:
     with console.read() as (db, study):
         payments = read_payments(db, study)
-        if accounts := approvals.to_approve(payments, among=among):
-            return console.page_in(
-                db, study, "prolific/approve", payments=payments, accounts=accounts
-            )
+        if payees := approvals.to_approve(payments, among=among):
+            return console.page_in(db, study, "prolific/approve", payments=payments, payees=payees)
     return console.redirect("/payments?done=none-to-approve")

@@ -127,7 +127,7 @@ def refill(console: InRecruit) -> Response:
 
 @router.post("/pause")
 def pause(console: InRecruit) -> Response:
-    publishing.move(console.context, publishing.PAUSE)
+    publishing.transition(console.context, publishing.PAUSE)
     return console.redirect("/recruit?done=paused")
 
 
@@ -144,7 +144,7 @@ def review_stopping(console: InRecruit) -> Response:
 
 @router.post("/stop", dependencies=OWNERS)
 def stop(console: InRecruit) -> Response:
-    publishing.move(console.context, publishing.STOP)
+    publishing.transition(console.context, publishing.STOP)
     return console.redirect("/recruit?done=stopped")
 
 

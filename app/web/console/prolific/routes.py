@@ -1,12 +1,14 @@
-"""Prolific's routes: its two tabs, the study link and the webhook."""
+"""Prolific's routes: its two tabs, the study link, the key to its ids and the webhook."""
 
 from functools import partial
 
 from anyio.to_thread import run_sync
 from fastapi import APIRouter, Depends, Request, Response
 
-from app.recruiting.prolific import entry, webhooks
+from app.recruiting.prolific import entry, recognition, webhooks
+from app.web.console.pages import InStudy
 from app.web.console.prolific import payments, recruit
+from app.web.console.sessions import OWNERS
 from app.web.context import Context, on_page_threads
 from app.web.forms import read_body
 from app.web.pages import redirect
@@ -29,6 +31,13 @@ def open_link(name: str, request: Request, services: Context) -> Response:
     with services.database.write() as db:
         participant = entry.enter(db, name, request.query_params, services.local)
     return redirect(address(participant))
+
+
+@router.get("/admin/studies/{name}/key.csv", dependencies=OWNERS)
+def download_key(console: InStudy) -> Response:
+    with console.read() as (db, study):
+        table = recognition.key_csv(db, study)
+    return console.download("key.csv", table)
 
 
 @router.post("/prolific/hooks/{name}")

@@ -6,8 +6,8 @@ from sqlalchemy import select
 
 from app.recruiting.recruiters import RECRUITERS
 from app.rights.withdrawal import withdraw
+from app.storage.base import Base
 from app.storage.recruiting_tables import Demographics
-from app.storage.tables import Base
 from app.studies import lifecycle
 from app.studies.records.statuses import Exit
 from app.web.console.prolific import payments as payment_routes
