@@ -201,7 +201,7 @@ def test_a_backup_is_logged_and_so_noted_in_each_study_that_is_collecting_data(s
 STALLED = """
 import sys, time
 from app.cli.main import run
-from app.operations import restoring
+from app.studies import restoring
 from app.storage import backups
 
 backups.os.fsync = restoring.copy_rows = lambda *_: (print(flush=True), time.sleep(600))
