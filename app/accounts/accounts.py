@@ -64,7 +64,7 @@ def new_link(db: Session, researcher: Researcher | None = None) -> str:
     earlier = _links_of(researcher) & ~_just_made()
     db.execute(delete(SignInToken).where(earlier | (SignInToken.expires_at < time.time())))
     token = secrets.token_urlsafe(24)
-    _add_pass(db, token, researcher, LINK_SECONDS, one_time=True)
+    _add_token(db, token, researcher, LINK_SECONDS, one_time=True)
     return f"/admin/sign-in/{token}"
 
 
@@ -81,7 +81,7 @@ def _just_made() -> ColumnElement[bool]:
     return SignInToken.expires_at > time.time() + LINK_SECONDS - REPEAT_SECONDS
 
 
-def find_pass(db: Session, token: str, *, one_time: bool) -> SignInToken | None:
+def find_token(db: Session, token: str, *, one_time: bool) -> SignInToken | None:
     found = db.get(SignInToken, sha256(token))
     return (
         found if found and found.one_time == one_time and found.expires_at > time.time() else None
@@ -93,15 +93,15 @@ def use_link(db: Session, token: str, page_key: str) -> str | None:
     # A second press on that page comes to the same session, and nobody else can work it out.
     session = hmac.new(token.encode(), (page_key or secrets.token_hex()).encode(), "sha256")
     session_token = session.hexdigest()
-    if link := find_pass(db, token, one_time=True):
+    if link := find_token(db, token, one_time=True):
         researcher = link.researcher
         spend = delete(SignInToken).where(_links_of(researcher)).returning(SignInToken.token_sha256)
         if sha256(token) in db.scalars(spend).all():
             log(db, None, researcher.name, "signed in", "By a one-time link.")
             until = time.time() + RESET_SECONDS
-            _add_pass(db, session_token, researcher, SESSION_SECONDS, may_reset_until=until)
+            _add_token(db, session_token, researcher, SESSION_SECONDS, may_reset_until=until)
             return session_token
-    first = find_pass(db, session_token, one_time=False)
+    first = find_token(db, session_token, one_time=False)
     is_repeat = first and first.expires_at > time.time() + SESSION_SECONDS - REPEAT_SECONDS
     return session_token if is_repeat else None
 
@@ -114,7 +114,7 @@ def sign_in(database: Database, name: str, password: str) -> str:
             # The account may have been removed, or its password changed, during the check.
             if researcher and researcher.password_hash == checked.password_hash:
                 log(db, None, researcher.name, "signed in")
-                _add_pass(db, token := secrets.token_urlsafe(24), researcher, SESSION_SECONDS)
+                _add_token(db, token := secrets.token_urlsafe(24), researcher, SESSION_SECONDS)
                 return token
     raise UserError("That name and password don't match an account.")
 
@@ -189,7 +189,7 @@ def _unmatchable_hash() -> str:
     return _hasher.hash(secrets.token_hex())
 
 
-def _add_pass(
+def _add_token(
     db: Session,
     token: str,
     researcher: Researcher,

@@ -48,7 +48,7 @@ def sign_in(request: Request, fields: Fields, services: Context) -> Response:
 def show_link(token: str, services: Context) -> Response:
     # Only a button press spends the link, since chat and mail programs open links by themselves.
     with services.database.read() as db:
-        if link := accounts.find_pass(db, token, one_time=True):
+        if link := accounts.find_token(db, token, one_time=True):
             return _sign_in_page(name=link.researcher.name, link=True)
     return _sign_in_page(error=_SPENT_LINK)
 

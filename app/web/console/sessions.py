@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import Depends, Request, Response
 
-from app.accounts.accounts import find_pass
+from app.accounts.accounts import find_token
 from app.errors import Forbidden
 from app.storage.account_tables import Role, SignInToken
 from app.web.context import Context
@@ -51,7 +51,7 @@ def _ask_to_sign_in(request: Request, unsent: Form) -> Response:
 def _any_role(request: Request, fields: Fields, services: Context) -> ConsoleSession:
     token = request.cookies.get(COOKIE, "")
     with services.database.read() as db:
-        record = find_pass(db, token, one_time=False)
+        record = find_token(db, token, one_time=False)
     secret = request.cookies.get(FORMS_COOKIE) or token
     csrf = hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()
     # A neighbouring site can set our cookies, so the token alone would not keep it out.
