@@ -21,10 +21,9 @@ from statistics import median
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 from app.settings import Settings
-from app.simulation.rehearsal.copies import create_rehearsal
 from app.storage.opening import open_database
-from app.storage.tables import Heartbeat, Status
-from app.studies.records.panel_episodes import take_over
+from app.storage.tables import Heartbeat, Rehearsal, Status
+from app.studies.creation import create_copy
 from benchmarks.crowds.stored import add_finished
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
@@ -45,16 +44,10 @@ print(report_page(snapshot))
 def store(protocol: str, participants: int) -> None:
     resolved, rng = resolve(open_protocol(protocol)), random.Random(0)
     with open_database(Settings()) as database, database.write() as db:
-        study = create_rehearsal(
-            db,
-            resolved.plan,
-            name=NAME,
-            seed="0",
-            participants=participants,
-            concurrency=1,
-            scripted=True,
+        study = create_copy(
+            db, resolved.plan, resolved.found, name=NAME, seed="0", target=participants
         )
-        take_over(db, study, resolved.found)
+        study.rehearsal = Rehearsal(scripted=True, concurrency=1)
         add_finished(db, study, participants, rng)
         study.status, db.get_one(Heartbeat, 1).at = Status.CLOSED, time.time()
 

@@ -1,3 +1,5 @@
+"""A whole study, taken by simulated participants."""
+
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +11,16 @@ from app.cli.controls import Steer, read_steer
 from app.cli.output import progress_bars, stdout
 from app.cli.study import ProtocolArgument
 from app.jobs.processes import require_train_extra
+from app.web import rehearsal_server
 from study.common.errors import UserError
+from study.protocol.load import open_protocol
+from study.protocol.resolution import resolve
+from study.simulators.weights import fitted_weights
 
 
 def rehearse(
     protocol: ProtocolArgument,
-    participants: Annotated[int, typer.Option(min=2, max=100_000)],
+    participants: Annotated[int, typer.Option(min=2, max=100_000, help="How many to send.")],
     out: Annotated[Path, typer.Option(help="A new folder for the export.")],
     concurrency: Annotated[int, typer.Option(min=1, max=1000, help="How many at once.")] = 16,
     scripted: Annotated[
@@ -27,11 +33,6 @@ def rehearse(
     steer: Steer = None,
 ) -> None:
     """Send simulated participants through the real pages of a throwaway app."""
-    from app.web import rehearsal_server
-    from study.protocol.load import open_protocol
-    from study.protocol.resolution import resolve
-    from study.simulators.weights import fitted_weights
-
     if simulator and scripted:
         raise UserError("With --scripted no model plays. Leave out that, or --simulator.")
     if steer and not simulator:

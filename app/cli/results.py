@@ -1,7 +1,6 @@
-"""Commands that write or check results. Each imports its own part of the analysis when it runs."""
+"""Commands on results that come from files. Each imports only its own part of the analysis."""
 
 import json
-import sys
 from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
@@ -9,39 +8,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from app.cli.output import stderr, stdout
-from app.settings import Settings
-
-
-def export(
-    name: Annotated[str, typer.Argument(metavar="STUDY", help="The study's name.")],
-    out: Annotated[Path, typer.Option(help="A new folder for the files.")],
-) -> None:
-    """Write a study's participants, contrasts and transcripts."""
-    from app.storage.audit import COMMAND_LINE
-    from app.storage.opening import open_database
-    from app.studies import data_lock, lifecycle
-    from app.studies.export import export_study
-
-    with open_database(Settings(), create=False) as database:
-        data_lock.lock_finished_studies(database)
-        with database.read() as db:
-            found = lifecycle.find(db, name)
-            running = lifecycle.is_running(found)
-            unblinds = running and lifecycle.is_masked(db, found)
-        if unblinds and sys.stdin.isatty():
-            question = "The data are not locked, so exporting unblinds the study, on record. Go on?"
-            typer.confirm(question, abort=True, err=True)
-        snapshot = export_study(database, name, out, actor=COMMAND_LINE)
-    who = "simulated participants" if snapshot.simulated else "participants"
-    stdout.print(f"Exported {len(snapshot.participants)} {who} to {out}.")
-    if running:
-        stderr.print("The data are not locked, so this export is on record as an early unblinding.")
-    if snapshot.after_lock:
-        stderr.print("What came after the lock is apart, in the files that begin with after-lock.")
-    unfinished = sum(row["status"] == "in_progress" for row in snapshot.participants)
-    if unfinished and not (snapshot.conduct and snapshot.conduct.lock):
-        stderr.print(f"Still in progress: {unfinished}. Export again when they have finished.")
+from app.cli.output import stdout
 
 
 def verify(

@@ -20,7 +20,7 @@ from app.storage.opening import open_database
 from app.storage.tables import Status, Study
 from app.studies import amendments, data_lock, lifecycle, preflight, registration
 from app.studies.creation import create_draft
-from app.studies.models import retrained_since, store_weights
+from app.studies.readiness import retrained_since, store_weights
 from app.studies.records.counts import count
 from study.protocol.advice import advice
 from study.protocol.changes import plan_changes
@@ -191,7 +191,7 @@ def close(name: StudyArgument) -> None:
 def lock(name: StudyArgument) -> None:
     """Lock a closed study's data now, and unmask its results. Later answers are reported apart."""
     with _changing(name) as (db, found):
-        data_lock.lock(db, found, actor=COMMAND_LINE)
+        data_lock.lock_data(db, found, actor=COMMAND_LINE)
         _warn_of_unchecked_ids(db, found)
     stdout.print(f"The data of {name!r} are locked. Next: sim2human export {name} --out DIR")
 

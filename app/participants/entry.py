@@ -11,7 +11,7 @@ from app.participants.places import is_full
 from app.storage.tables import Assignment, Participant, Status, Study
 from app.studies import lifecycle
 from app.studies.chat_limits import hold_slots
-from app.studies.models import why_unservable
+from app.studies.readiness import why_unservable
 from app.studies.records.statuses import Exit
 
 ENDED = ("This study has ended", "If you came from Prolific, please return your submission there.")

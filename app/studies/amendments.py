@@ -13,8 +13,8 @@ from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
 from app.studies import lifecycle, mask
 from app.studies.chat_limits import carry_over, hold_slots, waiting_since
-from app.studies.models import run_records, store_weights
 from app.studies.preflight import run_preflight
+from app.studies.readiness import run_records, store_weights
 from app.studies.records.counts import count
 from app.studies.records.panel_episodes import take_over
 from study.common.documents import Fault, InvalidDocument

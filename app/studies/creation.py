@@ -12,7 +12,7 @@ from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Status, Study
 from app.studies import lifecycle, preflight
-from app.studies.models import store_weights
+from app.studies.readiness import store_weights
 from app.studies.records.panel_episodes import take_over
 from app.studies.registration import register_checked
 from study.common.errors import UserError

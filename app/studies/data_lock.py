@@ -62,10 +62,10 @@ def outstanding(db: Session, study: Study) -> Outstanding:
 def close(db: Session, study: Study, *, actor: str) -> None:
     lifecycle.move(db, study, Status.CLOSED, actor=actor)
     if _is_due(db, study):
-        lock(db, study, actor=actor)
+        lock_data(db, study, actor=actor)
 
 
-def lock(db: Session, study: Study, *, actor: str) -> None:
+def lock_data(db: Session, study: Study, *, actor: str) -> None:
     lifecycle.lock(db, study)
     if study.status != Status.CLOSED:
         raise UserError(
@@ -89,7 +89,7 @@ def lock_finished_studies(database: Database) -> None:
         with database.write() as db:
             lifecycle.lock(db, study := lifecycle.find(db, name))
             if _is_due(db, study):
-                lock(db, study, actor=SYSTEM)
+                lock_data(db, study, actor=SYSTEM)
 
 
 def _is_due(db: Session, study: Study) -> bool:

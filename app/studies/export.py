@@ -1,3 +1,5 @@
+"""Takes a study's data out. A look is logged before anything is read, so that none is missed."""
+
 from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
@@ -20,7 +22,6 @@ T = TypeVar("T")
 def export_study(database: Database, name: str, out: Path, *, actor: str) -> Snapshot:
     lock_finished_studies(database)
     with new_folder(out) as draft:
-        # Logged before anything is read, so that no look goes unrecorded.
         with database.write() as db:
             study = lifecycle.find(db, name)
             # An export that is going to be refused must unblind nobody.
@@ -32,6 +33,15 @@ def export_study(database: Database, name: str, out: Path, *, actor: str) -> Sna
             snapshot = take_snapshot(db, lifecycle.find(db, name))
         write_export(snapshot, draft)
     return snapshot
+
+
+def snapshot_for_receipt(database: Database, name: str, *, actor: str) -> tuple[Snapshot, bool]:
+    """Also return whether the study is masked, in which case its receipt must show no outcome."""
+    with database.write() as db:
+        log(db, lifecycle.find(db, name), actor, "made a receipt")
+    with database.read() as db:
+        study = lifecycle.find(db, name)
+        return take_snapshot(db, study), lifecycle.is_masked(db, study)
 
 
 def made_from_study(url: URL, name: str, make: Callable[[Snapshot], T]) -> T:

@@ -26,7 +26,7 @@ _ACTIONS: dict[Part, str] = {
 
 
 def lift(db: Session, study: Study, part: Part, *, actor: str, detail: str = "") -> None:
-    if _is_at_stake(db, study):
+    if is_at_stake(db, study):
         log(db, study, actor, _ACTIONS[part], detail)
 
 
@@ -53,7 +53,7 @@ def try_arms(database: Database, name: str, *, actor: str) -> None:
     """To find out which arm fails is to find out the arm of those whose chats failed."""
     with database.read() as db:
         study = lifecycle.find(db, name)
-        failed = _is_at_stake(db, study) and failures_by_arm(db, study)
+        failed = is_at_stake(db, study) and failures_by_arm(db, study)
     if failed:
         with database.write() as db:
             lift(db, lifecycle.find(db, name), "failures", actor=actor)
@@ -69,5 +69,6 @@ def naming_arms(database: Database, name: str, *, actor: str) -> Iterator[None]:
         raise
 
 
-def _is_at_stake(db: Session, study: Study) -> bool:
+def is_at_stake(db: Session, study: Study) -> bool:
+    """Whether the study is running and still masked, so that a look would unblind someone."""
     return lifecycle.is_running(study) and lifecycle.is_masked(db, study)

@@ -28,8 +28,8 @@ from app.simulation.rehearsal.runner import Rehearsals
 from app.storage.database import THREADS, Database
 from app.storage.writer import Writer
 from app.studies.data_lock import lock_finished_studies
-from app.studies.models import keep_models_ready
-from app.studies.records.statuses import beat
+from app.studies.readiness import keep_models_ready
+from app.studies.records.statuses import record_heartbeat
 from app.web.context import AppContext
 from app.web.middleware.errors import error_page
 from app.web.middleware.guards import GuardMiddleware
@@ -64,10 +64,7 @@ def create_app(
 
     def heartbeat() -> None:
         with database.write() as db:
-            beat(db, time.time())
-
-    def check_prolific() -> None:
-        reconciling.tend(database, prolific, local)
+            record_heartbeat(db, time.time())
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
@@ -82,13 +79,13 @@ def create_app(
                 database, writer, local, replies, reports, prolific, entry_check, pages
             )
             await _attempt(lambda: run_sync(heartbeat))
-            chores = [
+            background_jobs = [
                 _repeat(replies.tend, seconds=1),
                 _repeat(replies.keep_streams_alive, seconds=KEEP_ALIVE_SECONDS),
                 _repeat(rehearsals.tend, seconds=1),
                 _repeat(lambda: run_sync(panels.tend), seconds=1),
                 _repeat(lambda: run_sync(keep_models_ready, database, local), seconds=3),
-                _repeat(lambda: run_sync(check_prolific), seconds=1),
+                _repeat(lambda: run_sync(reconciling.tend, database, prolific, local), seconds=1),
                 _repeat(lambda: run_sync(heartbeat), seconds=5),
                 _repeat(lambda: run_sync(lock_finished_studies, database), seconds=5),
                 _repeat(lambda: run_sync(eraser.tend), seconds=2),
@@ -96,9 +93,9 @@ def create_app(
             ]
             yield
             await replies.end()
-            for chore in chores:
-                chore.cancel()
-            await asyncio.gather(*chores, return_exceptions=True)
+            for job in background_jobs:
+                job.cancel()
+            await asyncio.gather(*background_jobs, return_exceptions=True)
             await rehearsals.stop()
             await run_sync(panels.hand_over)
             await run_sync(reports.stop)
@@ -122,17 +119,17 @@ async def _measure_loop_lag() -> None:
     metrics.LOOP_LAG.observe(max(time.perf_counter() - began - _LAG_SAMPLE_SECONDS, 0))
 
 
-def _repeat(chore: Callable[[], Awaitable[object]], *, seconds: float) -> asyncio.Task[None]:
+def _repeat(job: Callable[[], Awaitable[object]], *, seconds: float) -> asyncio.Task[None]:
     async def for_ever() -> None:
         while True:
-            await _attempt(chore)
+            await _attempt(job)
             await asyncio.sleep(seconds)
 
     return asyncio.create_task(for_ever())
 
 
-async def _attempt(chore: Callable[[], Awaitable[object]]) -> None:
+async def _attempt(job: Callable[[], Awaitable[object]]) -> None:
     try:
-        await chore()
+        await job()
     except Exception:
         logger.exception("A background job failed, and will be tried again.")

@@ -10,13 +10,13 @@ from anyio.to_thread import run_sync
 from app.accounts.key_bindings import bind_all
 from app.jobs.processes import LocalServer, listen
 from app.settings import Settings
-from app.simulation.rehearsal.copies import create_rehearsal
 from app.storage.audit import COMMAND_LINE
 from app.storage.opening import open_database
-from app.storage.tables import Status
+from app.storage.tables import Rehearsal, Status
 from app.studies import lifecycle
+from app.studies.creation import create_copy
 from app.studies.export import export_study
-from app.studies.models import store_weights
+from app.studies.readiness import store_weights
 from app.studies.records.counts import count
 from app.web.hosting import host_app
 from study.common.errors import UserError
@@ -55,15 +55,11 @@ def rehearse(
                 url = local.wait_for([*plan.local_models, plan.rehearsal_model.name])
                 plan = asyncio.run(preflight(plan, url))
             with database.write() as db:
-                create_rehearsal(
-                    db,
-                    plan,
-                    resolved.found,
-                    name=NAME,
-                    seed=digest(seed),
-                    participants=participants,
-                    concurrency=min(concurrency, participants),
-                    scripted=scripted,
+                study = create_copy(
+                    db, plan, resolved.found, name=NAME, seed=digest(seed), target=participants
+                )
+                study.rehearsal = Rehearsal(
+                    scripted=scripted, concurrency=min(concurrency, participants)
                 )
 
             def is_over() -> bool:

@@ -17,7 +17,7 @@ from app.jobs.metrics import SHARED_FOLDER
 from app.jobs.processes import ChildServer, LocalServer, can_run_models
 from app.participants.chat.replies import GRACE_SECONDS
 from app.storage.database import UNAVAILABLE, Database
-from app.studies.models import keep_models_ready
+from app.studies.readiness import keep_models_ready
 
 logger = logging.getLogger(__name__)
 

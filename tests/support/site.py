@@ -23,7 +23,7 @@ from app.storage.tables import LogEntry, Participant, Status
 from app.studies import data_lock, lifecycle
 from app.studies.creation import create_draft
 from app.studies.export import export_study
-from app.studies.models import store_weights
+from app.studies.readiness import store_weights
 from app.studies.registration import register_checked
 from app.studies.snapshot import take_snapshot
 from app.web.application import create_app
@@ -144,7 +144,7 @@ class Site:
         if self.status(name) != Status.CLOSED:
             self.move(Status.CLOSED, name)
         with self.database.write() as db:
-            data_lock.lock(db, lifecycle.find(db, name), actor="test")
+            data_lock.lock_data(db, lifecycle.find(db, name), actor="test")
 
     def link(self, pid=None, submission=None, study="persuasion"):
         pid, submission = pid or secrets.token_hex(12), submission or secrets.token_hex(12)

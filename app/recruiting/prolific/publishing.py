@@ -19,7 +19,7 @@ from app.recruiting.prolific.context import (
 from app.recruiting.prolific.drafts import terms_of
 from app.recruiting.prolific.payments import Payments, read_payments
 from app.storage.tables import Status, Study
-from app.studies.models import why_unservable
+from app.studies.readiness import why_unservable
 from study.common.errors import UserError
 
 

@@ -10,32 +10,12 @@ from app.storage.audit import log
 from app.storage.tables import Rehearsal, Status, Study
 from app.studies import lifecycle
 from app.studies.creation import create_copy
-from app.studies.models import why_unservable
+from app.studies.readiness import why_unservable
 from study.common.errors import UserError
-from study.protocol.resolution import Found
-from study.protocol.resolved import ResolvedProtocol
 from study.simulators.weights import Weights
 
 MAX_CONSOLE_PARTICIPANTS = 400
 CONSOLE_CONCURRENCY = 16
-
-
-def create_rehearsal(
-    db: Session,
-    plan: ResolvedProtocol,
-    found: Found | None = None,
-    *,
-    name: str,
-    seed: str | None = None,
-    participants: int,
-    concurrency: int,
-    scripted: bool,
-    source: Study | None = None,
-) -> Study:
-    """Open a copy with a target of `participants`. The running app finds it and plays it."""
-    study = create_copy(db, plan, found, name=name, seed=seed, target=participants)
-    study.rehearsal = Rehearsal(source=source, scripted=scripted, concurrency=concurrency)
-    return study
 
 
 def rehearsals_of(db: Session, study: Study) -> list[Rehearsal]:
@@ -59,6 +39,7 @@ def rehearse_study(
     local: LocalServer,
     actor: str,
 ) -> Study:
+    """Open a copy with a target of `participants`. The running app finds it and plays it."""
     if study.is_copy:
         raise UserError("This is already a copy. Rehearse the study that it was copied from.")
     lifecycle.require_finished(study)
@@ -72,13 +53,9 @@ def rehearse_study(
     log(db, study, actor, "started a rehearsal")
     if simulator:
         local.store.add(simulator)
-    return create_rehearsal(
-        db,
-        study.current.plan.rehearsed_by(simulator) if simulator else study.current.plan,
-        # Unguessable, since its link is as public as any other study's.
-        name=f"{study.name}-rehearsal-{secrets.token_hex(5)}",
-        participants=participants,
-        concurrency=CONSOLE_CONCURRENCY,
-        scripted=scripted,
-        source=study,
-    )
+    plan = study.current.plan.rehearsed_by(simulator) if simulator else study.current.plan
+    # Unguessable, since its link is as public as any other study's.
+    name = f"{study.name}-rehearsal-{secrets.token_hex(5)}"
+    copy = create_copy(db, plan, name=name, target=participants)
+    copy.rehearsal = Rehearsal(source=study, scripted=scripted, concurrency=CONSOLE_CONCURRENCY)
+    return copy

@@ -19,7 +19,7 @@ from app.studies.creation import create_draft
 from app.studies.editing import merging
 from app.studies.editing.forms import SectionForm
 from app.studies.editing.sections import Section, follow_renames, sections_for
-from app.studies.models import retrained_since, run_records, store_weights
+from app.studies.readiness import retrained_since, run_records, store_weights
 from app.studies.records.panel_episodes import inherit, public_until, take_over
 from study.common.documents import Fault, InvalidDocument, validate
 from study.common.errors import UserError

@@ -50,7 +50,7 @@ def completion_code(seed: str, exit: Exit) -> str:
     return hmac.new(seed.encode(), exit.shown_as.encode(), "sha256").hexdigest()[:8].upper()
 
 
-def beat(db: Session, now: float) -> None:
+def record_heartbeat(db: Session, now: float) -> None:
     """Note that we are up, and forgive everyone the time for which we were not."""
     last = db.get_one(Heartbeat, 1, with_for_update=True)
     if now - last.at > HEARTBEAT_GAP_SECONDS:

@@ -7,13 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from app.accounts import accounts
 from app.errors import Forbidden
 from app.web.console.pages import InAccount
-from app.web.console.sessions import (
-    COOKIE,
-    FORMS_COOKIE,
-    FORMS_COOKIE_SECONDS,
-    AnyRole,
-    from_another_site,
-)
+from app.web.console.sessions import COOKIE, FORMS_COOKIE, FORMS_COOKIE_SECONDS, from_another_site
 from app.web.context import Context
 from app.web.forms import Fields
 from app.web.pages import redirect, render
@@ -63,9 +57,9 @@ def use_link(token: str, request: Request, fields: Fields, services: Context) ->
 
 
 @router.post("/sign-out")
-def sign_out(session: AnyRole, services: Context) -> Response:
-    with services.database.write() as db:
-        accounts.sign_out(db, session.record)
+def sign_out(console: InAccount) -> Response:
+    with console.database.write() as db:
+        accounts.sign_out(db, console.session.record)
     response = redirect("/admin/sign-in")
     response.delete_cookie(COOKIE, path="/admin")
     return response

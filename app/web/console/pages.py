@@ -14,7 +14,7 @@ from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Study
 from app.studies import lifecycle
-from app.web.console.sessions import AnyRole, ConsoleSession, SignedIn
+from app.web.console.sessions import ConsoleSession, SignedIn, require_editor
 from app.web.context import AppContext, Context
 from app.web.forms import Fields, Form
 from app.web.pages import EarlyResponse, redirect, render
@@ -46,7 +46,7 @@ class Console:
 
     def render(self, template: str, **context: Any) -> Response:
         """After a refusal, the page gets the errors and all that was typed."""
-        common = {
+        common: dict[str, Any] = {
             "status": self.status,
             "session": self.session,
             "typed": self.fields if self.errors else Form(),
@@ -86,12 +86,15 @@ class StudyConsole(Console):
     @contextmanager
     def read(self) -> Iterator[tuple[Session, Study]]:
         with self.database.read() as db:
-            yield db, find(db, self.name)
+            yield db, self._study(db)
 
     @contextmanager
     def write(self, *, lock: bool = False) -> Iterator[tuple[Session, Study]]:
         with self.database.write() as db:
-            yield db, find(db, self.name, lock=lock)
+            study = self._study(db)
+            if lock:
+                lifecycle.lock(db, study)
+            yield db, study
 
     def page(self, template: str, **context: Any) -> Response:
         """Render one of the study's pages in a transaction of its own."""
@@ -111,6 +114,11 @@ class StudyConsole(Console):
             log(db, study, self.actor, "downloaded", file)
         return _attachment(f"{self.name}-{file}", content)
 
+    def _study(self, db: Session) -> Study:
+        if study := lifecycle.lookup(db, self.name):
+            return study
+        raise NotFound("There is no such study", "Check the address, or go back to the list.")
+
 
 def _attachment(file: str, content: str | bytes) -> Response:
     return Response(
@@ -120,83 +128,46 @@ def _attachment(file: str, content: str | bytes) -> Response:
     )
 
 
-def find(db: Session, name: str, *, lock: bool = False, original: bool = False) -> Study:
-    """With `original`, a pilot or a rehearsal is refused."""
-    if (study := lifecycle.lookup(db, name)) is None:
-        raise NotFound("There is no such study", "Check the address, or go back to the list.")
-    if original and study.is_copy:
-        raise WrongState(
-            "This is a copy",
-            "A pilot or a rehearsal keeps the protocol that it began with. Go to its study.",
-        )
-    if lock:
-        lifecycle.lock(db, study)
-    return study
-
-
 def address(study: Study) -> str:
     return f"/admin/studies/{study.name}"
 
 
-def study_page(
-    template: str,
-    db: Session,
-    study: Study,
-    session: ConsoleSession,
-    *,
-    status: int = 200,
-    **context: Any,
-) -> Response:
-    """Render a template that extends admin/study_layout.html. Call it inside the transaction."""
-    common = {
-        "session": session,
-        "study": study,
-        "plan": study.current.plan,
-        "here": address(study),
-        "masked": lifecycle.is_masked(db, study),
-        "typed": {},
-        "errors": {},
-    }
-    return render(template, status=status, **(common | context))
-
-
-def download(
-    db: Session, study: Study | None, session: ConsoleSession, name: str, content: str | bytes
-) -> Response:
-    """Put the download on record and return it. `db` must be a write transaction."""
-    log(db, study, session.name, "downloaded", name)
-    return _attachment(f"{study.name}-{name}" if study else name, content)
-
-
-async def _console(
+async def _in_account(
     request: Request, fields: Fields, session: SignedIn, services: Context
 ) -> Console:
     return Console(request, fields, session, services)
 
 
-async def _in_account(
-    request: Request, fields: Fields, session: AnyRole, services: Context
-) -> Console:
-    return Console(request, fields, session, services)
-
-
-async def _in_study(
-    name: str, request: Request, fields: Fields, session: SignedIn, services: Context
-) -> StudyConsole:
-    return StudyConsole(request, fields, session, services, name)
-
-
-InConsole = Annotated[Console, Depends(_console)]
 # For the researcher's own account, which even a read-only one may change.
 InAccount = Annotated[Console, Depends(_in_account)]
+
+
+async def _in_console(console: InAccount) -> Console:
+    if console.request.method != "GET":
+        await require_editor(console.session)
+    return console
+
+
+# Any role may look, and a change needs an editor. A route can ask for more by its `dependencies`.
+InConsole = Annotated[Console, Depends(_in_console)]
+
+
+async def _in_study(name: str, console: InConsole) -> StudyConsole:
+    return StudyConsole(console.request, console.fields, console.session, console.services, name)
+
+
 InStudy = Annotated[StudyConsole, Depends(_in_study)]
 
 
 def _in_original(console: InStudy) -> StudyConsole:
-    with console.database.read() as db:
-        find(db, console.name, original=True)
+    with console.read() as (_, study):
+        if study.is_copy:
+            raise WrongState(
+                "This is a copy",
+                "A pilot or a rehearsal keeps the protocol that it began with. Go to its study.",
+            )
     return console
 
 
-# Refuses a pilot or a rehearsal.
+# As InStudy, but refuses a pilot or a rehearsal.
 InOriginal = Annotated[StudyConsole, Depends(_in_original)]

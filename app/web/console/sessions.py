@@ -48,7 +48,7 @@ def _ask_to_sign_in(request: Request, unsent: Form) -> Response:
     return render("console/unsent.html", status=403, form=unsent, address=request.url.path)
 
 
-def _any_role(request: Request, fields: Fields, services: Context) -> ConsoleSession:
+def _signed_in(request: Request, fields: Fields, services: Context) -> ConsoleSession:
     token = request.cookies.get(COOKIE, "")
     with services.database.read() as db:
         record = find_token(db, token, one_time=False)
@@ -68,34 +68,21 @@ def _any_role(request: Request, fields: Fields, services: Context) -> ConsoleSes
     return ConsoleSession(record, who.name, Role(who.role), who.password_hash is not None, csrf)
 
 
-# For what concerns only the researcher's own account.
-AnyRole = Annotated[ConsoleSession, Depends(_any_role)]
+SignedIn = Annotated[ConsoleSession, Depends(_signed_in)]
 
 
-async def _editor(session: AnyRole) -> ConsoleSession:
+async def require_editor(session: SignedIn) -> None:
     if not session.may_edit:
         raise Forbidden("Your account is read-only", "Ask an owner to make you an editor.")
-    return session
 
 
-async def _may_read_or_edit(request: Request, session: AnyRole) -> ConsoleSession:
-    return session if request.method == "GET" else await _editor(session)
-
-
-async def _owner(session: AnyRole) -> ConsoleSession:
+async def require_owner(session: SignedIn) -> None:
     if not session.is_owner:
         raise Forbidden(
             "Only an owner can do that",
             "Money, Prolific ids, accounts and keys are for owners. Ask one to do it.",
         )
-    return session
 
 
-# Anyone may look, and a change needs an editor.
-SignedIn = Annotated[ConsoleSession, Depends(_may_read_or_edit)]
-Editor = Annotated[ConsoleSession, Depends(_editor)]
-Owner = Annotated[ConsoleSession, Depends(_owner)]
-
-
-# For a route's `dependencies`, where it needs more than that.
-EDITORS, OWNERS = [Depends(_editor)], [Depends(_owner)]
+# For a route's `dependencies`.
+EDITORS, OWNERS = [Depends(require_editor)], [Depends(require_owner)]

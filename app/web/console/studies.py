@@ -16,7 +16,7 @@ from app.simulation.rehearsal import copies
 from app.storage.audit import latest
 from app.storage.tables import Status, Study
 from app.studies import creation, data_lock, lifecycle, mask, preflight, registration
-from app.studies.models import why_unservable
+from app.studies.readiness import why_unservable
 from app.studies.records.counts import count
 from app.web.console.pages import (
     InConsole,
@@ -131,7 +131,7 @@ def confirm_lock(console: InStudy) -> Response:
 @router.post("/studies/{name}/lock")
 def lock_data(console: InStudy) -> Response:
     with console.errors_on(show_study), console.write() as (db, study):
-        data_lock.lock(db, study, actor=console.actor)
+        data_lock.lock_data(db, study, actor=console.actor)
     return console.redirect()
 
 

@@ -156,7 +156,7 @@ def test_nobody_is_let_in_while_an_arm_lacks_its_key(site, monkeypatch):
 
 
 def test_nobody_is_let_in_while_the_local_model_server_cannot_start(site, monkeypatch):
-    monkeypatch.setattr("app.studies.models.can_run_models", lambda: True)
+    monkeypatch.setattr("app.studies.readiness.can_run_models", lambda: True)
     monkeypatch.setattr("sys.executable", shutil.which("false"))
     site.open_study(
         arms=[{"name": "aardvark", "run": "demo/base"}, {"name": "b", "run": "demo/single"}]

@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import update
 
 from app.storage.tables import Heartbeat, Participant
-from app.studies.records.statuses import beat
+from app.studies.records.statuses import record_heartbeat
 from tests.support.model_stand_in import Status, Text
 from tests.support.protocols import ARMS
 from tests.support.site import UNDERSTOOD, Site
@@ -111,7 +111,7 @@ def test_our_downtime_is_not_idleness(site):
 
     assert site.rows()[0]["status"] == "in_progress"
     with site.database.write() as db:
-        beat(db, time.time())
+        record_heartbeat(db, time.time())
     assert site.rows()[0]["status"] == "in_progress"
     let_time_pass(site, 16)
     assert site.rows()[0]["status"] == "dropout"

@@ -18,7 +18,7 @@ from app.storage.opening import open_database
 from app.storage.tables import Participant, Status
 from app.studies import lifecycle
 from app.studies.creation import create_draft
-from app.studies.models import store_weights
+from app.studies.readiness import store_weights
 from app.studies.registration import register_checked
 from study.dialogue.episode import Decided, spoken
 from study.protocol.load import open_protocol

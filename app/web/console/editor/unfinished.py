@@ -1,14 +1,12 @@
 """What a tab shows while a draft's parts don't fit, in place of an older version's figures."""
 
-from fastapi import Response
 from sqlalchemy.orm import Session
 
 from app.storage.tables import Study
 from app.studies.editing import drafts
 from app.studies.editing.forms import in_plain_words
 from app.studies.editing.sections import SECTIONS, section_of
-from app.web.console.pages import StudyConsole, study_page
-from app.web.console.sessions import ConsoleSession
+from app.web.console.pages import StudyConsole
 from app.web.pages import EarlyResponse
 
 
@@ -16,15 +14,6 @@ def stop_if_unfinished(console: StudyConsole, db: Session, study: Study, tab: st
     if drafts.is_unfinished(study):
         context = {"tab": tab, "faults": faults_by_section(study), "sections": SECTIONS}
         raise EarlyResponse(console.page_in(db, study, "editor/unfinished", status=409, **context))
-
-
-def unfinished_page(
-    db: Session, study: Study, session: ConsoleSession, tab: str
-) -> Response | None:
-    if not drafts.is_unfinished(study):
-        return None
-    context = {"tab": tab, "faults": faults_by_section(study), "sections": SECTIONS}
-    return study_page("console/editor/unfinished.html", db, study, session, status=409, **context)
 
 
 def faults_by_section(study: Study) -> dict[str, list[str]]:

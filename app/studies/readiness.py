@@ -1,4 +1,4 @@
-"""Whether this machine has what a study's arms need."""
+"""Whether this machine has what a study's arms need: their weights, keys and model server."""
 
 from pathlib import Path
 
