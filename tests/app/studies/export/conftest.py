@@ -165,7 +165,7 @@ def _play_the_panel(site):
     with site.database.write() as db:
         study = lifecycle.find(db, "persuasion")
         failed = Failed("user", StopReason.SERVER_ERROR, "No answer from gpu-7.internal")
-        for number, one in enumerate(panel_episodes.fixtures(study)):
+        for number, one in enumerate(panel_episodes.planned_episodes(study)):
             said = (Said("agent", "Hello."), Said("user", EVERY_IDENTIFIER))
             episode = Episode(
                 one.scenario.id, said, StopReason.FINISHED, {"success": number % 3 % 2}

@@ -28,7 +28,7 @@ def play_the_panel(site):
     events = (Left("user"), Decided("user", 1.0, 0.4))
     with site.database.write() as db:
         study = lifecycle.find(db, "persuasion")
-        for number, one in enumerate(panel_episodes.fixtures(study)[:3]):
+        for number, one in enumerate(panel_episodes.planned_episodes(study)[:3]):
             episode = Episode(one.scenario.id, events, StopReason.STOPPED_EARLY, {"donation": 0.4})
             if number == 2:
                 failed = Failed("user", StopReason.TIMEOUT)
