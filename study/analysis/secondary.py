@@ -6,7 +6,6 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 from scipy import stats
-from statsmodels.stats.oneway import anova_oneway
 
 from study.analysis.sample import OutcomeData
 from study.protocol.analysis_spec import ScaleItems
@@ -54,17 +53,22 @@ class Spread:
 
 
 def welch_anova(data: OutcomeData) -> Anova:
+    import pingouin
+
     cells = {arm: data.cell(arm) for arm in data.design.arms}
     n = sum(map(len, cells.values()))
     for arm, cell in cells.items():
-        if len(cell) < 2 or is_constant(cell):
+        if len(cell) < 2 or is_constant(cell) or not np.var(cell):
             lack = describe_too_few(cell) if len(cell) < 2 else "no variance"
             return Anova(n, note=not_estimable(f"{arm} has {lack}"))
-    found = anova_oneway([np.array(cell) for cell in cells.values()], use_var="unequal")
-    df, df_error = map(float, found.df)
-    alpha, p = data.design.analysis.alpha, float(found.pvalue)
+    rows = pd.DataFrame(
+        {"arm": number, "y": value} for number, cell in enumerate(cells.values()) for value in cell
+    )
+    found = pingouin.welch_anova(rows, dv="y", between="arm").iloc[0]
+    statistic, df, df_error, p = map(float, found[["F", "ddof1", "ddof2", "p_unc"]])
+    alpha = data.design.analysis.alpha
     significant = p < alpha and _borne_out(cells, alpha)
-    return Anova(n, float(found.statistic), df, df_error, p, significant=significant)
+    return Anova(n, statistic, df, df_error, p, significant=significant)
 
 
 def _borne_out(cells: dict[str, list[float]], alpha: float) -> bool:
@@ -85,15 +89,18 @@ def _borne_out(cells: dict[str, list[float]], alpha: float) -> bool:
 
 def reliability(scale: ScaleItems, participants: pd.DataFrame) -> Reliability:
     """Cronbach's alpha with Feldt's interval, over those who answered every item."""
+    import pingouin
+
     answers = participants.loc[participants["included"].astype(bool), list(scale.items)]
     signs = [-1 if item in scale.reversed else 1 for item in scale.items]
-    scores = answers.astype(float).dropna().to_numpy() * signs
+    scores = answers.astype(float).dropna() * signs
     n, items = scores.shape
     if n < 2:
         return Reliability(items, n, note=not_estimable("fewer than two people answered it all"))
     if is_constant(list(scores.sum(axis=1))):
         return Reliability(items, n, note=not_estimable("no variance"))
-    alpha = items / (items - 1) * (1 - scores.var(axis=0).sum() / scores.sum(axis=1).var())
+    # pingouin rounds its interval to three decimals, and no option stops that.
+    alpha, _ = pingouin.cronbach_alpha(scores)
     least, most = stats.f.interval(CONFIDENCE, n - 1, (n - 1) * (items - 1))
     low, high = (float(1 - (1 - alpha) * f) for f in (most, least))
     return Reliability(items, n, float(alpha), low, high)

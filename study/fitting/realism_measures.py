@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from statistics import fmean
+from statistics import fmean, mean
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from study.analysis.bootstrap import Interval
 from study.common.words import words_of
 from study.fitting.annotators import sentiment
 from study.stats.arrays import Floats
-from study.stats.summaries import CONFIDENCE, summarise
+from study.stats.summaries import CONFIDENCE, is_constant, summarise
 
 # A turn's variance needs this many chats that reached it, and a growth rate this many turns.
 MIN_CHATS, MIN_TURNS = 10, 3
@@ -42,8 +42,20 @@ def mean_of(values: Sequence[float | None]) -> Interval | None:
 def paired_difference(
     values: Sequence[float | None], others: Sequence[float | None]
 ) -> Interval | None:
-    pairs = zip(values, others, strict=True)
-    return mean_of([None if one is None or other is None else one - other for one, other in pairs])
+    """A paired t interval, over the chats that have both values."""
+    import pingouin
+
+    pairs = np.array([values, others], dtype=float)
+    one, other = pairs[:, ~np.isnan(pairs).any(axis=0)]
+    if not (differences := (one - other).tolist()):
+        return None
+    if is_constant(differences):
+        return Interval(mean(differences))
+    pingouin.options["round.column.CI95"] = None
+    # It also works out a Bayes factor, which overflows for a clear difference.
+    with np.errstate(all="ignore"):
+        low, high = pingouin.ttest(one, other, paired=True)["CI95"].iloc[0]
+    return Interval(mean(differences), float(low), float(high))
 
 
 def values_of(chats: Sequence[Chat | None], measure: str) -> list[float | None]:

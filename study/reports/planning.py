@@ -5,10 +5,11 @@ The web app imports this module for its types, and calls its functions in a chil
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 
 from study.common.formatting import listed
+from study.protocol.analysis_spec import comparisons
 from study.protocol.outcomes import ContrastPlan, Outcome
 from study.protocol.schema import MAX_TARGET, Protocol
 from study.stats.hypothesis_tests import TESTS
@@ -36,20 +37,17 @@ class ContrastPower:
     level: float
     # The outcome's keys that a figure needs.
     missing: tuple[str, ...]
-    method: str = ""
-    # The smallest effect of interest, as d or as the two arms' rates.
-    d: float | None = None
-    rates: tuple[float, float] | None = None
-    power: float | None = None
-    uncorrected_power: float | None = None
-    needed_target: int | None = None
+    method: str
+    # The smallest effect of interest, and that as d or as the two arms' rates.
+    effect: Effect | None
+    d: float | None
+    rates: tuple[float, float] | None
+    power: float | None
+    uncorrected_power: float | None
+    needed_target: int | None
     # The smallest effect that has the wanted power, as d and in the outcome's units.
-    detectable_d: float | None = None
-    detectable: float | None = None
-
-    @property
-    def has_effect(self) -> bool:
-        return self.d is not None or self.rates is not None
+    detectable_d: float | None
+    detectable: float | None
 
 
 @dataclass(frozen=True)
@@ -66,11 +64,9 @@ def analysed_per_arm(protocol: Protocol, target: int) -> int:
 
 def protocol_power(protocol: Protocol, wanted: float = DEFAULT_POWER) -> ProtocolPower:
     n = analysed_per_arm(protocol, protocol.sample.target)
-    contrasts = [
-        _with_detectable(_with_power(protocol, row, n, wanted), n, wanted)
-        for row in _assumptions(protocol)
-    ]
-    return ProtocolPower(protocol, wanted, n, tuple(contrasts))
+    labelled = zip(protocol.contrasts, _labels(protocol), strict=True)
+    rows = (_contrast_power(protocol, one, label, n, wanted) for one, label in labelled)
+    return ProtocolPower(protocol, wanted, n, tuple(rows))
 
 
 def power_and_curve(protocol: Protocol, wanted: float) -> tuple[ProtocolPower, str]:
@@ -78,10 +74,10 @@ def power_and_curve(protocol: Protocol, wanted: float) -> tuple[ProtocolPower, s
     from study.reports.figures import power_figure
 
     figures, target = protocol_power(protocol, wanted), protocol.sample.target
-    rows = [row for row in figures.contrasts if row.has_effect]
-    lines = [(row.label, _effect(row), row.level) for row in rows]
+    rows = figures.contrasts
+    lines = [(row.label, row.effect, row.level) for row in rows if row.effect]
     if not lines:
-        level = figures.contrasts[0].level
+        level = rows[0].level
         lines = [(f"d = {d} (t test, α = {level:.3g})", Means(d), level) for d in _CONVENTIONAL_DS]
     needed = [row.needed_target for row in rows if row.needed_target] or [2 * target]
     widest = 1.15 * min(max(target, *needed), MAX_TARGET)
@@ -124,27 +120,49 @@ def _labels(protocol: Protocol) -> list[str]:
     return labels
 
 
-def _assumptions(protocol: Protocol) -> list[ContrastPower]:
-    families: Counter[str] = Counter()
-    for contrast in protocol.contrasts:
-        families[contrast.family or contrast.outcome] += len(protocol.compared_arms(contrast))
-    outcomes = {outcome.name: outcome for outcome in protocol.outcomes}
+def _contrast_power(
+    protocol: Protocol, contrast: ContrastPlan, label: str, n: int, wanted: float
+) -> ContrastPower:
+    outcome = next(one for one in protocol.outcomes if one.name == contrast.outcome)
+    test, binary = TESTS[contrast.test], protocol.measure(outcome).binary
+    families = Counter(one.family for one in comparisons(protocol.contrasts, protocol.arm_names))
+    alpha, family_size = protocol.analysis.alpha, families[contrast.family or contrast.outcome]
+    level = alpha / family_size
+    least, sd, control = outcome.smallest_effect, outcome.expected_sd, outcome.control_rate
+    needs = ("smallest_effect", "control_rate" if binary else "expected_sd")
+    missing = tuple(key for key in needs if getattr(outcome, key) is None)
 
-    rows = []
-    for contrast, label in zip(protocol.contrasts, _labels(protocol), strict=True):
-        outcome = outcomes[contrast.outcome]
-        measure, size = protocol.measure(outcome), families[contrast.family or contrast.outcome]
-        needs = ("smallest_effect", "control_rate" if measure.binary else "expected_sd")
-        missing = tuple(key for key in needs if getattr(outcome, key) is None)
-        level = protocol.analysis.alpha / size
-        row = ContrastPower(label, contrast, outcome, measure.binary, size, level, missing)
-        if (effect := outcome.smallest_effect) and not missing:
-            if not measure.binary and outcome.expected_sd:
-                row = replace(row, d=effect / outcome.expected_sd)
-            elif effect <= _room(outcome.control_rate):
-                row = replace(row, rates=_rates(outcome.control_rate, effect))
-        rows.append(row)
-    return rows
+    def effect_of(size: float) -> Effect:
+        """`size` is a difference of rates, or else d."""
+        return as_finding(test.rates(*_rates(control, size)) if binary else test.means(size))
+
+    room = 1 if control is None else round(max(control, 1 - control), 12)
+    effect = d = rates = None
+    if least and sd and not binary:
+        effect = effect_of(d := least / sd)
+    elif least and binary and not missing and least <= room:
+        effect, rates = effect_of(least), _rates(control, least)
+
+    # An arm of under two is not estimable, so it detects nothing.
+    power = uncorrected = 0.0 if effect else None
+    found = None
+    if n >= MIN_N:
+        largest = room if binary else MAX_D
+        found = smallest_difference(effect_of, largest, n, power=wanted, alpha=level)
+        if effect:
+            power, uncorrected = effect.power(n, level), effect.power(n, alpha)
+    return ContrastPower(
+        label, contrast, outcome, binary, family_size, level, missing,
+        method=effect_of(0).method(n),
+        effect=effect,
+        d=d,
+        rates=rates,
+        power=power,
+        uncorrected_power=uncorrected,
+        needed_target=_needed_target(protocol, effect, wanted, level) if effect else None,
+        detectable_d=None if binary else found,
+        detectable=found if binary else (found * sd if found and sd else None),
+    )
 
 
 def _rates(control: float | None, difference: float) -> tuple[float, float]:
@@ -152,30 +170,6 @@ def _rates(control: float | None, difference: float) -> tuple[float, float]:
     if control is None:
         return 0.5 - difference / 2, 0.5 + difference / 2
     return control, min(control + difference, 1) if control <= 0.5 else max(control - difference, 0)
-
-
-def _room(control: float | None) -> float:
-    return 1 if control is None else round(max(control, 1 - control), 12)
-
-
-def _effect(row: ContrastPower) -> Effect:
-    test = TESTS[row.contrast.test]
-    effect = test.rates(*row.rates or (0.5, 0.5)) if row.binary else test.means(row.d or 0)
-    return as_finding(effect)
-
-
-def _with_power(protocol: Protocol, row: ContrastPower, n: int, wanted: float) -> ContrastPower:
-    effect = _effect(row)
-    row = replace(row, method=effect.method(n))
-    if not row.has_effect:
-        return row
-    return replace(
-        row,
-        # A smaller arm is not estimable, so it detects nothing.
-        power=effect.power(n, row.level) if n >= MIN_N else 0.0,
-        uncorrected_power=effect.power(n, protocol.analysis.alpha) if n >= MIN_N else 0.0,
-        needed_target=_needed_target(protocol, effect, wanted, row.level),
-    )
 
 
 def _needed_target(protocol: Protocol, effect: Effect, wanted: float, level: float) -> int | None:
@@ -194,23 +188,3 @@ def _needed_target(protocol: Protocol, effect: Effect, wanted: float, level: flo
     while falls_short(target):
         target += block
     return target
-
-
-def _with_detectable(row: ContrastPower, n: int, wanted: float) -> ContrastPower:
-    if n < MIN_N:
-        return row
-    if row.binary:
-        control = row.outcome.control_rate
-        difference = smallest_difference(
-            lambda one: _effect(replace(row, rates=_rates(control, one))),
-            _room(control),
-            n,
-            power=wanted,
-            alpha=row.level,
-        )
-        return replace(row, detectable=difference)
-    sd = row.outcome.expected_sd
-    d = smallest_difference(
-        lambda one: _effect(replace(row, d=one)), MAX_D, n, power=wanted, alpha=row.level
-    )
-    return replace(row, detectable_d=d, detectable=d * sd if d and sd else None)

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import TYPE_CHECKING
 
 from study.stats.summaries import CONFIDENCE
@@ -105,11 +104,11 @@ def holm(family: Sequence[Contrast], alpha: float = 0.05) -> list[Contrast]:
 
 
 def _adjusted(family: Sequence[float | None]) -> list[float | None]:
-    # statsmodels' version collects the garbage each time, which takes a tenth of a report's time.
-    ranked = sorted((p, place) for place, p in enumerate(family) if p is not None)
-    scaled = (min(p * (len(family) - rank), 1.0) for rank, (p, _) in enumerate(ranked))
-    adjusted = dict(zip((place for _, place in ranked), accumulate(scaled, max), strict=True))
-    return [adjusted.get(place) for place in range(len(family))]
+    import pingouin
+
+    # pingouin would leave a NaN out of the family's size. A p of 1 counts, and changes no other.
+    _, adjusted = pingouin.multicomp([1.0 if p is None else p for p in family], method="holm")
+    return [None if p is None else float(own) for p, own in zip(family, adjusted, strict=True)]
 
 
 def holm_level(others: Sequence[float | None], alpha: float) -> float:

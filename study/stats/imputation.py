@@ -7,7 +7,7 @@ from scipy import special
 
 from study.stats.arrays import Floats
 from study.stats.pairs import Assignment
-from study.stats.r_random import runif_after_set_seed
+from study.stats.randomisation import runif_after_set_seed
 from study.stats.regression import inverse
 from study.stats.small_samples import FEWEST_IMPUTATION_DF, IMPUTATIONS
 

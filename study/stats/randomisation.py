@@ -5,15 +5,16 @@ kept as those two numbers. SciPy's `permutation_test` shuffles whole samples, ca
 strata, and draws numbers that the export's R script could not repeat.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import special
 
 from study.stats.arrays import Counts, Flags, Floats
 from study.stats.contrasts import TIED
-from study.stats.r_random import Uniforms, runif_after_set_seed
 
 # The test is exact up to this many reassignments. Those that only swap tied values count as one.
 MOST_ENUMERATED = 200_000
@@ -112,7 +113,7 @@ def _every_choice(stratum: _Stratum, room: int) -> Floats | None:
     return np.hstack(complete)
 
 
-def _drawn(stratum: _Stratum, runif: Uniforms) -> Floats:
+def _drawn(stratum: _Stratum, runif: Callable[[int], Floats]) -> Floats:
     """Return the sums and sums of squares of random choices, by the quicker of two methods."""
     values, chosen = np.repeat(stratum.levels, stratum.counts), stratum.chosen
     uncommon = values[: -stratum.counts[-1]]
@@ -131,3 +132,18 @@ def _drawn(stratum: _Stratum, runif: Uniforms) -> Floats:
         squares += taken * value**2
         wanted -= taken
     return np.array([sums + wanted * values[-1], squares + wanted * values[-1] ** 2])
+
+
+def runif_after_set_seed(seed: int) -> Callable[[int], Floats]:
+    """Return R's `runif`, as it stands after `set.seed(seed)`, so that R can repeat our draws."""
+    twister, key = np.random.MT19937(0), _scrambled(seed)
+    twister.state = {"bit_generator": "MT19937", "state": {"key": key, "pos": 624}}
+    return lambda count: np.maximum(twister.random_raw(count), 0.5) / 2**32
+
+
+@cache
+def _scrambled(seed: int) -> NDArray[np.uint32]:
+    words = [seed]
+    for _ in range(50 + 625):
+        words.append((69069 * words[-1] + 1) % 2**32)
+    return np.array(words[-624:], dtype=np.uint32)

@@ -12,6 +12,7 @@ import pytest
 from study.protocol.analysis_spec import AnalysisSpec, Comparison, Trait, Variable
 from study.protocol.outcomes import AnalysisPlan
 from study.reports.snapshot import NOT_PREREGISTERED, Snapshot, Source
+from study.stats.hypothesis_tests import TESTS
 from tests.support.needs import require
 
 HOSTILE = (
@@ -53,7 +54,7 @@ def study(seed, *, sizes, missing="complete-cases", lost=0.2, scenarios=3, adjus
 
 def _design(arms, missing, adjusted):
     tests = {
-        "amount": ("welch", "ols", "mann-whitney"),
+        "amount": [name for name, test in TESTS.items() if not test.binary_only],
         "@rating 分": ("welch", "ols", "mann-whitney"),
         "success": ("fisher", "ols"),
         "shop": ("welch", "ols"),
@@ -139,7 +140,7 @@ def rerun(folder, script, *, cwd=None):
         capture_output=True,
         text=True,
     )
-    assert (done.returncode, done.stderr) == (0, "")
+    assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return read_rows(folder / "contrasts-reproduced.csv")
 
 

@@ -77,12 +77,13 @@ class HypothesisTest(ABC):
         if lacks:
             return pair.not_estimable(" and ".join(lacks))
         try:
-            with np.errstate(over="raise", divide="raise", invalid="raise"):
-                return self.compare(pair)
+            with np.errstate(all="ignore"):
+                found = self.compare(pair)
         except NotEstimable as reason:
             return pair.not_estimable(str(reason))
-        except FloatingPointError:
+        if not all(np.isfinite(one) for one in vars(found).values() if isinstance(one, float)):
             return pair.not_estimable("the values are too large or too small")
+        return found
 
     def against_control(
         self, cells: Mapping[str, Sequence[float]], control: str

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from study.common.formatting import number
@@ -28,17 +29,12 @@ class Welch(PoolableTest):
         return f"t = {number(contrast.statistic)}", f"Welch, df {number(contrast.df, 1)}"
 
     def compare(self, pair: Pair) -> Contrast:
-        from statsmodels.stats.meta_analysis import effectsize_smd
         from statsmodels.stats.weightstats import CompareMeans
 
         pair.require_variance()
         means = CompareMeans.from_data(*pair.cells)
-        arm, control = means.d1, means.d2
         statistic, p, df = means.ttest_ind(usevar="unequal")
         low, high = means.tconfint_diff(alpha=1 - CONFIDENCE, usevar="unequal")
-        hedges_g, _ = effectsize_smd(
-            arm.mean, arm.std_ddof(1), arm.nobs, control.mean, control.std_ddof(1), control.nobs
-        )
         return pair.contrast(
             estimate=means.d1.mean - means.d2.mean,
             ci_low=low,
@@ -46,21 +42,23 @@ class Welch(PoolableTest):
             statistic=statistic,
             df=df,
             p=p,
-            hedges_g=hedges_g,
+            hedges_g=_hedges_g(*pair.cells),
         )
 
     def pooled(self, pair: Pair, completed: Floats) -> Contrast:
-        from statsmodels.stats.meta_analysis import effectsize_smd
-
-        cells = [completed[:, rows] for rows in pair.seen]
-        moments = ((one.mean(axis=1), one.std(axis=1, ddof=1), one.shape[1]) for one in cells)
-        sizes, _ = effectsize_smd(*(moment for three in moments for moment in three))
-        nothing = pair.values[:0]
-        return replace(_pooled(pair, [nothing, nothing], cells), hedges_g=float(sizes.mean()))
+        cells, nothing = [completed[:, rows] for rows in pair.seen], pair.values[:0]
+        hedges_g = fmean(map(_hedges_g, *cells))
+        return replace(_pooled(pair, [nothing, nothing], cells), hedges_g=hedges_g)
 
     def retest(self, pair: Pair, completed: Floats) -> Callable[[Sequence[Floats]], Contrast]:
         seen = [pair.values[rows] for rows in pair.seen]
         return lambda missing: _pooled(pair, seen, missing)
+
+
+def _hedges_g(values: Sequence[float], control_values: Sequence[float]) -> float:
+    import pingouin
+
+    return float(pingouin.compute_effsize(values, control_values, eftype="hedges"))
 
 
 def _pooled(pair: Pair, fixed: Sequence[Floats], varying: Sequence[Floats]) -> Contrast:

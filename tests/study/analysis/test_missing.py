@@ -4,7 +4,7 @@ from scipy import stats
 
 from study.analysis.results import Results
 from study.stats.contrasts import Contrast, holm_level, pooled_contrast
-from study.stats.r_random import runif_after_set_seed
+from study.stats.randomisation import runif_after_set_seed
 from tests.support.analysis_studies import HALIE_ARMS, analysed, design, halie, table
 
 IMPUTE = {"missing": "multiple-imputation"}

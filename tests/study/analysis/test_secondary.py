@@ -1,6 +1,7 @@
 import json
 
 import pandas as pd
+import pingouin
 import pytest
 
 from study.analysis.results import Results
@@ -70,10 +71,9 @@ def test_a_regression_that_can_not_be_fitted_says_why(scenarios, reason):
     assert found.p is None
 
 
-def test_an_anova_names_the_arm_that_stops_it():
-    assert (
-        analysed({"a": [1, 2], "b": [3, 3]}).anovas["y"].note == "not estimable: b has no variance"
-    )
+@pytest.mark.parametrize("flat", [[3, 3], [1e-200, 2e-200]])
+def test_an_anova_names_the_arm_that_stops_it(flat):
+    assert analysed({"a": [1, 2], "b": flat}).anovas["y"].note == "not estimable: b has no variance"
 
 
 def test_cronbachs_alpha_recodes_reversed_items_and_agrees_with_r():
@@ -92,6 +92,9 @@ def test_cronbachs_alpha_recodes_reversed_items_and_agrees_with_r():
     assert (found.n, found.ci_low, found.alpha, found.ci_high) == pytest.approx(
         (8, 0.822108795913, 0.947368421053, 0.988548629765)
     )
+    # The interval is our own, since pingouin's is rounded.
+    _, rounded = pingouin.cronbach_alpha(answers[:8][["a", "b", "c"]] * [1, 1, -1])
+    assert list(rounded) == [0.822, 0.989]
 
 
 def test_the_spread_is_between_an_arms_checkpoints():

@@ -1,5 +1,6 @@
 import json
 import runpy
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -11,6 +12,7 @@ from study.common.spreadsheets import csv_text
 from study.export import write_export
 from study.export.scripts import TEMPLATES, scripts
 from study.export.verify import verify
+from study.stats.hypothesis_tests import TESTS
 from tests.support.needs import ROOT
 from tests.support.synthetic_study import HOSTILE, assert_same_table, read_rows, rerun, study
 
@@ -72,12 +74,24 @@ def test_python_reproduces_the_contrasts_from_any_folder(folders, name):
     assert_same_table(read_rows(written), read_rows(folders[name] / "contrasts.csv"))
 
 
+@pytest.mark.parametrize("script", ["analysis.R", "analysis.py"])
+def test_a_script_refuses_a_test_that_it_lacks(folders, script, tmp_path):
+    shutil.copy(folders["sparse"] / "participants.csv", tmp_path)
+    text = (folders["sparse"] / script).read_text(encoding="utf-8")
+    (tmp_path / script).write_text(text.replace("ols", "yuen", 1), encoding="utf-8")
+
+    with pytest.raises(AssertionError, match="has a test, yuen, that this script lacks"):
+        rerun(tmp_path, script)
+
+    assert not (tmp_path / "contrasts-reproduced.csv").exists()
+
+
 def test_these_studies_reach_every_kind_of_row(folders):
     rows = [row for folder in folders.values() for row in read_rows(folder / "contrasts.csv")]
 
     estimated = {(row["test"], row["sample"].endswith("imputed")) for row in rows if row["p"]}
-    assert estimated == {("fisher", False), ("mann-whitney", False)} | {
-        (test, imputed) for test in ("welch", "ols") for imputed in (False, True)
+    assert estimated == {
+        (name, imputed) for name, test in TESTS.items() for imputed in (False, test.pools)
     }
     claims = {(bool(row["p_randomisation"]), row["significant"]) for row in rows if row["p"]}
     assert claims >= {(False, "true"), (True, "true"), (True, "false")}

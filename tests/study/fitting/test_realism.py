@@ -1,5 +1,6 @@
 import pytest
 
+from study.analysis.bootstrap import Interval
 from study.fitting import realism_measures
 from study.fitting.realism_measures import Chat
 
@@ -12,6 +13,19 @@ def test_a_difference_is_paired_by_chat_and_skips_a_failed_one():
     gap = realism_measures.paired_difference(one, other)
 
     assert (gap.estimate, gap.ci_low, gap.ci_high) == pytest.approx((-1.58, -2.4598858, -0.7001142))
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "expected"),
+    [
+        ([], [], None),
+        ([1, None], [None, 2], None),
+        ([3, None], [1, 2], Interval(2)),
+        ([3, 4], [1, 2], Interval(2)),
+    ],
+)
+def test_a_paired_difference_without_variance_has_no_interval(one, other, expected):
+    assert realism_measures.paired_difference(one, other) == expected
 
 
 def test_the_means_of_one_chat():

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from dataclasses import astuple
 
+import pandas as pd
+import pingouin
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -61,6 +63,17 @@ def test_unequal_counts_use_k0():
     assert found.k == pytest.approx(2.752941176)
     assert astuple(found.single) == pytest.approx((0.74219752, 0.30482181, 0.95440212), abs=1e-7)
     assert astuple(found.mean) == pytest.approx((0.88796207, 0.54691881, 0.98294138), abs=1e-7)
+
+
+def test_pingouin_would_drop_every_transcript_that_one_rater_missed():
+    table = [*SHROUT_AND_FLEISS, [1, 1, None, 2], [None, 10, 9, 10]]
+
+    def pingouins(rows):
+        ratings = pd.DataFrame(rows, dtype=float).reset_index().melt("index")
+        return pingouin.intraclass_corr(ratings, "index", "variable", "value", nan_policy="omit")
+
+    assert list(pingouins(table)["ICC"]) == pytest.approx(list(pingouins(table[:6])["ICC"]))
+    assert agreement(by_rater(table)).transcripts == 8
 
 
 def test_answers_are_paired_by_rater_and_not_by_order():

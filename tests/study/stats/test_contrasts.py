@@ -109,6 +109,7 @@ def test_a_cell_of_one_or_none_is_not_estimable(values, control_values, reason, 
         ([0.3, 0.1 + 0.2], [1, 1], "welch", "no variance"),
         ([0.3, 0.3], [0.1 + 0.2] * 2, "mann-whitney", "no variance"),
         ([1e300, -1e300], [0, 1], "welch", "the values are too large"),
+        ([1e-200, 2e-200], [0, 1e-200], "welch", "the values are too large or too small"),
     ],
 )
 def test_rounding_never_passes_for_a_result(values, control_values, test, reason) -> None:

@@ -1,3 +1,4 @@
+import pingouin
 import pytest
 
 from study.stats.seeds import paired, seeded_mean
@@ -36,6 +37,16 @@ def test_repeats_of_a_scenario_are_not_more_observations():
 
     assert ends(found) == (0.425, 0.006515369573, 0.8434846304)
     assert "only one scenario" in seeded_mean([[[0.1, 0.4]]], "aa").note
+
+
+def test_pingouins_paired_test_would_count_repeats_of_a_scenario_as_observations():
+    rewards, control = [0.5, 0.25, 1, 0.75] * 5, [0, 0.25, 0.5, 1] * 5
+
+    found = seeded_mean([paired([rewards], [control])], "abcd" * 5)
+
+    # R: t.test(c(.5, .25, 1, .75), c(0, .25, .5, 1), paired = TRUE)
+    assert ends(found) == (0.1875, -0.4092086822, 0.7842086822)
+    assert pingouin.ttest(rewards, control, paired=True)["p_val"].item() < 0.05
 
 
 def test_a_simulator_that_often_fails_keeps_its_weight():
