@@ -152,7 +152,13 @@ def _contrast_power(
         if effect:
             power, uncorrected = effect.power(n, level), effect.power(n, alpha)
     return ContrastPower(
-        label, contrast, outcome, binary, family_size, level, missing,
+        label,
+        contrast,
+        outcome,
+        binary,
+        family_size,
+        level,
+        missing,
         method=effect_of(0).method(n),
         effect=effect,
         d=d,

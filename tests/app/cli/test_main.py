@@ -29,7 +29,9 @@ def test_listing_the_commands_imports_no_large_library(arguments):
 
 
 def test_a_command_does_not_import_the_others():
-    assert not imported_by("power", "--d", "0.5") & {"fastapi", "sqlalchemy", "torch"}
+    unused = HEAVY - {"numpy", "pydantic", "scipy"} | {"pingouin", "scipy.stats", "statsmodels"}
+
+    assert not imported_by("power", "--d", "0.5") & unused
 
 
 def test_every_command_in_the_table_loads_and_is_listed():

@@ -130,5 +130,5 @@ def test_the_wheel_holds_the_templates():
 
 
 def test_the_web_process_can_import_the_export_without_the_numerical_libraries():
-    check = "import sys, study.reports.export; sys.exit('numpy' in sys.modules)"
+    check = "import sys, study.export; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check], cwd=ROOT).returncode == 0
