@@ -64,10 +64,10 @@ def power(
         d=d, rates=rates, n=n, wanted=wanted, alpha=alpha, comparisons=comparisons, test=test
     )
     if as_json:
-        typer.echo(json.dumps(answer.figures, indent=2, allow_nan=False))
+        typer.echo(json.dumps(answer.figures(), indent=2, allow_nan=False))
     else:
-        stdout.print(answer.summary)
-    for detail in answer.details:
-        (stderr if as_json else stdout).print(detail)
-    if answer.caution:
-        stderr.print(answer.caution)
+        stdout.print(answer.summary())
+    for line in answer.method():
+        (stderr if as_json else stdout).print(line)
+    for line in answer.cautions():
+        stderr.print(line)

@@ -48,7 +48,7 @@ class Means(Effect):
 
         # t² follows F, which covers both tails.
         df, noncentrality = 2 * n - 2, min(self.d, MAX_D) ** 2 * n / 2
-        critical = special.stdtrit(df, alpha / 2) ** 2
+        critical = float(special.stdtrit(df, alpha / 2)) ** 2
         miss = float(special.ncfdtr(1, df, noncentrality, critical))
         # SciPy gives NaN for some chances that underflow. No power is below alpha.
         return 1.0 if math.isnan(miss) else max(1 - miss, alpha)

@@ -1,6 +1,7 @@
 """The power of a finding, and the questions that `sim2human power` answers."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -48,11 +49,54 @@ def as_finding(effect: Effect) -> Effect:
 
 @dataclass(frozen=True)
 class PowerAnswer:
-    figures: dict[str, Any]
-    # The figures in a sentence, and then how they were worked out.
-    summary: str
-    details: list[str]
-    caution: str
+    effect: Effect
+    # The effect in words, and as d or as rates.
+    subject: str
+    d: float | None
+    rates: tuple[float, float] | None
+    n: int
+    level: float
+    # The power that n was chosen to reach. None where n was given.
+    wanted: float | None
+
+    def figures(self) -> dict[str, Any]:
+        effect, wanted = self.effect, self.wanted
+        return {
+            "n_per_arm": self.n,
+            "power": effect.power(self.n, self.level),
+            "n_unrounded": effect.unrounded_n(power=wanted, alpha=self.level) if wanted else None,
+            "d": self.d,
+            "rates": self.rates,
+            "alpha": self.level,
+            "method": effect.method(self.n),
+        }
+
+    def summary(self) -> str:
+        power = chance(self.effect.power(self.n, self.level), digits=1)
+        return (
+            f"With {self.n:,} in each arm, the power to detect {self.subject} is {power} "
+            f"(two-sided, alpha = {self.level:.3g})."
+        )
+
+    def method(self) -> Iterator[str]:
+        yield f"Method: {self.effect.method(self.n)}."
+        if self.n < SMALL_ARM and (finding := as_finding(self.effect)) is not self.effect:
+            yield (
+                f"With under {SMALL_ARM} in an arm, a finding also needs the randomisation test, "
+                f"which leaves a power of about {chance(finding.power(self.n, self.level))}."
+            )
+
+    def cautions(self) -> Iterator[str]:
+        if type(self.effect) is Rates:
+            yield (
+                "The normal approximation usually overstates the power of Fisher's test. Add "
+                "--test fisher for the exact figure."
+            )
+        if isinstance(self.effect, ExactRates) and self.wanted and self.n <= MAX_EXACT_N:
+            yield (
+                f"This is the smallest size that reaches {self.wanted:g}. Exact power rises in a "
+                "sawtooth, so a slightly larger one may fall short again."
+            )
 
 
 def solve_power(
@@ -85,38 +129,7 @@ def solve_power(
         raise UserError(
             f"That effect needs more than {MAX_N:,} participants in each arm. Give a larger one."
         )
-
-    power, method = effect.power(size, level), effect.method(size)
-    figures = {
-        "n_per_arm": size,
-        "power": power,
-        "n_unrounded": None if n else effect.unrounded_n(power=wanted, alpha=level),
-        "d": d,
-        "rates": rates,
-        "alpha": level,
-        "method": method,
-    }
-    summary = (
-        f"With {size:,} in each arm, the power to detect {subject} is {chance(power, digits=1)} "
-        f"(two-sided, alpha = {level:.3g})."
-    )
-    details, caution = [f"Method: {method}."], ""
-    if size < SMALL_ARM and (finding := as_finding(effect)) is not effect:
-        details.append(
-            f"With under {SMALL_ARM} in an arm, a finding also needs the randomisation test, which "
-            f"leaves a power of about {chance(finding.power(size, level))}."
-        )
-    if rates and test is None:
-        caution = (
-            "The normal approximation usually overstates the power of Fisher's test. Add "
-            "--test fisher for the exact figure."
-        )
-    elif isinstance(effect, ExactRates) and n is None and size <= MAX_EXACT_N:
-        caution = (
-            f"This is the smallest size that reaches {wanted:g}. Exact power rises in a sawtooth, "
-            "so a slightly larger one may fall short again."
-        )
-    return PowerAnswer(figures, summary, details, caution)
+    return PowerAnswer(effect, subject, d, rates, size, level, None if n else wanted)
 
 
 def _chosen_test(name: str | None, rates: tuple[float, float] | None) -> HypothesisTest:

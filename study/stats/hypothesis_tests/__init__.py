@@ -22,7 +22,8 @@ TESTS: dict[str, HypothesisTest] = {
 DEFAULT_TEST = "welch"
 
 if TYPE_CHECKING:
-    TestName = UnadjustedTestName = str
+    TestName = str
+    UnadjustedTestName = str
 else:
     TestName = Literal[tuple(TESTS)]
     # The commands have no scenarios or covariates to adjust for.

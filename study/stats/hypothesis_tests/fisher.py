@@ -35,11 +35,13 @@ class Fisher(HypothesisTest):
         return "Fisher's exact", "Newcombe's interval"
 
     def compare(self, pair: Pair) -> Contrast:
+        import numpy as np
         from scipy import stats
 
         hits, n, control_hits, n_control = _counts(pair)
         low, high = self.interval(pair, pair.contrast(), CONFIDENCE)
-        p = stats.fisher_exact([[hits, n - hits], [control_hits, n_control - control_hits]]).pvalue
+        table = np.array([[hits, n - hits], [control_hits, n_control - control_hits]])
+        p = stats.fisher_exact(table).pvalue
         estimate = hits / n - control_hits / n_control
         return pair.contrast(estimate=estimate, ci_low=low, ci_high=high, p=p)
 
