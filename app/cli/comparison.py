@@ -12,7 +12,7 @@ from app.cli.output import stdout
 from study.reports import document
 
 if TYPE_CHECKING:
-    from study.reports.comparison import Scored
+    from study.reports.comparison.entries import Scored
     from study.runs.manifest import Run
 
 WIDEST_PROSE = 100

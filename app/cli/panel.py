@@ -30,7 +30,7 @@ def panel(
     from study.dialogue.client import Connections
     from study.dialogue.endpoint import Endpoint, local_endpoint
     from study.dialogue.model import ChatModel
-    from study.reports.comparison import Scored
+    from study.reports.comparison.entries import Scored
     from study.runs.manifest import PANEL_FOLDER, open_run
     from study.runs.panel import line_up, score_on_panel
     from study.simulators.episodes import EPISODES_FILE

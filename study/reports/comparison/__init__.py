@@ -4,29 +4,22 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 from study.common.errors import UserError
 from study.common.files import write_text
-from study.reports import html
+from study.reports import curves, html
 from study.reports.comparison.contents import contents, training_of
-from study.reports.comparison.curves import curves_figure
-from study.reports.comparison.entries import Scored, entries_of
-from study.reports.comparison.page import report
+from study.reports.comparison.entries import Scored, by_condition, entries_of
 from study.reports.document import Report
 from study.reports.receipt.values import Json
+from study.reports.templating import render_report
 from study.runs.manifest import Run
-
-__all__ = ["Comparison", "Scored", "compare_runs"]
 
 
 @dataclass(frozen=True)
 class Comparison:
     contents: Json
     report: Report
-
-    def curves(self, kind: Literal["svg", "png"]) -> bytes:
-        return curves_figure(self.contents["conditions"], kind)
 
     def write(self, folder: Path) -> None:
         text = json.dumps(self.contents, indent=1, ensure_ascii=False, allow_nan=False)
@@ -48,5 +41,7 @@ def compare_runs(
     `left_out` names the runs that were planned and can't be compared, each with the reason.
     """
     entries = entries_of(runs, scored)
-    made = contents(entries, left_out or {})
-    return Comparison(made, report(made, training_of(entries)))
+    made, groups = contents(entries, left_out or {}), by_condition(entries)
+    trained = [one for one in made["conditions"] if groups[one["name"]][0].subject.is_trained]
+    page = made | {"training": training_of(entries), "trained": trained, "curves": curves}
+    return Comparison(made, render_report("comparison.html", **page))

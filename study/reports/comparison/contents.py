@@ -1,4 +1,4 @@
-"""comparison.json, as plain data. The page is made from this and nothing else."""
+"""comparison.json, as plain data."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,12 +12,14 @@ from study.reports.receipt.simulators import list_appearances
 from study.reports.receipt.training import Training
 from study.reports.receipt.values import Json, as_json
 from study.reports.receipt.warnings import Caveat, find_warnings
+from study.runs.conditions.base import Base
+from study.runs.conditions.single import Single
 from study.stats.seeds import SeededMean, paired, seeded_mean
 from study.stats.summaries import not_estimable
 from study.tasks import TASKS
 
 COMPARISON_FORMAT = 1
-CONTROLS = ("single", "base")
+CONTROLS = (Single.name, Base.name)
 
 INTERVALS = (
     "The intervals are 95% t intervals, and are not corrected for multiplicity. With several "
@@ -80,7 +82,7 @@ def _contrast(
 ) -> Json:
     own, theirs = groups[name], groups[control]
     # The base is not trained, so it has no seed, and one run of it serves for all.
-    if control == "base" or len(own) == len(theirs) == 1:
+    if not theirs[0].subject.is_trained or len(own) == len(theirs) == 1:
         pairs = [(one, theirs[0]) for one in own]
     else:
         pairs = [(one, other) for one in own for other in theirs if one.seed == other.seed]

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from importlib.metadata import version
 
 from study.dialogue.episode import cut_short_counts
+from study.reports import curves
 from study.reports.document import Report
-from study.reports.receipt.curves import curves
 from study.reports.receipt.diversity import Diversity
 from study.reports.receipt.humans import Humans
 from study.reports.receipt.results import Results
@@ -46,7 +46,7 @@ class Contents:
             "receipt/receipt.html",
             **vars(self),
             prompts=by_prompt(self.simulators),
-            curves=curves([{"run": k, "steps": v} for k, v in steps.items()]) if steps else None,
+            curves=curves.of_runs(steps) if steps else None,
             cut_short_counts=cut_short_counts,
             written=written,
         )

@@ -5,10 +5,10 @@ import pytest
 from bs4 import BeautifulSoup
 
 from study.common.errors import UserError
-from study.reports.comparison import Scored, compare_runs
+from study.reports.comparison import compare_runs
 from study.reports.comparison.contents import contents
-from study.reports.comparison.curves import mean_curve
-from study.reports.comparison.entries import entries_of
+from study.reports.comparison.entries import Scored, entries_of
+from study.reports.curves import mean_curve
 from study.runs.manifest import open_run, runs_in
 from tests.support.receipt_runs import COLLAPSED_AT_16, bare, planted, warned
 
@@ -143,9 +143,8 @@ def test_the_files_hold_the_curves_the_caveats_and_names_as_text(plant, tmp_path
     ):
         assert expected in page.text
     assert [one["src"][:18] for one in page("img")] == ["data:image/svg+xml"]
-    figure = comparison.curves("svg").decode()
+    [figure] = [block.svg for block in comparison.report.blocks if block.kind == "picture"]
     assert all(text in figure for text in ("Simulated users", "collapse warning", "step 0"))
-    assert comparison.curves("png").startswith(b"\x89PNG")
 
 
 def test_the_shipped_runs_means_are_their_panels_own(tmp_path):
