@@ -1,34 +1,27 @@
 """The training conditions. To add one, subclass `Condition` in a new module and list it here."""
 
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Literal
 
 from study.dialogue.task import Task
-from study.runs.conditions.action_supervision import ActionSupervision
 from study.runs.conditions.base import Base
-from study.runs.conditions.co_training import CoTraining
 from study.runs.conditions.condition import Condition, Description, UnknownCondition
-from study.runs.conditions.deanonymised import Deanonymised
-from study.runs.conditions.ensemble import Ensemble
-from study.runs.conditions.persona import Persona
-from study.runs.conditions.population import Population
-from study.runs.conditions.self_play import SelfPlay
-from study.runs.conditions.single import Single
-from study.runs.conditions.verbalized import VerbalizedSampling
 from study.runs.manifest import Manifest
 
 # In the order of a comparison's rows and colours.
-_ALL: tuple[type[Condition], ...] = (
-    Base,
-    Single,
-    Persona,
-    Ensemble,
-    VerbalizedSampling,
-    CoTraining,
-    Population,
-    SelfPlay,
-    Deanonymised,
-    ActionSupervision,
+_CLASSES = (
+    "base:Base",
+    "single:Single",
+    "persona:Persona",
+    "ensemble:Ensemble",
+    "verbalized:VerbalizedSampling",
+    "co_training:CoTraining",
+    "population:Population",
+    "self_play:SelfPlay",
+    "deanonymised:Deanonymised",
+    "action_supervision:ActionSupervision",
 )
+_ALL: list[type[Condition]] = [resolve_name(f"{__name__}.{name}") for name in _CLASSES]
 CONDITIONS = {one.name: one for one in _ALL}
 
 if TYPE_CHECKING:
