@@ -1,8 +1,9 @@
 """A report as plain data, which HTML and LaTeX are both made from. All its strings are text."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
+
+from selectolax.lexbor import LexborNode
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class Paragraph:
 @dataclass(frozen=True)
 class Bullets:
     kind: ClassVar = "bullets"
-    items: Sequence[str]
+    items: list[str]
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,11 @@ class Table:
 
     kind: ClassVar = "table"
     caption: str
-    header: Sequence[Cell | str]
-    rows: Sequence[Sequence[Cell | str]]
+    header: list[Cell]
+    rows: list[list[Cell]]
     note: str = ""
-    # Whether it holds words, which are set flush left.
-    wordy: bool = False
+    # For a table of words. Numbers are set flush right.
+    flush_left: bool = False
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ Block = Paragraph | Bullets | Heading | Table | Picture
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Block]
+    blocks: list[Block]
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Report:
     subtitle: str
     # Repeated on every printed page, for data that are not a registered study's people.
     banner: str
-    sections: Sequence[Section]
+    sections: list[Section]
 
     @property
     def blocks(self) -> list[Block]:
@@ -83,5 +84,43 @@ class Report:
         return [one.text for one in paragraphs if one.style == "notice"]
 
 
-def cell(value: Cell | str) -> Cell:
-    return value if isinstance(value, Cell) else Cell(value)
+def read_report(body: LexborNode) -> Report:
+    """Read the HTML that `templating.py` describes, and drop whatever is empty."""
+    sections: list[tuple[str, list[Block]]] = []
+    for node in body.iter(include_text=True):
+        if node.tag == "h2":
+            sections.append((_text(node), []))
+        elif node.tag != "header" and (block := _block(node)):
+            sections[-1][1].append(block)
+    filled = [Section(title, blocks) for title, blocks in sections if blocks]
+    title, subtitle, banner = (
+        _text(body.css_first(f"header {part}")) for part in ("h1", ".hint", ".notice")
+    )
+    return Report(title, subtitle, banner, filled)
+
+
+def _block(node: LexborNode) -> Block | None:
+    match node.tag:
+        case "h3":
+            return Heading(_text(node))
+        case "p":
+            return Paragraph(text, node.attrs.sget("class")) if (text := _text(node)) else None
+        case "ul":
+            items = [text for item in node.iter(include_text=True) if (text := _text(item))]
+            return Bullets(items) if items else None
+        case "figure":
+            return Picture(node.attrs.sget("id"), node.attrs.sget("data-svg"), _text(node))
+        case "table":
+            header, *rows = ([_cell(one) for one in row.iter()] for row in node.css("tr"))
+            caption, flush_left = _cell(node.css("caption")[0]), node.attrs.sget("class") == "text"
+            return Table(caption.text, header, rows, caption.detail, flush_left) if rows else None
+    raise ValueError(f"A report can't hold {node.html!r}. Put text inside a paragraph or a cell.")
+
+
+def _cell(node: LexborNode) -> Cell:
+    details = filter(None, map(_text, node.css("small")))
+    return Cell(node.text(deep=False), "\n".join(details), int(node.attrs.sget("colspan", "1")))
+
+
+def _text(node: LexborNode | None) -> str:
+    return node.text() if node else ""

@@ -4,7 +4,7 @@ from base64 import b64encode
 
 from markupsafe import Markup
 
-from study.reports.document import Report, cell
+from study.reports.document import Report
 from study.reports.templating import ENVIRONMENT
 
 
@@ -18,7 +18,7 @@ def _css_string(text: str) -> Markup:
 
 # The layout is sent as it is written, so its values need only the usual escaping.
 _LAYOUT = ENVIRONMENT.overlay(finalize=None, trim_blocks=True, lstrip_blocks=True)
-_LAYOUT.filters.update(cell=cell, svg_address=svg_address, css_string=_css_string)
+_LAYOUT.filters.update(svg_address=svg_address, css_string=_css_string)
 
 
 def page(report: Report) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from study.reports.document import Cell, Report, Table, cell
+from study.reports.document import Cell, Report, Table
 
 _LINES_A_PAGE = 36
 _PREAMBLE = """\
@@ -42,7 +42,7 @@ def escaped(text: str) -> str:
 
 def _parts(table: Table) -> Iterator[Table]:
     """A float can't break across pages."""
-    details = (cell(one).detail for row in table.rows for one in row)
+    details = (one.detail for row in table.rows for one in row)
     size = _LINES_A_PAGE // max((2 + one.count("\n") for one in details if one), default=1)
     for start in range(0, len(table.rows), size):
         caption = f"{table.caption}, continued" if start else table.caption
@@ -50,7 +50,7 @@ def _parts(table: Table) -> Iterator[Table]:
 
 
 def _table(table: Table, banner: str) -> str:
-    side = "l" if table.wordy else "r"
+    side = "l" if table.flush_left else "r"
     caption = " ".join(filter(None, [f"{table.caption}.", table.note, banner and f"({banner}.)"]))
     lines = [
         r"\begin{table}[htbp]",
@@ -69,8 +69,8 @@ def _table(table: Table, banner: str) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _row(cells: Sequence[Cell | str], side: str) -> str:
-    written = (_cell(cell(one), side if place else "l") for place, one in enumerate(cells))
+def _row(cells: Sequence[Cell], side: str) -> str:
+    written = (_cell(one, side if place else "l") for place, one in enumerate(cells))
     return " & ".join(written) + r" \\"
 
 

@@ -71,7 +71,7 @@ def protocol_power(protocol: Protocol, wanted: float = DEFAULT_POWER) -> Protoco
 
 def power_and_curve(protocol: Protocol, wanted: float) -> tuple[ProtocolPower, str]:
     """Also return an SVG of power against the target."""
-    from study.reports.figures import power_figure
+    from study.reports.power_figure import power_figure
 
     figures, target = protocol_power(protocol, wanted), protocol.sample.target
     rows = figures.contrasts

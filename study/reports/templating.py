@@ -30,17 +30,7 @@ from markupsafe import Markup
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from study.common import formatting
-from study.reports.document import (
-    Block,
-    Bullets,
-    Cell,
-    Heading,
-    Paragraph,
-    Picture,
-    Report,
-    Section,
-    Table,
-)
+from study.reports.document import Report, Section, read_report
 from study.runs.record import Unknown
 from study.stats import small_samples
 from study.stats.hypothesis_tests import TESTS
@@ -51,11 +41,7 @@ _SPARE_SPACE = re.compile(r"\s+(?=[,.;:<])|(?<=>)\s+", re.ASCII)
 
 
 def _escape(value: object) -> Markup:
-    if isinstance(value, Markup):
-        return value
-    if isinstance(value, Cell):
-        return Markup("{}<small>{}</small>").format(_escape(value.text), _escape(value.detail))
-    return Markup(str(value).translate(_ENTITIES))
+    return value if isinstance(value, Markup) else Markup(str(value).translate(_ENTITIES))
 
 
 def _listed(items: Iterable[object]) -> Markup:
@@ -93,21 +79,17 @@ ENVIRONMENT.filters.update(
 
 
 def render_report(template: str, /, **context: Any) -> Report:
-    body = _parse(ENVIRONMENT.get_template(template).render(context))
-    title, subtitle, banner = (
-        _text(body.css_first(f"header {part}")) for part in ("h1", ".hint", ".notice")
-    )
-    return Report(title, subtitle, banner, _sections(body))
+    return read_report(_parse(ENVIRONMENT.get_template(template).render(context)))
 
 
 def render_sections(template: str, /, **context: Any) -> list[Section]:
-    return _sections(_parse(ENVIRONMENT.get_template(template).render(context)))
+    return render_report(template, **context).sections
 
 
 def render_text(template: str, macro: str, /, *arguments: Any, **keywords: Any) -> str:
     """Return the words of one macro, for use outside a document."""
     write = getattr(ENVIRONMENT.get_template(template).module, macro)
-    return _text(_parse(write(*arguments, **keywords)))
+    return _parse(write(*arguments, **keywords)).text()
 
 
 def _parse(html: str) -> LexborNode:
@@ -115,40 +97,3 @@ def _parse(html: str) -> LexborNode:
     body = LexborHTMLParser(f"<!doctype html><body>{tidy}").body
     assert body
     return body
-
-
-def _sections(body: LexborNode) -> list[Section]:
-    sections: list[tuple[str, list[Block]]] = []
-    for node in body.iter(include_text=True):
-        if node.tag == "h2":
-            sections.append((_text(node), []))
-        elif node.tag != "header" and (block := _block(node)):
-            sections[-1][1].append(block)
-    return [Section(title, blocks) for title, blocks in sections if blocks]
-
-
-def _block(node: LexborNode) -> Block | None:
-    match node.tag:
-        case "h3":
-            return Heading(_text(node))
-        case "p":
-            return Paragraph(text, node.attrs.sget("class")) if (text := _text(node)) else None
-        case "ul":
-            items = [text for item in node.iter(include_text=True) if (text := _text(item))]
-            return Bullets(items) if items else None
-        case "figure":
-            return Picture(node.attrs.sget("id"), node.attrs.sget("data-svg"), _text(node))
-        case "table":
-            header, *rows = ([_cell(one) for one in row.iter()] for row in node.css("tr"))
-            caption, wordy = _cell(node.css("caption")[0]), node.attrs.sget("class") == "text"
-            return Table(caption.text, header, rows, caption.detail, wordy) if rows else None
-    raise ValueError(f"A report can't hold {node.html!r}. Put text inside a paragraph or a cell.")
-
-
-def _cell(node: LexborNode) -> Cell:
-    details = filter(None, map(_text, node.css("small")))
-    return Cell(node.text(deep=False), "\n".join(details), int(node.attrs.sget("colspan", "1")))
-
-
-def _text(node: LexborNode | None) -> str:
-    return node.text() if node else ""

@@ -10,7 +10,6 @@ from study.analysis.results import Results
 from study.analysis.sample import OutcomeData
 from study.common.formatting import MISSING, counted, number, p_against
 from study.protocol.analysis_spec import Comparison, Variable
-from study.reports.document import Cell
 from study.reports.snapshot import Snapshot
 from study.stats.contrasts import Contrast
 from study.stats.hypothesis_tests import TESTS
@@ -34,16 +33,14 @@ class NumberFormat:
     def __call__(self, value: float | None) -> str:
         return number(value, self.digits)
 
+    def centre(self, found: Estimate | None) -> str:
+        return self(centre(found)) if found else MISSING
+
     def interval(self, found: Estimate) -> str:
         return "" if found.ci_low is None else f"[{self(found.ci_low)}, {self(found.ci_high)}]"
 
     def with_interval(self, found: Estimate) -> str:
-        return f"{self(centre(found))} {self.interval(found)}".strip()
-
-    def cell(self, found: Estimate | None) -> Cell:
-        if found is None or centre(found) is None:
-            return Cell(MISSING)
-        return Cell(self(centre(found)), self.interval(found) or "no interval")
+        return f"{self.centre(found)} {self.interval(found)}".strip()
 
 
 class AnalysedStudy:
@@ -132,9 +129,6 @@ class AnalysedStudy:
         values = {"adjusted": found.p_adjusted, "randomisation": found.p_randomisation}
         written = {name: self.p(p) for name, p in values.items() if p is not None}
         return [f"{name} p {p}" if "<" in p else f"{name} p = {p}" for name, p in written.items()]
-
-    def statistic(self, test: ContrastResult) -> Cell:
-        return Cell(*TESTS[test.comparison.test].table_cell(test.contrast))
 
     def test_suffix(self, comparison: Comparison) -> str:
         """Name the test, where an outcome has several."""

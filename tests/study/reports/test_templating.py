@@ -36,7 +36,7 @@ def test_a_template_is_read_as_a_report_without_its_empty_parts(template):
     header, row = [Cell("Arm"), Cell("Mean"), Cell("n")], [Cell("a"), Cell("1", "x\ny", span=2)]
     blocks = [
         Paragraph("1,200 chats, in a, b and c.", "notice"),
-        Table("Means", header, [row], "A note.", wordy=True),
+        Table("Means", header, [row], "A note.", flush_left=True),
     ]
     expected = Report("Title", "Subtitle", "", [Section("Full", blocks)])
     assert render_report(template(source)) == expected

@@ -1,4 +1,4 @@
-"""The planning tab's figure."""
+"""The planning tab's figure, apart from `planning.py` because Matplotlib is slow to import."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
