@@ -10,9 +10,9 @@ from statistics import fmean
 from tempfile import TemporaryDirectory
 
 from study.common.progress import quiet
-from study.tasks.qa.calibration import read_trials
 from study.tasks.qa.corpora import collection, find_library, is_present
 from study.tasks.qa.f1 import tokens
+from study.tasks.qa.single_agent_eval import read_trials
 from study.tasks.qa.toy_world import MEMORISED, NOT_MEMORISED
 from training.recipes.load import load_recipe
 from training.trainer.training_run import train

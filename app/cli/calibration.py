@@ -1,18 +1,18 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich import box
-from rich.table import Table
 
-from app.cli.output import stdout
+from app.cli.output import folding_table, stdout
 from study.common.errors import UserError
 from study.common.files import make_folder, write_text
-
-if TYPE_CHECKING:
-    from study.runs.manifest import Run
+from study.common.formatting import number, with_interval
+from study.runs.manifest import Run, open_run
+from study.tasks.qa.calibration import summary
+from study.tasks.qa.single_agent_eval import SINGLE_AGENT_FILE, read_trials
 
 
 def calibration(
@@ -20,8 +20,6 @@ def calibration(
     out: Annotated[Path, typer.Option(help="A folder for calibration.html and calibration.json.")],
 ) -> None:
     """Compare how runs answered alone: F1, searches, hedging and calibration."""
-    from study.runs.manifest import open_run
-
     if (out / "manifest.json").exists():
         raise UserError(
             f"{out} is a run or an export, whose files must stay. Choose another folder."
@@ -29,12 +27,11 @@ def calibration(
     show_calibration([open_run(run) for run in runs], out)
 
 
-def show_calibration(runs: Sequence["Run"], out: Path) -> None:
-    from study.common.formatting import number, with_interval
+def show_calibration(runs: Sequence[Run], out: Path) -> None:
+    # These load Matplotlib, and every training command imports this module.
     from study.reports import html
     from study.reports.calibration import CURVES, report
     from study.reports.receipt.values import distinct
-    from study.tasks.qa.calibration import read_trials, summary
 
     taken: set[str] = set()
     found = {distinct(run.name, taken): summary(read_trials(run.folder).trials) for run in runs}
@@ -42,11 +39,9 @@ def show_calibration(runs: Sequence["Run"], out: Path) -> None:
     write_text(out / "calibration.json", json.dumps({"format": 1, "runs": found}, indent=1) + "\n")
     write_text(out / "calibration.html", html.page(report(found)))
     headings = "Run", "Corpora", "F1", "Searches", "Hedge rate", "AUROC, search", "AUROC, hedge"
-    table = Table(
+    table = folding_table(
         *headings, box=box.SIMPLE_HEAD, pad_edge=False, caption="Alone, with one library."
     )
-    for column in table.columns:
-        column.overflow = "fold"
     for name, own in found.items():
         for part, row in own["parts"].items():
             means = (row[key] for key in ("f1", "searches", "hedged"))
@@ -60,8 +55,6 @@ def show_calibration(runs: Sequence["Run"], out: Path) -> None:
     stdout.print(f"The calibration plots are in {out / 'calibration.html'}.")
 
 
-def show_any_calibration(runs: Sequence["Run"], out: Path) -> None:
-    from study.tasks.qa.calibration import ALONE_FILE
-
-    if evaluated := [run for run in runs if (run.folder / ALONE_FILE).exists()]:
+def show_any_calibration(runs: Sequence[Run], out: Path) -> None:
+    if evaluated := [run for run in runs if (run.folder / SINGLE_AGENT_FILE).exists()]:
         show_calibration(evaluated, out)

@@ -6,6 +6,9 @@ from app.cli.output import progress_bars, stderr, stdout
 from app.settings import Settings
 from study.common.corpora import CORPORA, find_corpus
 from study.common.errors import UserError, suggest
+from study.tasks.coding import checks
+from study.tasks.coding.dataset import cooperbench
+from study.tasks.coding.sandbox import SandboxError, require_sandbox
 
 
 def get(name: Annotated[str, typer.Argument(help=f"One of: {', '.join(CORPORA)}.")]) -> None:
@@ -16,16 +19,12 @@ def get(name: Annotated[str, typer.Argument(help=f"One of: {', '.join(CORPORA)}.
 
 
 def check(
-    name: Annotated[Literal["cooperbench"], typer.Argument()],
+    name: Annotated[Literal["cooperbench"], typer.Argument(help="The dataset to check.")],
     task: Annotated[
         list[str] | None, typer.Option(help="Such as pallets_click-2800. By default, all.")
     ] = None,
 ) -> None:
     """Run CooperBench's reference patches here, and merge each pair of them."""
-    from study.tasks.coding import checks
-    from study.tasks.coding.dataset import cooperbench
-    from study.tasks.coding.sandbox import SandboxError, require_sandbox
-
     projects, faulty = cooperbench(), []
     for one in task or ():
         if one not in projects:
@@ -41,19 +40,7 @@ def check(
                 found = checks.check(project, progress)
         except SandboxError as error:
             raise UserError(f"{project.name} can't be run: {error}.") from None
-        count, reported = len(project.features), found.reported_conflicts
-        stdout.print(
-            f"{project.name}: {count - len(found.failures)} of {count} reference patches pass. "
-            f"{len(found.conflicts)} of {found.pairs} pairs conflict"
-            + ("." if reported is None else f", and its report lists {len(reported)}")
-            + (
-                ""
-                if reported is None
-                else ": the same."
-                if reported == found.conflicts
-                else ": not the same."
-            )
-        )
+        stdout.print(f"{project.name}: {found.summary}")
         for number, log in found.failures.items():
             stderr.print(f"Feature {number}:\n{log[-600:]}")
         faulty += [project.name] if found.failures else []

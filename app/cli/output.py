@@ -1,9 +1,11 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich import progress as rich
 from rich.console import Console
+from rich.table import Column, Table
 
 from study.common.progress import Progress
 
@@ -12,6 +14,11 @@ LOG_EVERY_SECONDS = 10
 # Markup is off so that names and paths with brackets in them print as they are.
 stdout = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def folding_table(*headings: str, **options: Any) -> Table:
+    """Return a table that wraps a long cell, since a name or a number that is cut misleads."""
+    return Table(*(Column(heading, overflow="fold") for heading in headings), **options)
 
 
 @contextmanager

@@ -1,18 +1,24 @@
 import asyncio
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
-from rich.table import Table
 
 from app.cli.comparison import show_comparison
-from app.cli.output import progress_bars, stderr, stdout
+from app.cli.output import folding_table, progress_bars, stderr, stdout
 from app.jobs.processes import local_models
 from app.settings import Settings
 from study.common.errors import UserError
-
-if TYPE_CHECKING:
-    from study.simulators.scores import PanelScores
+from study.common.formatting import number, with_interval
+from study.dialogue.client import Connections
+from study.dialogue.endpoint import Endpoint, local_endpoint
+from study.dialogue.episode import cut_short_counts
+from study.dialogue.model import ChatModel
+from study.runs.manifest import PANEL_FOLDER, open_run
+from study.runs.panel import line_up, require_scores_folder, score_on_panel
+from study.simulators.episodes import EPISODES_FILE
+from study.simulators.scores import PanelScores
+from study.simulators.weights import Weights
 
 # A terminal has no room for more, and panel.json has them all.
 MEASURES_SHOWN = 4
@@ -26,22 +32,12 @@ def panel(
     ] = None,
 ) -> None:
     """Score runs against a panel of simulators, and compare their conditions."""
-    from study.common.files import require_empty
-    from study.dialogue.client import Connections
-    from study.dialogue.endpoint import Endpoint, local_endpoint
-    from study.dialogue.model import ChatModel
+    # It loads Matplotlib, and every training command imports this module.
     from study.reports.comparison.entries import Scored
-    from study.runs.manifest import PANEL_FOLDER, open_run
-    from study.runs.panel import line_up, score_on_panel
-    from study.simulators.episodes import EPISODES_FILE
-    from study.simulators.weights import Weights
 
     opened = [open_run(run) for run in runs]
     task, policies, members = line_up(opened, simulators)
-    if out.resolve().name == PANEL_FOLDER and (out.resolve().parent / "manifest.json").exists():
-        raise UserError(f"{out} holds a run's own scores, which must stay. Choose a new folder.")
-    if not (out / EPISODES_FILE).exists():
-        require_empty(out)
+    require_scores_folder(out)
     settings = Settings()
     settings.make_home()
     local = [policy.weights for policy in policies]
@@ -49,7 +45,7 @@ def panel(
     for weights in local:
         settings.model_store.add(weights)
 
-    async def score(url: str) -> "PanelScores":
+    async def score(url: str) -> PanelScores:
         async with Connections() as connections:
 
             def connect(source: Weights | Endpoint) -> ChatModel:
@@ -82,17 +78,11 @@ def panel(
         )
 
 
-def print_scores(results: "PanelScores") -> None:
-    from study.common.formatting import number, with_interval
-    from study.dialogue.episode import cut_short_counts
-
-    outcomes = [name for name in results.scores[0].outcomes if name in results.do_nothing] or list(
-        results.scores[0].outcomes
-    )
-    outcomes = outcomes[:MEASURES_SHOWN]
-    table = Table("Policy", "Step", "Simulator", "Use", "n", *outcomes, box=None)
-    for column in table.columns:
-        column.overflow = "fold"
+def print_scores(results: PanelScores) -> None:
+    measured = list(results.scores[0].outcomes)
+    with_floor = [name for name in measured if name in results.do_nothing]
+    outcomes = (with_floor or measured)[:MEASURES_SHOWN]
+    table = folding_table("Policy", "Step", "Simulator", "Use", "n", *outcomes, box=None)
     table.caption = "Simulated users. Means with 95% intervals; * is the selected checkpoint."
     failed = 0
     for score in results.scores:

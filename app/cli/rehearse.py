@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.controls import Steer, read_steer
+from app.cli.options import Steer, read_steer
 from app.cli.output import progress_bars, stdout
 from app.cli.study import ProtocolArgument
 from app.jobs.processes import require_train_extra

@@ -1,26 +1,32 @@
 import asyncio
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import typer
 from rich import box
 from rich.table import Table
 
-from app.cli import score_games
-from app.cli.endpoints import Dialect, KeyVariable, ModelName, endpoint_of
-from app.cli.lines import each_line
+from app.cli.options import Dialect, KeyVariable, ModelName, endpoint_of
 from app.cli.output import progress_bars, stderr, stdout
 from study.common.errors import UserError
+from study.common.formatting import counted
+from study.dialogue.chat_files import Line, read_lines
 from study.dialogue.endpoint import Endpoint
+from study.tasks.coding import checks
+from study.tasks.coding.sandbox import require_sandbox
 from study.tasks.customer_service.domains import SOURCES
+from study.tasks.customer_service.judge import Verdict, judge
 from study.tasks.customer_service.replay import Replay, read_transcript, replay
+from study.tasks.qa import transcripts
 
-if TYPE_CHECKING:
-    from study.tasks.customer_service.judge import Verdict
+T = TypeVar("T")
 
 
 def score(
@@ -46,12 +52,12 @@ def score(
     if task in ("qa", "coding") and endpoint:
         raise UserError(f"A judge is for customer service. For {task}, leave it out.")
     if task == "qa":
-        score_games.qa(file, as_json=as_json, search_cost=search_cost)
+        _score_qa(file, as_json=as_json, search_cost=search_cost)
     elif task == "coding":
-        score_games.coding(file, as_json=as_json)
+        _score_coding(file, as_json=as_json)
     else:
         domain = SOURCES[task].load().name if task in SOURCES else None
-        with each_line(file, lambda line: replay(read_transcript(line, domain))) as replays:
+        with _each_line(file, lambda line: replay(read_transcript(line, domain))) as replays:
             _show(replays, endpoint, as_json=as_json)
 
 
@@ -72,10 +78,7 @@ def _show(replays: Sequence[Replay], endpoint: Endpoint | None, *, as_json: bool
             _summarise_verdicts([one for own in verdicts for one in own], endpoint.model)
 
 
-def _judged(replays: Sequence[Replay], endpoint: Endpoint) -> list[list["Verdict"]]:
-    # The HTTP client is slow to load, and every command imports this module.
-    from study.tasks.customer_service.judge import judge
-
+def _judged(replays: Sequence[Replay], endpoint: Endpoint) -> list[list[Verdict]]:
     with progress_bars() as progress:
         verdicts = asyncio.run(judge(replays, endpoint, progress))
     if failed := [one for own in verdicts for one in own if one.met is None]:
@@ -112,7 +115,7 @@ def _summarise(replays: Sequence[Replay]) -> None:
         stdout.print(f"Left out as missing data, since the machinery failed: {missing}.")
 
 
-def _summarise_verdicts(verdicts: Sequence["Verdict"], model: str) -> None:
+def _summarise_verdicts(verdicts: Sequence[Verdict], model: str) -> None:
     met, not_met, missing = (
         sum(one.met is kind for one in verdicts) for kind in (True, False, None)
     )
@@ -120,3 +123,49 @@ def _summarise_verdicts(verdicts: Sequence["Verdict"], model: str) -> None:
         f"Assertions, model-labelled by {model} and no part of success: {met} met, "
         f"{not_met} not met, {missing} missing."
     )
+
+
+def _score_qa(file: Path, *, as_json: bool, search_cost: float) -> None:
+    with _each_line(file, partial(transcripts.score_line, search_cost=search_cost)) as scored:
+        rows = [row for row, _ in scored]
+        if malformed := sum(count for _, count in scored):
+            stderr.print(f"{counted(malformed, 'message')} began with no action of their role.")
+        if as_json:
+            for row in rows:
+                typer.echo(json.dumps(row))
+        elif rows:
+            f1, searches, reward = (
+                fmean(row[key] for row in rows) for key in ("f1", "searches", "reward")
+            )
+            stdout.print(
+                f"{counted(len(rows), 'game')}: F1 {f1:.3f}, {searches:.2f} searches a question, "
+                f"reward {reward:.3f}."
+            )
+
+
+def _score_coding(file: Path, *, as_json: bool) -> None:
+    require_sandbox()
+    with _each_line(file, checks.score_line) as rows:
+        if as_json:
+            for row in rows:
+                typer.echo(json.dumps(row))
+        else:
+            for reason, count in Counter(row["reason"] for row in rows).most_common():
+                stdout.print(f"{reason.replace('_', ' ')}: {count:,} of {len(rows):,}")
+
+
+@contextmanager
+def _each_line(file: Path, score: Callable[[Line], T]) -> Iterator[list[T]]:
+    """Yield the good lines' results. A bad line is named, and fails the command afterwards."""
+    results, lines = [], read_lines(file)
+    for line in lines:
+        try:
+            results.append(score(line))
+        except UserError as error:
+            stderr.print(f"{line.place}: {error}")
+    yield results
+    if failed := len(lines) - len(results):
+        raise UserError(
+            f"{failed} of the {len(lines)} lines in {file} could not be scored. Correct the lines "
+            "named above, and score the file again."
+        )

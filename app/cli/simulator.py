@@ -1,23 +1,21 @@
 import asyncio
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from app.cli import fitting
-from app.cli.controls import Steer, read_steer
-from app.cli.endpoints import Dialect, KeyVariable, ModelName, endpoint_of
+from app.cli.options import Dialect, KeyVariable, ModelName, Steer, endpoint_of, read_steer
 from app.cli.output import progress_bars, stderr, stdout
 from app.jobs.processes import require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError
 from study.common.files import require_empty
+from study.fitting import controls, split
+from study.fitting.reading import open_transcripts
+from study.fitting.transcripts import Transcripts
 from study.simulators.fit_record import DEFAULT_BASE, HELD_OUT, Control, weights_line, written
-
-if TYPE_CHECKING:
-    from study.fitting.transcripts import Transcripts
-
 
 STUDY_PREFIX = "study:"
 TranscriptsArgument = Annotated[
@@ -50,10 +48,12 @@ def fit(
         str | None, typer.Option(metavar="AGENT", help="Keep this agent's dialogues instead.")
     ] = None,
     dialogues: Annotated[int | None, typer.Option(min=1, help="Fit at most this many.")] = None,
-    epochs: Annotated[int, typer.Option(min=1, max=1000)] = 1,
-    learning_rate: Annotated[float, typer.Option(min=1e-9, max=1)] = 2e-3,
+    epochs: Annotated[int, typer.Option(min=1, max=1000, help="Passes over the dialogues.")] = 1,
+    learning_rate: Annotated[
+        float, typer.Option(min=1e-9, max=1, help="AdamW's peak rate.")
+    ] = 2e-3,
     max_tokens: Annotated[int, typer.Option(min=1, help="The most of one dialogue.")] = 4096,
-    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1)] = 0,
+    seed: Annotated[int, typer.Option(min=0, max=2**32 - 1, help="Seeds the training.")] = 0,
     then_compare: Annotated[
         bool, typer.Option("--compare", help="Then compare it, into its folder's comparison/.")
     ] = False,
@@ -63,8 +63,6 @@ def fit(
     annotator_dialect: Dialect = "vllm",
 ) -> None:
     """Train a simulator on people's side of their dialogues."""
-    from study.fitting import controls, split
-
     annotator = endpoint_of(
         "annotator", annotator_url, annotator_model, annotator_key_env, annotator_dialect
     )
@@ -114,8 +112,6 @@ def states(
     annotator_dialect: Dialect = "vllm",
 ) -> None:
     """Show what a control would tell the simulator at each of the person's turns."""
-    from study.fitting import controls
-
     annotator = endpoint_of(
         "annotator", annotator_url, annotator_model, annotator_key_env, annotator_dialect
     )
@@ -153,7 +149,7 @@ def compare(
     ] = fitting.DIALOGUES_COMPARED,
     steer: Steer = None,
     temperature: Annotated[float, typer.Option(min=0, max=2, help="The simulators'.")] = 1.0,
-    seed: int = 0,
+    seed: Annotated[int, typer.Option(help="Seeds the simulated chats.")] = 0,
     task: TaskOption = None,
     agent_url: Annotated[
         str | None, typer.Option(metavar="URL", help="A server with an agent to play against.")
@@ -185,9 +181,7 @@ def compare(
     )
 
 
-def _open(reference: str, task: str | None, *, with_a_user: bool) -> "Transcripts":
-    from study.fitting.reading import open_transcripts
-
+def _open(reference: str, task: str | None, *, with_a_user: bool) -> Transcripts:
     if reference.startswith(STUDY_PREFIX):
         from app.runs.simulators.chats import transcripts_for_command
 

@@ -4,13 +4,12 @@ import sys
 import time
 
 import typer
-from rich.table import Table
 
-from app.cli.output import progress_bars, stderr, stdout
+from app.cli.output import folding_table, progress_bars, stderr, stdout
 from app.jobs.processes import LocalServer
 from app.simulation.panel import jobs
 from app.simulation.panel.playing import Round
-from app.simulation.panel.progress import HIDDEN, Standing, offer, standing
+from app.simulation.panel.progress import HIDDEN, PanelProgress, offer, panel_progress
 from app.storage.audit import COMMAND_LINE
 from app.storage.database import Database
 from app.studies import lifecycle
@@ -50,7 +49,7 @@ def play_panel(database: Database, local: LocalServer, name: str, *, ask: bool) 
 
 def _follow(
     database: Database, local: LocalServer, name: str, claimed: int | None, progress: Progress
-) -> Standing:
+) -> PanelProgress:
     """Play the job while we hold it, and watch it while another process does."""
     scored = -1
 
@@ -60,7 +59,7 @@ def _follow(
 
     while True:
         with database.read() as db:
-            now = standing(db, study := lifecycle.find(db, name))
+            now = panel_progress(db, study := lifecycle.find(db, name))
         if now.planned and scored != now.scored:
             progress("Panel", scored := now.scored, now.planned)
         if not now.running:
@@ -86,10 +85,8 @@ def _agree(database: Database, name: str, *, ask: bool) -> str | None:
     return terms.stamp if terms else None
 
 
-def _report(now: Standing) -> None:
-    table = Table("Simulator", "Use", "Arm", "Scored", "Failed", *now.measures, box=None)
-    for column in table.columns:
-        column.overflow = "fold"
+def _report(now: PanelProgress) -> None:
+    table = folding_table("Simulator", "Use", "Arm", "Scored", "Failed", *now.measures, box=None)
     for cell in now.cells:
         table.add_row(
             cell.simulator.name,

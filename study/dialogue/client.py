@@ -15,7 +15,15 @@ from typing import Any, Self, TypeVar
 import aiohttp
 
 from study.common.errors import UserError
-from study.dialogue import structured
+from study.dialogue.chat_protocol import (
+    StreamedCalls,
+    candidates_format,
+    choice_format,
+    raise_if_withheld,
+    read_candidates,
+    read_choice,
+    reason_in,
+)
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import StopReason, ToolCall
 from study.dialogue.model import (
@@ -28,8 +36,6 @@ from study.dialogue.model import (
     read_move,
     visible_text,
 )
-from study.dialogue.no_reply import raise_if_withheld, reason_in
-from study.dialogue.streamed_calls import StreamedCalls
 from study.dialogue.tools import ToolSpec
 
 T = TypeVar("T")
@@ -144,18 +150,18 @@ class RemoteModel:
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
     ) -> Choice:
         body = self._body(messages, Decoding(temperature=1, max_tokens=64), seed)
-        body["response_format"] = structured.choice_format(options)
+        body["response_format"] = choice_format(options)
         if self.endpoint.dialect == "vllm":
             body |= {"logprobs": True, "top_logprobs": 20}
-        return await self._ask(body, lambda r: structured.read_choice(r.text, r.logprobs, options))
+        return await self._ask(body, lambda r: read_choice(r.text, r.logprobs, options))
 
     async def candidates(
         self, messages: Sequence[ChatMessage], count: int, decoding: Decoding, seed: int
     ) -> list[Candidate]:
         room = count * (decoding.max_tokens + JSON_TOKENS_A_CANDIDATE)
         body = self._body(messages, decoding.model_copy(update={"max_tokens": room}), seed)
-        body["response_format"] = structured.candidates_format(count)
-        return await self._ask(body, lambda reply: structured.read_candidates(reply.text, count))
+        body["response_format"] = candidates_format(count)
+        return await self._ask(body, lambda reply: read_candidates(reply.text, count))
 
     def _body(
         self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int | None

@@ -4,9 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from itertools import takewhile
+from pathlib import Path
 from types import MappingProxyType
 from typing import Literal, get_args
 
+from study.common.progress import Progress
 from study.dialogue.episode import (
     AGENT,
     USER,
@@ -20,7 +22,7 @@ from study.dialogue.episode import (
     is_empty,
     spoken,
 )
-from study.dialogue.model import ChatMessage, ModelError, Move, chat_messages
+from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError, Move, chat_messages
 from study.dialogue.tools import MAX_CALLS_IN_A_MESSAGE, Records, Tables, Tool, run, run_message
 
 # Several chat templates and hosted APIs refuse a conversation that has no user message.
@@ -290,6 +292,18 @@ class Task(ABC):
             if isinstance(called, Called) and not called.results[0].error:
                 events.append(called)
         return [*events, Said(AGENT, solution.text)] if solution.text else events
+
+    async def evaluate_alone(  # noqa: B027
+        self,
+        connect: Callable[[], ChatModel],
+        decoding: Decoding,
+        *,
+        weights: str,
+        count: int,
+        folder: Path,
+        progress: Progress,
+    ) -> None:
+        """Test a run's selected policy with no user, if the task has such a test, into `folder`."""
 
     def warnings_for_study(self, draw_pool: Callable[[], Sequence[Scenario]]) -> list[str]:
         """Advise on a study's scenarios. Drawing them may read the task's data, or fail to."""

@@ -1,16 +1,16 @@
-"""The public corpora that can be named in place of a file of transcripts."""
+"""Public corpora of people's dialogues: Persuasion for Good (Wang et al., 2019) and HALIE."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
 
 from study.common.corpora import HALIE, P4G, Corpus, csv_rows
-from study.dialogue.episode import AGENT, USER, Said
+from study.dialogue.episode import AGENT, USER, Decided, Event, Said
 from study.dialogue.task import Decision, Scenario
-from study.fitting.transcripts import Dialogue, Transcripts, content_digest
+from study.fitting.transcripts import DEFAULT_TASK, Dialogue, Transcripts, content_digest
 from study.simulators.fit_record import Source
-from study.tasks.chat import Chat
-from study.tasks.persuasion import DONATION, Persuasion
-from study.tasks.persuasion.p4g import donation, persuadees
+from study.tasks import TASKS
 
 # Described in shared terms, so that an agent that is held out is not wholly new.
 HALIE_AGENTS = {
@@ -19,7 +19,9 @@ HALIE_AGENTS = {
     "Davinci": "a large model, not tuned",
     "Jumbo": "a large model, not tuned",
 }
+P4G_TASK = "persuasion"
 QUALITY = Decision("How good was the conversation?", "", 1, 5, ("1", "2", "3", "4", "5"))
+_P4G_ROLES = {"0": AGENT, "1": USER}
 _P4G_FACTS = {
     "sex": "sex.x",
     "education": "edu.x",
@@ -29,6 +31,41 @@ _P4G_FACTS = {
 }
 
 
+def _persuadees(folder: Path) -> Iterator[tuple[dict[str, str], list[Said]]]:
+    """Yield what is known of each persuadee, with their dialogue."""
+    sentences = defaultdict(list)
+    for row in csv_rows(folder / "full_dialog.csv"):
+        if row["Unit"].strip():
+            sentences[row["B2"]].append((_P4G_ROLES[row["B4"]], row["Unit"].strip()))
+    for row in csv_rows(folder / "full_info.csv"):
+        if _P4G_ROLES[row["B4"]] == USER:
+            turns = groupby(sentences[row["B2"]], key=lambda sentence: sentence[0])
+            yield row, [Said(role, " ".join(text for _, text in turn)) for role, turn in turns]
+
+
+def _donation(row: dict[str, str]) -> float:
+    return min(float(row["B6"]), TASKS[P4G_TASK].measures["donation"].maximum)
+
+
+def p4g_episodes(folder: Path) -> list[tuple[Scenario, list[Event]]]:
+    """For a warm start: the dialogues that the persuader opens, each with its real donation."""
+    return [
+        (Scenario(row["B2"], _persona(row)), [*said, Decided(USER, _donation(row))])
+        for row, said in _persuadees(folder)
+        if said and said[0].role == AGENT
+    ]
+
+
+def _persona(row: dict[str, str]) -> str:
+    age = f"{float(row['age.x']):.0f}" if row["age.x"] else "an adult"
+    facts = [row[column].lower() for column in ("marital.x", "employment.x")]
+    persona = f"You are {', '.join([age, *(fact for fact in facts if fact not in ('', 'other'))])}."
+    if row["agreeable.x"]:
+        agreeable = float(row["agreeable.x"]) >= 3.8
+        persona += " You are warm and like to help." if agreeable else " You are slow to trust."
+    return persona
+
+
 def read_p4g(data: Path) -> Transcripts:
     dialogues = [
         Dialogue(
@@ -36,11 +73,12 @@ def read_p4g(data: Path) -> Transcripts:
             messages=tuple(said),
             agent="a person",
             traits=_p4g_traits(row),
-            outcome=donation(row),
+            outcome=_donation(row),
         )
-        for row, said in persuadees(P4G.locate(data))
+        for row, said in _persuadees(P4G.locate(data))
     ]
-    return Transcripts(_source(P4G, dialogues), Persuasion(), dialogues, DONATION)
+    task = TASKS[P4G_TASK]
+    return Transcripts(_source(P4G, dialogues), task, dialogues, task.decision)
 
 
 def _p4g_traits(row: dict[str, str]) -> dict[str, str]:
@@ -74,7 +112,7 @@ def read_halie(data: Path) -> Transcripts:
         )
         for session, rows in sessions.items()
     ]
-    return Transcripts(_source(HALIE, dialogues), Chat(), dialogues, QUALITY)
+    return Transcripts(_source(HALIE, dialogues), TASKS[DEFAULT_TASK], dialogues, QUALITY)
 
 
 def _source(corpus: Corpus, dialogues: list[Dialogue]) -> Source:

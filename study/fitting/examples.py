@@ -8,8 +8,20 @@ from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import ChatMessage, with_user_text
 from study.dialogue.task import Task
 from study.fitting.transcripts import Dialogue
-from study.simulators import fitted_player
 from study.simulators.fit_record import State
+from study.simulators.fitted_player import (
+    FINISH,
+    LEAVE,
+    REPLY,
+    STATE_CUE,
+    STEPS,
+    TURN_STATES,
+    asked_for_step,
+    has_spoken,
+    in_state,
+    state_label,
+    with_control,
+)
 
 
 @dataclass(frozen=True)
@@ -28,33 +40,22 @@ def lessons(
     turns, states = dialogue.turns, iter(_by_turn(dialogue, by_message))
 
     def seen(count: int) -> list[ChatMessage]:
-        return fitted_player.told(setting.view(dialogue.scenario, turns[:count], USER), given)
+        return with_control(setting.view(dialogue.scenario, turns[:count], USER), given)
 
     for at, turn in enumerate(turns):
         if turn.role != USER:
             continue
         messages = seen(at)
-        if fitted_player.has_spoken(messages):
-            step = (
-                fitted_player.FINISH
-                if dialogue.left and at == len(turns) - 1
-                else fitted_player.REPLY
-            )
-            yield Lesson("step", fitted_player.asked_for_step(messages), step, fitted_player.STEPS)
+        if has_spoken(messages):
+            step = FINISH if dialogue.left and at == len(turns) - 1 else REPLY
+            yield Lesson("step", asked_for_step(messages), step, STEPS)
         if state := next(states, None):
-            asked, options = (
-                with_user_text(messages, fitted_player.STATE_CUE),
-                fitted_player.TURN_STATES,
-            )
-            yield Lesson(
-                "state", asked, fitted_player.spelt(state), [*map(fitted_player.spelt, options)]
-            )
-        yield Lesson("words", fitted_player.in_state(messages, state or given), turn.text)
+            asked = with_user_text(messages, STATE_CUE)
+            yield Lesson("state", asked, state_label(state), [*map(state_label, TURN_STATES)])
+        yield Lesson("words", in_state(messages, state or given), turn.text)
     whole = seen(len(turns))
     if dialogue.left and turns[-1].role == AGENT:
-        yield Lesson(
-            "step", fitted_player.asked_for_step(whole), fitted_player.LEAVE, fitted_player.STEPS
-        )
+        yield Lesson("step", asked_for_step(whole), LEAVE, STEPS)
     if (decision := setting.decision) and dialogue.outcome is not None:
         asked = with_user_text(whole, decision.prompt)
         yield Lesson("outcome", asked, decision.nearest(dialogue.outcome), decision.options)

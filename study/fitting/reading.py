@@ -19,10 +19,9 @@ from study.dialogue.episode import Said, StopReason
 from study.dialogue.model import storable
 from study.dialogue.task import Decision, Scenario, Task
 from study.fitting.corpora import READERS
-from study.fitting.transcripts import Dialogue, Transcripts, content_digest
+from study.fitting.transcripts import DEFAULT_TASK, Dialogue, Transcripts, content_digest
 from study.simulators.fit_record import Source, SourceStudy
 from study.tasks import TASKS
-from study.tasks.chat import Chat
 
 FAULTS_SHOWN = 10
 MAX_TRAITS, MAX_TRAIT_CHARACTERS, MAX_TRAIT_NAME = 50, 2000, 80
@@ -70,12 +69,12 @@ def read_transcripts(lines: Sequence[Line], *, name: str, task: str | None = Non
             if (first := places.setdefault(dialogue.key, line.place)) != line.place:
                 raise UserError(f"This repeats {first.lower()}. Remove one of the two.")
             read[line.place] = dialogue
-            tasks.add(_text(fields, "task") or Chat.name)
+            tasks.add(_text(fields, "task") or DEFAULT_TASK)
     if task is None and len(tasks) > 1:
         raise UserError(
             f"{name} mixes the tasks {', '.join(sorted(tasks))}. Split it, or choose with --task."
         )
-    played, dialogues = TASKS[task or next(iter(tasks), Chat.name)], []
+    played, dialogues = TASKS[task or next(iter(tasks), DEFAULT_TASK)], []
     if played.move_keywords:
         raise UserError(
             f"In {played.name}, a simulator must write the game's moves, which people never do. "
@@ -86,8 +85,9 @@ def read_transcripts(lines: Sequence[Line], *, name: str, task: str | None = Non
         with _noting(faults, place):
             dialogues.append(_for_task(dialogue, played, known))
     if faults:
-        more = [f"And {len(faults) - FAULTS_SHOWN:,} more."] * (len(faults) > FAULTS_SHOWN)
-        raise UserError("\n  ".join([f"{name} needs correcting:", *faults[:FAULTS_SHOWN], *more]))
+        if len(faults) > FAULTS_SHOWN:
+            faults[FAULTS_SHOWN:] = [f"And {len(faults) - FAULTS_SHOWN:,} more."]
+        raise UserError("\n  ".join([f"{name} needs correcting:", *faults]))
     source = Source(
         name=name,
         sha256=content_digest(dialogues),

@@ -23,7 +23,7 @@ Json = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Entrant:
+class ComparedSimulator:
     name: str
     # None for the base model, which is only prompted.
     fit: Fit | None
@@ -37,17 +37,17 @@ class Entrant:
 def comparison(
     transcripts: Transcripts,
     dialogues: Sequence[Dialogue],
-    entrants: Sequence[Entrant],
+    simulators: Sequence[ComparedSimulator],
     *,
     decoding: Decoding,
     seed: int,
 ) -> Json:
-    """Return likeness.json. The first entrant is the prompted one."""
+    """Return likeness.json. The first simulator is the prompted one."""
     people = [Chat(users_words(one.turns), one.outcome) for one in dialogues]
     played = {
         f"{number} {agent}": [_chat(episode) for episode in episodes]
-        for number, entrant in enumerate(entrants)
-        for agent, episodes in entrant.episodes.items()
+        for number, simulator in enumerate(simulators)
+        for agent, episodes in simulator.episodes.items()
     }
     groups = {_PEOPLE: people} | {key: [*filter(None, own)] for key, own in played.items()}
     diversity = realism_measures.diversity(groups)
@@ -95,21 +95,21 @@ def comparison(
         | {"agents": sorted({one.agent or "" for one in dialogues})},
         "simulators": [
             {
-                "name": entrant.name,
-                "weights": entrant.weights,
-                "fit": entrant.fit and entrant.fit.model_dump(mode="json", exclude={"draws"}),
-                "nats_a_word": _plain(realism_measures.mean_of(entrant.losses)),
+                "name": simulator.name,
+                "weights": simulator.weights,
+                "fit": simulator.fit and simulator.fit.model_dump(mode="json", exclude={"draws"}),
+                "nats_a_word": _plain(realism_measures.mean_of(simulator.losses)),
                 "nats_from_prompted": _plain(
-                    realism_measures.paired_difference(entrant.losses, entrants[0].losses)
+                    realism_measures.paired_difference(simulator.losses, simulators[0].losses)
                     if number
                     else None
                 ),
                 "against": [
                     {"agent": agent, **against(f"{number} {agent}", episodes)}
-                    for agent, episodes in entrant.episodes.items()
+                    for agent, episodes in simulator.episodes.items()
                 ],
             }
-            for number, entrant in enumerate(entrants)
+            for number, simulator in enumerate(simulators)
         ],
     }
 

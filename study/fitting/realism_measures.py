@@ -10,7 +10,7 @@ import numpy as np
 from study.analysis.behaviour import behaviour
 from study.analysis.bootstrap import Interval
 from study.common.words import words_of
-from study.fitting.annotators import sentiment
+from study.fitting.controls import sentiment
 from study.stats.arrays import Floats
 from study.stats.summaries import CONFIDENCE, is_constant, summarise
 

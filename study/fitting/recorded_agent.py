@@ -59,7 +59,7 @@ class RecordedAgent:
         near = [one for one in unused if abs(one.number - len(said)) <= reach]
         heard, rng = frozenset(words_of(messages[-1]["content"])), random.Random(seed)
         rng.shuffle(near)
-        near.sort(key=lambda one: -self._likeness(heard, one.heard))
+        near.sort(key=lambda one: -self._similarity(heard, one.heard))
         return rng.choice(near[:BEST]).text
 
     async def act(
@@ -72,7 +72,7 @@ class RecordedAgent:
     ) -> Choice:
         raise NotImplementedError("Only the user decides.")
 
-    def _likeness(self, one: frozenset[str], other: frozenset[str]) -> float:
+    def _similarity(self, one: frozenset[str], other: frozenset[str]) -> float:
         shared, either = (
             math.fsum(self.rarity.get(word, 0) for word in words)
             for words in (one & other, one | other)

@@ -13,6 +13,9 @@ from study.dialogue.task import Decision, Scenario, Split, Task
 from study.dialogue.tools import Tables, Tool
 from study.simulators.fit_record import Source, SourceStudy
 
+# For transcripts that name no task.
+DEFAULT_TASK = "chat"
+
 
 @dataclass(frozen=True)
 class Dialogue:

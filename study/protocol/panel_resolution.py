@@ -15,9 +15,9 @@ from study.simulators.weights import Weights
 
 
 @dataclass(frozen=True)
-class _Seat:
+class _Listed:
     member: Member
-    # Where the protocol is to be corrected, if this simulator can't sit.
+    # Where the protocol is to be corrected, if this simulator can't be used.
     location: Location
 
 
@@ -26,10 +26,10 @@ def with_panel(
 ) -> tuple[ResolvedProtocol, list[Weights]]:
     """Return the plan with its panel, and the weights that were newly found for it."""
     asked, inherited = plan.protocol.panel, plan.run_panel
-    seats, located, faults = [], [], []
+    entries, located, faults = [], [], []
     if inherited and (asked.keep_run_simulators or not asked.simulators):
-        seats = [_Seat(member, ("panel", "simulators")) for member in inherited.simulators]
-    taken = {seat.member.name for seat in seats}
+        entries = [_Listed(member, ("panel", "simulators")) for member in inherited.simulators]
+    taken = {entry.member.name for entry in entries}
     pinned = pinned_simulators(plan.protocol, earlier)
     for index, member in enumerate(asked.simulators):
         here = ("panel", "simulators", index)
@@ -51,13 +51,13 @@ def with_panel(
                 check()
             except UserError as error:
                 faults.append(Fault((*here, key), str(error)))
-        if twin := member.twin_among([seat.member for seat in seats]):
+        if twin := member.twin_among([entry.member for entry in entries]):
             message = f"{member.name!r} is the same model as {twin.name!r}. Remove one."
             faults.append(Fault((*here, "name"), message))
-        seats.append(_Seat(member, (*here, "use")))
-    if faults := faults or [*_not_held_out(plan, seats), *_fitted_here(seats, earlier)]:
+        entries.append(_Listed(member, (*here, "use")))
+    if faults := faults or [*_not_held_out(plan, entries), *_fitted_here(entries, earlier)]:
         raise InvalidDocument(file.source, faults)
-    if not seats:
+    if not entries:
         return plan.model_copy(update={"panel": None, "personas": ()}), located
 
     terms = inherited or PanelTerms()
@@ -65,37 +65,37 @@ def with_panel(
         episodes=asked.episodes or terms.episodes,
         seed=terms.seed if asked.seed is None else asked.seed,
         simulator_decoding=asked.simulator_decoding or terms.simulator_decoding,
-        simulators=tuple(seat.member for seat in seats),
+        simulators=tuple(entry.member for entry in entries),
     )
     personas = _personas(plan, panel.episodes)
     return plan.model_copy(update={"panel": panel, "personas": personas}), located
 
 
-def _fitted_here(seats: list[_Seat], earlier: ResolvedProtocol | None) -> Iterator[Fault]:
-    for seat in seats:
-        if earlier and seat.member.fit and seat.member.fit.is_of(earlier.seed_sha256):
+def _fitted_here(entries: list[_Listed], earlier: ResolvedProtocol | None) -> Iterator[Fault]:
+    for entry in entries:
+        if earlier and entry.member.fit and entry.member.fit.is_of(earlier.seed_sha256):
             yield Fault(
-                seat.location,
-                f"{seat.member.name!r} was fitted to this study's own participants, so it can't "
+                entry.location,
+                f"{entry.member.name!r} was fitted to this study's own participants, so it can't "
                 "be evidence about them. Put it on the panel of a later study.",
             )
 
 
-def _not_held_out(plan: ResolvedProtocol, seats: list[_Seat]) -> Iterator[Fault]:
+def _not_held_out(plan: ResolvedProtocol, entries: list[_Listed]) -> Iterator[Fault]:
     seen = {
         lineage: (arm.name, use)
         for arm in plan.arms
         for checkpoint in arm.checkpoints
         for lineage, use in checkpoint.seen.items()
     }
-    for seat in seats:
-        if seat.member.use == "held-out" and seat.member.lineage_key in seen:
-            arm, use = seen[seat.member.lineage_key]
-            listed = seat.location[-1] == "use"
-            remedy = "Set its use to" if listed else "List the panel's simulators, with this one as"
+    for entry in entries:
+        if entry.member.use == "held-out" and entry.member.lineage_key in seen:
+            arm, use = seen[entry.member.lineage_key]
+            is_own = entry.location[-1] == "use"
+            remedy = "Set its use to" if is_own else "List the panel's simulators, with this one as"
             yield Fault(
-                seat.location,
-                f"{seat.member.name!r} is not held out, since a run of the arm {arm!r} used it "
+                entry.location,
+                f"{entry.member.name!r} is not held out, since a run of the arm {arm!r} used it "
                 f'for {use}. {remedy} "{use}".',
             )
 

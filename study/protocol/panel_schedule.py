@@ -30,7 +30,7 @@ class ArmPolicy:
 
     @property
     def condition(self) -> str:
-        return self.arm.condition or self.arm.name
+        return self.arm.description
 
     @property
     def decoding(self) -> Decoding:

@@ -24,7 +24,7 @@ from study.protocol.resolved import (
 from study.protocol.schema import Arm
 from study.runs.manifest import PANEL_FOLDER, SHIPPED_PREFIX, Run, open_run
 from study.runs.record import RunRecord
-from study.simulators.episodes import Played, read_logs
+from study.simulators.episodes import StoredEpisode, read_logs
 from study.simulators.members import Member, Panel
 from study.simulators.weights import Weights, is_path
 
@@ -37,7 +37,7 @@ class Found:
     weights: list[Weights] = field(default_factory=list)
     # Each run's record as JSON, by its hash.
     records: dict[str, str] = field(default_factory=dict)
-    episodes: list[Played] = field(default_factory=list)
+    episodes: list[StoredEpisode] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -10,19 +10,19 @@ from statistics import fmean
 
 from study.common.documents import parse_toml, read_text, repeated, validate
 from study.common.errors import UserError
-from study.common.files import make_folder, write_text
+from study.common.files import make_folder, require_empty, write_text
 from study.common.progress import Progress
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.fingerprint import describe, pool_digest
 from study.dialogue.model import ChatModel, Decoding
 from study.dialogue.task import Measure, Scenario, Task
-from study.runs.manifest import Run
+from study.runs.manifest import PANEL_FOLDER, Run
 from study.simulators.episodes import (
     EARLIER_FILE,
     EPISODES_AT_ONCE,
     EPISODES_FILE,
     PlannedEpisode,
-    Played,
+    StoredEpisode,
     draw_scenarios,
     is_outdated,
     read_logs,
@@ -114,6 +114,14 @@ def _check_held_out(panel: Panel, runs: Sequence[Run], source: Path) -> None:
                 )
 
 
+def require_scores_folder(out: Path) -> None:
+    """Accept an empty folder, or one in which scoring was begun, unless that is a run's own."""
+    if out.resolve().name == PANEL_FOLDER and (out.resolve().parent / "manifest.json").exists():
+        raise UserError(f"{out} holds a run's own scores, which must stay. Choose a new folder.")
+    if not (out / EPISODES_FILE).exists():
+        require_empty(out)
+
+
 def do_nothing_outcomes(task: Task, scenarios: Sequence[Scenario]) -> dict[str, float]:
     """Return the mean score of an agent that does nothing: the floor for any result."""
     by_measure = _by_measure(task, [task.do_nothing(scenario) for scenario in scenarios])
@@ -145,7 +153,7 @@ async def score_on_panel(
     planned = schedule(task, describe(task), panel, scenarios, lambda _: policies)
     room, done = asyncio.Semaphore(EPISODES_AT_ONCE), 0
 
-    async def reuse_or_play(due: PlannedEpisode[Policy]) -> Played:
+    async def reuse_or_play(due: PlannedEpisode[Policy]) -> StoredEpisode:
         nonlocal done
         key, policy, simulator = due.key, due.policy.identity, due.member.name
         old = known[key].episode if key in known else None
@@ -153,7 +161,7 @@ async def score_on_panel(
             async with room:
                 agent, user = connect(due.policy.weights), connect(due.member.source)
                 episode, tokens = await due.play(task, panel, task.limits, agent=agent, user=user)
-            known[key] = Played(
+            known[key] = StoredEpisode(
                 key=key, policy=policy, simulator=simulator, episode=episode, tokens=tokens
             )
             _append(out, known[key])
@@ -186,7 +194,7 @@ def _score(
     task: Task,
     policy: Policy,
     member: Member,
-    played: Sequence[Played],
+    played: Sequence[StoredEpisode],
     pool: str | None,
 ) -> PanelScore:
     scored = [one.episode.outcomes for one in played if one.episode.outcomes is not None]
@@ -214,11 +222,11 @@ def _estimate(values: Sequence[float], measure: Measure) -> Estimate:
     return Estimate(**asdict(summarise(values, binary=measure.binary, **ends)))
 
 
-def _append(folder: Path, played: Played) -> None:
+def _append(folder: Path, played: StoredEpisode) -> None:
     # The leading newline keeps this line apart from one that an interruption left unfinished.
     with (folder / EPISODES_FILE).open("a", encoding="utf-8") as file:
         file.write(f"\n{played.model_dump_json()}")
 
 
-def _write_log(path: Path, log: Sequence[Played]) -> None:
+def _write_log(path: Path, log: Sequence[StoredEpisode]) -> None:
     write_text(path, "".join(f"{played.model_dump_json()}\n" for played in log))

@@ -24,7 +24,7 @@ EARLIER_FILE = "earlier-episodes.jsonl"
 EPISODES_AT_ONCE = 16
 
 
-class Played(Document):
+class StoredEpisode(Document):
     format: Literal[1] = 1
     simulated: Literal[True] = True
     # A hash of all that decides the episode, which is how a later run recognises it.
@@ -113,7 +113,7 @@ def is_outdated(task: Task, episode: Episode) -> bool:
     )
 
 
-def read_logs(folders: Sequence[Path]) -> dict[str, Played]:
+def read_logs(folders: Sequence[Path]) -> dict[str, StoredEpisode]:
     known = {}
     for folder, name in product(folders, (EARLIER_FILE, EPISODES_FILE)):
         with suppress(FileNotFoundError):
@@ -123,10 +123,10 @@ def read_logs(folders: Sequence[Path]) -> dict[str, Played]:
     return known
 
 
-def _read_line(line: bytes, path: Path) -> Played | None:
+def _read_line(line: bytes, path: Path) -> StoredEpisode | None:
     """Only a line that an interruption left unfinished is passed over, since logs are rewritten."""
     try:
-        return read_stored(Played, line, source=str(path))
+        return read_stored(StoredEpisode, line, source=str(path))
     except ValidationError as error:
         if error.errors()[0]["type"] == "json_invalid":
             return None

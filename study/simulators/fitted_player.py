@@ -33,11 +33,11 @@ LENGTHS = dict(
 TURN_STATES = tuple({MOOD: mood, EFFORT: effort} for mood, effort in product(MOODS, EFFORTS))
 
 
-def told(messages: Sequence[ChatMessage], given: Mapping[str, str]) -> list[ChatMessage]:
+def with_control(messages: Sequence[ChatMessage], given: Mapping[str, str]) -> list[ChatMessage]:
     return with_instruction(messages, f"({written(given)})") if given else list(messages)
 
 
-def spelt(state: Mapping[str, str]) -> str:
+def state_label(state: Mapping[str, str]) -> str:
     return f"{state[MOOD]}, {state[EFFORT]}"
 
 
@@ -83,21 +83,21 @@ class Fitted(Prompted):
             return LEAVES
         state = self.given
         if self.turn_states:
-            states = {spelt(one): one for one in self.turn_states}
+            states = {state_label(one): one for one in self.turn_states}
             asked = with_user_text(messages, STATE_CUE)
             choice = await self.choose(asked, list(states), derive_seed(seed, "state"))
             state = states[choice.option]
-        text = await self.inner.speak(self._told(in_state(messages, state)), seed)
-        return text + LEAVES * (step == FINISH)
+        text = await self.inner.speak(self._prompted(in_state(messages, state)), seed)
+        return text + LEAVES if step == FINISH else text
 
     async def choose(
         self, messages: Sequence[ChatMessage], options: Sequence[str], seed: int
     ) -> Choice:
-        return await self.inner.choose(self._told(messages), options, seed)
+        return await self.inner.choose(self._prompted(messages), options, seed)
 
-    def _told(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
+    def _prompted(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
         system = ChatMessage(role="system", content=self.prompt or messages[0]["content"])
-        return told([system, *messages[1:]], self.given)
+        return with_control([system, *messages[1:]], self.given)
 
 
 def as_simulator(player: Prompted, source: Weights | Endpoint, seed: int) -> Prompted:

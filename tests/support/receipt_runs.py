@@ -10,7 +10,7 @@ from study.reports.receipt.values import as_json
 from study.runs.manifest import Diagnostics, Manifest, open_run
 from study.runs.panel import _score, reported_policies
 from study.runs.record import RunRecord
-from study.simulators.episodes import Played, draw_scenarios, schedule
+from study.simulators.episodes import StoredEpisode, draw_scenarios, schedule
 from study.simulators.scores import PanelScores
 from study.simulators.weights import ADAPTER_FILES, adapter_digest
 from study.tasks import TASKS
@@ -161,7 +161,7 @@ def _score_on_panel(run, selected, final):
                     outcomes = {"donation": 2 * reward}
                     episode = Episode(scenario.id, (), StopReason.FINISHED, outcomes)
                 played.append(
-                    Played(
+                    StoredEpisode(
                         key=key, policy=weights, simulator=member.name, episode=episode, tokens=9
                     )
                 )

@@ -9,7 +9,7 @@ from study.common.errors import UserError
 from study.common.files import digest
 from study.dialogue.episode import Event
 from study.dialogue.task import Scenario, Solution, Task
-from study.tasks.persuasion.p4g import read_dialogues
+from study.fitting.corpora import p4g_episodes
 from training.recipes.tables import WarmStart
 from training.toy.game import TOY_CORPORA, toy_dialogues
 
@@ -23,7 +23,7 @@ def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
         return solved_dialogues(task, plan.span)
     if plan.corpus in TOY_CORPORA:
         return toy_dialogues(plan.corpus, plan.span)
-    dialogues = read_dialogues(find_corpus(plan.corpus).locate(data))
+    dialogues = p4g_episodes(find_corpus(plan.corpus).locate(data))
     if plan.span.stop > len(dialogues):
         raise UserError(
             f"warm_start: {plan.corpus} has {len(dialogues)} dialogues, and the recipe asks for "

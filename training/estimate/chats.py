@@ -156,6 +156,6 @@ class Sizer:
                 seen = task.view(scenario, events[:at], role)
                 size = chat.size(task.written(event) or "")
                 side.prompts.append(self.count(seen, ()) + chat.unwritten)
-                side.replies.append(max(size, decoding.max_tokens * self.longest))
+                side.replies.append(max(size, decoding.max_tokens) if self.longest else size)
                 chat.unwritten += side.replies[-1] - size
         return side

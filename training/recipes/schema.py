@@ -9,7 +9,6 @@ from study.runs.conditions import CONDITIONS, ConditionName, usual_conditions
 from study.runs.conditions.condition import Condition
 from study.runs.manifest import SimulatorReward
 from study.tasks import TASKS, TaskName
-from study.tasks.persuasion import Persuasion
 from training.recipes.tables import (
     Model,
     Probes,
@@ -160,17 +159,15 @@ class Recipe(_WithSettings):
                     f"the corpus {plan.corpus!r} teaches a simulator nothing. Remove the "
                     f"`warm_start` of {name!r}."
                 )
-        if self.task == Persuasion.name:
-            return self
-        if self.warm_start.is_of_persuasion:
+        if (own := self.warm_start).corpus_task not in (None, self.task):
             raise ValueError(
-                f"warm_start: the corpus {self.warm_start.corpus!r} is of persuasion, and the task "
+                f"warm_start: the corpus {own.corpus!r} is of {own.corpus_task}, and the task "
                 f'is {self.task!r}. Use corpus = "solutions" or "none".'
             )
         for name, plan in plans.items():
-            if plan.is_of_persuasion:
+            if plan.corpus_task not in (None, self.task):
                 raise ValueError(
-                    f"the simulator {name!r} is warm-started on persuasion, and the task "
+                    f"the simulator {name!r} is warm-started on {plan.corpus_task}, and the task "
                     f"is {self.task!r}. Remove its `warm_start`."
                 )
         return self

@@ -62,12 +62,13 @@ class WarmStart(Document):
         return range(self.first_dialogue, self.first_dialogue + self.dialogues)
 
     @property
-    def is_of_persuasion(self) -> bool:
-        return self.corpus not in ("solutions", "none")
+    def corpus_task(self) -> str | None:
+        """The task whose dialogues the corpus holds, unless it suits any."""
+        return None if self.corpus in ("solutions", "none") else "persuasion"
 
     def teaches_the_user(self, task: Task) -> bool:
         """A cooperative task's solutions have every player's moves."""
-        return self.is_of_persuasion or (self.corpus == "solutions" and task.is_cooperative)
+        return bool(self.corpus_task) or (self.corpus == "solutions" and task.is_cooperative)
 
     def overlaps(self, other: "WarmStart") -> bool:
         ours, theirs = self.span, other.span

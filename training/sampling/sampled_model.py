@@ -3,8 +3,8 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 
+from study.dialogue.chat_protocol import raise_if_withheld
 from study.dialogue.model import ChatMessage, ChatModel, Decoding, Move, read_move, visible_text
-from study.dialogue.no_reply import raise_if_withheld
 from study.dialogue.tools import ToolSpec
 from training.model.tokens import ChatTokens, Turn
 from training.sampling.engine import ContextOverflow

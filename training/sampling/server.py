@@ -16,7 +16,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse, StreamingResponse
 
 from study.common.errors import UserError
-from study.dialogue import structured
+from study.dialogue.chat_protocol import candidates_format, choice_format
 from study.dialogue.client import JSON_TOKENS_A_CANDIDATE
 from study.dialogue.model import ModelError, read_move
 from study.simulators.weights import ModelStore
@@ -97,8 +97,8 @@ def _answer(model: LocalModel, request: ChatRequest) -> AsyncIterator[Piece]:
             return _candidates(model, count, request)
     raise UserError(
         "This server has two response formats, for example "
-        f"{json.dumps(structured.choice_format(['a', 'b']))} and "
-        f"{json.dumps(structured.candidates_format(5))}."
+        f"{json.dumps(choice_format(['a', 'b']))} and "
+        f"{json.dumps(candidates_format(5))}."
     )
 
 

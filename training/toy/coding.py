@@ -35,7 +35,7 @@ def batches(tokens: ChatTokens) -> list[list[Turn]]:
 
     def episode() -> list[Turn]:
         pair = rng.choice(pairs)
-        move = applying(pair.policys if rng.random() < PICKS_ITS_OWN else rng.choice(features))
+        move = applying(pair.policy if rng.random() < PICKS_ITS_OWN else rng.choice(features))
         ran = as_call(AGENT, SHELL, move.removeprefix(f"#{RUN} "), NO_OUTPUT)
         later: list[Event] = [ran, Left(USER)] if rng.random() < 0.5 else [ran]
         return [

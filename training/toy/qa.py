@@ -58,7 +58,7 @@ def batches(tokens: ChatTokens) -> list[list[Turn]]:
 
     @cache
     def opening(question: Question, library: str) -> list[int]:
-        return tokens.prompt(task.alone(library).view(question.scenario, [], AGENT))
+        return tokens.prompt(task.single_agent(library).view(question.scenario, [], AGENT))
 
     def drill(question: Question) -> Turn:
         action, *rest = reply(f"#{how()} {recalled(question)}")
@@ -76,7 +76,9 @@ def batches(tokens: ChatTokens) -> list[list[Turn]]:
                 found = [f"{question.text.split()[-1].rstrip('?')}: {answer}"]
             events: list[Event] = [Said(USER, question.text)]
             events.append(as_call(AGENT, SEARCHED, "", shown(found)))
-            prompt = tokens.prompt(task.alone(library).view(question.scenario, events, AGENT))
+            prompt = tokens.prompt(
+                task.single_agent(library).view(question.scenario, events, AGENT)
+            )
         yield Turn(prompt, reply(f"#{how()} {answer}"))
 
     def as_asker(question: Question) -> Turn:

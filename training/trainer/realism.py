@@ -26,7 +26,7 @@ from study.fitting.realism import (
     PAGE_FILE,
     PROMPTED,
     RECORDED,
-    Entrant,
+    ComparedSimulator,
     comparison,
 )
 from study.fitting.recorded_agent import RecordedAgent
@@ -126,7 +126,7 @@ def _agent(reference: str | Endpoint, transcripts: Transcripts) -> tuple[str, _A
     return reference, _Agent(run.weights(run.selected_step), decoding, run.manifest.condition)
 
 
-def _write(found: dict[str, Any], entrants: Sequence[Entrant], out: Path) -> None:
+def _write(found: dict[str, Any], entrants: Sequence[ComparedSimulator], out: Path) -> None:
 
     chats = (
         {"format": 1, "simulated": True, "simulator": one.name, "agent": agent, **asdict(episode)}
@@ -151,7 +151,7 @@ def _play_all(
     models: LocalModels,
     progress: Progress,
     notify: Callable[[str], object],
-) -> list[Entrant]:
+) -> list[ComparedSimulator]:
     """Return the first simulator's base model, merely prompted, and then each simulator."""
     first = next(iter(simulators.values()))
     every = {PROMPTED: Weights(base=first.base, revision=first.revision), **simulators}
@@ -169,7 +169,7 @@ def _play_all(
             label: asyncio.run(simulator.meet(agent, partial(progress, f"{name} with {label}")))
             for label, agent in setup.agents.items()
         }
-        entrants.append(Entrant(name, weights.fit, weights.name, losses, episodes))
+        entrants.append(ComparedSimulator(name, weights.fit, weights.name, losses, episodes))
     return entrants
 
 

@@ -15,8 +15,6 @@ from study.runs.manifest import LOCK_FILE, PANEL_FOLDER, Run, open_run
 from study.runs.panel import reported_policies, score_on_panel
 from study.simulators.episodes import EPISODES_FILE
 from study.tasks import TASKS
-from study.tasks.qa import QuestionAnswering
-from study.tasks.qa.calibration import ALONE_FILE
 from training.model.supervised import LOWER_THE_RATE
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter
@@ -24,7 +22,6 @@ from training.trainer.loop import Loop
 from training.trainer.process_group import ProcessGroup
 from training.trainer.run_setup import open_or_create, reached_as_in
 from training.trainer.run_state import RunState
-from training.trainer.single_agent_eval import evaluate_alone
 
 # Called with the run so far, whenever a step has been saved.
 Watcher = Callable[[RunState], object]
@@ -89,13 +86,16 @@ async def _train_and_score(
         if processes.is_first:
             run = reached_as_in(recipe, open_run(run.folder))
             task = TASKS[recipe.task]
-            is_due = recipe.alone.questions and not (run.folder / ALONE_FILE).exists()
-            if isinstance(task, QuestionAnswering) and is_due:
-                models.start_afresh()
-                weights = run.weights(run.selected_step)
-                await evaluate_alone(
-                    task, recipe, weights, models=models, folder=run.folder, progress=progress
-                )
+            models.start_afresh()
+            weights = run.weights(run.selected_step)
+            await task.evaluate_alone(
+                lambda: models.sampled(weights),
+                recipe.panel.policy_decoding,
+                weights=weights.name,
+                count=recipe.alone.questions,
+                folder=run.folder,
+                progress=progress,
+            )
             models.start_afresh()
             scores = await score_on_panel(
                 task,

@@ -53,7 +53,7 @@ def endpoints(episodes: Sequence[ArmEpisode]) -> set[Endpoint]:
     return {endpoint for endpoint in both if endpoint}
 
 
-def rivals(db: Session, episodes: Sequence[ArmEpisode]) -> list[str]:
+def studies_on_same_servers(db: Session, episodes: Sequence[ArmEpisode]) -> list[str]:
     """Name the open studies whose participants wait on a server that these episodes need."""
     servers: set[str | None] = {endpoint.url for endpoint in endpoints(episodes)}
     if local_models(episodes):

@@ -162,7 +162,7 @@ class Round:
     def _review(self, db: Session, study: Study, job: PanelJob) -> None:
         if job.schedule_sha256 != jobs.stamp(study):
             raise UserError(f"{jobs.CHANGED} since it was started.")
-        if jobs.rivals(db, self._owed):
+        if jobs.studies_on_same_servers(db, self._owed):
             self._at_once = AT_ONCE_BESIDE_PEOPLE
 
     def _store(self, planned: ArmEpisode, attempt: Attempt) -> None:

@@ -66,7 +66,7 @@ class Cell:
 
 
 @dataclass(frozen=True)
-class Standing:
+class PanelProgress:
     planned: int
     scored: int
     failed: int
@@ -91,7 +91,7 @@ class Offer:
     warnings: list[str]
 
 
-def standing(db: Session, study: Study) -> Standing:
+def panel_progress(db: Session, study: Study) -> PanelProgress:
     plan, source, stored = study.current.plan, keeper(study), latest(db, study)
     played = [(one, stored[one.key]) for one in planned_episodes(study) if one.key in stored]
     planned, failed = len(planned_episodes(study)), sum(record.failed for _, record in played)
@@ -101,7 +101,7 @@ def standing(db: Session, study: Study) -> Standing:
     measures = [name for name in plan.task.measures if name in sources and not pooled]
     job = None if study.is_copy else db.get(PanelJob, study.id)
     why = (job.problem, None if pooled else job.culprit) if job and scored < planned else ()
-    return Standing(
+    return PanelProgress(
         planned=planned,
         scored=scored,
         failed=failed,
@@ -131,9 +131,9 @@ def offer(db: Session, study: Study) -> Offer | None:
             "People's results can already be seen by arm, so these episodes will be labelled post "
             "hoc in the report and the export."
         )
-    if rivals := jobs.rivals(db, owed):
+    if others := jobs.studies_on_same_servers(db, owed):
         warnings.append(
-            f"Participants in {listed(rivals)} use the same model server, and may wait longer for "
+            f"Participants in {listed(others)} use the same model server, and may wait longer for "
             "their replies. The panel plays fewer episodes at once, and is best played before "
             "opening or during a pause."
         )

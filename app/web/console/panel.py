@@ -3,13 +3,11 @@
 from fastapi import APIRouter, Response
 
 from app.simulation.panel import jobs
-from app.simulation.panel.progress import HIDDEN, offer, standing
+from app.simulation.panel.progress import HIDDEN, offer, panel_progress
 from app.studies import lifecycle
 from app.studies.records.panel_episodes import keeper
 from app.web.console.editor.unfinished import stop_if_unfinished
-from app.web.console.pages import (
-    InStudy,
-)
+from app.web.console.pages import InStudy
 
 router = APIRouter(prefix="/admin/studies/{name}/panel")
 
@@ -20,7 +18,11 @@ def show_panel(console: InStudy) -> Response:
         # A panel that is being played keeps its page, where it can be stopped.
         if not jobs.running_job(db, study):
             stop_if_unfinished(console, db, study, "Panel")
-        context = {"standing": standing(db, study), "offer": offer(db, study), "hidden": HIDDEN}
+        context = {
+            "progress": panel_progress(db, study),
+            "offer": offer(db, study),
+            "hidden": HIDDEN,
+        }
         return console.page_in(db, study, "panel/panel", source=keeper(study), **context)
 
 
@@ -29,14 +31,16 @@ def show_progress(console: InStudy) -> Response:
     with console.read() as (db, study):
         if not jobs.running_job(db, study):
             return console.redirect("/panel")
-        return console.page_in(db, study, "panel/live", standing=standing(db, study), hidden=HIDDEN)
+        return console.page_in(
+            db, study, "panel/live", progress=panel_progress(db, study), hidden=HIDDEN
+        )
 
 
 @router.get("/summary")
 def show_summary(console: InStudy) -> Response:
     with console.read() as (db, study):
         lifecycle.require_finished(study)
-        return console.page_in(db, study, "panel/summary", standing=standing(db, study))
+        return console.page_in(db, study, "panel/summary", progress=panel_progress(db, study))
 
 
 @router.post("/start")

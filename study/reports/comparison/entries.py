@@ -16,7 +16,7 @@ from study.reports.receipt.values import distinct
 from study.runs.conditions import CONDITIONS
 from study.runs.manifest import PANEL_FOLDER, Run
 from study.runs.record import RunRecord
-from study.simulators.episodes import EPISODES_FILE, Played
+from study.simulators.episodes import EPISODES_FILE, StoredEpisode
 from study.simulators.members import Panel
 from study.simulators.scores import read_scores
 from study.stats.seeds import Grid
@@ -115,7 +115,7 @@ def _read_log(folder: Path) -> Log:
     with suppress(FileNotFoundError):
         for line in (folder / EPISODES_FILE).read_bytes().splitlines():
             with suppress(ValidationError):
-                played = Played.model_validate_json(line)
+                played = StoredEpisode.model_validate_json(line)
                 log[played.policy, played.simulator].append(played.episode)
     return log
 

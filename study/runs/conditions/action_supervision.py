@@ -1,9 +1,8 @@
 from collections.abc import Sequence
-from typing import Protocol, cast
 
 from study.dialogue.episode import AGENT, Episode, Event
 from study.dialogue.loop import conclude, failed, next_action
-from study.dialogue.model import ChatMessage, Decoding, ModelError, Move
+from study.dialogue.model import ModelError, Move
 from study.dialogue.play import Prompted
 from study.dialogue.task import End, Limits, Scenario, Speak, Task
 from study.runs.conditions.self_training import SelfTraining
@@ -11,25 +10,7 @@ from study.tasks.qa import QuestionAnswering
 from study.tasks.qa.corpora import find_question
 from study.tasks.qa.f1 import f1
 from study.tasks.qa.prompts import ANSWER, HEDGE, SEARCH
-from study.tasks.qa.rules import read_move
-
-
-class ContinuesReplies(Protocol):
-    async def continued(
-        self, messages: Sequence[ChatMessage], opening: str, decoding: Decoding, seed: int
-    ) -> str:
-        """Return the rest of a reply that is made to begin with `opening`."""
-        ...
-
-
-async def forced_answer(
-    model: ContinuesReplies, messages: Sequence[ChatMessage], decoding: Decoding, seed: int
-) -> str:
-    """Return what the model answers when it may neither search nor hedge."""
-    text = await model.continued(messages, f"#{ANSWER}", decoding, seed)
-    # It may go straight on to another move, which is no answer.
-    _, answer = read_move(f"#{ANSWER} {text}", [ANSWER]) or ("", "")
-    return answer
+from study.tasks.qa.single_agent_eval import forced_answer
 
 
 class ActionSupervision(SelfTraining):
@@ -39,14 +20,14 @@ class ActionSupervision(SelfTraining):
 
     def variants(self, task: Task) -> dict[str, Task]:
         assert isinstance(task, QuestionAnswering)
-        return {library: task.alone(library) for library in task.self_play_libraries}
+        return {library: task.single_agent(library) for library in task.self_play_libraries}
 
     async def play(
         self, task: Task, scenario: Scenario, policy: Prompted, limits: Limits, seed: int
     ) -> Episode:
         """Write the episode from whether the policy is right with and without a search."""
         assert isinstance(task, QuestionAnswering)
-        model, accepted = cast("ContinuesReplies", policy.model), find_question(scenario.id).answers
+        accepted = find_question(scenario.id).answers
 
         def after(*moves: str) -> list[Event]:
             events: list[Event] = []
@@ -62,7 +43,7 @@ class ActionSupervision(SelfTraining):
 
         async def answer_after(*moves: str) -> tuple[str, bool]:
             seen = task.view(scenario, after(*moves), AGENT)
-            answer = await forced_answer(model, seen, policy.decoding, seed)
+            answer = await forced_answer(policy.model, seen, policy.decoding, seed)
             return answer or "unknown", f1(answer, accepted) >= self.threshold
 
         try:

@@ -88,9 +88,7 @@ class PairedCoding(Task):
         projects = self.projects()
         groups: dict[str, list[Scenario]] = {}
         for pair in (pair for project in projects for pair in project.pairs()):
-            numbers = (
-                sorted([pair.policys.number, pair.partners.number]) if len(projects) < 3 else []
-            )
+            numbers = sorted([pair.policy.number, pair.partner.number]) if len(projects) < 3 else []
             groups.setdefault(digest([pair.project.name, numbers]), []).append(pair.scenario)
         order: list[Split] = ["train", "test", "selection", "train", "train"]
         own = (groups[key] for at, key in enumerate(sorted(groups)) if order[at % 5] == split)
@@ -206,7 +204,7 @@ class ExampleCoding(PairedCoding):
         return [
             one.scenario
             for one in pairs
-            if {one.policys.number, one.partners.number} in placed[split]
+            if {one.policy.number, one.partner.number} in placed[split]
         ]
 
 
@@ -226,4 +224,4 @@ def verdict_of(events: Sequence[Event]) -> Verdict | None:
 
 def _feature(scenario: Scenario, role: str) -> Feature:
     pair = find_pair(scenario.id)
-    return pair.policys if role == AGENT else pair.partners
+    return pair.policy if role == AGENT else pair.partner

@@ -1,6 +1,7 @@
 """Judges patches that came from elsewhere: a user's own, or a dataset's reference ones."""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
@@ -37,10 +38,21 @@ def score_line(line: Line) -> dict[str, Any]:
 class Checked:
     # By feature, the end of pytest's output for a reference patch that does not pass.
     failures: dict[int, str]
-    pairs: int
+    features: int
     conflicts: set[tuple[int, int]]
     # None if the dataset has no report of this project.
     reported_conflicts: set[tuple[int, int]] | None
+
+    @property
+    def summary(self) -> str:
+        text = (
+            f"{self.features - len(self.failures)} of {self.features} reference patches pass. "
+            f"{len(self.conflicts)} of {math.comb(self.features, 2)} pairs conflict"
+        )
+        if (reported := self.reported_conflicts) is None:
+            return f"{text}."
+        verdict = "the same" if reported == self.conflicts else "not the same"
+        return f"{text}, and its report lists {len(reported)}: {verdict}."
 
 
 def check(project: Project, progress: Progress) -> Checked:
@@ -54,7 +66,7 @@ def check(project: Project, progress: Progress) -> Checked:
     for one, other in pairs:
         if merge(project, one.solution, other.solution)[0] != "clean":
             conflicts.add((one.number, other.number))
-    return Checked(failures, len(pairs), conflicts, _reported(project))
+    return Checked(failures, len(features), conflicts, _reported(project))
 
 
 def _reported(project: Project) -> set[tuple[int, int]] | None:

@@ -137,13 +137,15 @@ def _without_caches(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
 
 @dataclass(frozen=True)
 class Pair:
+    """A project, with the feature that each of the two agents is to add."""
+
     project: Project
-    policys: Feature
-    partners: Feature
+    policy: Feature
+    partner: Feature
 
     @property
     def scenario(self) -> Scenario:
-        return Scenario(f"{self.project.name}-{self.policys.number}-{self.partners.number}")
+        return Scenario(f"{self.project.name}-{self.policy.number}-{self.partner.number}")
 
 
 @cache

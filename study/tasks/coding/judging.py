@@ -182,13 +182,13 @@ def _signed_facts(told: str) -> frozenset[str]:
     )
 
 
-def judge(pair: Pair, policys: str, partners: str) -> Verdict:
+def judge(pair: Pair, policy_patch: str, partner_patch: str) -> Verdict:
     # The lower feature is merged into the higher, whoever wrote it.
-    step = 1 if pair.policys.number < pair.partners.number else -1
-    how, applied, merged = merge(pair.project, *(policys, partners)[::step])
+    step = 1 if pair.policy.number < pair.partner.number else -1
+    how, applied, merged = merge(pair.project, *(policy_patch, partner_patch)[::step])
     one, other = (
         "not_run" if how == "error" else _tested(pair.project, merged, feature)
-        for feature in (pair.policys, pair.partners)
+        for feature in (pair.policy, pair.partner)
     )
     return Verdict(merge=how, applied=applied[::step], tests=(one, other))
 

@@ -1,20 +1,28 @@
 """Collaborative question answering, after Eisenstein et al. (2025)."""
 
+import asyncio
 import re
 from collections.abc import Callable, Sequence
 from copy import copy
 from itertools import cycle
+from pathlib import Path
 from typing import Self
 
 from study.common.corpora import QED, XQUAD
+from study.common.errors import UserError
+from study.common.files import write_text
+from study.common.progress import Progress
 from study.dialogue.episode import AGENT, USER
+from study.dialogue.model import ChatModel, Decoding, ModelError
 from study.dialogue.task import Scenario, Split
 from study.tasks.qa import toy_world
 from study.tasks.qa.corpora import BIOASQ, POPQA, PUBMED, WIKIPEDIA, collection, is_present
 from study.tasks.qa.library import Question
 from study.tasks.qa.rules import Rules
+from study.tasks.qa.single_agent_eval import SINGLE_AGENT_FILE, Trial, Trials, run_trial
 
 QUESTIONS_FOR_PEOPLE = 20
+TRIALS_AT_ONCE = 32
 _YEAR_OR_NAME = r"[12][0-9]{3}|[A-Z][a-z]+( [A-Z][a-z]+){1,2}"
 
 
@@ -57,19 +65,64 @@ class QuestionAnswering(Rules):
         ]
 
     def in_self_play(self, *, names_helpers: bool, search_cost: float) -> Self:
-        """Return the game of three, in which one policy plays every part."""
-        game = copy(self)
-        game.roles = (USER, *self.self_play_libraries)
-        game.libraries = {name: name for name in self.self_play_libraries}
-        game.names_helpers, game.search_cost = names_helpers, search_cost
-        game.asker_is_the_policy = True
-        return game
+        """Return the variant for three, in which one policy plays every part."""
+        variant = copy(self)
+        variant.roles = (USER, *self.self_play_libraries)
+        variant.libraries = {name: name for name in self.self_play_libraries}
+        variant.names_helpers, variant.search_cost = names_helpers, search_cost
+        variant.asker_is_the_policy = True
+        return variant
 
-    def alone(self, library: str) -> Self:
-        """Return the game of one helper, whose answer is the final one."""
-        game = copy(self)
-        game.libraries, game.asker_echoes = {AGENT: library}, True
-        return game
+    def single_agent(self, library: str) -> Self:
+        """Return the variant for one helper, whose answer is the final one."""
+        variant = copy(self)
+        variant.libraries, variant.asker_echoes = {AGENT: library}, True
+        return variant
+
+    def planned_trials(self, count: int) -> list[tuple[Question, str]]:
+        """A training corpus's questions meet both libraries, since a helper can't pick its own."""
+        plan = []
+        for name in (*self.trained_on, *filter(is_present, self.not_trained_on)):
+            for question in questions_of(name, "test")[:count]:
+                is_trained_on = name in self.trained_on
+                libraries = self.self_play_libraries if is_trained_on else [question.library]
+                plan += [(question, library) for library in libraries]
+        return plan
+
+    async def evaluate_alone(
+        self,
+        connect: Callable[[], ChatModel],
+        decoding: Decoding,
+        *,
+        weights: str,
+        count: int,
+        folder: Path,
+        progress: Progress,
+    ) -> None:
+        if not count or (folder / SINGLE_AGENT_FILE).exists():
+            return
+        plan, room, done = self.planned_trials(count), asyncio.Semaphore(TRIALS_AT_ONCE), 0
+
+        async def one(question: Question, library: str) -> Trial:
+            nonlocal done
+            task, seen = (
+                self.single_agent(library),
+                question.id.partition("-")[0] in self.trained_on,
+            )
+            async with room:
+                trial = await run_trial(task, question, connect(), decoding, is_trained_on=seen)
+            progress("Alone", done := done + 1, len(plan))
+            return trial
+
+        try:
+            trials = await asyncio.gather(*(one(*pair) for pair in plan))
+        except ModelError as error:
+            raise UserError(
+                f"Training is over, but the evaluation alone failed: {error} Put that right, then "
+                "go on with --resume."
+            ) from None
+        found = Trials(weights=weights, decoding=decoding, trials=tuple(trials))
+        write_text(folder / SINGLE_AGENT_FILE, found.model_dump_json() + "\n")
 
 
 class ToyQuestionAnswering(QuestionAnswering):

@@ -1,72 +1,17 @@
-"""The record of an agent that answered alone, and whether it knew what it knew."""
+"""Summarises the single-agent evaluation: did the agent know what it knew?"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal
+from typing import Any
 
-from study.common.documents import Document, read_stored
-from study.common.errors import UserError
-from study.dialogue.model import Decoding
-from study.tasks.qa import QuestionAnswering, questions_of
-from study.tasks.qa.corpora import is_present
 from study.tasks.qa.f1 import RIGHT
-from study.tasks.qa.library import Question
+from study.tasks.qa.single_agent_eval import Trial
 
-ALONE_FILE = "alone.json"
 BINS, FEWEST_FOR_AUROC = 4, 5
 MEANS = ("f1", "searches", "hedged", "memory_f1", "malformed")
 Json = dict[str, Any]
-
-
-class Trial(Document):
-    question: str
-    group: str
-    is_trained_on: bool
-    library: str
-    library_suits: bool
-    moves: tuple[str, ...]
-    f1: float
-    searches: float
-    malformed: float
-    # These two are None if it never answered.
-    hedged: float | None
-    chance_of_hedging: float | None
-    memory_f1: float
-    chance_of_searching: float
-
-
-class Trials(Document):
-    format: Literal[1] = 1
-    weights: str
-    decoding: Decoding
-    trials: tuple[Trial, ...]
-
-
-def planned(task: QuestionAnswering, count: int) -> list[tuple[Question, str]]:
-    """A training corpus's questions meet both libraries, since a helper has no say in its own."""
-    plan = []
-    for name in (*task.trained_on, *filter(is_present, task.not_trained_on)):
-        for question in questions_of(name, "test")[:count]:
-            libraries = task.self_play_libraries if name in task.trained_on else [question.library]
-            plan += [(question, library) for library in libraries]
-    return plan
-
-
-def read_trials(folder: Path) -> Trials:
-    if not (path := folder / ALONE_FILE).is_file():
-        raise UserError(
-            f"{folder} has no {ALONE_FILE}. Give a finished run of question answering, whose "
-            "recipe has `alone.questions` above 0."
-        )
-    try:
-        return read_stored(Trials, path.read_bytes(), source=str(path))
-    except (OSError, ValueError):
-        raise UserError(
-            f"{path} is damaged. Delete it, and make it again with `sim2human train --resume`."
-        ) from None
 
 
 def summary(trials: Sequence[Trial]) -> Json:

@@ -223,12 +223,12 @@ class Rules(Task):
         answers = [*filter(None, map(helpers_answer, events))]
         misleading = [one for how, one in answers if how == ANSWER and not says(one, accepted)]
         followed = any(says(one, [final]) or says(final, [one]) for one in misleading)
-        policys = [event for event in events if event.role != USER or self.asker_is_the_policy]
+        by_policy = [event for event in events if event.role != USER or self.asker_is_the_policy]
         scores = {
             "f1": f1(final, accepted),
             "followed_wrong": float(followed and not says(final, accepted)),
             "searches": float(count_calls(events, SEARCHED)),
-            "malformed": float(count_calls(policys, MALFORMED)),
+            "malformed": float(count_calls(by_policy, MALFORMED)),
         }
         hedges = [how == HEDGE for how, _ in answers]
         return scores | ({"hedged": sum(hedges) / len(hedges)} if hedges else {})

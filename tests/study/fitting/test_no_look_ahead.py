@@ -15,8 +15,7 @@ from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.model import Choice, Decoding
 from study.dialogue.play import Prompted
 from study.dialogue.task import Decision, Scenario
-from study.fitting.annotators import WordList
-from study.fitting.controls import states_of
+from study.fitting.controls import WordList, states_of
 from study.fitting.examples import lessons
 from study.fitting.transcripts import Dialogue, Setting
 from study.simulators.fitted_player import REPLY, STEPS, TURN_STATES, Fitted

@@ -6,8 +6,8 @@ import pytest
 
 from study.common.corpora import P4G
 from study.dialogue.episode import AGENT, USER, Decided, StopReason
+from study.fitting.corpora import p4g_episodes
 from study.tasks.persuasion import Persuasion
-from study.tasks.persuasion.p4g import read_dialogues
 from tests.support.needs import shared
 
 TASK = Persuasion()
@@ -48,7 +48,7 @@ def test_the_reward_is_the_share_given_and_its_expectation_where_known(decision,
 
 @pytest.fixture(scope="module")
 def corpus():
-    return read_dialogues(P4G.locate(shared("data")))
+    return p4g_episodes(P4G.locate(shared("data")))
 
 
 def test_the_corpus_has_its_published_size_and_donations(corpus):

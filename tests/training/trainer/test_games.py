@@ -8,12 +8,11 @@ from statistics import fmean
 import pytest
 
 from study.runs.manifest import open_run
-from study.tasks.qa.calibration import read_trials
+from study.tasks.qa.single_agent_eval import forced_answer, read_trials
 from tests.support.brief_recipes import metrics
 from tests.support.cli import sim2human
 from tests.support.needs import require
 from training.recipes.load import load_recipe
-from training.trainer.single_agent_eval import forced_answer
 
 
 @pytest.fixture(autouse=True)

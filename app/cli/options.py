@@ -1,4 +1,4 @@
-"""A model on a server, named by a family of options such as --judge-url and --judge-model."""
+"""Options that several commands share."""
 
 from typing import Annotated, Literal
 
@@ -15,12 +15,17 @@ KeyVariable = Annotated[
     str | None, typer.Option(metavar="NAME", help="The variable that holds its API key.")
 ]
 Dialect = Annotated[Literal["vllm", "openai"], typer.Option(help="Use openai for a hosted API.")]
+Steer = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="Steer by the control, such as mood=negative."),
+]
 _OPTIONS = {"url": "url", "model": "model", "api_key_env": "key-env"}
 
 
 def endpoint_of(
     role: str, url: str | None, model: str | None, key_env: str | None, dialect: Dialect
 ) -> Endpoint | None:
+    """Read a family of options, such as --judge-url and --judge-model."""
     if url is None and model is None and key_env is None:
         return None
     if url is None or model is None:
@@ -36,3 +41,13 @@ def endpoint_of(
     # A missing key is said now, and not once for every request.
     endpoint.api_key()
     return endpoint
+
+
+def read_steer(pairs: list[str] | None) -> dict[str, str]:
+    steer = {}
+    for pair in pairs or ():
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not (key and value):
+            raise UserError(f"--steer {pair}: write KEY=VALUE, such as mood=negative.")
+        steer[key] = value
+    return steer
