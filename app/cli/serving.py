@@ -1,4 +1,4 @@
-"""The commands that run the web app. The heavy imports wait until a command runs."""
+"""The commands that run the web app. Its slow import waits until a process will serve it."""
 
 import logging
 import secrets
@@ -9,7 +9,9 @@ from typing import Annotated
 
 import typer
 
+from app.accounts import accounts
 from app.cli.output import stderr, stdout
+from app.jobs.logs import start_logging
 from app.jobs.processes import (
     LocalServer,
     SupervisorsServer,
@@ -19,6 +21,7 @@ from app.jobs.processes import (
     require_train_extra,
 )
 from app.settings import Settings
+from app.storage.opening import open_database
 from study.common.errors import UserError
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free port.")]
@@ -32,10 +35,6 @@ def serve(
     ] = 1,
 ) -> None:
     """Run the app: the participants' pages, and the console under /admin."""
-    from app.accounts import accounts
-    from app.jobs.logs import start_logging
-    from app.storage.opening import open_database
-
     settings = Settings()
     settings.check_for_serving()
     start_logging(settings.log_level)
@@ -72,8 +71,6 @@ def worker(
     model_server: str, alarm: Path, descriptor: Annotated[int, typer.Option("--socket")]
 ) -> None:
     end_with_parent()
-    from app.jobs.logs import start_logging
-    from app.storage.opening import open_database
     from app.web.hosting import host_app
 
     start_logging((settings := Settings()).log_level)
@@ -95,10 +92,7 @@ def demo(port: Port = 8000) -> None:
         stderr.print("Loading the model. The first time, this downloads 270 MB.")
         # Torch takes longest to import, so it starts first.
         local.url()
-        from app.accounts import accounts
-        from app.jobs.logs import start_logging
         from app.recruiting.prolific.study_links import Link
-        from app.storage.opening import open_database
         from app.studies.creation import open_demo
         from app.web.hosting import host_app
 

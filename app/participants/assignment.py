@@ -1,3 +1,5 @@
+"""Gives a participant an arm, a checkpoint and a scenario."""
+
 import secrets
 
 from sqlalchemy import func, select

@@ -13,13 +13,13 @@ from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
 from app.studies import lifecycle, mask
 from app.studies.chat_limits import carry_over, hold_slots, waiting_since
-from app.studies.preflight import run_preflight
+from app.studies.preflight import run_preflight, serves_alike
 from app.studies.readiness import run_records, store_weights
 from app.studies.records.counts import count
 from app.studies.records.panel_episodes import take_over
 from study.common.documents import Fault, InvalidDocument
 from study.common.errors import UserError
-from study.protocol.amending import SERVED, as_registered, forbidden, weights_mixed_up
+from study.protocol.amending import as_registered, forbidden, weights_mixed_up
 from study.protocol.changes import Change, plan_changes
 from study.protocol.coherence import incoherences
 from study.protocol.load import ProtocolFile
@@ -92,10 +92,6 @@ def obstacles(study: Study, proposed: Protocol) -> list[Fault]:
 
 def _has_opened(study: Study) -> bool:
     return study.status not in (Status.DRAFT, Status.REGISTERED)
-
-
-def serves_alike(one: Protocol, other: Protocol) -> bool:
-    return one.model_dump(include=SERVED) == other.model_dump(include=SERVED)
 
 
 def read_reason(typed: str) -> str:

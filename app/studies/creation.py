@@ -89,10 +89,7 @@ def _assemble(db: Session, study: Study, plan: ResolvedProtocol, found: Found | 
 def start_pilot(
     database: Database, local: LocalServer, name: str, *, target: int, recruitment: str, actor: str
 ) -> Study:
-    with database.read() as db:
-        _check_pilot(study := lifecycle.find(db, name))
-        plan = study.current.plan
-    checked = preflight.check_plan(database, local, name, plan, actor=actor)
+    checked = preflight.check(database, local, name, actor=actor, require=_check_pilot)
     with database.write() as db:
         lifecycle.lock(db, study := lifecycle.find(db, name))
         _check_pilot(study)

@@ -1,6 +1,7 @@
 """Checks that each arm answers. It waits for the models, so it runs between transactions."""
 
 import asyncio
+from collections.abc import Callable
 from itertools import pairwise
 
 from sqlalchemy.orm import Session
@@ -14,24 +15,35 @@ from study.common.errors import UserError
 from study.protocol.amending import SERVED
 from study.protocol.preflight import preflight
 from study.protocol.resolved import ResolvedProtocol
+from study.protocol.schema import Protocol
 
 PASSED, FAILED = "passed the preflight", "failed the preflight"
+
+
+def serves_alike(one: Protocol, other: Protocol) -> bool:
+    return one.model_dump(include=SERVED) == other.model_dump(include=SERVED)
 
 
 def run_preflight(plan: ResolvedProtocol, local: LocalServer) -> ResolvedProtocol:
     return asyncio.run(preflight(plan, local.wait_for(plan.local_models)))
 
 
-def check(database: Database, local: LocalServer, name: str, *, actor: str) -> None:
-    with database.read() as db:
-        lifecycle.require_finished(study := lifecycle.find(db, name))
-        plan = study.current.plan
-    check_plan(database, local, name, plan, actor=actor)
-
-
-def check_plan(
-    database: Database, local: LocalServer, name: str, plan: ResolvedProtocol, *, actor: str
+def check(
+    database: Database,
+    local: LocalServer,
+    name: str,
+    *,
+    actor: str,
+    require: Callable[[Study], None] = lifecycle.require_finished,
 ) -> ResolvedProtocol:
+    """Log how a study's preflight went, and return its plan with what the servers reported.
+
+    `require` can refuse the study before any model is asked.
+    """
+    with database.read() as db:
+        require(study := lifecycle.find(db, name))
+        plan = study.current.plan
+
     def record(result: str, detail: str = "") -> None:
         with database.write() as db:
             # If the plan has changed meanwhile, the result says nothing about the new one.
@@ -54,8 +66,7 @@ def last_check(db: Session, study: Study) -> bool | None:
         # Registering passed one, and so did each amendment that changed what is served.
         since = versions[0].created_at
         for before, version in pairwise(versions):
-            was, now = (one.plan.protocol.model_dump(include=SERVED) for one in (before, version))
-            if was != now:
+            if not serves_alike(before.plan.protocol, version.plan.protocol):
                 since = version.created_at
     else:
         since = study.current.created_at

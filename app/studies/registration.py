@@ -1,6 +1,7 @@
 """Registers a study and opens it, each after a preflight."""
 
 import re
+from functools import partial
 
 from sqlalchemy.orm import Session
 
@@ -28,23 +29,23 @@ def register(
 ) -> str:
     """Return the registered hash. `seen` is the hash of the draft that the researcher read."""
     link = link and _registry_link(link)
-    with database.read() as db:
-        lifecycle.check_move(study := lifecycle.find(db, name), Status.REGISTERED)
+
+    def require(study: Study) -> None:
+        lifecycle.check_move(study, Status.REGISTERED)
         if seen not in (None, study.current.sha256):
             raise UserError(
                 "The draft has changed since you opened this page. Read it again first."
             )
-        plan = study.current.plan
-    checked = preflight.check_plan(database, local, name, plan, actor=actor)
+
+    checked = preflight.check(database, local, name, actor=actor, require=require)
     with database.write() as db:
         register_checked(db, study := lifecycle.find(db, name), checked, link=link, actor=actor)
         return study.current.sha256
 
 
 def open_study(database: Database, local: LocalServer, name: str, *, actor: str) -> None:
-    with database.read() as db:
-        lifecycle.check_move(lifecycle.find(db, name), Status.OPEN)
-    preflight.check(database, local, name, actor=actor)
+    may_open = partial(lifecycle.check_move, to=Status.OPEN)
+    preflight.check(database, local, name, actor=actor, require=may_open)
     with database.write() as db:
         lifecycle.move(db, lifecycle.find(db, name), Status.OPEN, actor=actor)
 

@@ -19,6 +19,7 @@ from app.studies.creation import create_draft
 from app.studies.editing import merging
 from app.studies.editing.forms import SectionForm
 from app.studies.editing.sections import Section, follow_renames, sections_for
+from app.studies.preflight import serves_alike
 from app.studies.readiness import retrained_since, run_records, store_weights
 from app.studies.records.panel_episodes import inherit, public_until, take_over
 from study.common.documents import Fault, InvalidDocument, validate
@@ -254,7 +255,7 @@ def _examine(study: Study, protocol: Protocol) -> tuple[Resolved | None, list[Fa
         return None, faults
     earlier, file, locked = study.current.plan, as_file(protocol), study.status != Status.DRAFT
     try:
-        if locked and amendments.serves_alike(earlier.protocol, protocol):
+        if locked and serves_alike(earlier.protocol, protocol):
             resolved = resolve_with_same_arms(file, earlier)
         else:
             resolved = resolve(file, earlier=earlier, records=run_records(study), keep_pool=locked)

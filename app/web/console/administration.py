@@ -10,11 +10,7 @@ from app.participants import waiting_room
 from app.storage.audit import newest_first
 from app.storage.tables import Study
 from app.studies import chat_limits
-from app.web.console.pages import (
-    Console,
-    InConsole,
-    InStudy,
-)
+from app.web.console.pages import Console, InConsole, InStudy
 from app.web.console.sessions import OWNERS
 from app.web.pages import Page, public_origin, redirect
 from study.common.formatting import whole_number

@@ -3,9 +3,7 @@
 from fastapi import APIRouter, Response
 
 from app.errors import InvalidForm
-from app.web.console.pages import (
-    InConsole,
-)
+from app.web.console.pages import InConsole
 from app.web.console.sessions import EDITORS
 from study.common.errors import UserError
 from study.importing.imported import zipped_import

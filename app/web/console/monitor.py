@@ -8,9 +8,7 @@ from app.recruiting import recruiters
 from app.rights.withdrawal import withdraw
 from app.studies import lifecycle, mask
 from app.studies.failures import failures_by_arm
-from app.web.console.pages import (
-    InStudy,
-)
+from app.web.console.pages import InStudy
 from app.web.console.sessions import OWNERS
 from app.web.pages import Page
 from study.dialogue.episode import spoken

@@ -1,11 +1,11 @@
+"""A study's Planning tab: its power and its cost."""
+
 from fastapi import APIRouter, Response
 
 from app.studies import lifecycle
 from app.studies.editing.what_if import read_what_if, tested_outcomes
 from app.web.console.editor.unfinished import stop_if_unfinished
-from app.web.console.pages import (
-    InStudy,
-)
+from app.web.console.pages import InStudy
 from app.web.pages import render
 from study.common import formatting
 from study.protocol.cost import estimate_cost, hourly_pay
@@ -13,10 +13,10 @@ from study.reports import power_words
 from study.reports.planning import power_and_curve, protocol_power
 from study.stats.hypothesis_tests import TESTS
 
-router = APIRouter(prefix="/admin")
+router = APIRouter(prefix="/admin/studies/{name}/planning")
 
 
-@router.get("/studies/{name}/planning")
+@router.get("")
 def show_planning(console: InStudy) -> Response:
     with console.read() as (db, study):
         stop_if_unfinished(console, db, study, "Planning")
@@ -40,7 +40,7 @@ def show_planning(console: InStudy) -> Response:
     )
 
 
-@router.get("/studies/{name}/planning/verdict")
+@router.get("/verdict")
 def show_verdict(console: InStudy) -> Response:
     """Fetched by pages that should not wait for the child process to start."""
     with console.read() as (_, study):

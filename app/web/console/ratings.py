@@ -14,9 +14,7 @@ from app.studies.records.ratings import (
     transcripts,
 )
 from app.web.console.editor.unfinished import stop_if_unfinished
-from app.web.console.pages import (
-    InStudy,
-)
+from app.web.console.pages import InStudy
 from app.web.pages import public_origin
 from study.reports.agreement import agreement_rows
 

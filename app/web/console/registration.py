@@ -6,11 +6,7 @@ from app.errors import NotFound
 from app.studies import amendments, lifecycle, registration
 from app.studies.editing import drafts
 from app.web.console.editor.unfinished import stop_if_unfinished
-from app.web.console.pages import (
-    InOriginal,
-    InStudy,
-    StudyConsole,
-)
+from app.web.console.pages import InOriginal, InStudy, StudyConsole
 from app.web.participant.packet import prompts, sheets
 from study.protocol.advice import advice
 from study.protocol.amending import outcomes_never_asked

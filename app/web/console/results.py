@@ -10,10 +10,7 @@ from app.studies import lifecycle
 from app.studies.data_lock import lock_finished_studies
 from app.studies.export import made_from_study
 from app.web.console.editor.unfinished import stop_if_unfinished
-from app.web.console.pages import (
-    InStudy,
-    StudyConsole,
-)
+from app.web.console.pages import InStudy, StudyConsole
 from study.export import zipped_export
 from study.protocol.question_kinds.text import TextQuestion
 from study.reports import html

@@ -18,11 +18,7 @@ from app.storage.tables import Status, Study
 from app.studies import creation, data_lock, lifecycle, mask, preflight, registration
 from app.studies.readiness import why_unservable
 from app.studies.records.counts import count
-from app.web.console.pages import (
-    InConsole,
-    InStudy,
-    address,
-)
+from app.web.console.pages import InConsole, InStudy, address
 from app.web.pages import redirect
 from app.web.participant import views
 from study.common.formatting import whole_number

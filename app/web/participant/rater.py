@@ -9,11 +9,7 @@ from app.ratings import assignments, raters
 from app.ratings.assignments import RaterProgress, next_transcript, rater_progress
 from app.storage.tables import Rater, Rating
 from app.studies.records.participant_rows import masked_events
-from app.studies.records.ratings import (
-    HOLD_MINUTES,
-    transcripts,
-    unanswered,
-)
+from app.studies.records.ratings import HOLD_MINUTES, transcripts, unanswered
 from app.web.context import Context
 from app.web.forms import Fields
 from app.web.pages import redirect, render

@@ -11,12 +11,7 @@ from app.studies.editing import drafts
 from app.studies.editing.forms import SectionForm
 from app.studies.editing.sections import SECTIONS, Section, sections_for
 from app.web.console.editor.unfinished import faults_by_section
-from app.web.console.pages import (
-    InConsole,
-    InOriginal,
-    InStudy,
-    StudyConsole,
-)
+from app.web.console.pages import InConsole, InOriginal, InStudy, StudyConsole
 from app.web.console.sessions import EDITORS
 from app.web.forms import Form
 from app.web.pages import redirect
