@@ -1,6 +1,6 @@
 """The waiting room.
 
-It comes before assignment, and a chat takes a slot on every one of its study's servers. The line
+It comes before assignment, and a chat takes a slot on every one of its study's servers. The queue
 then depends on nobody's arm, so it can neither bias an arm nor tell which is which.
 """
 

@@ -122,7 +122,7 @@ def amend(
     resolved = _amended(earlier, records, file)
     # Otherwise no model is asked, so a closed study can be amended when its servers are gone.
     if not serves_alike(earlier.protocol, file.protocol):
-        with mask.naming_arms(database, name, actor=actor):
+        with mask.recording_failed_arms(database, name, actor=actor):
             checked = run_preflight(as_registered(versions, resolved.plan), local)
         resolved = replace(resolved, plan=checked)
     if not plan_changes(earlier, resolved.plan):
@@ -144,7 +144,7 @@ def amend(
             enrolled=enrolled(db, study),
             after_unblinding=not lifecycle.is_masked(db, study),
         )
-        _bring_people_along(db, study)
+        _move_unassigned_to_latest(db, study)
         log(db, study, actor, "amended the protocol", reason)
 
 
@@ -158,7 +158,7 @@ def _check(study: Study, proposed: Protocol) -> None:
         raise InvalidDocument("The amendment", faults)
 
 
-def _bring_people_along(db: Session, study: Study) -> None:
+def _move_unassigned_to_latest(db: Session, study: Study) -> None:
     """Those who have met nothing that was amended go on under the new version."""
     under_way = select(Participant).where(
         Participant.study_id == study.id, Participant.exit.is_(None)

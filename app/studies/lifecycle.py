@@ -154,7 +154,7 @@ def was_restored(db: Session, study: Study) -> bool:
     return latest(db, study, RESTORED) is not None
 
 
-def may_be_a_spare(db: Session, study: Study) -> bool:
+def is_unresumed_restore(db: Session, study: Study) -> bool:
     """Whether it was restored and has not been resumed, so that its original may be running."""
     entry = latest(db, study, RESTORED, OPENED)
     return entry is not None and entry.action == RESTORED

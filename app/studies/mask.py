@@ -25,12 +25,12 @@ _ACTIONS: dict[Part, str] = {
 }
 
 
-def lift(db: Session, study: Study, part: Part, *, actor: str, detail: str = "") -> None:
+def record_look(db: Session, study: Study, part: Part, *, actor: str, detail: str = "") -> None:
     if is_at_stake(db, study):
         log(db, study, actor, _ACTIONS[part], detail)
 
 
-def lifted(db: Session, study: Study) -> list[tuple[float, Part]]:
+def looks(db: Session, study: Study) -> list[tuple[float, Part]]:
     return sorted(
         (entry.at, part)
         for part, action in _ACTIONS.items()
@@ -49,23 +49,23 @@ def has_seen(db: Session, participant: Participant) -> bool:
     return shows_chat(db, participant) or bool(scores and participant.ratings)
 
 
-def try_arms(database: Database, name: str, *, actor: str) -> None:
+def record_arm_check(database: Database, name: str, *, actor: str) -> None:
     """To find out which arm fails is to find out the arm of those whose chats failed."""
     with database.read() as db:
         study = lifecycle.find(db, name)
         failed = is_at_stake(db, study) and failures_by_arm(db, study)
     if failed:
         with database.write() as db:
-            lift(db, lifecycle.find(db, name), "failures", actor=actor)
+            record_look(db, lifecycle.find(db, name), "failures", actor=actor)
 
 
 @contextmanager
-def naming_arms(database: Database, name: str, *, actor: str) -> Iterator[None]:
+def recording_failed_arms(database: Database, name: str, *, actor: str) -> Iterator[None]:
     """Wrap a preflight, whose refusal names the arm."""
     try:
         yield
     except UserError:
-        try_arms(database, name, actor=actor)
+        record_arm_check(database, name, actor=actor)
         raise
 
 

@@ -51,7 +51,7 @@ def check(
                 log(db, study, actor, result, detail)
 
     try:
-        with mask.naming_arms(database, name, actor=actor):
+        with mask.recording_failed_arms(database, name, actor=actor):
             checked = run_preflight(plan, local)
     except UserError:
         record(FAILED, "Its report named the arm.")

@@ -61,7 +61,7 @@ def take_snapshot(db: Session, study: Study) -> Snapshot:
             scripted=study.rehearsal is not None and study.rehearsal.scripted,
             stopped_before_its_end=bool(study.rehearsal and study.rehearsal.error),
             unblinded_because=next((masked(hide_in(one.detail)) for one in looks), None),
-            unblinded_in_part=[Look(iso(at), what) for at, what in mask.lifted(db, study)],
+            unblinded_in_part=[Look(iso(at), what) for at, what in mask.looks(db, study)],
             restored_at=_restores(db, study),
             withdrawn_by_an_unmasked_researcher=len(entries(db, study, mask.WITHDREW_UNMASKED)),
             seed=study.seed if study.status == Status.CLOSED else None,

@@ -75,7 +75,7 @@ def create_app(
             reports, entry_check = ReportProcess(), EntryCheck(database, prolific, pages)
             rehearsals = Rehearsals(database, connections, local, own_url)
             panels = Panels(database, local, retries)
-            app.state.running = AppContext(
+            app.state.context = AppContext(
                 database, writer, local, replies, reports, prolific, entry_check, pages
             )
             await _attempt(lambda: run_sync(heartbeat))

@@ -30,21 +30,26 @@ class AppContext:
     page_threads: Executor
 
 
-async def _running(request: Request) -> AppContext:
-    running: AppContext = request.app.state.running
-    return running
+async def _app_context(request: Request) -> AppContext:
+    context: AppContext = request.app.state.context
+    return context
 
 
-Context = Annotated[AppContext, Depends(_running)]
+Context = Annotated[AppContext, Depends(_app_context)]
 
 
 def on_page_threads(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]]:
-    """For the pages that a crowd opens at once. Python runs one thread at a time, so more of them
-    would get no further, and would starve the streams. The route must take `services`."""
+    """Run a route on the few threads kept for the pages that a crowd opens at once.
+
+    Python runs one thread at a time, so more threads would only starve the chats' streams. The
+    route must take `services`.
+    """
 
     @wraps(route)
     async def queued(**values: Any) -> Response:
         threads = values["services"].page_threads
-        return await asyncio.get_running_loop().run_in_executor(threads, partial(route, **values))
+        return await asyncio.get_running_loop().run_in_executor(
+            threads, partial(route, **values)
+        )
 
     return queued

@@ -42,7 +42,7 @@ def show_metrics(request: Request, services: Context) -> Response:
     gauges = [GaugeMetricFamily("sim2human_ready", "1 if /healthz answers 200", ready)]
     # The other figures matter most when the database is down.
     with suppress(*UNAVAILABLE), services.database.read() as db:
-        gauges += _standing(db)
+        gauges += _study_gauges(db)
     return Response(metrics.exposition(gauges), media_type=CONTENT_TYPE_LATEST)
 
 
@@ -59,7 +59,7 @@ def _why_not_ready(services: AppContext) -> str | None:
     return None
 
 
-def _standing(db: Session) -> Iterator[GaugeMetricFamily]:
+def _study_gauges(db: Session) -> Iterator[GaugeMetricFamily]:
     owed = db.scalar(select(func.count()).select_from(ReplyJob))
     yield GaugeMetricFamily("sim2human_replies_owed", "Replies that people are waiting for", owed)
     people = GaugeMetricFamily(

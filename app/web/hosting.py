@@ -40,7 +40,7 @@ def host_app(
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             logger.info("Shutting down.")
             # Now, since uvicorn waits for the streams, and they wait for the replies.
-            app.state.running.replies.end()
+            app.state.context.replies.end()
             await super().shutdown(sockets)
 
     server = Server(

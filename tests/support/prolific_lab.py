@@ -23,7 +23,7 @@ class Lab:
         self.site, self.prolific, self.name = site, prolific, name
         self.here = f"/admin/studies/{name}"
         site.open_study(name=name, sample={"target": target}, payment=PAYMENT | payment)
-        site.app.state.running.prolific.client.first_wait_seconds = 0.001
+        site.app.state.context.prolific.client.first_wait_seconds = 0.001
         self.owner = site.researcher()
         self.open("payments")
         self.csrf = self.owner.page.select_one("[name=csrf]")["value"]
@@ -108,7 +108,7 @@ class Lab:
 
     @contextmanager
     def without_token(self):
-        client = self.site.app.state.running.prolific.client
+        client = self.site.app.state.context.prolific.client
         token, client.token = client.token, None
         yield
         client.token = token

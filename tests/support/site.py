@@ -80,19 +80,19 @@ class Site:
             self.database, own_url=self.url, local=local, retries=Retries(3, 0.01), grace_seconds=0
         )
         stack.enter_context(serving(self.app, listener))
-        self.app.state.running.reports.run = _as_if_in_a_child
+        self.app.state.context.reports.run = _as_if_in_a_child
         return self
 
     def report_in_a_child_process(self):
         """As the app really does, which costs a test the seconds that SciPy takes to import."""
-        del self.app.state.running.reports.run
+        del self.app.state.context.reports.run
 
     def __exit__(self, *_):
         self._stack.close()
 
     @property
     def running(self):
-        return self.app.state.running
+        return self.app.state.context
 
     def restart(self):
         self.__exit__()

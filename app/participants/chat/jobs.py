@@ -19,7 +19,7 @@ MAX_TAKEOVERS = 10
 UNCLAIMED_SECONDS = 2
 
 
-def opening(db: Session, participant: Participant) -> Chat | None:
+def first_reply_due(db: Session, participant: Participant) -> Chat | None:
     """Return the chat, if it has just begun and this worker should write its first message."""
     if (job := participant.reply_job) is None:
         return None
@@ -35,11 +35,9 @@ def finish(
     connection: Connection, chat: Chat, event: Event, signals: dict[str, Any]
 ) -> Chat | None:
     """Store the reply, unless they have left or another worker was first."""
-    return (
-        queries.add(connection, chat, event, signals)
-        if queries.lock(connection, chat.token)
-        else None
-    )
+    if not queries.lock(connection, chat.token):
+        return None
+    return queries.add(connection, chat, event, signals)
 
 
 def set_failure(connection: Connection, chat: Chat, failure: Failed | None) -> None:

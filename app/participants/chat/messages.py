@@ -21,7 +21,7 @@ PROBLEM = TextQuestion(name="problem", prompt="What went wrong?")
 
 
 @dataclass(frozen=True)
-class Sending:
+class SendResult:
     """What became of a message."""
 
     # As it now stands. None if it is over.
@@ -34,27 +34,29 @@ class Sending:
 
 def send(
     connection: Connection, token: str, *, text: str, key: str, turn: str, signals: dict[str, Any]
-) -> Sending:
+) -> SendResult:
     """Store a message once, with the job for its reply. `turn` is how many the sender has seen."""
     if not (queries.lock(connection, token) and (chat := queries.load(connection, token))):
-        return Sending(None)
+        return SendResult(None)
     text, key = clean_text(text), clean_text(key)[:MAX_KEY_CHARACTERS]
     if key in chat.keys:
         repeated = chat.events[chat.keys.index(key)] == Said(USER, text)
-        return Sending(chat) if repeated else Sending(chat, error=MOVED_ON, out_of_turn=True)
+        return SendResult(chat) if repeated else SendResult(chat, error=MOVED_ON, out_of_turn=True)
     limit = chat.plan.limits.max_message_characters
     if not text:
-        return Sending(chat, error="Type a message first.")
+        return SendResult(chat, error="Type a message first.")
     if len(text) > limit:
         error = f"Your message has {len(text):,} characters. Shorten it to {limit:,} or fewer."
-        return Sending(chat, error=error)
+        return SendResult(chat, error=error)
     if chat.speaker != USER:
-        return Sending(chat, error="Wait for the reply, then send your message.", out_of_turn=True)
+        return SendResult(
+            chat, error="Wait for the reply, then send your message.", out_of_turn=True
+        )
     if turn != str(len(spoken(chat.events))):
-        return Sending(chat, error=MOVED_ON, out_of_turn=True)
+        return SendResult(chat, error=MOVED_ON, out_of_turn=True)
     after = queries.add(connection, chat, Said(USER, text), signals, key or None)
     assert after, "the lock was held"
-    return Sending(after, stored=True)
+    return SendResult(after, stored=True)
 
 
 def leave_chat(db: Session, participant: Participant, signals: dict[str, Any]) -> None:

@@ -82,7 +82,7 @@ class Chat:
         return action.role if isinstance(action, Speak) else None
 
     @property
-    def moment(self) -> tuple[int, int]:
+    def reply_key(self) -> tuple[int, int]:
         """Names the reply that would come next."""
         return self.participant_id, len(self.events)
 

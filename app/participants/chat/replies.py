@@ -50,8 +50,8 @@ class Replies:
 
     def start(self, chat: Chat) -> None:
         """Begin a reply whose job this worker has just committed."""
-        if chat.speaker == AGENT and chat.moment not in self._live:
-            self._live[chat.moment] = live = LiveReply(chat)
+        if chat.speaker == AGENT and chat.reply_key not in self._live:
+            self._live[chat.reply_key] = live = LiveReply(chat)
             self._run(self._write(live))
 
     def start_from_thread(self, chat: Chat | None) -> None:
@@ -64,8 +64,8 @@ class Replies:
             self.start(chat)
         return chat is not None
 
-    def live(self, moment: tuple[int, int]) -> LiveReply | None:
-        return self._live.get(moment)
+    def live(self, reply_key: tuple[int, int]) -> LiveReply | None:
+        return self._live.get(reply_key)
 
     async def keep_streams_alive(self) -> None:
         for live in self._live.values():
@@ -154,7 +154,7 @@ class Replies:
                 "A reply was not stored. It will be written again when its lease ends."
             )
         finally:
-            del self._live[live.chat.moment]
+            del self._live[live.chat.reply_key]
             live.end()
 
     async def _store(self, chat: Chat, event: Event, signals: dict[str, Any]) -> Chat | None:

@@ -1,4 +1,4 @@
-"""Canned lines for a scripted rehearsal. They are the same in every arm."""
+"""The agent's canned lines in a scripted rehearsal. They are the same in every arm."""
 
 import asyncio
 from collections.abc import Sequence
@@ -16,15 +16,6 @@ AGENT_LINES = (
     "I see. Could you tell me a little more about that?",
     "Thank you. Take whatever time you need to think it over.",
     "That is all from me, unless you have more to say.",
-)
-USER_LINES = (
-    "Fine, thanks.",
-    "Tell me more.",
-    "I'm not sure about that.",
-    "Why should I?",
-    "That sounds reasonable.",
-    "Let me think about it.",
-    "OK, go on.",
 )
 
 

@@ -93,7 +93,7 @@ def _needed_transition(
     db: Session, listing: Listing, local: LocalServer
 ) -> tuple[publishing.Transition, str] | None:
     recruits = listing.status in (statuses.ACTIVE, statuses.PAUSED)
-    if recruits and not lifecycle.may_be_a_spare(db, listing.study):
+    if recruits and not lifecycle.is_unresumed_restore(db, listing.study):
         reason = publishing.why_not_recruiting(db, listing.study, local)
         if reason and listing.study.status == Status.CLOSED:
             return publishing.STOP, reason

@@ -1,10 +1,9 @@
-"""What a simulated participant says and answers. Both kinds pass every check."""
+"""What a simulated participant says and answers. Each kind passes every check."""
 
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
-from app.participants.chat.scripted_replies import USER_LINES
 from study.dialogue.episode import USER, Decided, Said
 from study.dialogue.loop import simulated_turn
 from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError, Move, with_user_text
@@ -16,6 +15,15 @@ from study.simulators.fitted_player import as_simulator
 from study.simulators.weights import Weights
 
 DECODING = Decoding(max_tokens=40)
+USER_LINES = (
+    "Fine, thanks.",
+    "Tell me more.",
+    "I'm not sure about that.",
+    "Why should I?",
+    "That sounds reasonable.",
+    "Let me think about it.",
+    "OK, go on.",
+)
 
 
 class ScriptedPlayer:

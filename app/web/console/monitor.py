@@ -69,7 +69,7 @@ def read_chat(pseudonym: str, console: InStudy) -> Response:
     with console.write(lock=True) as (db, study):
         person, _ = people.find(db, study, pseudonym)
         if not mask.shows_chat(db, person):
-            mask.lift(db, study, "chat", actor=console.actor, detail=pseudonym)
+            mask.record_look(db, study, "chat", actor=console.actor, detail=pseudonym)
     return console.redirect(f"/participants/{pseudonym}")
 
 
@@ -96,5 +96,5 @@ def unblind_failures(console: InStudy) -> Response:
         arms = failures_by_arm(db, study)
     if arms:
         with console.write() as (db, study):
-            mask.lift(db, study, "failures", actor=console.actor)
+            mask.record_look(db, study, "failures", actor=console.actor)
     return console.page("monitor/failures", arms=arms)

@@ -75,5 +75,5 @@ def download_ratings(console: InStudy) -> Response:
     with console.read() as (db, study):
         table = labelled_csv(db, study)
     with console.write() as (db, study):
-        mask.lift(db, study, "ratings", actor=console.actor)
+        mask.record_look(db, study, "ratings", actor=console.actor)
     return console.download("ratings.csv", table)

@@ -71,9 +71,9 @@ def preview(console: InStudy) -> Response:
         arms = {str(index): arm.name for index, arm in enumerate(study.current.plan.arms)}
         arm = arms.get(console.text("arm"))
         participant = start_preview(db, study, console.services.local, arm=arm)
-        chat = jobs.opening(db, participant)
+        chat = jobs.first_reply_due(db, participant)
     if arm:
-        mask.try_arms(console.database, console.name, actor=console.actor)
+        mask.record_arm_check(console.database, console.name, actor=console.actor)
     console.services.replies.start_from_thread(chat)
     return redirect(views.address(participant))
 

@@ -56,7 +56,7 @@ async def send_message(token: str, request: Request, fields: Fields, services: C
 @router.get("/reply")
 async def stream_reply(token: str, services: Context) -> Response:
     chat, replies = await run_sync(read_chat, services.database, token), services.replies
-    if chat and chat.speaker == AGENT and not (replies.live(chat.moment) or replies.is_ending):
+    if chat and chat.speaker == AGENT and not (replies.live(chat.reply_key) or replies.is_ending):
         with suppress(*UNAVAILABLE):
             await replies.claim(token)
     return ChatStream(chat, services)

@@ -57,7 +57,7 @@ class ChatStream(Response):
                 messages, shown = len(spoken(chat.events)), ""
                 yield self._conversation(chat)
             after = None
-            if live := replies.live(chat.moment):
+            if live := replies.live(chat.reply_key):
                 if is_looking_up(chat.plan.task, chat.events):
                     yield _event("looking-up")
                     shown = ""

@@ -41,7 +41,7 @@ def submit_form(token: str, name: str, fields: Fields, services: Context) -> Res
             if errors:
                 return step_page(participant, typed=fields, errors=errors)
             journey.submit(db, participant, step, answers, read_signals(fields))
-            chat = jobs.opening(db, participant)
+            chat = jobs.first_reply_due(db, participant)
     services.replies.start_from_thread(chat)
     return redirect(address(participant))
 
@@ -80,7 +80,7 @@ def _leave_waiting_room(token: str, services: AppContext) -> Response:
         participant = journey.find(db, token, lock=True)
         if journey.current_step(participant).name == "waiting":
             journey.advance(db, participant)
-            chat = jobs.opening(db, participant)
+            chat = jobs.first_reply_due(db, participant)
         page = step_page(participant, place=1)
     services.replies.start_from_thread(chat)
     return page

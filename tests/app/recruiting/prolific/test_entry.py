@@ -94,7 +94,7 @@ def test_an_outage_turns_nobody_away_and_made_up_ids_are_never_paid(lab, site, p
     lab.leave(site.person(prolific.link(made_up)), bonus=100)
     assert "broke before it answered" in lab.post("payments/check").text
     assert "The latest check failed" in lab.open("payments").text
-    prolific.outage, site.app.state.running.entry_check.patience_seconds = None, 0.2
+    prolific.outage, site.app.state.context.entry_check.patience_seconds = None, 0.2
     prolific.queue(LOOK_UP, Stall(), Stall())
     assert site.person(slow.link).step == "consent"
 
