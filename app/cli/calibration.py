@@ -29,12 +29,12 @@ def calibration(
 
 def show_calibration(runs: Sequence[Run], out: Path) -> None:
     # These load Matplotlib, and every training command imports this module.
+    from study.common.formatting import unique_name
     from study.reports import html
     from study.reports.calibration import CURVES, report
-    from study.reports.receipt.values import distinct
 
     taken: set[str] = set()
-    found = {distinct(run.name, taken): summary(read_trials(run.folder).trials) for run in runs}
+    found = {unique_name(run.name, taken): summary(read_trials(run.folder).trials) for run in runs}
     make_folder(out)
     write_text(out / "calibration.json", json.dumps({"format": 1, "runs": found}, indent=1) + "\n")
     write_text(out / "calibration.html", html.page(report(found)))

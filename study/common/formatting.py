@@ -86,6 +86,14 @@ def quoted(names: Iterable[str]) -> str:
     return listed([f"“{name}”" for name in dict.fromkeys(names)])
 
 
+def unique_name(name: str, taken: set[str]) -> str:
+    """Number a name that something else has already, and take it."""
+    numbered = (f"{name} #{number}" for number in range(2, len(taken) + 2))
+    free = next(one for one in (name, *numbered) if one not in taken)
+    taken.add(free)
+    return free
+
+
 def amount(value: Decimal, currency: str) -> str:
     return money(int(value * 100), currency)
 

@@ -12,6 +12,7 @@ import torch
 
 from study.common.errors import UserError
 from study.common.files import derive_seed, new_folder
+from study.common.formatting import unique_name
 from study.common.progress import Progress
 from study.common.words import words_of
 from study.dialogue.client import Connections
@@ -33,7 +34,6 @@ from study.fitting.recorded_agent import RecordedAgent
 from study.fitting.transcripts import Dialogue, Transcripts, users_words
 from study.reports import html
 from study.reports.realism import report
-from study.reports.receipt.values import distinct
 from study.runs.manifest import open_run
 from study.simulators.fit_record import AGENT_KEY, State
 from study.simulators.fitted_player import STEP_RULE, Fitted, as_simulator
@@ -84,7 +84,7 @@ def compare_with_people(
     """Compare the fitted simulators in `folders` with at most `most` people whom they never saw."""
     taken = {PROMPTED}
     simulators = {
-        distinct(one.resolve().name, taken): fitted_weights(one, steer or {}) for one in folders
+        unique_name(one.resolve().name, taken): fitted_weights(one, steer or {}) for one in folders
     }
     fits = [one.fit for one in simulators.values() if one.fit]
     for one in fits:

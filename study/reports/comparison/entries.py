@@ -9,10 +9,10 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from study.common.errors import UserError
+from study.common.formatting import unique_name
 from study.dialogue.episode import Episode
 from study.reports.receipt.runs import ReportedRun, reported_runs
 from study.reports.receipt.training import unequal_settings
-from study.reports.receipt.values import distinct
 from study.runs.conditions import CONDITIONS
 from study.runs.manifest import PANEL_FOLDER, Run
 from study.runs.record import RunRecord
@@ -94,7 +94,7 @@ def by_condition(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
     for entry in sorted(entries, key=place):
         group = next((own for own in groups.values() if _is_another_seed(entry, own)), None)
         if group is None:
-            group = groups[distinct(entry.subject.condition, set(groups))] = []
+            group = groups[unique_name(entry.subject.condition, set(groups))] = []
         group.append(entry)
     return groups
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from study.common.files import digest
+from study.common.formatting import unique_name
 from study.dialogue.fingerprint import describe
 from study.dialogue.task import Task
-from study.reports.receipt.values import distinct
 from study.reports.snapshot import Conduct
 from study.runs.collapse import Collapse, collapses
 from study.runs.conditions import condition_of
@@ -102,7 +102,7 @@ def reported_runs(given: Sequence[RunRecord], conduct: Conduct | None) -> list[R
                 if run.record.scores is None and record.scores:
                     run.record = record
                 return run
-        runs.append(ReportedRun(distinct(record.name, names), record))
+        runs.append(ReportedRun(unique_name(record.name, names), record))
         return runs[-1]
 
     if conduct:

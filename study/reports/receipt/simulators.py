@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any
 
 from study.common.files import digest
+from study.common.formatting import unique_name
 from study.dialogue.episode import USER
 from study.dialogue.task import Task
 from study.protocol.resolved import ResolvedProtocol
@@ -17,7 +18,6 @@ from study.reports.receipt.values import (
     UNFINISHED,
     Json,
     as_json,
-    distinct,
     grouped,
     public,
 )
@@ -172,7 +172,7 @@ def list_appearances(
     keys = [digest([one.member and one.member.identity, as_json(one.simulator)]) for one in found]
     taken: set[str] = set()
     for same in grouped(zip(keys, found, strict=True)).values():
-        label = distinct(same[0].label, taken)
+        label = unique_name(same[0].label, taken)
         for one in same:
             one.simulator.id = label
     return found

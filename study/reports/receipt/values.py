@@ -43,14 +43,6 @@ def public(value: Any) -> Any:
     return value
 
 
-def distinct(name: str, taken: set[str]) -> str:
-    """Number a name that something else has already, and take it."""
-    numbered = (f"{name} #{number}" for number in range(2, len(taken) + 2))
-    free = next(one for one in (name, *numbered) if one not in taken)
-    taken.add(free)
-    return free
-
-
 def grouped(pairs: Iterable[tuple[K, V]]) -> dict[K, list[V]]:
     """Collect the values under each key, in the order in which they come."""
     groups: dict[K, list[V]] = {}
