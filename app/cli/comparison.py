@@ -58,8 +58,7 @@ def _show(block: document.Block) -> None:
                 _say(note)
 
 
-def _text(value: document.Cell | str) -> Text:
-    cell = document.cell(value)
+def _text(cell: document.Cell) -> Text:
     return Text.assemble(cell.text, (f"\n{cell.detail}" if cell.detail else "", "dim"))
 
 
