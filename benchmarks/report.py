@@ -30,10 +30,10 @@ from study.protocol.resolution import resolve
 
 NAME, REPEATS = "benchmark", 3
 REPORT = f"""
-from app.exports.snapshot import take_snapshot
 from app.settings import Settings
 from app.storage.opening import open_database
 from app.studies.lifecycle import find
+from app.studies.snapshot import take_snapshot
 from study.reports.report import report_page
 with open_database(Settings()) as database, database.read() as db:
     snapshot = take_snapshot(db, find(db, {NAME!r}))
