@@ -17,7 +17,7 @@ SEED = 1
 def impute(
     people: Assignment, values: Floats, refused: Collection[str], *, adjusted: bool = True
 ) -> Floats:
-    """Return the values, completed anew in each row. A `refused` arm keeps its NaNs.
+    """Return the values, completed anew in each row. The arms in `refused` keep their NaNs.
 
     The model has arm, scenario and covariates, and a residual variance for each arm. Values are
     not rounded or clipped to the scale, since that would bias the means.

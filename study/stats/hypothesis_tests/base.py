@@ -61,7 +61,10 @@ class HypothesisTest(ABC):
 
     @abstractmethod
     def compare(self, pair: Pair) -> Contrast:
-        """Test arms that have two values or more each, or raise `NotEstimable`."""
+        """Test arms that have two values or more each, or raise `NotEstimable`.
+
+        The estimate's sign says which arm is higher. Without one, the statistic must be a U.
+        """
 
     def run(self, pair: Pair) -> Contrast:
         """Return the figures, or a note on why there are none. No other test ever stands in."""

@@ -55,7 +55,7 @@ class Welch(PoolableTest):
         return lambda missing: _pooled(pair, seen, missing)
 
 
-def _hedges_g(values: Sequence[float], control_values: Sequence[float]) -> float:
+def _hedges_g(values: Sequence[float] | Floats, control_values: Sequence[float] | Floats) -> float:
     import pingouin
 
     return float(pingouin.compute_effsize(values, control_values, eftype="hedges"))

@@ -78,9 +78,9 @@ def test_python_reproduces_the_contrasts_from_any_folder(folders, name):
 def test_a_script_refuses_a_test_that_it_lacks(folders, script, tmp_path):
     shutil.copy(folders["sparse"] / "participants.csv", tmp_path)
     text = (folders["sparse"] / script).read_text(encoding="utf-8")
-    (tmp_path / script).write_text(text.replace("ols", "yuen", 1), encoding="utf-8")
+    (tmp_path / script).write_text(text.replace("ols", "unknown", 1), encoding="utf-8")
 
-    with pytest.raises(AssertionError, match="has a test, yuen, that this script lacks"):
+    with pytest.raises(AssertionError, match="has a test, unknown, that this script lacks"):
         rerun(tmp_path, script)
 
     assert not (tmp_path / "contrasts-reproduced.csv").exists()

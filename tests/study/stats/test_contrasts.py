@@ -4,7 +4,10 @@ from dataclasses import asdict
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
+from study.protocol.analysis_spec import Comparison
+from study.protocol.outcomes import ContrastPlan
 from study.stats.contrasts import Contrast, holm
 from study.stats.hypothesis_tests import TESTS
 from study.stats.pairs import Pair
@@ -167,3 +170,13 @@ def test_any_values_give_plain_finite_figures_or_a_reason(cells, test) -> None:
     assert bool(figures(contrast)) == (contrast.note is None)
     assert all(type(value) is float for value in figures(contrast).values())
     assert all(map(math.isfinite, figures(contrast).values()))
+
+
+@pytest.mark.parametrize("model", [ContrastPlan, Comparison])
+def test_a_plan_cannot_name_a_test_that_is_not_listed(model) -> None:
+    plan = {"outcome": "y", "control": "b", "test": "unknown"}
+
+    with pytest.raises(ValidationError) as refusal:
+        model.model_validate(plan)
+
+    assert ("test",) in [error["loc"] for error in refusal.value.errors()]
