@@ -1,4 +1,4 @@
-"""Name each participant's recruiter, and give rehearsals the usual lease."""
+"""Record who recruited each participant and who holds the places, and lease rehearsals."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -23,6 +23,12 @@ OTHER_KINDS = (
     """UPDATE participants SET prolific_pid = pseudonym, prolific_study = '',
     prolific_submission = '' WHERE id = 3""",
 )
+LISTED_ON_PROLIFIC = """
+    INSERT INTO prolific_listings (
+        study_id, prolific_id, exclusions, creating_until, status, link, signed, places,
+        reward_cents, checked_at, check_due_at, forgotten
+    ) VALUES (2, 'abc', '{}', 0, 'ACTIVE', '', false, 8, 200, 0, 0, false)
+"""
 
 
 def rows_of(database):
@@ -41,7 +47,7 @@ def before(each_database, home):
     """Put the old database where the settings point, and return its rows."""
     with closing(Database(URL.create("sqlite", database=str(released_database(home))))) as old:
         with old.transaction() as connection:
-            for statement in OTHER_KINDS:
+            for statement in (*OTHER_KINDS, LISTED_ON_PROLIFIC):
                 connection.execute(text(statement))
         if each_database == "postgresql":
             url = make_url(Settings().database_url).set(drivername="postgresql+psycopg")
@@ -60,6 +66,7 @@ def test_every_row_is_kept_and_only_made_up_prolific_ids_are_cleared(before):
         after = rows_of(database)
 
     assert len(before["participants"]) == 13
+    assert [study["recruiter_holds_places"] for study in after["studies"]] == [False, True]
     for person in before["participants"]:
         del person["invited"]
         person["recruiter"] = "links" if person["id"] == 1 else "prolific"
