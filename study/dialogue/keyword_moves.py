@@ -11,8 +11,8 @@ from study.dialogue.task import Decide, Scenario, Speak, Task
 MALFORMED = "malformed"
 
 
-def read_action(text: str, known: Collection[str]) -> tuple[str, str] | None:
-    """Return the action that a move starts with, and the rest of it."""
+def read_keyword(text: str, known: Collection[str]) -> tuple[str, str] | None:
+    """Return the keyword that a move starts with, and the rest of it."""
     found = re.match(r"\s*#([A-Za-z]+)\b:?(.*)", text, re.DOTALL)
     return (found[1].upper(), found[2].strip()) if found and found[1].upper() in known else None
 
@@ -23,8 +23,8 @@ def as_call(role: str, name: str, text: str, result: str, *, state: str = "") ->
 
 
 def malformed(role: str, text: str, allowed: Sequence[str]) -> Called:
-    actions = " or ".join(f"#{action}" for action in allowed)
-    return as_call(role, MALFORMED, text, f"That was not a move. Start with {actions}.")
+    keywords = " or ".join(f"#{keyword}" for keyword in allowed)
+    return as_call(role, MALFORMED, text, f"That was not a move. Start with {keywords}.")
 
 
 def call_of(event: Called) -> tuple[str, str]:

@@ -192,7 +192,7 @@ class Task(ABC):
                         run(tools, records, call)
         return records
 
-    # All below is private to sim2human.
+    # All below is private to sim2human. Code outside a task asks these, never which task it has.
 
     is_for_people = True
     # If given, every move starts with one of these, as in `#ANSWER Paris`. Only `carry_out` reads

@@ -57,9 +57,6 @@ ANNOTATOR_PROMPT = (
 
 
 class Annotator(Protocol):
-    @property
-    def name(self) -> str: ...
-
     async def mood(self, turns: Sequence[Said], *, overall: bool) -> str:
         """Return the person's mood over all of these turns, or else as they end."""
 
@@ -88,7 +85,6 @@ class WordList:
 
 @dataclass(frozen=True)
 class ChatAnnotator:
-    name: str
     model: ChatModel
     _places: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(REQUESTS_AT_ONCE))
 
@@ -153,7 +149,7 @@ async def annotate(
 
     try:
         async with Connections() as connections, asyncio.TaskGroup() as group:
-            model = endpoint and ChatAnnotator(endpoint.model, connections.model(endpoint))
+            model = endpoint and ChatAnnotator(connections.model(endpoint))
             annotator: Annotator = model or WordList()
             tasks = [group.create_task(one(dialogue)) for dialogue in dialogues]
     except* ModelError as failures:

@@ -168,16 +168,7 @@ class Round:
     def _store(self, planned: ArmEpisode, attempt: Attempt) -> None:
         # Kept even if the job has been stopped or taken over, since it may have been paid for.
         with self._job() as (db, study, _):
-            record(
-                db,
-                study,
-                planned.key,
-                attempt.episode,
-                tokens=attempt.tokens,
-                round=self.number,
-                arm_model=attempt.arm_model,
-                simulator_model=attempt.simulator_model,
-            )
+            record(db, study, planned.key, attempt, round=self.number)
 
     @contextmanager
     def _job(self) -> Iterator[tuple[Session, Study, PanelJob | None]]:

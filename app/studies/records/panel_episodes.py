@@ -87,23 +87,14 @@ def _same_panel(one: Panel | None, other: Panel | None) -> bool:
     return one.is_same_choice(other) if one and other else one is other
 
 
-def record(
-    db: Session,
-    study: Study,
-    key: str,
-    episode: Episode,
-    *,
-    tokens: int,
-    round: int,
-    arm_model: str | None = None,
-    simulator_model: str | None = None,
-) -> None:
+def record(db: Session, study: Study, key: str, attempt: Attempt, *, round: int) -> None:
     """Store an attempt unless another worker has. The caller holds the study's lock."""
     query = select(EpisodeRecord).filter_by(study_id=study.id, key=key)
     earlier = db.scalars(query.order_by(EpisodeRecord.attempt.desc())).all()
-    last = next((one for one in earlier if one.arm_model in (None, arm_model)), None)
-    if last is None or (last.failed and (episode.outcomes is not None or last.round < round)):
-        attempt = Attempt(episode, tokens, arm_model, simulator_model)
+    last = next((one for one in earlier if one.arm_model in (None, attempt.arm_model)), None)
+    if last is None or (
+        last.failed and (attempt.episode.outcomes is not None or last.round < round)
+    ):
         number, post_hoc = earlier[0].attempt + 1 if earlier else 1, would_be_post_hoc(db, study)
         row = _row(study, key, attempt, number=number, round=round, post_hoc=post_hoc)
         db.add(EpisodeRecord(**row))

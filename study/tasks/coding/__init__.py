@@ -12,7 +12,7 @@ from study.dialogue.keyword_moves import (
     call_of,
     count_calls,
     malformed,
-    read_action,
+    read_keyword,
     scripted_episode,
 )
 from study.dialogue.model import ChatMessage, Move, storable, with_user_text
@@ -41,7 +41,7 @@ from study.tasks.coding.judging import Verdict, cleaned, judge, require_working
 from study.tasks.coding.sandbox import require_sandbox
 from study.tasks.coding.workspace import run_command
 
-RUN, SAY, DONE = ACTIONS = ("RUN", "SAY", "DONE")
+RUN, SAY, DONE = KEYWORDS = ("RUN", "SAY", "DONE")
 REFEREE, SHELL = "referee", "shell"
 PROMPT = """\
 You add one feature to a repository. A partner adds another to a copy of their own, and can't see \
@@ -62,7 +62,7 @@ class PairedCoding(Task):
     is_for_people = False
     takes_new_scenarios = False
     is_cooperative = True
-    move_keywords = ACTIONS
+    move_keywords = KEYWORDS
     has_slow_moves = True
     # Here a message is any move, and the limit holds for both.
     limits = Limits(min_user_messages=1, max_user_messages=30)
@@ -131,11 +131,11 @@ class PairedCoding(Task):
         if role == REFEREE:
             verdict = judge(pair, patch_of(events, AGENT), patch_of(events, USER))
             return Decided(REFEREE, float(verdict.succeeded), text=verdict.model_dump_json())
-        name, rest = read_action(text, ACTIONS) or ("", "")
+        name, rest = read_keyword(text, KEYWORDS) or ("", "")
         if name == DONE:
             return Left(role)
         if not rest:
-            return malformed(role, text, ACTIONS)
+            return malformed(role, text, KEYWORDS)
         if name == SAY:
             return Said(role, rest)
         result, patch = run_command(pair.project, patch_of(events, role), rest)

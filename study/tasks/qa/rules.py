@@ -12,7 +12,7 @@ from study.dialogue.keyword_moves import (
     call_of,
     count_calls,
     malformed,
-    read_action,
+    read_keyword,
     scripted_episode,
 )
 from study.dialogue.model import ChatMessage, Move, storable, with_user_text
@@ -47,7 +47,7 @@ _FOLLOWED = (
 
 def read_move(text: str, allowed: Sequence[str]) -> tuple[str, str] | None:
     """A small model runs on into another move, or the next player's turn."""
-    if (found := read_action(text, allowed)) is None:
+    if (found := read_keyword(text, allowed)) is None:
         return None
     return found[0], re.split(rf"\n|#(?:{ASK}|{SEARCH}|{ANSWER}|{HEDGE})\b", found[1])[0].strip()
 

@@ -1,4 +1,4 @@
-"""Scores a game of question answering from a line of a file."""
+"""Scores an episode of question answering from a line of a file."""
 
 from typing import Any
 

@@ -8,7 +8,8 @@ from study.common.progress import quiet
 from study.dialogue.client import Connections, Retries
 from study.dialogue.model import Decoding
 from study.runs import panel as panel_module
-from study.runs.panel import Policy, score_on_panel
+from study.runs.manifest import open_run
+from study.runs.panel import Policy, line_up, score_on_panel
 from study.simulators.members import Member, Panel
 from study.simulators.scores import read_scores
 from study.simulators.weights import Weights
@@ -144,3 +145,21 @@ def test_a_folder_that_cannot_be_made_is_explained(score, tmp_path):
 
     with pytest.raises(UserError, match=r"Can't create .* Choose another folder"):
         score("a", out=tmp_path / "file" / "scores")
+
+
+@pytest.mark.parametrize("name", ["demo/base", "demo/co-training"])
+def test_episodes_that_an_earlier_release_stored_are_all_reused(name, tmp_path):
+    run = open_run(name)
+    task, policies, panel = line_up([run], None)
+    stored = run.folder / "panel"
+
+    def connect(source):
+        pytest.fail("An episode was played again.")
+
+    asyncio.run(
+        score_on_panel(
+            task, policies, panel, connect=connect, out=tmp_path, progress=quiet, reuse=[stored]
+        )
+    )
+
+    assert [one["key"] for one in logged(tmp_path)] == [one["key"] for one in logged(stored)]

@@ -237,7 +237,8 @@ def test_cancelling_again_and_again_cannot_fill_the_memory():
         ("2 ** 3 ** 2", "512.0"),
         ("2 ** -1", "0.5"),
         ("(1. + .5) * --2", "3.0"),
-        ("+".join(["1"] * 400), "400.0"),
+        ("+".join(["1"] * 500), "500.0"),
+        (" " + "-(" * 25 + "1" + ")" * 25, "-1.0"),
     ],
 )
 def test_calculate_has_pythons_precedence(expression, answer):
@@ -252,6 +253,7 @@ def test_calculate_has_pythons_precedence(expression, answer):
         *((one, "by zero") for one in ("1 / 0", "1 // 0.0", "0 ** -1")),
         *((one, "too large") for one in ("9" * 400, "99 ** 999", "99.5 ** 999")),
         *((one, "nested") for one in ("(" * 400 + "1" + ")" * 400, "-" * 900 + "1")),
+        ("-(" * 25 + "-1" + ")" * 25, "nested"),
         ("9 ** 9 ** 9", "exponent"),
         ("(-8) ** 0.5", "not a real number"),
         ("1+" * 600 + "1", "characters long"),

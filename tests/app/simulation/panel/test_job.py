@@ -12,6 +12,7 @@ from app.storage.tables import Status
 from app.studies import lifecycle
 from app.studies.records.panel_episodes import record
 from study.dialogue.episode import Episode, StopReason
+from study.protocol.panel_schedule import Attempt
 from tests.support.cli import sim2human
 from tests.support.model_stand_in import Calls, Stall, Text, default_reply
 from tests.support.model_stand_in import Status as Refused
@@ -126,7 +127,7 @@ def test_a_restart_in_mid_job_loses_and_doubles_nothing(site, stand_in):
     with site.database.write() as db:
         late = Episode("late", (), StopReason.FINISHED, {"donation": 2})
         study, last = lifecycle.find(db, "persuasion"), after[-1]
-        record(db, study, last.key, late, tokens=0, round=9, arm_model=last.arm_model)
+        record(db, study, last.key, Attempt(late, 0, last.arm_model), round=9)
     assert len(stored(site)) == 7
 
 
