@@ -93,7 +93,8 @@ class Job:
                 write_text(self.recipe, recipe)
             # It never calls `end_with_parent`, so it outlives the web app.
             process = start_child(
-                "app.cli.background_job",
+                "app.cli.console_commands",
+                "--job",
                 str(self.folder),
                 *command,
                 pass_fds=[lock.fileno()],

@@ -74,7 +74,7 @@ def as_toml(recipe: Mapping[str, Any]) -> str:
 
 def _ask(*arguments: str) -> str:
     with start_child(
-        "app.cli.as_editor", *arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
+        "app.cli.console_commands", *arguments, stdin=DEVNULL, stdout=PIPE, stderr=PIPE
     ) as child:
         try:
             answer, complaint = child.communicate(timeout=ANSWER_SECONDS)
