@@ -2,17 +2,17 @@
 
 import json
 import socket
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from rich.table import Table
+from rich.table import Column, Table
 
 from app.cli.calibration import show_any_calibration
 from app.cli.comparison import show_comparison
-from app.cli.estimate import print_estimate
 from app.cli.output import progress_bars, stderr, stdout
 from app.cli.panel import print_scores
 from app.jobs.processes import end_with_parent, require_train_extra
@@ -26,6 +26,16 @@ from study.simulators.scores import read_scores
 from training.conditions.requirements import check_without_models
 from training.recipes.load import built_in_recipes, load_recipe
 from training.recipes.schema import Recipe
+
+MEMORY_PARTS = {
+    "weights": "Weights",
+    "adapters_and_optimiser": "Adapters and optimiser",
+    "activations": "Activations",
+    "logits": "Logits",
+    "key_value_cache": "Key-value cache",
+    "total": "Total",
+}
+HOLDERS = {"trainer": "Trainer", "vllm": "vLLM"}
 
 
 def train(
@@ -52,13 +62,57 @@ def train(
         from training import estimate
 
         found = estimate.dry_run(plan, home=settings.home, data=settings.corpora)
-        print_estimate(found, as_json=as_json)
+        _print_estimate(found, as_json=as_json)
     elif as_json:
         raise UserError("--json is for a dry run. Add --dry-run, or leave it out.")
     elif out is None:
         raise UserError("Give a folder for the run with --out.")
     else:
         _train(plan, out, settings, resume=resume, tensorboard=tensorboard)
+
+
+def _print_estimate(estimate: Mapping[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        stdout.out(json.dumps(estimate))
+        return
+    stdout.print(
+        f"The recipe is valid: {estimate['condition']} in {estimate['task']}, for "
+        f"{estimate['steps']} steps of {estimate['model']}. All that follows is an estimate.\n"
+    )
+    if memory := estimate["memory_bytes"]:
+        table = _table("Memory", *(HOLDERS[holder] for holder in memory))
+        for part, label in MEMORY_PARTS.items():
+            table.add_row(label, *(_size(parts[part]) for parts in memory.values()))
+        stdout.print(table, "")
+    tokens = estimate["tokens"]
+    phases = {name.capitalize(): counts for name, counts in tokens["by_phase"].items()}
+    totals = {"In all": tokens["in_all"]}
+    if estimate["steps"]:
+        totals["Each step"] = tokens["a_step"]
+    for title, rows in (("By phase", phases | totals), ("By model", tokens["by_model"])):
+        table = _table(title, "Prompt tokens", "Reply tokens", "Prompt, most", "Reply, most")
+        for name, counts in rows.items():
+            table.add_row(name, *map(_count, counts.values()))
+        stdout.print(table, "")
+    for name, endpoint in estimate["endpoints"].items():
+        stdout.print(f"{name} is {endpoint['model']} at {endpoint['url']}")
+    stdout.print("\nIt assumes:" if estimate["endpoints"] else "It assumes:")
+    for assumption in estimate["assumptions"]:
+        stdout.print(f"- {assumption}")
+
+
+def _table(title: str, *numbers: str) -> Table:
+    columns = (Column(name, justify="right") for name in numbers)
+    return Table(Column(title, overflow="fold"), *columns, box=None, pad_edge=False)
+
+
+def _size(size: int) -> str:
+    return f"{size / 2**30:,.1f} GiB" if size >= 2**30 else f"{size / 2**20:,.1f} MiB"
+
+
+def _count(count: int) -> str:
+    # More digits would claim a precision that an estimate lacks.
+    return f"{round(count, 3 - len(str(count))):,}"
 
 
 def _train(plan: Recipe, out: Path, settings: Settings, *, resume: bool, tensorboard: bool) -> None:

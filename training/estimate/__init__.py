@@ -45,7 +45,7 @@ def dry_run(recipe: Recipe, *, home: Path, data: Path) -> dict[str, Any]:
         memory["trainer"] = trainer_memory(shape, known, typical, longest, number_bytes)
     if shape and recipe.vllm:
         memory["vllm"] = vllm_memory(shape, typical)
-    unknown = [recipe.model.base] * (not shape) + [name for name in others if not others[name]]
+    unknown = [name for name, own in [(recipe.model.base, shape), *others.items()] if not own]
     stepping = [row for row in rows if row["phase"] in PHASES_OF_A_STEP]
     return {
         "format": 1,

@@ -14,8 +14,8 @@ from training.estimate.models import (
     projections,
 )
 from training.estimate.tokens import Budget
+from training.model.attention import MAX_BLOCKS, MIN_BLOCK
 from training.model.logprobs import LOGITS_A_CHUNK
-from training.model.tree import MAX_BLOCKS, MIN_BLOCK
 from training.recipes.tables import Lora, Shape
 from training.sampling.vllm_commands import adapters_at_once, highest_rank
 

@@ -12,10 +12,10 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
 
+from training.model.attention import Tree
 from training.model.backbone import Backbone
 from training.model.passes import Trunk
 from training.model.tokens import Turn, shared_length
-from training.model.tree import Tree
 
 # How many tokens' logits exist at once when activations are recomputed.
 LOGITS_A_CHUNK = 512

@@ -70,14 +70,14 @@ class Engine:
             self._pump = asyncio.create_task(self._drain())
         return cast("T", await request.future)
 
-    def forget(self) -> None:
+    def clear_caches(self) -> None:
         """Drop every cache, so that no later result depends on an earlier one."""
         self._runner.clear()
 
     async def unload(self, adapter: str) -> None:
         def work() -> None:
             self.backbone.drop_adapter(adapter)
-            self.forget()
+            self.clear_caches()
 
         async with _turn():
             await on_torch_thread(work)

@@ -73,7 +73,7 @@ class LocalModels:
         if engine.backbone.has_adapter(weights.name):
             await engine.unload(weights.name)
 
-    def forget_prefixes(self) -> None:
+    def clear_caches(self) -> None:
         """Call this between steps, when no request is running."""
         for engine in self._engines.values():
-            engine.forget()
+            engine.clear_caches()

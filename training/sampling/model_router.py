@@ -44,6 +44,6 @@ class ModelRouter:
         else:
             await self._local.unload(weights)
 
-    def start_afresh(self) -> None:
+    def clear_caches(self) -> None:
         """What an earlier step cached changes the rounding, and a resumed run has none of it."""
-        self._local.forget_prefixes()
+        self._local.clear_caches()

@@ -11,8 +11,7 @@ from torch import Tensor
 from training.model.backbone import Backbone
 from training.model.hardware import memory_bytes
 from training.model.tokens import shared_length
-from training.sampling.prefixes import KeyValues, PrefixCache
-from training.sampling.slots import Extension, Extensions, Slots
+from training.sampling.kv_cache import Extension, Extensions, KeyValues, PrefixCache, Slots
 
 # Bounds the pause that a long prompt causes in the replies that are streaming.
 MAX_TOKENS_A_STEP = 256

@@ -1,4 +1,4 @@
-"""The copies of the learning adapters that a run writes. None is ever changed."""
+"""Writes copies of the adapters that are being trained, and frees those no longer needed."""
 
 import shutil
 from collections.abc import Iterable

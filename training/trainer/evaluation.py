@@ -28,7 +28,7 @@ from training.trainer.process_group import ProcessGroup
 
 @dataclass(frozen=True)
 class _Reseeded:
-    """Draws otherwise, while the other side keeps the episode's seeds."""
+    """A player with other seeds than the episode's, which the other side keeps."""
 
     player: Player
     salt: int
@@ -61,9 +61,11 @@ class Evaluation:
     async def measure(self, panel: Panel, start: Weights) -> dict[str, Any]:
         """Return the fields of a `Checkpoint`."""
         self.sampler.load()
-        selection = [await self._meet(one) for one in panel.simulators if one.use == "selection"]
+        selection = [
+            await self._play_against(one) for one in panel.simulators if one.use == "selection"
+        ]
         watched = panel.simulators if self.recipe.selection.watch_held_out else ()
-        held_out = [await self._meet(one) for one in watched if one.use == "held-out"]
+        held_out = [await self._play_against(one) for one in watched if one.use == "held-out"]
         rewards = [self._rewards(episodes) for episodes in selection]
         squared_errors = [variance(own) / len(own) for own in rewards if len(own) > 1]
         replies = [self._replies(episode) for episodes in selection for episode in episodes]
@@ -89,7 +91,7 @@ class Evaluation:
             ),
         }
 
-    async def _meet(self, member: Member) -> list[Episode]:
+    async def _play_against(self, member: Member) -> list[Episode]:
         count, decoding = self.recipe.selection.episodes, self.recipe.rollouts.simulator_decoding
         scenarios = draw_scenarios(self.task.scenarios("selection"), count)
         source = member.facing(self.recipe.condition).source

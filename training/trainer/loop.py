@@ -61,7 +61,7 @@ class Loop:
         self.learners = {role: self._learner(role) for role in roles}
         state.restore(self.learners)
         self._adopt_recipe()
-        self._keep_to_one_commit()
+        self._require_same_commit()
         if self.method.has_pool and not state.manifest.snapshots:
             self._add_snapshot(0)
         self.sampler = self._next_sampler(self.steps_done)
@@ -74,7 +74,7 @@ class Loop:
     def pool(self) -> tuple[Snapshot, ...]:
         return self.state.manifest.snapshots[-self.method.pool_size :]
 
-    async def measure_the_start(self) -> None:
+    async def evaluate_start(self) -> None:
         first = self.state.manifest.checkpoints[0]
         if first.selection_reward is None:
             self.state.change(checkpoints=(first.model_copy(update=await self._evaluate()),))
@@ -84,7 +84,7 @@ class Loop:
         recipe, state, step = self.recipe, self.state, self.steps_done + 1
         phases: dict[str, float] = {}
         with _timed(phases, "rollouts"):
-            self.models.start_afresh()
+            self.models.clear_caches()
             share = self.processes.share(recipe.rollouts.scenarios)
             own = await roll_out(self.sampler, share)
             groups = self.processes.gather(
@@ -128,7 +128,7 @@ class Loop:
             )
         self.state.change(recipe=self.recipe.model_dump(mode="json"))
 
-    def _keep_to_one_commit(self) -> None:
+    def _require_same_commit(self) -> None:
         found = None if self.recipe.model.revision else self.models.backbone.commit
         if (recorded := self.state.manifest.unpinned_commit) not in (None, found):
             raise UserError(
@@ -222,7 +222,7 @@ class Loop:
         return step_log.checkpoint_metrics(added) | {"collapse_warning": warned}
 
     async def _evaluate(self) -> dict[str, Any]:
-        self.models.start_afresh()
+        self.models.clear_caches()
         return await Evaluation(self.sampler, self.processes).measure(self.panel, self.start)
 
     def _record(self, line: dict[str, Any], groups: Groups) -> None:

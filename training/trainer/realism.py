@@ -247,6 +247,6 @@ class _Simulator:
             progress(done := done + 1, len(setup.dialogues))
             return episode
 
-        self.models.forget_prefixes()
+        self.models.clear_caches()
         async with Connections() as connections:
             return await asyncio.gather(*map(one, setup.dialogues))

@@ -44,14 +44,23 @@ def train(
     processes = ProcessGroup()
     if not processes.is_first:
         progress, watch = quiet, lambda _: None
+
+    async def train_and_score(run: Run) -> None:
+        async with Connections() as connections:
+            models = ModelRouter(recipe, connections, home)
+            await models.check(run.folder)
+            if run.manifest.selected_step is None:
+                state = RunState(reached_as_in(recipe, run))
+                await _take_steps(Loop(recipe, state, models, processes), progress, watch)
+            if processes.is_first:
+                await _score(recipe, reached_as_in(recipe, open_run(run.folder)), models, progress)
+
     with ExitStack() as held:
         with processes.first_writes() as writes:
             if writes:
                 open_or_create(recipe, out, resume=resume, home=home, data=data, progress=progress)
                 held.enter_context(lock_folder(out, wait_seconds=LOCK_SECONDS))
-        asyncio.run(
-            _train_and_score(recipe, open_run(out.absolute()), processes, home, progress, watch)
-        )
+        asyncio.run(train_and_score(open_run(out.absolute())))
     return open_run(out)
 
 
@@ -66,58 +75,40 @@ def lock_folder(folder: Path, *, wait_seconds: float) -> AbstractContextManager[
         ) from None
 
 
-async def _train_and_score(
-    recipe: Recipe,
-    run: Run,
-    processes: ProcessGroup,
-    home: Path,
-    progress: Progress,
-    watch: Watcher,
-) -> None:
-    async with Connections() as connections:
-        models = ModelRouter(recipe, connections, home)
-        await models.check(run.folder)
-        if run.manifest.selected_step is None:
-            await _take_steps(
-                Loop(recipe, RunState(reached_as_in(recipe, run)), models, processes),
-                progress,
-                watch,
-            )
-        if processes.is_first:
-            run = reached_as_in(recipe, open_run(run.folder))
-            task = TASKS[recipe.task]
-            models.start_afresh()
-            weights = run.weights(run.selected_step)
-            await task.evaluate_alone(
-                lambda: models.sampled(weights),
-                recipe.panel.policy_decoding,
-                weights=weights.name,
-                count=recipe.alone.questions,
-                folder=run.folder,
-                progress=progress,
-            )
-            models.start_afresh()
-            scores = await score_on_panel(
-                task,
-                reported_policies(run, run.name),
-                run.manifest.panel.located(run.folder),
-                connect=models.connect,
-                out=run.folder / PANEL_FOLDER,
-                progress=progress,
-            )
-            if not scores.has_every_simulator:
-                raise UserError(
-                    "Training is over, but a simulator on the panel failed every episode. The "
-                    f"causes are in {run.folder / PANEL_FOLDER / EPISODES_FILE}. Put them right, "
-                    "then go on with --resume."
-                )
+async def _score(recipe: Recipe, run: Run, models: ModelRouter, progress: Progress) -> None:
+    task = TASKS[recipe.task]
+    models.clear_caches()
+    weights = run.weights(run.selected_step)
+    await task.evaluate_alone(
+        lambda: models.sampled(weights),
+        recipe.panel.policy_decoding,
+        weights=weights.name,
+        count=recipe.alone.questions,
+        folder=run.folder,
+        progress=progress,
+    )
+    models.clear_caches()
+    scores = await score_on_panel(
+        task,
+        reported_policies(run, run.name),
+        run.manifest.panel.located(run.folder),
+        connect=models.connect,
+        out=run.folder / PANEL_FOLDER,
+        progress=progress,
+    )
+    if not scores.has_every_simulator:
+        raise UserError(
+            "Training is over, but a simulator on the panel failed every episode. The "
+            f"causes are in {run.folder / PANEL_FOLDER / EPISODES_FILE}. Put them right, "
+            "then go on with --resume."
+        )
 
 
 async def _take_steps(loop: Loop, progress: Progress, watch: Watcher) -> None:
     steps = loop.recipe.steps
     try:
         progress(_headline(loop), loop.steps_done, steps)
-        await loop.measure_the_start()
+        await loop.evaluate_start()
         while loop.steps_done < steps:
             await loop.step()
             watch(loop.state)
@@ -137,6 +128,5 @@ def _headline(loop: Loop) -> str:
     if not loop.state.metrics:
         return "Training"
     reward, entropy = (loop.state.metrics[-1][key] for key in ("reward", "entropy"))
-    return f"Training: reward {reward:.3f}" + (
-        "" if entropy is None else f", entropy {entropy:.2f}"
-    )
+    label = f"Training: reward {reward:.3f}"
+    return label if entropy is None else f"{label}, entropy {entropy:.2f}"

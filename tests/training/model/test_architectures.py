@@ -90,7 +90,7 @@ def test_every_type_on_the_fast_path_is_checked_here():
 
 @pytest.mark.parametrize("kind", TYPES)
 def test_replies_logprobs_and_gradients_agree_with_peft(kind, tokenizer, tmp_path, monkeypatch):
-    monkeypatch.setattr("training.model.tree.MIN_BLOCK", 8)
+    monkeypatch.setattr("training.model.attention.MIN_BLOCK", 8)
     monkeypatch.setattr("training.model.logprobs.LOGITS_A_CHUNK", 5)
     backbone, plain = adapted(kind, tokenizer, tmp_path)
     assert backbone.passes.packed == (kind in PACKED_TYPES)

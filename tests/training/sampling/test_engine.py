@@ -22,8 +22,8 @@ from training.model.backbone import NO_ADAPTER, Backbone
 from training.model.logprobs import logprobs_beside_reference
 from training.sampling import programs
 from training.sampling.engine import Engine
+from training.sampling.kv_cache import KeyValues, PrefixCache
 from training.sampling.local import LocalModels
-from training.sampling.prefixes import KeyValues, PrefixCache
 
 pytestmark = pytest.mark.usefixtures("full_precision")
 
