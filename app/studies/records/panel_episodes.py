@@ -92,9 +92,8 @@ def record(db: Session, study: Study, key: str, attempt: Attempt, *, round: int)
     query = select(EpisodeRecord).filter_by(study_id=study.id, key=key)
     earlier = db.scalars(query.order_by(EpisodeRecord.attempt.desc())).all()
     last = next((one for one in earlier if one.arm_model in (None, attempt.arm_model)), None)
-    if last is None or (
-        last.failed and (attempt.episode.outcomes is not None or last.round < round)
-    ):
+    is_scored = attempt.episode.outcomes is not None
+    if last is None or (last.failed and (is_scored or last.round < round)):
         number, post_hoc = earlier[0].attempt + 1 if earlier else 1, would_be_post_hoc(db, study)
         row = _row(study, key, attempt, number=number, round=round, post_hoc=post_hoc)
         db.add(EpisodeRecord(**row))
