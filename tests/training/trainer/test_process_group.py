@@ -14,9 +14,9 @@ pytestmark = pytest.mark.usefixtures("full_precision")
 
 # The command line, in fp32 whatever this machine prefers.
 IN_FULL_PRECISION = """
-import torch, training.backbone
+import torch, training.model.backbone
 from app.cli.main import run
-training.backbone.best_dtype = lambda: torch.float32
+training.model.backbone.best_dtype = lambda: torch.float32
 run()
 """
 
