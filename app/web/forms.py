@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
+from urllib.parse import quote_from_bytes
 
 from fastapi import Depends, Request
 from starlette.datastructures import ImmutableMultiDict
@@ -15,7 +16,10 @@ from study.dialogue.model import storable
 
 MAX_BODY_BYTES = 1_000_000
 MAX_FIELDS = 10_000
+# A field beside a file takes much longer to parse, and that is done on the event loop.
+MAX_UPLOAD_FIELDS = 1000
 BODY_SECONDS = 60
+_ASCII = bytes(range(128))
 
 
 class TooLarge(Refusal):
@@ -48,28 +52,35 @@ async def read_body(request: Request, limit: int = MAX_BODY_BYTES) -> bytes:
                         break
     except (TimeoutError, ClientDisconnect):
         raise TooSlow("Only part of that arrived", "Go back and send it again.") from None
-    if max(promised, len(body)) > limit:
-        size = "1 MB" if limit == MAX_BODY_BYTES else f"{limit:,} bytes"
-        raise TooLarge(
-            "That is too much text",
-            f"The limit is {size}. Go back, shorten it and send it again.",
-        )
+    _check_size(max(promised, len(body)), limit)
     return bytes(body)
 
 
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        words = "1 MB" if limit == MAX_BODY_BYTES else f"{limit:,} bytes"
+        raise TooLarge(
+            "That is too much text",
+            f"The limit is {words}. Go back, shorten it and send it again.",
+        )
+
+
 async def _read_form(request: Request) -> Form:
-    body = await read_body(request)
+    body, most = await read_body(request), MAX_UPLOAD_FIELDS
+    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
+        # Counted before parsing, which would hold up the event loop.
+        if body.count(b"&") >= MAX_FIELDS:
+            raise TooLarge("That form has too many fields", f"The limit is {MAX_FIELDS:,}.")
+        # Escaped as a browser would, since Starlette reads any other bytes as Latin-1.
+        body, most = quote_from_bytes(body, safe=_ASCII).encode(), MAX_FIELDS
+        _check_size(len(body), MAX_BODY_BYTES)
 
     async def replay() -> Message:
         return {"type": "http.request", "body": body}
 
-    # Counted before parsing, which would hold up the event loop.
-    is_multipart = request.headers.get("content-type", "").startswith("multipart/")
-    if not is_multipart and body.count(b"&") >= MAX_FIELDS:
-        raise TooLarge("That form has too many fields", f"The limit is {MAX_FIELDS:,}.")
     texts, uploads = [], {}
     try:
-        async with Request(request.scope, replay).form(max_files=1, max_fields=MAX_FIELDS) as sent:
+        async with Request(request.scope, replay).form(max_files=1, max_fields=most) as sent:
             for name, value in sent.multi_items():
                 if isinstance(value, str):
                     texts.append((name, storable(value)))

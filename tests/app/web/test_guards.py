@@ -103,6 +103,22 @@ def test_a_damaged_upload_is_refused_with_advice(site, boundary):
     assert "That upload was damaged" in answer.text
 
 
+@pytest.mark.parametrize(("parts", "status"), [(1000, 404), (1001, 400)])
+def test_an_upload_of_too_many_parts_is_refused(site, parts, status):
+    fields = [("text", (None, "a"))] * parts
+
+    assert httpx.post(f"{site.url}/p/x/problem", files=fields).status_code == status
+
+
+def test_text_that_is_sent_unescaped_is_read_as_utf_8(site):
+    def sign_in(name):
+        headers = {"Content-Type": "application/x-www-form-urlencoded"}
+        return httpx.post(f"{site.url}/admin/sign-in", content=b"name=" + name, headers=headers)
+
+    assert 'value="Zoë Zoë \ufffd"' in sign_in(b"Zo\xc3\xab+Zo%C3%AB+\xff").text
+    assert sign_in("ë".encode() * 400_000).status_code == 413
+
+
 def test_a_body_that_stops_coming_is_given_up(site, monkeypatch):
     monkeypatch.setattr("app.web.forms.BODY_SECONDS", 0.1)
     head = b"POST /p/x/messages HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\ntext"
