@@ -85,10 +85,12 @@ def schedule(
     Policies and simulators take turns, so that a panel that is cut short is still balanced.
     """
     terms, planned = panel.model_dump(exclude={"simulators", "episodes"}), []
-    grounds = {scenario: task.grounds(scenario) for scenario in set(scenarios)}
+    # Scenarios repeat, and a package's own kind of scenario may not be hashable.
+    distinct = {id(scenario): scenario for scenario in scenarios}
+    grounds = {key: task.grounds(scenario) for key, scenario in distinct.items()}
     for index, scenario in enumerate(scenarios):
         # Absent for a task with no data, whose episodes keep the keys that they have always had.
-        data = [grounds[scenario]] if grounds[scenario] else []
+        data = [grounds[id(scenario)]] if grounds[id(scenario)] else []
         for listed, policy in product(panel.simulators, policies_at(index)):
             member = listed.facing(policy.condition)
             setting = [description, terms | {"policy_decoding": policy.decoding.model_dump()}]

@@ -1,6 +1,6 @@
 """The tasks by name: ours, and those that installed packages add."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import EntryPoint, entry_points
 from typing import Annotated
 
@@ -8,7 +8,7 @@ from pydantic import AfterValidator
 
 from study.common.errors import UserError, suggest
 from study.dialogue.fingerprint import describe
-from study.dialogue.task import Task
+from study.dialogue.task import Scenario, Split, Task
 
 GROUP = "sim2human.tasks"
 _OURS = {
@@ -20,6 +20,27 @@ _OURS = {
     "coding": "study.tasks.coding:PairedCoding",
     "coding-example": "study.tasks.coding:ExampleCoding",
 }
+# What a package's task may define, besides `scenarios` and `prompt`.
+_OPEN_MEMBERS = """
+    name roles limits decision measures greeting stop_markers takes_new_scenarios card_note
+    scores_abandoned_chats scenarios_for_people tools tables score reward solution records
+    is_for_people known_scenarios panel_scenarios fingerprinted_scenarios grounds do_nothing
+    differences
+"""
+
+
+class _PackagedTask(Task):
+    """Keeps a package's own helpers, such as a `view`, from replacing private members of `Task`."""
+
+    def __init__(self, own: Task) -> None:
+        self._own = own
+        vars(self).update({name: getattr(own, name) for name in _OPEN_MEMBERS.split()})
+
+    def scenarios(self, split: Split) -> Sequence[Scenario]:
+        return self._own.scenarios(split)
+
+    def prompt(self, role: str, scenario: Scenario) -> str:
+        return self._own.prompt(role, scenario)
 
 
 class _Tasks(Mapping[str, Task]):
@@ -61,13 +82,16 @@ def _load(name: str) -> Task:
         )
     source = found[name].value
     try:
-        task = found[name].load()()
+        task: object = found[name].load()()
         if not isinstance(task, Task):
             raise TypeError("it is not a subclass of study.api.Task")
         if task.name != name:
             raise ValueError(f"its `name` is {task.name!r}")
         if not (task.scenarios_for_people() and task.scenarios("test")):
             raise ValueError("it has no test scenarios")
+        # A subclass of one of our tasks needs that task's rules.
+        if not any(one.__module__.startswith(f"{__name__}.") for one in type(task).__mro__):
+            task = _PackagedTask(task)
         describe(task)
     except Exception as error:
         raise UserError(

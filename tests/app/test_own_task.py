@@ -4,11 +4,17 @@ import re
 import subprocess
 import sys
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
 from study.common.errors import UserError
+from study.dialogue.episode import Said
+from study.dialogue.model import Move
+from study.dialogue.task import AGENTS_TURN
 from study.protocol.load import BUILT_IN, read_protocol
+from study.simulators.episodes import schedule
+from study.simulators.members import Panel
 from study.tasks import TASKS
 from tests.support.cli import sim2human
 from tests.support.needs import ROOT
@@ -19,6 +25,14 @@ from tests.support.site import read_csv
 @pytest.fixture(autouse=True)
 def forget_added_tasks(monkeypatch):
     monkeypatch.setattr(TASKS, "_loaded", dict(TASKS._loaded))
+
+
+def install(module, code, folder, monkeypatch):
+    (folder / f"{module}.py").write_text(code)
+    (installed := folder / "mine-1.0.dist-info").mkdir()
+    (installed / "METADATA").write_text("Name: mine\nVersion: 1.0\n")
+    (installed / "entry_points.txt").write_text(f"[sim2human.tasks]\nmine = {module}:Mine\n")
+    monkeypatch.syspath_prepend(folder)
 
 
 def test_the_documented_task_installs_and_runs_through_a_rehearsal(tmp_path, monkeypatch):
@@ -62,17 +76,67 @@ def test_the_documented_task_installs_and_runs_through_a_rehearsal(tmp_path, mon
     ],
 )
 def test_a_broken_package_is_named_and_spoils_no_other_task(tmp_path, monkeypatch, code, message):
-    module = f"broken_{len(code)}"
-    (tmp_path / f"{module}.py").write_text(code)
-    (installed := tmp_path / "broken-1.0.dist-info").mkdir()
-    (installed / "METADATA").write_text("Name: broken\nVersion: 1.0\n")
-    (installed / "entry_points.txt").write_text(f"[sim2human.tasks]\nmine = {module}:Mine\n")
-    monkeypatch.syspath_prepend(tmp_path)
+    install(module := f"broken_{len(code)}", code, tmp_path, monkeypatch)
 
     with pytest.raises(UserError, match=rf"task: the task 'mine' \({module}:Mine\).*{message}"):
         read_protocol(write_protocol(tmp_path, protocol_data(task="mine")))
 
     assert read_protocol("persuasion").task == "persuasion"
+
+
+SHOP = """
+from dataclasses import dataclass, field
+from study.api import Scenario, Task
+
+@dataclass(frozen=True)
+class Order(Scenario):
+    items: list = field(default_factory=list)
+
+class Mine(Task):
+    name = "mine"
+
+    def scenarios(self, split):
+        return [Order("tea", "Buy tea.", ["tea"])]
+
+    def prompt(self, role, scenario):
+        return "The shop sells tea."
+"""
+HELPERS = """
+    is_cooperative = True
+
+    def prompt(self, role, scenario):
+        return self.view("tea")
+
+    def view(self, item):
+        return f"The shop sells {item}."
+
+    def carry_out(self, order):
+        return f"Sent {order}."
+"""
+
+
+def test_a_packages_own_helpers_never_replace_the_rules_of_the_chat(tmp_path, monkeypatch):
+    install("shop_with_helpers", SHOP + HELPERS, tmp_path, monkeypatch)
+
+    task = TASKS["mine"]
+    [order] = task.scenarios("test")
+
+    assert task.view(order, [], "user") == [{"role": "system", "content": "The shop sells tea."}]
+    assert task.carry_out(order, [], AGENTS_TURN, Move("Hello.")) == Said("agent", "Hello.")
+    assert not task.is_cooperative
+
+
+def test_a_panel_takes_a_packages_scenarios_that_cannot_be_hashed(tmp_path, monkeypatch):
+    install("shop_with_orders", SHOP, tmp_path, monkeypatch)
+    task, endpoint = TASKS["mine"], {"url": "http://127.0.0.1:9/v1", "model": "m"}
+    panel = Panel(
+        simulators=[{"name": "a", "family": "f", "use": "held-out", "endpoint": endpoint}]
+    )
+    policy = SimpleNamespace(identity="p", condition="base", decoding=panel.policy_decoding)
+
+    planned = schedule(task, {}, panel, task.panel_scenarios(), lambda _: [policy])
+
+    assert [one.scenario.items for one in planned] == [["tea"]]
 
 
 def test_a_plain_chat_is_designed_in_the_console_and_rated(site, stand_in):
