@@ -126,9 +126,10 @@ def _keyed(items: list[Any]) -> dict[str, Any]:
 
 def _written(value: Any) -> str | None:
     if isinstance(value, Mapping):
+        unused: set[str] = set()
         # Every question stores these two, whether or not its kind has a use for them.
-        own = KINDS[value["kind"]].own_keys() if "points" in value else ()
-        unused = {"points", "reversed"}.difference(own)
+        if kind := KINDS.get(value.get("kind", "")):
+            unused = {"points", "reversed"}.difference(kind.own_keys())
         parts = ((key, _written(one)) for key, one in value.items() if key not in unused)
         return ", ".join(f"{key}: {text}" for key, text in parts if text)
     if isinstance(value, list):

@@ -8,7 +8,7 @@ import pytest
 
 from study.common.errors import UserError
 from study.protocol.amending import as_registered, forbidden, weights_mixed_up
-from study.protocol.changes import plan_changes
+from study.protocol.changes import changes, plan_changes
 from study.protocol.load import open_protocol
 from study.protocol.panel_schedule import study_schedule
 from study.protocol.preflight import preflight
@@ -195,3 +195,9 @@ def test_the_preflight_asks_each_checkpoint(tmp_path, stand_in):
         stand_in.queue("The same.", model=model)
     with pytest.raises(UserError, match=r"\(checkpoint 1\) and 'aardvark' \(checkpoint 3\) should"):
         asyncio.run(preflight(plan, stand_in.url))
+
+
+def test_a_steer_may_have_the_name_of_a_questions_key():
+    [change] = changes({}, {"steer": {"points": "3", "reversed": "no"}})
+
+    assert change.after == "points: 3, reversed: no"
