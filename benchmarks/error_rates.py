@@ -144,7 +144,9 @@ def run(world: World, studies: int, seed: int = 0) -> dict[str, list[bool]]:
         else:
             # Every true effect is a gain on the panel, and a smaller one with people.
             for one, effect in zip(transfer.contrasts, true[1:] - true[0], strict=True):
-                wrong = {"reversed", *["did not transfer"] * bool(effect >= SMALLEST_EFFECT)}
+                wrong = {"reversed"}
+                if effect >= SMALLEST_EFFECT:
+                    wrong.add("did not transfer")
                 right["verdicts on effects"].append(one.verdict not in wrong)
         gaps = true - simulated
         claims = {

@@ -56,7 +56,8 @@ def day(at: str) -> str:
 def money(cents: int, currency: str) -> str:
     """Write an amount given in cents or pence."""
     symbol = {"USD": "$", "GBP": "£"}.get(currency, f"{currency} ")
-    return f"{'−' * (cents < 0)}{symbol}{abs(cents) // 100:,}.{abs(cents) % 100:02}"
+    sign = "−" if cents < 0 else ""
+    return f"{sign}{symbol}{abs(cents) // 100:,}.{abs(cents) % 100:02}"
 
 
 def chance(power: float, digits: int = 0) -> str:

@@ -139,7 +139,7 @@ def _server(models: Sequence[_Model], *, tools: bool) -> Server:
         raise UserError(f"An arm asks for its adapter as {name!r}, the base's name. Use another.")
     arms = list(dict.fromkeys(repr(one.arm) for one in models))
     return Server(
-        purpose=f"the arm{'s' * (len(arms) > 1)} {', '.join(arms)}",
+        purpose=f"the {'arms' if len(arms) > 1 else 'arm'} {', '.join(arms)}",
         endpoint=first.endpoint.model_copy(update={"model": name}),
         base=base,
         adapters=adapters,

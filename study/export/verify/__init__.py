@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from study.export.verify import hashes, randomisation, records, registration
+from study.export.verify import hashes, randomisation, registration, rows
 from study.export.verify.checks import Check, run
 from study.export.verify.reader import Export, opened
 from study.export.verify.results import result_checks
@@ -41,11 +41,11 @@ def verify(path: Path) -> list[Check]:
             "seed": registration.seed,
             "randomisation": randomisation.replayed,
             "blinding": registration.blinding,
-            "participants": records.participants,
-            "withdrawals": records.withdrawals,
-            "ratings": records.ratings,
-            "panel": records.panel,
-            "ranges": records.ranges,
+            "participants": rows.participants,
+            "withdrawals": rows.withdrawals,
+            "ratings": rows.ratings,
+            "panel": rows.panel,
+            "ranges": rows.ranges,
         }
         done = [run(name, partial(check, export)) for name, check in checks.items()]
         return [manifest, *done, *result_checks(export)]
