@@ -15,6 +15,7 @@ from app.studies.snapshot import take_snapshot
 from study.dialogue.episode import Episode, Failed, Said, StopReason
 from study.export import zipped_export
 from study.protocol.load import open_protocol
+from study.protocol.panel_schedule import Attempt
 from study.protocol.resolution import resolve
 from tests.conftest import made_once
 from tests.support.identifiers import EMAILS, OWN_ID, PLANTED, SUBMISSION
@@ -172,4 +173,4 @@ def _play_the_panel(site):
             )
             if number == 0:
                 episode = Episode(one.scenario.id, (failed,), failed.reason, None)
-            panel_episodes.record(db, study, one.key, episode, tokens=10, round=0)
+            panel_episodes.record(db, study, one.key, Attempt(episode, 10), round=0)

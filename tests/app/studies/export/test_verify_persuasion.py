@@ -9,6 +9,7 @@ from app.storage.tables import Status
 from app.studies import lifecycle
 from app.studies.records import panel_episodes
 from study.dialogue.episode import Decided, Episode, Failed, Left, StopReason
+from study.protocol.panel_schedule import Attempt
 from tests.support.forging import everywhere, set_cell, set_manifest, verified
 
 CHECK = {"kind": "choice", "prompt": "Pick b", "options": ["a", "b"], "answer": "b"}
@@ -33,7 +34,7 @@ def play_the_panel(site):
             if number == 2:
                 failed = Failed("user", StopReason.TIMEOUT)
                 episode = Episode(one.scenario.id, (failed,), failed.reason, None)
-            panel_episodes.record(db, study, one.key, episode, tokens=1, round=0)
+            panel_episodes.record(db, study, one.key, Attempt(episode, 1), round=0)
 
 
 def test_a_study_verifies_throughout_its_life_and_its_forgeries_do_not(site):
