@@ -42,10 +42,12 @@ def _section(path, command):
     shown = [one for one in command.params if not one.hidden]
     arguments = [_usage(one) for one in shown if _is_argument(one)]
     required = [_name(one) for one in shown if one.required and not _is_argument(one)]
+    as_json = ["[--json]" for one in shown if _name(one) == "--json"]
+    usage = " ".join([path, *arguments, *required, *as_json])
     lines = [f"- `{_name(one)}` {_meaning(one)}" for one in shown if not _is_in_opening(one)]
     parts = [
         f"## {path.removeprefix('sim2human ')}",
-        f"`{' '.join([path, *arguments, *required])}`",
+        f"`{usage}`",
         inspect.cleandoc(command.help),
         "\n".join(lines),
     ]
@@ -53,7 +55,8 @@ def _section(path, command):
 
 
 def _is_in_opening(parameter):
-    return _name(parameter) == "STUDY" or _name(parameter).endswith(SERVER_OPTIONS)
+    name = _name(parameter)
+    return name in ("STUDY", "--json") or name.endswith(SERVER_OPTIONS)
 
 
 def _is_argument(parameter):
