@@ -13,8 +13,8 @@ from pathlib import Path
 from statistics import fmean
 
 from study.common.progress import quiet
-from study.runs.collapse import collapses
 from study.runs.conditions import usual_conditions
+from study.runs.diagnostics import collapses
 from study.runs.manifest import Run
 from study.runs.record import RunRecord
 from study.stats.summaries import summarise

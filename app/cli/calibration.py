@@ -11,8 +11,7 @@ from study.common.errors import UserError
 from study.common.files import make_folder, write_text
 from study.common.formatting import number, with_interval
 from study.runs.manifest import Run, open_run
-from study.tasks.qa.calibration import summary
-from study.tasks.qa.single_agent_eval import SINGLE_AGENT_FILE, read_trials
+from study.tasks.qa.single_agent_eval import SINGLE_AGENT_FILE, read_trials, summary
 
 
 def calibration(

@@ -18,8 +18,8 @@ from app.cli.panel import print_scores
 from app.jobs.processes import end_with_parent, require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError, suggest
-from study.runs.collapse import collapses
 from study.runs.conditions import CONDITIONS
+from study.runs.diagnostics import collapses
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER
 from study.runs.record import read_metrics
 from study.simulators.scores import read_scores

@@ -8,11 +8,15 @@ from app.errors import InvalidForm
 from app.runs.catalogue import Entry, State, every_run, find_run
 from app.storage.database import Database
 from app.storage.tables import Status, Study
-from app.studies.editing import arms, drafts
+from app.studies import lifecycle
+from app.studies.editing import drafts
+from app.studies.editing.forms import WAS, SectionForm
+from app.studies.editing.sections import SECTIONS
 from study.common.documents import InvalidDocument
 from study.common.errors import UserError
+from study.protocol.load import BUILT_IN, checked_protocol, read_protocol
 from study.protocol.questions import clean_text
-from study.protocol.schema import Arm
+from study.protocol.schema import Arm, Protocol
 from study.runs.manifest import Checkpoint
 from study.simulators.weights import ADAPTER_FILES
 
@@ -51,7 +55,7 @@ def use_as_arm(database: Database, run: Entry, fields: Mapping[str, str], *, act
         if fields.get("into") != "draft":
             return _new_study(database, run, arm, fields, actor)
         try:
-            arms.add_arm(database, study := fields.get("draft", ""), arm, actor=actor)
+            _add_arm(database, study := fields.get("draft", ""), arm, actor=actor)
         except InvalidForm as invalid:
             # Its messages are by the boxes of the editor's form, which this form lacks.
             raise UserError(str(invalid)) from None
@@ -86,7 +90,37 @@ def _new_study(
         raise InvalidForm({"control": "The arm is the starting model. Choose another control."})
     else:
         control = Arm(name="control", run=run.name, step=0)
-    protocol = arms.two_armed(manifest.task, name=name, arm=arm, control=control)
+    protocol = _two_armed(manifest.task, name=name, arm=arm, control=control)
     origin = f"From {run.name}."
     drafts.create(database, protocol, name=name, actor=actor, origin=origin)
     return name
+
+
+def _add_arm(database: Database, name: str, arm: Arm, *, actor: str) -> None:
+    with database.read() as db:
+        study = lifecycle.find(db, name)
+        if study.status != Status.DRAFT or study.is_copy:
+            raise UserError(f"{name} is not a draft. Change its arms by an amendment.")
+        data = drafts.as_data(drafts.working(study))
+    form = SectionForm.showing(SECTIONS["arms"], data)
+    (row,) = SectionForm.showing(form.section, {"arms": [arm.model_dump(mode="json")]}).items
+    form.items.append(row | {WAS: ""})
+    try:
+        drafts.save_section(database, name, form, actor=actor)
+    except drafts.Conflict:
+        raise UserError(f"Someone has just added an arm {arm.name!r}. Use another name.") from None
+
+
+def _two_armed(task: str, *, name: str, arm: Arm, control: Arm) -> Protocol:
+    """Return the task's built-in protocol, with these in place of its arms."""
+    if task not in BUILT_IN:
+        raise UserError(f"The task {task} has no built-in protocol. Create a draft for it first.")
+    data = drafts.as_data(read_protocol(BUILT_IN[task]))
+    data |= {
+        "name": name,
+        "title": f"{arm.name} against {control.name}",
+        "hypotheses": [f"{arm.name} and {control.name} differ on the primary outcomes."],
+        "arms": [one.model_dump(mode="json") for one in (control, arm)],
+        "contrasts": [one | {"control": control.name, "arms": None} for one in data["contrasts"]],
+    }
+    return checked_protocol(data, source="The protocol")

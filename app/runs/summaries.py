@@ -9,8 +9,8 @@ from typing import Any
 from app.runs.measures import MEASURES
 from study.common.errors import UserError
 from study.dialogue.model import storable
-from study.runs.collapse import Collapse, collapses
 from study.runs.conditions import condition_of
+from study.runs.diagnostics import Collapse, collapses
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, open_run
 from study.runs.record import RunRecord
 from study.simulators.scores import SCORES_FILE, PanelScores

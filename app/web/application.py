@@ -30,13 +30,38 @@ from app.storage.writer import Writer
 from app.studies.data_lock import lock_finished_studies
 from app.studies.readiness import keep_models_ready
 from app.studies.records.statuses import record_heartbeat
+from app.web import health
+from app.web.console import (
+    accounts,
+    administration,
+    imports,
+    links,
+    monitor,
+    panel,
+    planning,
+    ratings,
+    registration,
+    results,
+    runs,
+    simulators,
+    studies,
+)
+from app.web.console.editor import routes as editor
+from app.web.console.prolific import routes as prolific
 from app.web.context import AppContext
 from app.web.middleware.errors import error_page
 from app.web.middleware.guards import GuardMiddleware
 from app.web.pages import render
+from app.web.participant import chat, journey, rater
 from app.web.participant.chat_stream import KEEP_ALIVE_SECONDS
-from app.web.routes import ROUTERS
 from study.dialogue.client import Connections, Retries
+
+# Routes are tried in order, so the most used come first.
+_PUBLIC = (chat, journey, health, links, rater)
+_SERVER = (accounts, administration, imports)
+_STUDY = (studies, editor, planning, registration, prolific, monitor, ratings, panel, results)
+_TRAINING = (simulators, runs)
+ROUTERS = [module.router for module in (*_PUBLIC, *_SERVER, *_STUDY, *_TRAINING)]
 
 logger = logging.getLogger(__name__)
 

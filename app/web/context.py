@@ -48,8 +48,6 @@ def on_page_threads(route: Callable[..., Response]) -> Callable[..., Awaitable[R
     @wraps(route)
     async def queued(**values: Any) -> Response:
         threads = values["services"].page_threads
-        return await asyncio.get_running_loop().run_in_executor(
-            threads, partial(route, **values)
-        )
+        return await asyncio.get_running_loop().run_in_executor(threads, partial(route, **values))
 
     return queued

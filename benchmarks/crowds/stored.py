@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 
 from app.participants import journey
 from app.participants.assignment import assign
-from app.participants.chat.scripted_replies import scripted_move
+from app.participants.chat.agent import scripted_move
 from app.simulation.rehearsal.players import USER_LINES
 from app.storage.tables import Form, Participant, Study
 from app.studies.records.statuses import Exit

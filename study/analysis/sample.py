@@ -1,6 +1,8 @@
 """A table of participants, checked against its design and turned into arrays."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -168,3 +170,34 @@ def _coded(column: "pd.Series[Any]", trait: Trait) -> Floats:
     if len(seen := values[~missing]):
         scaled[~missing] = (seen - seen.mean()) / (np.ptp(seen) or 1)
     return np.column_stack([scaled, missing]).astype(float)
+
+
+@dataclass(frozen=True)
+class ArmFlow:
+    assigned: int
+    statuses: Counter[str]
+    included: int
+    left_out: Counter[str]
+    per_protocol: int
+    # Someone who broke two rules is counted under both.
+    broken_rules: Counter[str]
+
+
+def flow(arms: Sequence[str], participants: Sequence[Mapping[str, Any]]) -> dict[str, ArmFlow]:
+    return {arm: _arm_flow([row for row in participants if row["arm"] == arm]) for arm in arms}
+
+
+def _arm_flow(rows: Sequence[Mapping[str, Any]]) -> ArmFlow:
+    included = [row for row in rows if row["included"]]
+    return ArmFlow(
+        assigned=len(rows),
+        statuses=Counter(row["status"] for row in rows),
+        included=len(included),
+        left_out=Counter(
+            row.get("exclusion_reason") or "no reason given" for row in rows if not row["included"]
+        ),
+        per_protocol=sum(bool(row["per_protocol"]) for row in rows),
+        broken_rules=Counter(
+            rule for row in included for rule in (row.get("broken_rules") or "").split("; ") if rule
+        ),
+    )

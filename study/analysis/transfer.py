@@ -9,8 +9,7 @@ import pandas as pd
 from scipy import stats
 
 from study.analysis.bootstrap import Interval, Resampler, Statistic, average, mean, normal_noise
-from study.analysis.planned import ContrastResult
-from study.analysis.ruling_out import allowing_for_unseen, lacks_variance
+from study.analysis.planned import ContrastResult, allowing_for_unseen, lacks_variance
 from study.analysis.sample import OutcomeData, applies, as_names, known_names
 from study.protocol.analysis_spec import Comparison, Simulator, Variable
 from study.stats.hypothesis_tests import TESTS

@@ -293,7 +293,7 @@ class Task(ABC):
                 events.append(called)
         return [*events, Said(AGENT, solution.text)] if solution.text else events
 
-    async def evaluate_alone(  # noqa: B027
+    async def evaluate_single_agent(  # noqa: B027
         self,
         connect: Callable[[], ChatModel],
         decoding: Decoding,

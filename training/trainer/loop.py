@@ -9,8 +9,8 @@ from typing import Any
 
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
-from study.runs.collapse import collapses
 from study.runs.conditions.self_training import ITSELF, SelfTraining
+from study.runs.diagnostics import collapses
 from study.runs.manifest import Checkpoint, Snapshot
 from study.simulators.weights import Weights
 from training.conditions.rewards import (

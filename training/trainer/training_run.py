@@ -79,7 +79,7 @@ async def _score(recipe: Recipe, run: Run, models: ModelRouter, progress: Progre
     task = TASKS[recipe.task]
     models.clear_caches()
     weights = run.weights(run.selected_step)
-    await task.evaluate_alone(
+    await task.evaluate_single_agent(
         lambda: models.sampled(weights),
         recipe.panel.policy_decoding,
         weights=weights.name,

@@ -1,8 +1,9 @@
-"""Gets the agent's next move from its model, as the event to record."""
+"""Gets the agent's next move, from its model or a rehearsal's script, as the event to record."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from anyio.to_thread import run_sync
@@ -10,16 +11,25 @@ from anyio.to_thread import run_sync
 from app.jobs.processes import LocalServer
 from app.participants.chat.live import LiveReply, paced
 from app.participants.chat.queries import Chat
-from app.participants.chat.scripted_replies import scripted_move, stream_words
+from study.common.files import derive_seed
 from study.dialogue.client import Connections, OnRetry, OnText, Reply
-from study.dialogue.episode import AGENT, Event, Said
+from study.dialogue.episode import AGENT, Event, Said, spoken
 from study.dialogue.loop import no_reply, tools_for
 from study.dialogue.model import ChatMessage, ModelError, Move
-from study.dialogue.task import AGENTS_TURN
+from study.dialogue.task import AGENTS_TURN, Scenario, Task
 from study.dialogue.tools import ToolSpec
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+
+AGENT_LINES = (
+    "Hello, and thanks for joining. This is a scripted line. How is your day going?",
+    "Good to know. Is there anything you would like to ask me?",
+    "That is a fair point, and I am glad you raised it.",
+    "I see. Could you tell me a little more about that?",
+    "Thank you. Take whatever time you need to think it over.",
+    "That is all from me, unless you have more to say.",
+)
 
 
 class Agent:
@@ -104,3 +114,17 @@ def _prompt(chat: Chat) -> tuple[list[ChatMessage], list[ToolSpec]]:
     plan = chat.plan
     messages = plan.agent_view(chat.arm.name, chat.scenario, chat.events)
     return messages, tools_for(plan.task, plan.scenario(chat.scenario), AGENT)
+
+
+def scripted_move(task: Task, scenario: Scenario, events: Sequence[Event], seed: str) -> Move:
+    """In half of the chats, whatever the arm, the first answer carries out the task's solution."""
+    solves = not derive_seed(seed, "solves") % 2
+    line = AGENT_LINES[sum(one.role == AGENT for one in spoken(events)) % len(AGENT_LINES)]
+    return task.scripted_move(scenario, events, AGENT, solves=solves) or Move(line)
+
+
+async def stream_words(text: str, on_text: OnText) -> None:
+    words = text.split()
+    for count in (*range(1, len(words), 5), len(words)):
+        on_text(" ".join(words[:count]))
+        await asyncio.sleep(0)

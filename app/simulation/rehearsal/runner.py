@@ -1,27 +1,83 @@
-"""Plays the open rehearsals. After a restart, each participant carries on from their step."""
+"""Starts, plays and stops rehearsals. After a restart, each participant carries on.
+
+A rehearsal is a study of its own, so its data can never mix with people's.
+"""
 
 import asyncio
 import logging
+import secrets
 
 import aiohttp
 from anyio.to_thread import run_sync
 from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from app.jobs import leases
-from app.jobs.processes import LocalServer
+from app.jobs.processes import LocalServer, require_train_extra
 from app.recruiting.prolific.study_links import Link
 from app.simulation.rehearsal.players import player_for
 from app.simulation.rehearsal.visitor import Visitor
+from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Rehearsal, Status, Study
+from app.studies import lifecycle
+from app.studies.creation import create_copy
+from app.studies.readiness import why_unservable
 from study.common.errors import UserError
 from study.common.files import derive_seed, digest
 from study.dialogue.client import Connections
 from study.dialogue.endpoint import local_endpoint
 from study.dialogue.model import ModelError
 from study.protocol.resolved import ResolvedProtocol
+from study.simulators.weights import Weights
+
+MAX_CONSOLE_PARTICIPANTS = 400
+CONSOLE_CONCURRENCY = 16
 
 logger = logging.getLogger(__name__)
+
+
+def rehearsals_of(db: Session, study: Study) -> list[Rehearsal]:
+    newest_first = select(Rehearsal).order_by(Rehearsal.study_id.desc())
+    return list(db.scalars(newest_first.filter_by(source_id=study.id)))
+
+
+def stop_rehearsal(db: Session, study: Study, *, actor: str) -> None:
+    if study.rehearsal and study.status == Status.OPEN:
+        study.status, study.rehearsal.error = Status.CLOSED, "It was stopped from the console."
+        log(db, study.rehearsal.source, actor, "stopped a rehearsal")
+
+
+def rehearse_study(
+    db: Session,
+    study: Study,
+    *,
+    participants: int,
+    scripted: bool,
+    simulator: Weights | None = None,
+    local: LocalServer,
+    actor: str,
+) -> Study:
+    """Open a copy with a target of `participants`. The running app finds it and plays it."""
+    if study.is_copy:
+        raise UserError("This is already a copy. Rehearse the study that it was copied from.")
+    lifecycle.require_finished(study)
+    if not scripted:
+        require_train_extra("Having a model play the participants")
+        if reason := why_unservable(study, local):
+            raise UserError(reason)
+    lifecycle.lock(db, study)
+    if any(one.study.status == Status.OPEN for one in rehearsals_of(db, study)):
+        raise UserError("A rehearsal of this study is running. Stop it, or wait for it to end.")
+    log(db, study, actor, "started a rehearsal")
+    if simulator:
+        local.store.add(simulator)
+    plan = study.current.plan.rehearsed_by(simulator) if simulator else study.current.plan
+    # Unguessable, since its link is as public as any other study's.
+    name = f"{study.name}-rehearsal-{secrets.token_hex(5)}"
+    copy = create_copy(db, plan, name=name, target=participants)
+    copy.rehearsal = Rehearsal(source=study, scripted=scripted, concurrency=CONSOLE_CONCURRENCY)
+    return copy
 
 
 class Rehearsals:

@@ -12,7 +12,7 @@ from app.participants.monitor.health import health
 from app.participants.monitor.people import latest_problems
 from app.recruiting import recruiters
 from app.runs.simulators import fits
-from app.simulation.rehearsal import copies
+from app.simulation.rehearsal import runner
 from app.storage.audit import latest
 from app.storage.tables import Status, Study
 from app.studies import creation, data_lock, lifecycle, mask, preflight, registration
@@ -49,7 +49,7 @@ def show_study(console: InStudy) -> Response:
             last_check=preflight.last_check(db, study),
             pausing=latest(db, study, Status.PAUSED),
             problems=latest_problems(db, study),
-            rehearsals=copies.rehearsals_of(db, study),
+            rehearsals=runner.rehearsals_of(db, study),
             pilots=[(one, count(db, one)) for one in study.pilots],
             **_live(db, study),
         )
@@ -156,13 +156,13 @@ def start_pilot(console: InStudy) -> Response:
 
 @router.post("/studies/{name}/rehearse")
 def rehearse(console: InStudy) -> Response:
-    most, scripted = copies.MAX_CONSOLE_PARTICIPANTS, console.text("players") == "scripted"
+    most, scripted = runner.MAX_CONSOLE_PARTICIPANTS, console.text("players") == "scripted"
     chosen = not scripted and console.text("simulator")
     with console.errors_on(show_study, "participants"):
         reports = console.services.reports
         simulator = fits.usable_weights(console.database, reports, chosen) if chosen else None
         with console.write() as (db, study):
-            rehearsal = copies.rehearse_study(
+            rehearsal = runner.rehearse_study(
                 db,
                 study,
                 participants=whole_number(console.text("participants"), 2, most, "participants"),
@@ -177,7 +177,7 @@ def rehearse(console: InStudy) -> Response:
 @router.post("/studies/{name}/stop-rehearsal")
 def stop_rehearsal(console: InStudy) -> Response:
     with console.write() as (db, study):
-        copies.stop_rehearsal(db, study, actor=console.actor)
+        runner.stop_rehearsal(db, study, actor=console.actor)
     return console.redirect()
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from study.analysis.flow import ArmFlow, flow
 from study.analysis.planned import ContrastResult
+from study.analysis.sample import ArmFlow, flow
 from study.protocol.analysis_spec import Variable
 from study.protocol.resolved import sha256
 from study.reports.receipt.results import Estimate

@@ -9,9 +9,9 @@ from study.common.formatting import unique_name
 from study.dialogue.fingerprint import describe
 from study.dialogue.task import Task
 from study.reports.snapshot import Conduct
-from study.runs.collapse import Collapse, collapses
 from study.runs.conditions import condition_of
 from study.runs.conditions.condition import NOT_IN_THE_RECIPE
+from study.runs.diagnostics import Collapse, collapses
 from study.runs.manifest import Checkpoint, Manifest
 from study.runs.record import RunRecord
 from study.simulators.members import Panel

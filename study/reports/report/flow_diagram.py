@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from matplotlib.lines import Line2D
 from matplotlib.patches import Polygon
 
-from study.analysis.flow import ArmFlow, flow
+from study.analysis.sample import ArmFlow, flow
 from study.reports.drawing import LINE, QUIET, WIDTH, Canvas, drawing, svg, wrapped
 from study.reports.report.analysed_study import AnalysedStudy
 

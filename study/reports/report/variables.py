@@ -4,10 +4,9 @@ from importlib.metadata import version
 from typing import Any
 
 from study.analysis.bootstrap import REPLICATES
-from study.analysis.flow import flow
-from study.analysis.planned import COMPLETE_CASES, IMPUTED, IMPUTED_BUT_NOT_ALL
+from study.analysis.planned import COMPLETE_CASES, IMPUTED, IMPUTED_BUT_NOT_ALL, not_ruled_out
 from study.analysis.results import Results
-from study.analysis.ruling_out import not_ruled_out
+from study.analysis.sample import flow
 from study.analysis.secondary import checkpoint_spreads
 from study.analysis.transfer import Verdict
 from study.dialogue.episode import StopReason

@@ -89,7 +89,7 @@ class QuestionAnswering(Rules):
                 plan += [(question, library) for library in libraries]
         return plan
 
-    async def evaluate_alone(
+    async def evaluate_single_agent(
         self,
         connect: Callable[[], ChatModel],
         decoding: Decoding,

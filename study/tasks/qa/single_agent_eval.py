@@ -1,8 +1,11 @@
-"""After training, one agent with one library answers test questions, with no asker to help."""
+"""After training, one agent answers test questions with no asker. Did it know what it knew?"""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Literal, Protocol, cast
+from statistics import fmean
+from typing import Any, Literal, Protocol, cast
 
 from study.common.documents import Document, read_stored
 from study.common.errors import UserError
@@ -10,13 +13,17 @@ from study.common.files import derive_seed
 from study.dialogue.episode import AGENT, Called, Said
 from study.dialogue.model import ChatMessage, ChatModel, Decoding, ModelError
 from study.dialogue.play import Prompted, play
-from study.tasks.qa.f1 import f1
+from study.tasks.qa.f1 import RIGHT, f1
 from study.tasks.qa.library import Question
 from study.tasks.qa.prompts import ANSWER, HEDGE, SEARCH
 from study.tasks.qa.rules import Rules, helpers_answer, read_move
 
 SINGLE_AGENT_FILE = "alone.json"
 _MOVES = [f"#{action}" for action in (SEARCH, ANSWER, HEDGE)]
+
+BINS, FEWEST_FOR_AUROC = 4, 5
+MEANS = ("f1", "searches", "hedged", "memory_f1", "malformed")
+Json = dict[str, Any]
 
 
 class Trial(Document):
@@ -117,3 +124,63 @@ async def run_trial(
         chance_of_searching=search,
         chance_of_hedging=hedge,
     )
+
+
+def summary(trials: Sequence[Trial]) -> Json:
+    parts = _grouped(trials, lambda one: "trained on" if one.is_trained_on else "not trained on")
+    sources = _grouped(
+        trials,
+        lambda one: f"{one.group}, {'its own' if one.library_suits else 'the other'} library",
+    )
+    return {
+        "sources": {name: means(own) for name, own in sorted(sources.items())},
+        "parts": {
+            name: means(own)
+            | {
+                "searching": _calibration((one.chance_of_searching, one.memory_f1) for one in own),
+                "hedging": _calibration((one.chance_of_hedging, one.f1) for one in own),
+            }
+            for name, own in parts.items()
+        },
+    }
+
+
+def means(trials: Sequence[Trial]) -> Json:
+    """The question is the unit, so its trials with two libraries are averaged first."""
+    from study.stats.summaries import summarise
+
+    questions = _grouped(trials, lambda one: one.question).values()
+
+    def mean(name: str) -> Json:
+        known = ([v for one in own if (v := getattr(one, name)) is not None] for own in questions)
+        values = [fmean(own) for own in known if own]
+        return asdict(summarise(values, binary=name == "hedged" and set(values) <= {0, 1}))
+
+    return {"questions": len(questions), **{name: mean(name) for name in MEANS}}
+
+
+def _calibration(pairs: Iterable[tuple[float | None, float]]) -> Json:
+    """`auroc` is the chance that a wrong answer has the higher probability. 0.5 is no skill."""
+    from scipy.stats import mannwhitneyu
+
+    points = [(chance, score >= RIGHT) for chance, score in pairs if chance is not None]
+    # By the probability alone: ties that were put in order of accuracy would draw a slope.
+    points.sort(key=lambda point: point[0])
+    wrong, right = ([chance for chance, hit in points if hit == kind] for kind in (False, True))
+    count, auroc = len(points), None
+    if min(len(wrong), len(right)) >= FEWEST_FOR_AUROC:
+        auroc = float(mannwhitneyu(wrong, right).statistic) / (len(wrong) * len(right))
+    bins = (points[count * at // BINS : count * (at + 1) // BINS] for at in range(BINS))
+    return {
+        "auroc": auroc,
+        "right": len(right),
+        "wrong": len(wrong),
+        "bins": [[fmean(values) for values in zip(*own, strict=True)] for own in bins if own],
+    }
+
+
+def _grouped(trials: Sequence[Trial], key: Callable[[Trial], str]) -> dict[str, list[Trial]]:
+    groups = defaultdict(list)
+    for trial in trials:
+        groups[key(trial)].append(trial)
+    return groups

@@ -1,6 +1,6 @@
 import pytest
 
-from study.runs.collapse import collapses
+from study.runs.diagnostics import collapses
 from study.runs.manifest import Checkpoint
 from study.simulators.weights import Weights
 

@@ -11,11 +11,10 @@ from study.dialogue.play import play
 from study.dialogue.task import Limits
 from study.tasks import TASKS
 from study.tasks.qa import questions_of
-from study.tasks.qa.calibration import summary
 from study.tasks.qa.corpora import collection
 from study.tasks.qa.f1 import f1
 from study.tasks.qa.library import Library, passages_of
-from study.tasks.qa.single_agent_eval import Trial
+from study.tasks.qa.single_agent_eval import Trial, summary
 from tests.support.needs import shared
 from tests.support.scripts import Says
 
