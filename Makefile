@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/sim2human demo $(if $(PORT),--port $(PORT))
 
 docs: install
-	$(BIN)/python -m tests.docs.command_reference
+	$(BIN)/python -m tests.support.command_reference
 
 test: lint pytest
 

@@ -6,7 +6,7 @@ import shlex
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.docs import command_reference
+from tests.support import command_reference
 from tests.support.needs import ROOT
 
 DOCS = ROOT / "docs"
