@@ -3,7 +3,7 @@ PYTHON ?= python3
 export PYTHONDONTWRITEBYTECODE :=
 BIN := .venv/bin
 
-.PHONY: install demo docs test lint pytest
+.PHONY: install demo docs quick test lint pytest
 
 install: .venv/.installed
 
@@ -17,6 +17,9 @@ demo: install
 
 docs: install
 	$(BIN)/python -m tests.support.command_reference
+
+quick: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile tests/study tests/docs
 
 test: lint pytest
 

@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import signal
 from collections.abc import Mapping
 
 import pytest
@@ -16,6 +17,9 @@ from tests.support.prolific_stand_in import prolific  # noqa: F401
 for variable in ("PROLIFIC_TOKEN", "PROLIFIC_URL", "PUBLIC_URL"):
     for name in [name for name in os.environ if name.upper() == f"SIM2HUMAN_{variable}"]:
         del os.environ[name]
+
+# A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_modifyitems(items):
