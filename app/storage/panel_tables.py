@@ -1,9 +1,9 @@
-"""What a study keeps of its panel, and of the runs behind its arms."""
+"""What a study keeps of its panel, of the runs behind its arms, and of what its models use."""
 
 import time
 from typing import Any
 
-from sqlalchemy import JSON, ForeignKey, UniqueConstraint
+from sqlalchemy import JSON, ForeignKey, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column
 
 from app.storage.base import Base, Leased
@@ -48,6 +48,8 @@ class PanelJob(Leased, Base):
     # Why it ended early. This never names an arm; `culprit` may, and is hidden while that tells.
     problem: Mapped[str | None]
     culprit: Mapped[str | None]
+    # Whether its requests are being held back by a rate limit or a cap.
+    waiting: Mapped[bool] = mapped_column(default=False, server_default=false())
 
 
 class KeptRun(Base):
@@ -57,3 +59,23 @@ class KeptRun(Base):
     sha256: Mapped[str] = mapped_column(primary_key=True)
     # The very text that was hashed.
     record: Mapped[str]
+
+
+class UsageRecord(Base):
+    """What one model used in a few seconds. It names no person, and so outlasts a withdrawal."""
+
+    __tablename__ = "model_usage"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    study_id: Mapped[int] = mapped_column(ForeignKey("studies.id"), index=True)
+    purpose: Mapped[str]
+    role: Mapped[str]
+    name: Mapped[str]
+    # The fields of `Usage`.
+    requests: Mapped[int]
+    prompt_tokens: Mapped[int]
+    reply_tokens: Mapped[int]
+    reasoning_tokens: Mapped[int]
+    estimated: Mapped[int]
+    dollars: Mapped[float | None]
+    at: Mapped[float] = mapped_column(default=time.time)

@@ -41,6 +41,8 @@ class Study(Base):
     archived: Mapped[bool] = mapped_column(default=False, server_default=false())
     # Whether the recruiter limits how many people are under way, so that we need not.
     recruiter_holds_places: Mapped[bool] = mapped_column(default=False, server_default=false())
+    # The most US dollars that its models may cost, with those of its pilots and rehearsals.
+    budget: Mapped[float | None]
 
     versions: Mapped[list["ProtocolVersion"]] = relationship(
         order_by="ProtocolVersion.number", back_populates="study", cascade="all, delete-orphan"
