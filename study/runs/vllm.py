@@ -20,6 +20,8 @@ from study.simulators.weights import ADAPTER_FILES, Weights
 # The only values that --max-lora-rank takes, but for 1.
 RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 FIRST_PORT = 8001
+# vLLM would take 92% of its GPU as it starts, and leave the trainer none.
+SHARE_OF_GPU_IN_TRAINING = 0.5
 KEY_VARIABLE = "VLLM_API_KEY"
 _HUB_NAME = re.compile(r"\w[\w.-]*/[\w.-]+")
 
@@ -74,6 +76,7 @@ class Server:
         yield ["--generation-config", "vllm", "--max-model-len", str(self.context or "auto")]
         if self.for_training:
             yield ["--logprobs-mode", "processed_logprobs"]
+            yield ["--gpu-memory-utilization", str(SHARE_OF_GPU_IN_TRAINING)]
         if self.tools:
             yield ["--enable-auto-tool-choice", "--tool-call-parser", "hermes"]
         if self.adapters_at_once:

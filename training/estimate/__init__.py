@@ -7,6 +7,7 @@ from typing import Any
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import ModelError
+from study.runs.vllm import SHARE_OF_GPU_IN_TRAINING
 from study.tasks import TASKS
 from training.conditions.requirements import check_without_models
 from training.estimate import chats, models
@@ -155,7 +156,10 @@ def _about_memory(recipe: Recipe, shape: Shape, number_bytes: int) -> Iterator[s
         "episodes at once. With less, they take turns."
     )
     if recipe.vllm:
-        yield "vLLM takes most of its GPU in any case, unless it has --gpu-memory-utilization."
+        yield (
+            f"As `sim2human vllm` starts it, vLLM takes {SHARE_OF_GPU_IN_TRAINING:.0%} of its GPU "
+            "in any case. --gpu-memory-utilization changes that."
+        )
     if any(one.endpoint for one in recipe.needed_members):
         yield "The memory of simulators at endpoints is not counted, and no server was contacted."
 

@@ -33,6 +33,11 @@ def serve_recipe(recipe: Recipe) -> Serving:
                     f"{endpoint.url} is given for {other.purpose} and for {server.purpose}. A "
                     "server holds one base model, so give each its own port."
                 )
+    if len(servers) > 1:
+        notes.append(
+            "The policy's server leaves room on its GPU for the trainer. Each simulator's takes a "
+            "whole GPU, so give it its own with CUDA_VISIBLE_DEVICES."
+        )
     if recipe.vllm is None:
         notes.append(f'The recipe would not use vLLM. In it, add:\n  [vllm]\n  url = "{plan.url}"')
     return Serving(list(servers.values()), notes)

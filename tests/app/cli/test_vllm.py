@@ -195,6 +195,8 @@ def test_a_recipe_gets_a_server_to_train_from_and_one_for_each_simulator():
     options = "--logprobs-mode", "--max-loras", "--max-lora-rank", "--max-model-len"
     assert [value(policy, one) for one in options] == ["processed_logprobs", "6", "32", "8192"]
     assert settings["VLLM_ALLOW_RUNTIME_LORA_UPDATING"] == "True"
+    assert value(policy, "--gpu-memory-utilization") == "0.5"
+    assert not any("--gpu-memory-utilization" in one for one, _ in simulators)
     assert [value(one, "--port") for one, _ in simulators] == [str(8002 + n) for n in range(6)]
     assert 'url = "http://127.0.0.1:8001/v1"' in sim2human("vllm", "small/single").stderr
 
