@@ -10,9 +10,14 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[train,coding,checks]"
+	touch $@ .venv/.demo-installed
+
+.venv/.demo-installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable ".[train]"
 	touch $@
 
-demo: install
+demo: .venv/.demo-installed
 	$(BIN)/sim2human demo $(if $(PORT),--port $(PORT))
 
 docs: install

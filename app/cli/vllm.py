@@ -79,8 +79,8 @@ def _start(server: Server, options: Sequence[str]) -> None:
     environment, own_programs = server.environment(), sysconfig.get_path("scripts")
     if not (program := shutil.which("vllm") or shutil.which("vllm", path=own_programs)):
         raise UserError(
-            "There is no `vllm` on PATH. Install sim2human's `vllm` extra in an environment of its "
-            "own, and run this command from there."
+            "There is no `vllm` on PATH. Install vLLM in an environment of its own, and add its "
+            "`bin` folder to the end of PATH. docs/guides/vllm.md has the commands."
         )
     try:
         # In place of this process, so that Ctrl-C and a service manager reach vLLM itself.
