@@ -32,7 +32,7 @@ from app.studies import lifecycle
 from benchmarks.crowds import otree
 from benchmarks.crowds.measuring import measure
 from benchmarks.crowds.stored import add_finished
-from study.dialogue.client import gather_seconds
+from study.dialogue.exchange import gather_seconds
 from tests.support.crowd.model import CrowdModel
 from tests.support.crowd.person import CrowdPerson
 from tests.support.crowd.served import Served

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from study.dialogue.episode import StopReason, ToolCall
-from study.dialogue.model import Candidate, Choice, ModelError, storable, visible_text
+from study.dialogue.model import (
+    REASONING_TAG,
+    Candidate,
+    Choice,
+    ModelError,
+    storable,
+    visible_text,
+)
 from study.dialogue.tools import parsed_arguments
 
 # No standard covers the wording of these errors.
@@ -38,7 +45,11 @@ def raise_if_withheld(raw: str, finish_reason: str | None, *, reasoned: bool = F
     """Call this for a reply with no words or calls. If it returns, the model chose to say none."""
     reason = _BY_FINISH_REASON.get(finish_reason or "")
     # Hosted models hide their reasoning, so for them the budget goes with nothing written at all.
-    if reason is StopReason.REASONING_BUDGET and raw and not (reasoned or "think>" in raw):
+    if (
+        reason is StopReason.REASONING_BUDGET
+        and raw
+        and not (reasoned or REASONING_TAG.search(raw))
+    ):
         return
     if reason:
         raise ModelError(reason.meaning, reason)
@@ -55,9 +66,7 @@ def candidates_format(count: int) -> dict[str, Any]:
 
 
 def read_choice(text: str, logprobs: Sequence[Any], options: Sequence[str]) -> Choice:
-    option = json.loads(text)["choice"]
-    if option not in options:
-        raise ValueError(f"{option!r} is not one of the options")
+    option = _option_named(_json_in(text)["choice"] if "{" in text else text, options)
     for position in logprobs:
         top = {one["token"]: one["logprob"] for one in position.get("top_logprobs") or []}
         # Only where each option is a single token do these add up to its probability.
@@ -68,13 +77,39 @@ def read_choice(text: str, logprobs: Sequence[Any], options: Sequence[str]) -> C
 
 
 def read_candidates(text: str, count: int) -> list[Candidate]:
+    found = _json_in(text)
     listed = [
         Candidate(visible_text(one["text"]), float(one["probability"]))
-        for one in json.loads(text)["replies"]
+        for one in (found if isinstance(found, list) else found["replies"])
     ]
     if len(listed) != count or not all(0 <= one.probability < math.inf for one in listed):
         raise ValueError(f"expected {count} replies, each with a probability")
     return listed
+
+
+def _json_in(text: str) -> Any:
+    """A model that is not held to a schema may fence its JSON, or put words around it."""
+    if not (start := re.search(r'\{\s*"|\[\s*\{', text)):
+        raise ValueError("there is no JSON in it")
+    found, end = json.JSONDecoder().raw_decode(text, start.start())
+    if "{" in text[end:]:
+        raise ValueError("it holds more than one answer")
+    return found
+
+
+def _option_named(answer: object, options: Sequence[str]) -> str:
+    """The answer must be an option and no more: "not yes" names one too."""
+    if answer in options:
+        return str(answer)
+    bare = _bare(re.sub(r"^```\w*\n", "", str(answer)))
+    if len(named := [one for one in options if _bare(one) == bare]) != 1:
+        raise ValueError(f"{answer!r:.80} is not one of the options")
+    return named[0]
+
+
+def _bare(answer: str) -> str | float:
+    text = answer.lstrip(" \n`*\"'$£").rstrip(" \n`*\"'.!").casefold()
+    return float(text) if re.fullmatch(r"-?\d*\.?\d+", text) else text
 
 
 def _response_format(name: str, schema: dict[str, Any]) -> dict[str, Any]:

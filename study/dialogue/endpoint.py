@@ -1,13 +1,58 @@
+import json
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from study.common.documents import Document, Label, Text
-from study.common.errors import UserError
+from study.common.errors import UserError, suggest
+from study.common.files import canonical_json
+from study.dialogue.providers import PRESETS, Provider
+
+CONVERSATION_HEADER = "X-Conversation-Id"
+# What a request can do without. A budget of tokens that is omitted goes by its other name.
+OMITTABLE = (
+    "temperature",
+    "top_p",
+    "seed",
+    "max_tokens",
+    "max_completion_tokens",
+    "stream",
+    "stream_options",
+    "response_format",
+    "tool_choice",
+    "logprobs",
+    "top_k",
+    "min_p",
+    "repetition_penalty",
+    "chat_template_kwargs",
+)
+# The registration states these elsewhere, or the reading of a reply rests on them.
+_NOT_ADDED = {
+    "model": "Use the endpoint's `model`.",
+    **dict.fromkeys(("temperature", "top_p"), "Set it under `decoding`."),
+    **dict.fromkeys(("max_tokens", "max_completion_tokens"), "Set `max_tokens` under `decoding`."),
+    **dict.fromkeys(("messages", "tools", "n"), "Remove it."),
+    **dict.fromkeys(
+        ("seed", "stream", "response_format", "tool_choice", "logprobs", "top_logprobs"),
+        "Remove it, or leave it out of requests with `omit`.",
+    ),
+}
+_OWN_HEADERS = re.compile(
+    rf"host|connection|upgrade|expect|(content|transfer|proxy)-.*|{CONVERSATION_HEADER}", re.I
+)
+_SECRET_NAME = re.compile(
+    r"auth(orization)?$|cookie|secret|passw|credential|api.?key|^key$|-key$"
+    r"|(^|-|access_|api_|auth_)token$",
+    re.I,
+)
+_SECRET_VALUE = re.compile(r"\b(Bearer \S|(sk|gsk|hf|xai)[-_][\w-]{16}|AIza[\w-]{16})")
+_NO_KEYS = "looks like a key, and this would be stored and exported. Use `api_key_env`"
+MAX_SETTING_CHARACTERS = 4000
 
 
 def _plain_http_address(url: str) -> str:
@@ -29,6 +74,56 @@ def _variable_not_key(name: str) -> str:
     if name.startswith("SIM2HUMAN_") or name in ("PGPASSWORD", "POSTGRES_PASSWORD"):
         raise ValueError("this is one of sim2human's own settings. Name a model's key.")
     return name
+
+
+def _omittable(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name not in OMITTABLE:
+            raise ValueError(f"{name!r} can't be omitted. {suggest(name, OMITTABLE)}")
+    if {"max_tokens", "max_completion_tokens"} <= set(names):
+        raise ValueError("a reply needs a limit. Keep max_tokens or max_completion_tokens.")
+    return tuple(sorted(set(names), key=OMITTABLE.index))
+
+
+def _addable(fields: dict[str, Any]) -> dict[str, Any]:
+    if name := next((name for name in fields if name in _NOT_ADDED), None):
+        raise ValueError(f"sim2human sets {name!r} itself. {_NOT_ADDED[name]}")
+    return _without_secrets(fields)
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,79}", name):
+        raise ValueError("a header's name has only letters, digits and hyphens, such as X-Title.")
+    if _OWN_HEADERS.fullmatch(name):
+        raise ValueError(f"sim2human sets the header {name} itself. Remove it.")
+    return name
+
+
+def _sendable(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        _header_name(name)
+        if not (value.isascii() and value.isprintable()):
+            raise ValueError(f"the header {name} must be one line of plain ASCII.")
+    return _without_secrets(headers)
+
+
+def _without_secrets(table: dict[str, Any]) -> dict[str, Any]:
+    try:
+        written = json.dumps(table, allow_nan=False)
+    except (TypeError, ValueError):
+        raise ValueError("use only text, finite numbers, true, false, lists and tables.") from None
+    if len(written) > MAX_SETTING_CHARACTERS:
+        raise ValueError(f"this is over the limit of {MAX_SETTING_CHARACTERS:,} characters.")
+    if name := next(filter(_SECRET_NAME.search, re.findall(r'"([\w-]+)": "', written)), None):
+        raise ValueError(f"{name!r} {_NO_KEYS}, with `key_header` if it has a header of its own.")
+    if _SECRET_VALUE.search(written):
+        raise ValueError(f"a value {_NO_KEYS}.")
+    return table
+
+
+def _unset(value: object) -> bool:
+    """A key that is unset is not stored, so it changes no hash."""
+    return value is None
 
 
 Address = Annotated[Text, AfterValidator(_plain_http_address)]
@@ -69,6 +164,14 @@ class Endpoint(Document):
 
     url: Annotated[Address, Label("Address", "Such as https://models.example.org/v1")]
     model: Annotated[Text, Label("Model's name", "As that server knows it.")]
+    provider: Annotated[
+        Provider | None,
+        Label(
+            "Provider",
+            "Fills in whichever of the request's settings you leave empty.",
+            {name: preset.label for name, preset in PRESETS.items()},
+        ),
+    ] = Field(None, exclude_if=_unset)
     api_key_env: Annotated[
         KeyName | None,
         Label(
@@ -79,11 +182,66 @@ class Endpoint(Document):
     # vLLM fills omitted sampling fields from the model's files; hosted APIs refuse those fields.
     dialect: Annotated[
         Literal["vllm", "openai"],
-        Label("Kind of server", options={"vllm": "vLLM, or like it", "openai": "A hosted API"}),
+        Label(
+            "Kind of server",
+            "With no provider, empty means vLLM.",
+            {"vllm": "vLLM, or like it", "openai": "A hosted API"},
+            required=False,
+        ),
     ] = "vllm"
     timeout_seconds: Annotated[
         float, Label("Seconds of silence before a retry", required=False)
     ] = Field(30, gt=0, le=3600)
+    omit: Annotated[
+        Annotated[tuple[str, ...], AfterValidator(_omittable)] | None,
+        Label("Fields to leave out", "One on each line, such as top_p, or the word none."),
+    ] = Field(None, exclude_if=_unset)
+    fields: Annotated[
+        Annotated[dict[str, Any], AfterValidator(_addable)] | None,
+        Label("Fields to add", 'As TOML, such as reasoning_effort = "low", or the word none.'),
+    ] = Field(None, exclude_if=_unset)
+    headers: Annotated[
+        Annotated[dict[str, str], AfterValidator(_sendable)] | None,
+        Label("Headers to add", "One on each line, such as X-Title = My study. Never a key."),
+    ] = Field(None, exclude_if=_unset)
+    key_header: Annotated[
+        Annotated[str, AfterValidator(_header_name)] | None,
+        Label("Key's header", "If it is not Authorization: Bearer."),
+    ] = Field(None, exclude_if=_unset)
+    reasoning_tokens: Annotated[
+        int | None, Label("Tokens for reasoning", "Added to the most tokens in a reply.")
+    ] = Field(None, ge=0, le=131_072, exclude_if=_unset)
+    starts_in_reasoning: Annotated[
+        bool, Label("Its replies start in reasoning: show nothing until </think>", required=False)
+    ] = Field(False, exclude_if=lambda starts: not starts)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_preset(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping) or given.get("provider") not in tuple(PRESETS):
+            return given
+        written = {key: value for key, value in given.items() if value is not None}
+        return PRESETS[given["provider"]].keys | written
+
+    def sends(self, field: str) -> bool:
+        return field not in (self.omit or ())
+
+    @property
+    def request_mark(self) -> str:
+        """Its settings that decide what a model writes. The defaults add nothing to a key."""
+        keys = ("omit", "fields", "headers", "reasoning_tokens", "starts_in_reasoning")
+        settings = {key: value for key in keys if (value := getattr(self, key))}
+        dialect = "" if self.dialect == "vllm" else f" {self.dialect}"
+        return f"{dialect} {canonical_json(settings)}" if settings else dialect
+
+    def request_headers(self, key: str | None) -> dict[str, str]:
+        """For any request to this server, given what `api_key` returned."""
+        headers = dict(self.headers or {})
+        if key and self.key_header:
+            headers[self.key_header] = key
+        elif key:
+            headers["Authorization"] = f"Bearer {key}"
+        return headers
 
     @property
     def binding(self) -> Binding | None:
@@ -108,6 +266,10 @@ class Endpoint(Document):
         return key
 
 
+class LocalEndpoint(Endpoint):
+    """Our own model server, whose simulators must be asked exactly as they were in training."""
+
+
 def local_endpoint(url: str, name: str) -> Endpoint:
     # One CPU may be loading a model, or working through a crowd's prompts.
-    return Endpoint(url=url, model=name, timeout_seconds=180)
+    return LocalEndpoint(url=url, model=name, timeout_seconds=180)

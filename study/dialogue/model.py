@@ -3,9 +3,12 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
 from typing import Annotated, Any, Literal, NotRequired, Protocol
+from uuid import uuid4
 
 from pydantic import Field
 from typing_extensions import TypedDict
@@ -83,6 +86,24 @@ class ChatModel(Protocol):
         ...
 
 
+_conversation: ContextVar[str | None] = ContextVar("conversation", default=None)
+
+
+@contextmanager
+def in_conversation(id: str) -> Iterator[None]:
+    """Requests made in this block carry the id, so that an agent with memory has a thread."""
+    token = _conversation.set(id)
+    try:
+        yield
+    finally:
+        _conversation.reset(token)
+
+
+def conversation_id() -> str:
+    """Outside a conversation, each request stands alone."""
+    return _conversation.get() or uuid4().hex
+
+
 def with_user_text(messages: Sequence[ChatMessage], text: str) -> list[ChatMessage]:
     """Add the other side's text, keeping the strict alternation that some templates need."""
     if messages and messages[-1]["role"] == "user":
@@ -136,15 +157,16 @@ def _call_messages(event: Called, numbers: Iterator[int]) -> list[ChatMessage]:
     return [ChatMessage(role="assistant", content=event.text, tool_calls=calls), *results]
 
 
-_HIDDEN_TAGS = ("think", "tool_call", "tool_response")
+_HIDDEN_TAGS = ("think", "thinking", "tool_call", "tool_response")
 _HIDDEN_BLOCK = re.compile(rf"<({'|'.join(_HIDDEN_TAGS)})>.*?(</\1>|\Z)", re.DOTALL)
 # Some templates open the reasoning block in the prompt, so only its end is in the reply.
-_UNOPENED_REASONING = re.compile(r"\A.*</think>", re.DOTALL)
+_UNOPENED_REASONING = re.compile(r"\A.*</think(ing)?>", re.DOTALL)
+REASONING_TAG = re.compile(r"<(/?)think(?:ing)?>")
 _MARKUP = [f"<{slash}{tag}>" for tag in _HIDDEN_TAGS for slash in ("", "/")]
 # How other families of model begin a call, and a call that has lost its opening tag.
 _OTHER_CALL = re.compile(r'\[TOOL_CALLS\]|<\|python_tag\|>|(?=<function=)|(?=\{\s*"name"\s*:)')
 _OPENING_CALL = re.compile(r'(\{\s*("\w*"?\s*)?|<[\w|]*|\[[A-Z_]*)\Z')
-_NOT_SPOKEN = re.compile(r"<(think|tool_response)>.*?(</\1>|\Z)", re.DOTALL)
+_NOT_SPOKEN = re.compile(r"<(think|thinking|tool_response)>.*?(</\1>|\Z)", re.DOTALL)
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
 
 

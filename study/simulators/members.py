@@ -25,12 +25,11 @@ _ONLY_FITTED = "only a fitted simulator can be steered. Remove `steer`."
 
 
 def dialect_mark(endpoint: Endpoint | None) -> str:
-    """A dialect decides how a model is sampled. The default adds nothing to an episode's key."""
-    return f" {endpoint.dialect}" if endpoint and endpoint.dialect != "vllm" else ""
+    return endpoint.request_mark if endpoint else ""
 
 
 # The keys of a member that say how its server is reached, and not who answers.
-HOW_REACHED = {"endpoint": {"timeout_seconds", "api_key_env"}}
+HOW_REACHED = {"endpoint": {"timeout_seconds", "api_key_env", "key_header"}}
 
 
 class Member(Document):

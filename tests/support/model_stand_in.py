@@ -92,6 +92,13 @@ class Raw:
     pieces: list[bytes]
 
 
+@dataclass
+class Whole:
+    """One JSON object under HTTP 200, as from a server that doesn't stream."""
+
+    body: dict
+
+
 @dataclass(frozen=True)
 class Received:
     body: dict
@@ -166,7 +173,12 @@ class StandIn:
             if self.models is not None and model not in self.models:
                 return Status(404, message=f"The model `{model}` does not exist.")
             queue = self._queues[model] or self._queues[None]
-            return queue.popleft() if queue else Text(_default_answer(request.body))
+            return queue.popleft() if queue else self.default(request.body)
+
+    def default(self, body):
+        if body.get("tool_choice") == "required":
+            return Calls((body["tools"][0]["function"]["name"], {}))
+        return Text(_default_answer(body))
 
 
 def _default_answer(body):
@@ -243,6 +255,8 @@ class _Handler(BaseHTTPRequestHandler):
                     self._begin(_words(text))
                 stand_in.stopping.wait()
                 self.close_connection = True
+            case Whole(body):
+                self._send_whole(200, json.dumps(body, indent=2).encode())
             case Raw(pieces):
                 self._open_stream()
                 self._send(*filter(None, pieces), b"")

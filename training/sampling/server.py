@@ -20,8 +20,8 @@ from pydantic import AliasChoices, BaseModel, Field, field_validator, model_vali
 
 from study.common.errors import UserError
 from study.dialogue.chat_protocol import candidates_format, choice_format
-from study.dialogue.client import JSON_TOKENS_A_CANDIDATE
 from study.dialogue.model import ChatMessage, Decoding, ModelError, read_move
+from study.dialogue.request import JSON_TOKENS_A_CANDIDATE
 from study.dialogue.tools import ToolSpec, parsed_arguments
 from study.simulators.weights import ModelStore
 from training.sampling import programs

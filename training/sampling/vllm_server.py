@@ -13,8 +13,9 @@ from typing import Any, TypeVar
 
 import aiohttp
 
-from study.dialogue.client import MALFORMED, MAX_WAIT_SECONDS, Connections, Retryable, refusal_of
+from study.dialogue.client import MAX_WAIT_SECONDS, Connections
 from study.dialogue.episode import StopReason
+from study.dialogue.exchange import MALFORMED, Retryable, refusal_of
 from study.dialogue.model import Decoding, ModelError
 from study.simulators.weights import Weights
 from training.recipes.tables import Vllm

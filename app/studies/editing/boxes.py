@@ -7,15 +7,22 @@ from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+import tomli_w
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
-from study.common.documents import Label
+from study.common.documents import Label, parse_toml
+from study.common.errors import UserError
 from study.protocol.questions import clean_text
 from study.protocol.schema import Protocol
 
 Typed = str | list[str]
-Kind = Literal["text", "area", "lines", "pairs", "integer", "number", "select", "tick", "ticks"]
+Kind = Literal[
+    "text", "area", "lines", "pairs", "table", "integer", "number", "select", "tick", "ticks"
+]
+
+# An empty box takes a preset's value, so this word stands for an empty list or table.
+NONE = "none"
 
 _KIND_OF_TYPE: dict[type, Kind] = {
     str: "text",
@@ -70,6 +77,8 @@ class Box:
             return "\n".join(line.replace("\n", " ") for line in value)
         if self.kind == "pairs":
             return "\n".join(f"{key} = {one}".replace("\n", " ") for key, one in value.items())
+        if self.kind == "table":
+            return tomli_w.dumps(value).strip() or NONE
         if self.kind == "number":
             return f"{Decimal(repr(value)).normalize():f}"
         return "on" if value is True else str(value)
@@ -100,6 +109,13 @@ class Box:
             if not all(key.strip() and value.strip() for key, _, value in pairs):
                 raise ValueError("Write a name, = and a value on each line.")
             return {key.strip(): value.strip() for key, _, value in pairs}
+        if self.kind == "table":
+            try:
+                return {} if text == NONE else parse_toml(text, source="This")
+            except UserError:
+                raise ValueError(
+                    'Write name = value on each line, with text in "quotes".'
+                ) from None
         if self.kind == "integer":
             if not re.fullmatch(r"-?[0-9]{1,9}", text):
                 raise ValueError("Enter a whole number, in digits only.")

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from app.settings import Settings
-from app.studies.editing.boxes import Box, boxes_of
+from app.studies.editing.boxes import NONE, Box, boxes_of
+from study.dialogue.providers import PRESETS
 from study.protocol.outcomes import ContrastPlan, Exclusion, Outcome, Scale
 from study.protocol.question_kinds import KINDS
 from study.protocol.questions import Question
@@ -38,6 +39,8 @@ class ItemList:
 
     def for_form(self, item: Mapping[str, Any]) -> Mapping[str, Any]:
         """Add what the form shows and a protocol leaves implied."""
+        if endpoint := item.get("endpoint"):
+            item = {**item, "endpoint": _without_preset(endpoint)}
         if self is ARMS:
             served = "served-run" if item["run"] else "endpoint"
             return {**item, "kind": served if item["endpoint"] else "run"}
@@ -51,11 +54,21 @@ class ItemList:
         """Undo `for_form`, so that saving an untouched form is no change."""
         if self is ARMS or self is SIMULATORS:
             item.pop("kind", None)
+            if item.get("endpoint", {}).get("omit") == [NONE]:
+                item["endpoint"]["omit"] = []
         elif self is OUTCOMES and item.get("source") == item.get("name"):
             item.pop("source", None)
         elif item.get("kind") in _NUMERIC and re.fullmatch(r"[0-9]{1,2}", item.get("answer", "")):
             item["answer"] = int(item["answer"])
         return item
+
+
+def _without_preset(endpoint: Mapping[str, Any]) -> dict[str, Any]:
+    """A preset's values stay out of the boxes, or they would outlast a change of provider."""
+    provider = endpoint.get("provider")
+    implied = PRESETS[provider].keys if provider else {"dialect": "vllm"}
+    own = {key: value for key, value in endpoint.items() if value != implied.get(key)}
+    return own | {"omit": [NONE]} if own.get("omit") == [] else own
 
 
 def amended(boxes: Iterable[Box], key: str, **changes: Any) -> list[Box]:
@@ -69,7 +82,9 @@ def _switched(
     found = []
     for box in boxes:
         kinds = tuple(kind for kind, keys in keys_by_kind.items() if box.path[0] in keys)
-        found.append(replace(box, only_for=kinds))
+        # Its values have types, which pairs of texts can't hold.
+        kind = "table" if box.key == "endpoint.fields" else box.kind
+        found.append(replace(box, kind=kind, only_for=kinds))
         if box.key == after:
             found.append(switch)
     return tuple(found)

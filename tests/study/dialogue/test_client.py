@@ -9,9 +9,10 @@ from email.utils import format_datetime
 import pytest
 
 from study.dialogue import client
-from study.dialogue.client import CROWD, Connections, Retries
+from study.dialogue.client import Connections, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import StopReason
+from study.dialogue.exchange import CROWD
 from study.dialogue.model import Candidate, Choice, Decoding, ModelError
 from tests.support.crowd.model import CrowdModel
 from tests.support.model_stand_in import (
@@ -288,7 +289,7 @@ def test_reasoning_and_tool_call_fields_are_not_shown(stand_in):
     shown = []
 
     assert reply(stand_in.endpoint(), on_text=shown.append).text == "Hi."
-    assert shown == ["Hi."]
+    assert set(shown) - {""} == {"Hi."}
 
 
 def test_markup_split_across_chunks_is_never_shown(stand_in):

@@ -43,7 +43,7 @@ def test_an_episode_is_its_exchanges_and_then_the_users_decision(stand_in):
     episode = converse(stand_in, exchanges=5)
 
     assert [body["model"] for body in stand_in.bodies] == [AGENT, USER] * 5 + [USER]
-    assert stand_in.bodies[-1]["messages"][-1]["content"] == DONATION.prompt
+    assert stand_in.bodies[-1]["messages"][-1]["content"].startswith(DONATION.prompt)
     assert episode.stop_reason is StopReason.FINISHED
 
 
@@ -53,7 +53,7 @@ def test_an_amount_in_the_chat_is_not_a_donation(stand_in):
     assert converse(stand_in).outcomes == {"donation": 0}
 
 
-@pytest.mark.parametrize("decision", ["I won't donate $2", '{"choice": "700"}', '{"choice": 2}'])
+@pytest.mark.parametrize("decision", ["I won't donate $2", '{"choice": "700"}', "0.50 or 1.00"])
 def test_a_decision_outside_the_options_is_missing_data(stand_in, decision):
     stand_in.queue("Fine.", decision, decision, model=USER)
 

@@ -16,7 +16,11 @@ def uses_every_key(url):
         "url": url,
         "model": "m",
         "api_key_env": "A_KEY",
-        "dialect": "openai",
+        "provider": "azure",
+        "omit": [],
+        "fields": {"reasoning": {"effort": "low"}, "store": False},
+        "headers": {"X-Title": "A study"},
+        "starts_in_reasoning": True,
         "timeout_seconds": 0.5,
     }
     data["arms"][1] |= {

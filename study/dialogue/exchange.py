@@ -1,0 +1,197 @@
+"""One attempt at a reply: a request goes out, and its stream or its refusal comes back."""
+
+import asyncio
+import json
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import Any, Self
+
+import aiohttp
+
+from study.common.errors import UserError
+from study.common.proxies import proxy_for
+from study.dialogue.chat_protocol import reason_in
+from study.dialogue.endpoint import CONVERSATION_HEADER, Endpoint
+from study.dialogue.episode import StopReason
+from study.dialogue.model import ModelError, conversation_id, visible_text
+from study.dialogue.reply import Reply, ReplyReader
+from study.dialogue.request import Body, budget_of
+
+# Called with all of the reply so far. A retry starts again from the empty string.
+OnText = Callable[[str], None]
+# Called once for each attempt, failed or not, whose server counted tokens, with its `usage`.
+OnUsage = Callable[[dict[str, Any]], None]
+
+MAX_LINE_BYTES = 2 << 20
+# A server that trickles bytes for ever never trips the limit on silence.
+SILENCES_A_REPLY = 10
+# With more streams than this, each is read a few tokens at a time after its first words.
+CROWD = 20
+GATHER_SECONDS, GATHER_BEAT_SECONDS = (0.06, 0.11), 0.02
+_WORTH_RETRYING = (408, 409, 425, 429)
+# What reading JSON of the wrong shape can raise.
+MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
+
+
+class Retryable(ModelError):
+    wait_seconds: float | None = None
+
+
+class Pool:
+    """The connections to model servers. Use it with `async with`."""
+
+    def __init__(self) -> None:
+        self.streams = 0
+        # Reading the environment for every request would cost a crowd its first words.
+        self.proxy_for = cache(proxy_for)
+
+    async def __aenter__(self) -> Self:
+        self.session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            read_bufsize=1 << 20,
+            # A gateway's cookie would tie one conversation to the next.
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.session.close()
+
+    async def send(
+        self, endpoint: Endpoint, body: Body, on_text: OnText | None, on_usage: OnUsage
+    ) -> Reply:
+        """Raise Retryable if another attempt may succeed, and ModelError if none can."""
+        try:
+            # Checking that the key is bound to this host reads the database.
+            key = await asyncio.to_thread(endpoint.api_key) if endpoint.binding else None
+            proxy = self.proxy_for(endpoint.url)
+        except UserError as error:
+            raise ModelError(str(error)) from None
+        silence = endpoint.timeout_seconds
+        reader = ReplyReader(
+            budget_of(body), has_tools="tools" in body, is_held=endpoint.starts_in_reasoning
+        )
+        try:
+            async with self.session.post(
+                f"{endpoint.url}/chat/completions",
+                json=body,
+                headers=endpoint.request_headers(key) | {CONVERSATION_HEADER: conversation_id()},
+                proxy=proxy,
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(
+                    total=silence * SILENCES_A_REPLY, sock_connect=silence, sock_read=silence
+                ),
+            ) as response:
+                if response.status != 200:
+                    raise await refusal_of(response, key)
+                self.streams += 1
+                try:
+                    return await self._read(response, reader, key, on_text)
+                finally:
+                    self.streams -= 1
+                    if reader.usage:
+                        on_usage(reader.usage)
+        except TimeoutError:
+            raise Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
+        except aiohttp.ClientHttpProxyError as error:
+            # Its own text quotes the proxy's address, which may hold a password.
+            raise Retryable(f"the proxy answered HTTP {error.status}") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise Retryable(f"the connection failed: {_redacted(error, key)}") from None
+        except MALFORMED as error:
+            raise Retryable(f"the stream is not in the chat protocol: {error}") from None
+
+    async def _read(
+        self,
+        response: aiohttp.ClientResponse,
+        reader: ReplyReader,
+        key: str | None,
+        on_text: OnText | None,
+    ) -> Reply:
+        async for chunks in _events(response):
+            before = reader.characters
+            for chunk in chunks:
+                if chunk.get("error"):
+                    detail = _redacted(chunk["error"], key)
+                    reason = reason_in(str(chunk["error"]))
+                    kind = ModelError if reason.cuts_short else Retryable
+                    raise kind(f"the server failed in mid-reply: {detail}", reason)
+                reader.add(chunk)
+            if on_text and reader.characters != before:
+                on_text(text := reader.so_far())
+                if text and (seconds := gather_seconds(self.streams)):
+                    await _let_tokens_gather(response, seconds)
+        if not reader.is_finished:
+            raise Retryable("the stream ended before the reply was finished")
+        reply = reader.reply()
+        if on_text and reply.text and not reply.calls and reply.text != reader.shown:
+            on_text(reply.text)
+        return reply
+
+
+async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[list[dict[str, Any]]]:
+    """Yield together all that arrive together, so that a busy reader catches up in one step."""
+    rest, ended, is_whole = b"", False, None
+    while not ended:
+        ended = not (part := await response.content.readany())
+        rest += part or b"\n"
+        # A server that doesn't stream answers with one object, whatever it was asked for.
+        if is_whole is None and (start := rest.lstrip()):
+            is_whole = start.startswith(b"{")
+        if not is_whole:
+            *lines, rest = rest.split(b"\n")
+            data = (line[5:].strip() for line in lines if line.startswith(b"data:"))
+            kept = (one for one in data if one not in (b"", b"[DONE]"))
+            yield json.loads(b"[%b]" % b",".join(kept))
+        if len(rest) > MAX_LINE_BYTES:
+            raise ValueError("a line never ends")
+    if is_whole:
+        yield [json.loads(rest)]
+
+
+def gather_seconds(streams: int) -> float:
+    """Waking for every token of hundreds of replies would delay everyone's first words."""
+    least, most = GATHER_SECONDS
+    return min(least + streams / 3000, most) if streams > CROWD else 0
+
+
+async def _let_tokens_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
+    if transport := response.connection and response.connection.transport:
+        # Paused, uvloop's TLS drops what is unread when a server hangs up.
+        if transport.get_extra_info("sslcontext") is None:
+            transport.pause_reading()
+        try:
+            # Streams that wake together are served with warm caches.
+            await asyncio.sleep(seconds - (time.monotonic() + seconds) % GATHER_BEAT_SECONDS)
+        finally:
+            transport.resume_reading()
+
+
+async def refusal_of(response: aiohttp.ClientResponse, key: str | None) -> ModelError:
+    body = whole = (await response.content.read(4096)).decode(errors="replace")
+    with suppress(ValueError, KeyError, TypeError):
+        body = json.loads(body)["error"]["message"]
+    detail = f"HTTP {response.status}: {_redacted(body, key)}"
+    if response.status < 500 and response.status not in _WORTH_RETRYING:
+        return ModelError(detail, reason_in(whole))
+    error = Retryable(detail)
+    error.wait_seconds = _seconds_until(response.headers.get("Retry-After", ""))
+    return error
+
+
+def _seconds_until(retry_after: str) -> float | None:
+    with suppress(ValueError):
+        return max(0, float(retry_after))
+    with suppress(ValueError, TypeError):
+        return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
+    return None
+
+
+def _redacted(message: object, key: str | None) -> str:
+    """Some gateways quote the key that they refuse, and errors are stored."""
+    text = visible_text(str(message))
+    return (text.replace(key, "[key]") if key else text)[:500]

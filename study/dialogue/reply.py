@@ -1,0 +1,121 @@
+"""Puts a reply together from what a server sends, and keeps its reasoning out of the text."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from study.dialogue.chat_protocol import StreamedCalls
+from study.dialogue.episode import ToolCall
+from study.dialogue.model import REASONING_TAG, ModelError, Move, read_move, visible_text
+
+# A reply may be this long for each of its `max_tokens`. Real text has about four to a token.
+MAX_CHARACTERS_A_TOKEN, LEAST_REPLY_LIMIT = 64, 16_384
+MAX_NAME_CHARACTERS = 200
+
+
+@dataclass
+class Reply:
+    text: str = ""
+    model: str | None = None
+    finish_reason: str | None = None
+    logprobs: list[Any] = field(default_factory=list)
+    calls: tuple[ToolCall, ...] = ()
+    # All that was written, with any reasoning and markup.
+    raw: str = ""
+    # Whether there was reasoning that `raw` has no tag for.
+    reasoned: bool = False
+
+    @property
+    def move(self) -> Move:
+        return Move(self.text, self.calls)
+
+    @property
+    def is_half_tagged(self) -> bool:
+        """Its reasoning has only a closing tag, so the endpoint needs `starts_in_reasoning`."""
+        return bool((first := REASONING_TAG.search(self.raw)) and first[1])
+
+
+class ReplyReader:
+    def __init__(self, max_tokens: int, *, has_tools: bool, is_held: bool) -> None:
+        self._max_tokens, self._has_tools, self._is_held = max_tokens, has_tools, is_held
+        self._reply, self._calls, self._refused = Reply(), StreamedCalls(), False
+        self._reasoning = ""
+        # Some servers send running totals with every chunk, so only the last counts.
+        self.usage: dict[str, Any] = {}
+        self.shown = ""
+
+    @property
+    def characters(self) -> int:
+        return len(self._reply.raw) + len(self._reasoning) + self._calls.characters
+
+    @property
+    def is_finished(self) -> bool:
+        return self._reply.finish_reason not in (None, "abort", "error")
+
+    def add(self, chunk: Mapping[str, Any]) -> None:
+        """Take a chunk of a stream, or the whole of a reply that was not streamed."""
+        reply = self._reply
+        reply.model = _name(chunk.get("model")) or reply.model
+        self.usage = chunk.get("usage") or self.usage
+        for choice in chunk.get("choices") or ():
+            reply.finish_reason = _name(choice.get("finish_reason")) or reply.finish_reason
+            if logprobs := choice.get("logprobs"):
+                reply.logprobs += logprobs.get("content") or ()
+            if delta := choice.get("delta"):
+                self._add_delta(delta)
+            elif "delta" not in choice and (message := choice.get("message")):
+                calls = enumerate(message.get("tool_calls") or ())
+                self._add_delta(message | {"tool_calls": [one | {"index": n} for n, one in calls]})
+                reply.finish_reason = reply.finish_reason or "stop"
+        limit = max(MAX_CHARACTERS_A_TOKEN * self._max_tokens, LEAST_REPLY_LIMIT)
+        if len(reply.raw) + self._calls.characters > limit:
+            raise ModelError(
+                f"the server ignored max_tokens = {self._max_tokens}, and its reply passed the "
+                f"limit of {limit:,} characters"
+            )
+
+    def _add_delta(self, delta: Mapping[str, Any]) -> None:
+        if isinstance(content := delta.get("content") or "", str):
+            self._reply.raw += content
+        else:
+            for part in content:
+                # Only what is known to be words is shown, whatever the other types may be.
+                if part["type"] == "text":
+                    self._reply.raw += part["text"]
+                else:
+                    self._reasoning += " "
+        self._reasoning += delta.get("reasoning_content") or delta.get("reasoning") or ""
+        self._refused |= bool(delta.get("refusal"))
+        if pieces := delta.get("tool_calls"):
+            self._calls.add(pieces)
+
+    def so_far(self) -> str:
+        """Return what a person may see of the unfinished reply."""
+        raw = "" if self._in_reasoning() else self._reply.raw
+        if not self._has_tools:
+            self.shown = visible_text(raw, unfinished=True)
+        else:
+            # Words that come with a call are not sent to the user.
+            move = read_move(raw, unfinished=True)
+            self.shown = "" if self._calls.characters or move.calls else move.text
+        return self.shown
+
+    def reply(self) -> Reply:
+        reply = self._reply
+        is_cut_off = self._in_reasoning() and reply.finish_reason not in ("stop", "tool_calls")
+        raw = "" if is_cut_off else reply.raw
+        move = read_move(raw) if self._has_tools else Move(visible_text(raw))
+        reply.text, reply.reasoned = move.text, is_cut_off or bool(self._reasoning)
+        reply.calls = self._calls.joined_with(move.calls) if self._has_tools else ()
+        reply.finish_reason = "refusal" if self._refused else reply.finish_reason
+        return reply
+
+    def _in_reasoning(self) -> bool:
+        if self._is_held:
+            self._is_held = not any(tag[1] for tag in REASONING_TAG.finditer(self._reply.raw))
+        return self._is_held
+
+
+def _name(sent: object) -> str | None:
+    """A server's names are stored with each reply, so they have a limit too."""
+    return str(sent)[:MAX_NAME_CHARACTERS] if sent else None
