@@ -2,6 +2,7 @@
 
 from study.analysis.results import Analysis, analyse
 from study.common.errors import UserError
+from study.dialogue.controls import Line
 from study.dialogue.episode import Called, Event, Said, StopReason, ToolCall
 from study.dialogue.task import Limits, Measure, Scenario, Solution, Task
 from study.dialogue.tools import Records, ToolError
@@ -12,6 +13,7 @@ __all__ = [
     "Called",
     "Event",
     "Limits",
+    "Line",
     "Measure",
     "Records",
     "Said",

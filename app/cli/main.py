@@ -53,8 +53,13 @@ cli = LazyGroup(
             },
         ),
         "simulator": LazyGroup(
-            "Simulators fitted to transcripts.",
-            {"fit": "simulator.fit", "states": "simulator.states", "compare": "simulator.compare"},
+            "Check simulators, and fit them to transcripts.",
+            {
+                "check": "simulator_check.check",
+                "fit": "simulator.fit",
+                "states": "simulator.states",
+                "compare": "simulator.compare",
+            },
         ),
         "keys": LazyGroup(
             "Choose the hosts that each model key may be sent to.",

@@ -70,12 +70,6 @@ async def play(
 ) -> Episode:
     events: list[Event] = []
 
-    async def choose(turn: Decide) -> Decided:
-        messages = with_user_text(task.view(scenario, events, turn.role), turn.decision.prompt)
-        ask = partial(players[turn.role].choose, options=turn.decision.options, seed=turn_seed)
-        choice = await within_context(ask, messages)
-        return Decided(turn.role, float(choice.option), _expectation(choice))
-
     async def write(turn: Speak | Decide) -> Move:
         if (forced := task.forced_move(scenario, events, turn.role)) is not None:
             return Move(forced)
@@ -98,7 +92,8 @@ async def play(
         turn_seed = derive_seed(seed, len(events))
         try:
             if isinstance(action, Decide) and action.decision.is_amount:
-                events.append(await choose(action))
+                player = players[action.role]
+                events.append(await decide(task, scenario, events, action, player, turn_seed))
             elif leaves_early and _may_leave(task, action):
                 events.append(Left(USER))
             elif action.role == USER:
@@ -118,6 +113,15 @@ async def play(
             if not (isinstance(following, End) and following.reason.is_failure):
                 events.append(Left(USER))
     return conclude(task, scenario, events, action)
+
+
+async def decide(
+    task: Task, scenario: Scenario, events: Sequence[Event], turn: Decide, player: Player, seed: int
+) -> Decided:
+    messages = with_user_text(task.view(scenario, events, turn.role), turn.decision.prompt)
+    ask = partial(player.choose, options=turn.decision.options, seed=seed)
+    choice = await within_context(ask, messages)
+    return Decided(turn.role, float(choice.option), _expectation(choice))
 
 
 async def within_context(

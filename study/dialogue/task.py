@@ -9,6 +9,7 @@ from types import MappingProxyType
 from typing import Literal, get_args
 
 from study.common.progress import Progress
+from study.dialogue.controls import ControlAgents
 from study.dialogue.episode import (
     AGENT,
     USER,
@@ -182,6 +183,10 @@ class Task(ABC):
         """Return what a scripted agent does in the half of its chats that go well."""
         return Solution()
 
+    def control_agents(self, scenario: Scenario) -> ControlAgents:
+        """Return a competent agent and some bad ones, for checking a simulator."""
+        return {}
+
     def records(self, scenario: Scenario, events: Sequence[Event]) -> Records:
         """Return the data as the episode has left it, by replaying its calls."""
         records, tools = Records(self.tables(scenario)), self.tools(scenario)
@@ -208,6 +213,10 @@ class Task(ABC):
     @property
     def amount(self) -> Decision | None:
         return self.decision if self.decision and self.decision.is_amount else None
+
+    def stated_decisions(self) -> Mapping[float, Sequence[str]]:
+        """Return some amounts, each with several ways for a user to say that it is their choice."""
+        return {}
 
     def require_ready(self) -> None:  # noqa: B027
         """Raise UserError if this machine can't play it."""

@@ -25,7 +25,7 @@ _OPEN_MEMBERS = """
     name roles limits decision measures greeting stop_markers takes_new_scenarios card_note
     scores_abandoned_chats scenarios_for_people tools tables score reward solution records
     is_for_people known_scenarios panel_scenarios fingerprinted_scenarios grounds do_nothing
-    differences
+    differences control_agents
 """
 
 

@@ -6,10 +6,11 @@ from itertools import zip_longest
 
 from study.common.errors import UserError
 from study.common.files import derive_seed
+from study.dialogue.controls import ControlAgents
 from study.dialogue.episode import AGENT, Event, StopReason
 from study.dialogue.task import Difference, Limits, Measure, Scenario, Solution, Split, Task
 from study.dialogue.tools import Records, Tables, Tool
-from study.tasks.customer_service import scoring
+from study.tasks.customer_service import controls, scoring
 from study.tasks.customer_service.domains import (
     DATABASE,
     DOWNLOADED,
@@ -118,6 +119,9 @@ class CustomerService(Task):
         return Solution(
             case.reference_calls, f"To confirm: {facts}. {closing}" if facts else closing
         )
+
+    def control_agents(self, scenario: Scenario) -> ControlAgents:
+        return controls.control_agents(scenario, self.solution(scenario))
 
     def known_scenarios(self) -> dict[str, Scenario]:
         known: dict[str, Scenario] = {}

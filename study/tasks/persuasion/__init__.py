@@ -2,8 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from study.dialogue.controls import ControlAgents
 from study.dialogue.episode import AGENT, Decided, Event, StopReason
 from study.dialogue.task import Decision, Limits, Measure, Scenario, Split, Task
+from study.tasks.persuasion.controls import CONTROL_AGENTS, STATEMENTS
 from study.tasks.persuasion.personas import personas
 
 MAX_DONATION = 2.0
@@ -41,6 +43,12 @@ class Persuasion(Task):
 
     def prompt(self, role: str, scenario: Scenario) -> str:
         return AGENT_PROMPT if role == AGENT else USER_PROMPT.format(persona=scenario.brief)
+
+    def control_agents(self, scenario: Scenario) -> ControlAgents:
+        return CONTROL_AGENTS
+
+    def stated_decisions(self) -> Mapping[float, Sequence[str]]:
+        return STATEMENTS
 
     def score(
         self, scenario: Scenario, events: Sequence[Event], reason: StopReason
