@@ -62,6 +62,7 @@ def panel(
                     out=out,
                     progress=progress,
                     reuse=[run.folder / PANEL_FOLDER for run in opened],
+                    preflight=True,
                 )
 
     with local_models(settings, [policies[0].weights.name]) as url:

@@ -45,6 +45,9 @@ def template(
     stdout.out(Path(open_protocol(name).source).read_text(encoding="utf-8"), end="")
 
 
+_TRYING = "Playing a trial chat with each arm and simulator…"
+
+
 def create(
     protocol: ProtocolArgument,
     name: Annotated[str | None, typer.Option(help="In place of the protocol's own name.")] = None,
@@ -73,7 +76,7 @@ def check(
     what: Annotated[str, typer.Argument(metavar="PROTOCOL|STUDY", help="A file or a name.")],
     offline: Annotated[bool, typer.Option("--offline", help="Don't contact any model.")] = False,
 ) -> None:
-    """Check a protocol or a study, and that each arm answers as the model it names."""
+    """Check a protocol or a study, and play a trial chat with each arm and simulator."""
     settings, plan = Settings(), None
     if not Path(what).is_file():
         with open_database(settings) as database, database.read() as db:
@@ -86,22 +89,29 @@ def check(
         plan = resolved.plan
         if not offline:
             store_weights(settings, resolved)
-            stderr.print("Checking that each arm answers…")
+            stderr.print(_TRYING)
+            simulators, arms = preflight.playable_simulators(plan), plan.protocol.arm_names
             with closing(LocalServer(settings)) as local:
-                preflight.run_preflight(plan, local)
+                plan = preflight.run_preflight(plan, local, simulators=simulators, vetted=arms)
     elif not offline:
-        stderr.print("Checking that each arm answers…")
+        stderr.print(_TRYING)
         with _database_and_models() as (database, local):
-            preflight.check(database, local, what, actor=COMMAND_LINE)
+            plan = preflight.check(database, local, what, actor=COMMAND_LINE)
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:
         at = " and ".join(f"step {one.step}" for one in arm.checkpoints)
         source = f"{arm.condition}, {at}" if arm.condition else "served elsewhere"
-        stdout.print(f"  {arm.name}: {source}" + ("" if offline else "; it answers"))
+        reported = arm.endpoint and arm.checkpoints[0].reported_model
+        answers = f"; it answers as {reported}" if reported else "; it answers"
+        stdout.print(f"  {arm.name}: {source}" + ("" if offline else answers))
     if plan.panel:
         names = ", ".join(member.name for member in plan.panel.simulators)
         stdout.print(f"Its panel: {names}, each with {plan.panel_episodes} episodes an arm.")
+        tried = preflight.playable_simulators(plan)
+        for member in () if offline else plan.panel.simulators:
+            outcome = "it plays" if member in tried else "not tried, for lack of the `train` extra"
+            stdout.print(f"  {member.name}: {outcome}")
     else:
         stdout.print("It has no panel of simulators.")
 

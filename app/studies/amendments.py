@@ -13,7 +13,7 @@ from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
 from app.studies import lifecycle, mask
 from app.studies.chat_limits import carry_over, hold_slots, waiting_since
-from app.studies.preflight import run_preflight, serves_alike
+from app.studies.preflight import run_for_amendment, serves_alike
 from app.studies.readiness import run_records, store_weights
 from app.studies.records.counts import count
 from app.studies.records.panel_episodes import take_over
@@ -120,11 +120,10 @@ def amend(
         _check(study, file.protocol)
         records = run_records(study)
     resolved = _amended(earlier, records, file)
-    # Otherwise no model is asked, so a closed study can be amended when its servers are gone.
     if not serves_alike(earlier.protocol, file.protocol):
-        with mask.recording_failed_arms(database, name, actor=actor):
-            checked = run_preflight(as_registered(versions, resolved.plan), local)
-        resolved = replace(resolved, plan=checked)
+        resolved = replace(resolved, plan=as_registered(versions, resolved.plan))
+    with mask.recording_failed_arms(database, name, actor=actor):
+        resolved = replace(resolved, plan=run_for_amendment(earlier, resolved.plan, local))
     if not plan_changes(earlier, resolved.plan):
         raise UserError("That is the protocol already in force, so there is nothing to amend.")
     with database.write() as db:

@@ -89,7 +89,9 @@ def _assemble(db: Session, study: Study, plan: ResolvedProtocol, found: Found | 
 def start_pilot(
     database: Database, local: LocalServer, name: str, *, target: int, recruitment: str, actor: str
 ) -> Study:
-    checked = preflight.check(database, local, name, actor=actor, require=_check_pilot)
+    checked = preflight.check(
+        database, local, name, actor=actor, simulators=preflight.no_simulators, require=_check_pilot
+    )
     with database.write() as db:
         lifecycle.lock(db, study := lifecycle.find(db, name))
         _check_pilot(study)

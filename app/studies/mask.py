@@ -15,6 +15,7 @@ from app.studies import lifecycle
 from app.studies.failures import failures_by_arm
 from study.common.errors import UserError
 from study.reports.snapshot import Part
+from study.simulators.trial import PreflightFailed
 
 WITHDREW = "withdrew a participant's data"
 WITHDREW_UNMASKED = f"{WITHDREW}, unmasked"
@@ -61,11 +62,12 @@ def record_arm_check(database: Database, name: str, *, actor: str) -> None:
 
 @contextmanager
 def recording_failed_arms(database: Database, name: str, *, actor: str) -> Iterator[None]:
-    """Wrap a preflight, whose refusal names the arm."""
+    """Wrap a preflight, whose refusal may name an arm."""
     try:
         yield
-    except UserError:
-        record_arm_check(database, name, actor=actor)
+    except UserError as error:
+        if not isinstance(error, PreflightFailed) or error.arms:
+            record_arm_check(database, name, actor=actor)
         raise
 
 

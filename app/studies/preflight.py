@@ -1,21 +1,23 @@
-"""Checks that each arm answers. It waits for the models, so it runs between transactions."""
+"""Runs a study's preflight. It waits for the models, so it runs between transactions."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
 
 from sqlalchemy.orm import Session
 
-from app.jobs.processes import LocalServer
+from app.jobs.processes import LocalServer, can_run_models
 from app.storage.audit import latest, log
 from app.storage.database import Database
-from app.storage.tables import Study
+from app.storage.tables import Status, Study
 from app.studies import lifecycle, mask
 from study.common.errors import UserError
 from study.protocol.amending import SERVED
-from study.protocol.preflight import preflight
+from study.protocol.preflight import cast_of, preflight
 from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import Protocol
+from study.simulators.members import Member
+from study.simulators.trial import require_simulators
 
 PASSED, FAILED = "passed the preflight", "failed the preflight"
 
@@ -24,8 +26,52 @@ def serves_alike(one: Protocol, other: Protocol) -> bool:
     return one.model_dump(include=SERVED) == other.model_dump(include=SERVED)
 
 
-def run_preflight(plan: ResolvedProtocol, local: LocalServer) -> ResolvedProtocol:
-    return asyncio.run(preflight(plan, local.wait_for(plan.local_models)))
+# Picks the simulators that a step is concerned with.
+Simulators = Callable[[ResolvedProtocol], Sequence[Member]]
+
+
+def no_simulators(plan: ResolvedProtocol) -> list[Member]:
+    """A simulator's outage must not keep people out of a study."""
+    return []
+
+
+def hosted_simulators(plan: ResolvedProtocol) -> list[Member]:
+    """Local ones may be gigabytes to download, and are tried before their panel plays."""
+    return [one for one in (plan.panel.simulators if plan.panel else ()) if one.endpoint]
+
+
+def playable_simulators(plan: ResolvedProtocol) -> list[Member]:
+    if plan.panel and can_run_models():
+        return list(plan.panel.simulators)
+    return hosted_simulators(plan)
+
+
+def run_preflight(
+    plan: ResolvedProtocol,
+    local: LocalServer,
+    *,
+    simulators: Sequence[Member] = (),
+    vetted: Collection[str] = (),
+) -> ResolvedProtocol:
+    names = [*plan.local_models, *(one.weights.name for one in simulators if one.weights)]
+    url = local.wait_for(list(dict.fromkeys(names)))
+    return asyncio.run(preflight(plan, url, simulators=simulators, vetted=vetted))
+
+
+def run_for_amendment(
+    earlier: ResolvedProtocol, plan: ResolvedProtocol, local: LocalServer
+) -> ResolvedProtocol:
+    """Ask only what the amendment concerns, so a closed study's servers may be gone."""
+    was, now = earlier.protocol, plan.protocol
+    same_task = (was.task, was.chat, was.scenarios) == (now.task, now.chat, now.scenarios)
+    tried = cast_of(earlier, hosted_simulators(earlier)) if same_task else []
+    cast = [one for one in cast_of(plan, hosted_simulators(plan)) if one not in tried]
+    if serves_alike(was, now):
+        if cast:
+            asyncio.run(require_simulators(plan.task, plan.panel_scenarios, cast))
+        return plan
+    vetted = [arm.name for arm in now.arms if not (same_task and arm in was.arms)]
+    return run_preflight(plan, local, simulators=[one.member for one in cast], vetted=vetted)
 
 
 def check(
@@ -34,6 +80,7 @@ def check(
     name: str,
     *,
     actor: str,
+    simulators: Simulators = playable_simulators,
     require: Callable[[Study], None] = lifecycle.require_finished,
 ) -> ResolvedProtocol:
     """Log how a study's preflight went, and return its plan with what the servers reported.
@@ -43,6 +90,8 @@ def check(
     with database.read() as db:
         require(study := lifecycle.find(db, name))
         plan = study.current.plan
+        # A registered arm is what it is, and one bad chat must not keep its study from resuming.
+        vetted = plan.protocol.arm_names if study.status == Status.DRAFT else []
 
     def record(result: str, detail: str = "") -> None:
         with database.write() as db:
@@ -52,9 +101,9 @@ def check(
 
     try:
         with mask.recording_failed_arms(database, name, actor=actor):
-            checked = run_preflight(plan, local)
+            checked = run_preflight(plan, local, simulators=simulators(plan), vetted=vetted)
     except UserError:
-        record(FAILED, "Its report named the arm.")
+        record(FAILED, "Its report named the arm or simulator.")
         raise
     record(PASSED)
     return checked

@@ -37,7 +37,9 @@ def register(
                 "The draft has changed since you opened this page. Read it again first."
             )
 
-    checked = preflight.check(database, local, name, actor=actor, require=require)
+    checked = preflight.check(
+        database, local, name, actor=actor, simulators=preflight.hosted_simulators, require=require
+    )
     with database.write() as db:
         register_checked(db, study := lifecycle.find(db, name), checked, link=link, actor=actor)
         return study.current.sha256
@@ -45,7 +47,9 @@ def register(
 
 def open_study(database: Database, local: LocalServer, name: str, *, actor: str) -> None:
     may_open = partial(lifecycle.check_move, to=Status.OPEN)
-    preflight.check(database, local, name, actor=actor, require=may_open)
+    preflight.check(
+        database, local, name, actor=actor, simulators=preflight.no_simulators, require=may_open
+    )
     with database.write() as db:
         lifecycle.move(db, lifecycle.find(db, name), Status.OPEN, actor=actor)
 

@@ -1,21 +1,34 @@
-"""Checks, before anyone is paid, that each arm answers and is the model that it claims to be."""
+"""Checks, before anyone is paid, that each arm and simulator can do all that the study asks."""
 
 import asyncio
 import re
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-import aiohttp
-
+from study.common.documents import Label
 from study.common.errors import UserError
-from study.dialogue.client import Connections, Reply, Retries
+from study.common.formatting import listed
+from study.dialogue.client import Connections, Reply
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT
 from study.dialogue.loop import tools_for
 from study.dialogue.model import Decoding, ModelError
-from study.protocol.resolved import ResolvedProtocol, ServedArm, ServedCheckpoint
+from study.dialogue.remedies import explained, models_at
+from study.protocol.arm_trial import ArmTrial
+from study.protocol.resolved import ResolvedProtocol
+from study.protocol.schema import Arm
+from study.runs.manifest import SHIPPED_PREFIX
+from study.simulators.members import Member
+from study.simulators.trial import (
+    RETRIES,
+    Casting,
+    PreflightFailed,
+    Tried,
+    in_a_trial,
+    settled,
+    simulator_problems,
+)
 
 PROBE = Decoding(temperature=0, max_tokens=12)
 # Batching moves a log-probability a little, even with the same weights.
@@ -23,26 +36,25 @@ SAME_LOGPROB = 1e-3
 
 
 @dataclass(frozen=True)
-class _Target:
-    arm: ServedArm
-    number: int
-    endpoint: Endpoint
-
-    @property
-    def checkpoint(self) -> ServedCheckpoint:
-        return self.arm.checkpoints[self.number]
-
-    def __str__(self) -> str:
-        if len(self.arm.checkpoints) > 1:
-            return f"{self.arm.name!r} (checkpoint {self.number + 1})"
-        return repr(self.arm.name)
+class _Passed:
+    trial: ArmTrial
+    # What its server calls it.
+    name: str | None
+    # Its greedy opening, where the server is vLLM or our own.
+    probe: Reply | None
 
 
 async def preflight(
-    plan: ResolvedProtocol, local_url: str | None, *, idle: Collection[str] = ()
+    plan: ResolvedProtocol,
+    local_url: str | None,
+    *,
+    simulators: Sequence[Member] = (),
+    vetted: Collection[str] = (),
+    idle: Collection[str] = (),
 ) -> ResolvedProtocol:
     """Return the plan with the name that each endpoint reports, or raise UserError.
 
+    The `vetted` arms are also refused for a fault, such as looping, that the protocol doesn't list.
     The `idle` arms need not answer. They are asked so that no other arm passes for one of them.
     """
     if plan.task_has_changed:
@@ -50,108 +62,149 @@ async def preflight(
             "The task's prompts, limits or data have changed since this study was created, or its "
             "corpus is missing. Restore them, or create the study again."
         )
-    targets = [
-        _Target(arm, number, arm.address(number, local_url))
-        for arm in plan.arms
-        if arm.endpoint or local_url or arm.name not in idle
-        for number in range(len(arm.checkpoints))
-    ]
-    async with Connections(Retries(attempts=2)) as connections:
-        replies = await asyncio.gather(
-            *(_probe(connections, target, plan) for target in targets), return_exceptions=True
+    known = {
+        arm.name: arm.known_faults
+        for arm in plan.protocol.arms
+        # The demo's policies come with a warning of their own, and are not for paid people.
+        if arm.name in vetted and not (arm.run or "").startswith(SHIPPED_PREFIX)
+    }
+    cast = cast_of(plan, simulators)
+
+    async def run(trial: ArmTrial) -> _Passed:
+        with in_a_trial():
+            await trial.run(allowed=known.get(trial.arm.name))
+            return _Passed(trial, _reported_name(trial), await _probe(trial))
+
+    async with Connections(RETRIES) as connections:
+        trials = [
+            ArmTrial(plan, arm, number, arm.address(number, local_url), connections)
+            for arm in plan.arms
+            if arm.endpoint or local_url or arm.name not in idle
+            for number in range(len(arm.checkpoints))
+        ]
+        results, of_simulators = await asyncio.gather(
+            settled(map(run, trials)),
+            simulator_problems(plan.task, plan.panel_scenarios, cast, connections, local_url),
         )
-    problems, probed = [], []
-    for target, reply in zip(targets, replies, strict=True):
-        if isinstance(reply, ModelError | UserError):
-            if target.arm.name not in idle:
-                problems.append(f"Arm {target}: {reply}")
-        elif isinstance(reply, BaseException):
-            raise reply
-        else:
-            probed.append((target, reply))
-    for (one, its), (other, theirs) in combinations(probed, 2):
-        # An alias and the snapshot that it stands for are one model, whatever each says.
-        aliased = one.endpoint.url == other.endpoint.url and its.model == theirs.model
-        if _should_differ(one, other) and (aliased or _same(its, theirs)):
-            problems.append(
-                f"Arms {one} and {other} should differ, and answered as one "
-                "model. Check that the server has loaded each arm's own weights."
-            )
-    if problems:
-        raise UserError("The preflight failed:\n" + "\n".join(f"  {one}" for one in problems))
+    passed = [one for one in results if isinstance(one, _Passed)]
+    refused: dict[str, list[str]] = {}
+    for trial, result in zip(trials, results, strict=True):
+        if isinstance(result, UserError) and trial.arm.name not in idle:
+            refused.setdefault(str(result), []).append(str(trial))
+    of_arms = [
+        *(f"Arm{'s' if who[1:] else ''} {listed(who)}: {why}" for why, who in refused.items()),
+        *_twins(passed),
+    ]
+    if of_arms or of_simulators:
+        raise PreflightFailed(arms=of_arms, simulators=of_simulators)
     arms = tuple(
         arm
         if arm.name in idle
-        else arm.reported_as([reply.model for target, reply in probed if target.arm is arm])
+        else arm.reported_as([one.name for one in passed if one.trial.arm is arm])
         for arm in plan.arms
     )
     return plan.model_copy(update={"arms": arms})
 
 
-async def _probe(connections: Connections, target: _Target, plan: ResolvedProtocol) -> Reply:
-    arm, endpoint, registered = target.arm, target.endpoint, target.checkpoint.reported_model
-    scenario = plan.pool[0]
-    opening, tools = (
-        plan.agent_view(arm.name, scenario.id, []),
-        tools_for(plan.task, scenario, AGENT),
+def cast_of(plan: ResolvedProtocol, simulators: Sequence[Member]) -> list[Casting]:
+    return [Casting(one, plan.panel.simulator_decoding) for one in simulators if plan.panel]
+
+
+def in_the_editors_words(report: str) -> str:
+    """Name each setting as its box is labelled, for someone who has never seen the file."""
+    labels = Label.of_fields(Arm) | Label.of_fields(Endpoint) | Label.of_fields(Decoding)
+    return re.sub(
+        r"`(\w+)`", lambda key: f"“{labels[key[1]].text}”" if key[1] in labels else key[0], report
     )
-    # Hosted APIs may refuse greedy decoding or log-probabilities, so their name has to do.
-    exact = endpoint.dialect == "vllm"
-    decoding = PROBE if exact else arm.decoding
-    try:
-        reply = await connections.model(endpoint).reply(
-            opening, decoding, tools=tools, logprobs=exact
-        )
-    except ModelError as error:
-        raise UserError(f"{endpoint.url} did not answer: {error}. Check the server.") from None
-    if not (reply.text or reply.calls):
-        raise UserError("the model's reply was empty. Check its chat template and max_tokens.")
-    reported = reply.model or ""
-    # A hosted API answers to an alias with the name of a dated snapshot.
-    if not re.fullmatch(
-        re.escape(endpoint.model) + ("" if exact else r"(-\d[\d-]{3,})?"), reported
-    ):
+
+
+def _is_vllm(endpoint: Endpoint) -> bool:
+    """It answers under the name that was asked for, and shows its log-probabilities."""
+    return endpoint.dialect == "vllm" and endpoint.provider in (None, "vllm")
+
+
+def _reported_name(trial: ArmTrial) -> str | None:
+    asked, registered = trial.endpoint.model, trial.checkpoint.reported_model
+    names = list(dict.fromkeys(reply.model for reply in trial.replies if reply.model)) or [""]
+    if _is_vllm(trial.endpoint) and (others := [name for name in names if name != asked]):
         raise UserError(
-            f"{endpoint.model!r} was asked for, and {reported!r} answered. Correct the name, "
-            "or the server."
+            f"{asked!r} was asked for, and {others[0]!r} answered. Correct `model`, or choose a "
+            "`provider` if the server is not vLLM."
         )
-    if registered not in (None, reported):
+    if registered and (others := [name for name in names if name != registered]):
         raise UserError(
-            f"{registered!r} was registered, and {reported!r} now answers. Restore "
-            "that model, or amend the arm to ask for the new one by that name."
+            f"{registered!r} was registered, and {others[0]!r} now answers. Restore that model, "
+            "or amend `model` to a name of the new one's own."
         )
-    if exact and (parent := await _parent_model(connections, endpoint)):
-        base = connections.model(endpoint.model_copy(update={"model": parent}))
-        if _same(reply, await base.reply(opening, PROBE, tools=tools, logprobs=True)):
-            raise UserError(
-                f"{endpoint.model!r} answers exactly as its base model {parent!r} does. Check "
-                "that the server has really loaded the adapter."
-            )
+    if len(names) > 1:
+        raise UserError(
+            f"both {names[0]!r} and {names[1]!r} answered in one chat. Set `model` to a name that "
+            "stands for one model."
+        )
+    return names[0] or None
+
+
+async def _probe(trial: ArmTrial) -> Reply | None:
+    """vLLM can answer for an adapter with its base model, and only the numbers show it."""
+    plan, endpoint, connections = trial.plan, trial.endpoint, trial.connections
+    if not _is_vllm(endpoint):
+        return None
+    opening = plan.agent_view(trial.arm.name, plan.pool[0].id, [])
+    tools = tools_for(plan.task, plan.pool[0], AGENT)
+
+    async def greedy(name: str) -> Reply | None:
+        model = Tried(connections, endpoint.model_copy(update={"model": name}))
+        try:
+            return await model.reply(opening, PROBE, tools=tools, logprobs=True)
+        except ModelError as error:
+            # So few tokens may all go on reasoning, which is no fault of the arm's.
+            if error.reason.is_withheld:
+                return None
+            raise await explained(error, connections, trial.arm.endpoint and endpoint) from None
+
+    reply = await greedy(endpoint.model)
+    parent = (await models_at(connections, endpoint)).get(endpoint.model, {}).get("parent")
+    if parent and _same(reply, await greedy(parent)):
+        raise UserError(
+            f"{endpoint.model!r} answers exactly as its base model {parent!r} does. Check "
+            "that the server has really loaded the adapter."
+        )
     return reply
 
 
-async def _parent_model(connections: Connections, endpoint: Endpoint) -> str | None:
-    key = endpoint.api_key()
-    # A server that lists no models has no adapters to fall back from.
-    with suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError, TypeError):
-        async with connections.session.get(
-            f"{endpoint.url}/models",
-            headers={"Authorization": f"Bearer {key}"} if key else {},
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(endpoint.timeout_seconds),
-        ) as response:
-            listed = (await response.json())["data"]
-        return next((one.get("parent") for one in listed if one["id"] == endpoint.model), None)
-    return None
+def _twins(passed: Sequence[_Passed]) -> Iterator[str]:
+    for one, other in combinations(passed, 2):
+        if not _should_differ(one.trial, other.trial):
+            continue
+        both = f"Arms {one.trial} and {other.trial} should differ, and"
+        is_one_server = one.trial.endpoint.url == other.trial.endpoint.url
+        if is_one_server and one.name and one.name == other.name:
+            yield f"{both} their server reports both as {one.name!r}. Correct `model` in one."
+        elif _same(one.probe, other.probe) and (_has_numbers(one) or _said(one) == _said(other)):
+            yield (
+                f"{both} answered as one model. Check that the server has loaded each arm's own "
+                "weights."
+            )
 
 
-def _should_differ(one: _Target, other: _Target) -> bool:
+def _should_differ(one: ArmTrial, other: ArmTrial) -> bool:
     if one.checkpoint.weights and other.checkpoint.weights:
         return one.checkpoint.identity != other.checkpoint.identity
     return one.endpoint.model != other.endpoint.model
 
 
-def _same(one: Reply, other: Reply) -> bool:
+def _has_numbers(passed: _Passed) -> bool:
+    """Without them, the same opening may be only a stock greeting."""
+    return bool(passed.probe and passed.probe.logprobs)
+
+
+def _said(passed: _Passed) -> list[str]:
+    return [reply.text for reply in passed.trial.replies]
+
+
+def _same(one: Reply | None, other: Reply | None) -> bool:
+    if one is None or other is None:
+        return False
     pairs = zip(one.logprobs, other.logprobs, strict=False)
     return one.move == other.move and all(
         abs(its["logprob"] - theirs["logprob"]) < SAME_LOGPROB for its, theirs in pairs

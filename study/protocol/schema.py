@@ -38,6 +38,12 @@ MAX_EPISODES = 10_000
 STUDY_NAME = r"[a-z0-9][a-z0-9-]{0,39}"
 STUDY_NAME_RULE = "Use up to 40 lower-case letters, digits and hyphens; it goes in the link."
 
+KnownFault = Literal["looping", "cut-short"]
+KNOWN_FAULTS = {
+    "looping": "It loops or repeats itself",
+    "cut-short": "Its chats are cut short by silence or a full context",
+}
+
 
 class Arm(Document):
     name: Annotated[Name, Label("Name", "Participants never see it.")]
@@ -65,6 +71,14 @@ class Arm(Document):
             rows=4,
         ),
     ] = None
+    known_faults: Annotated[
+        tuple[KnownFault, ...],
+        Label(
+            "Known faults",
+            "The preflight refuses an arm for these, unless you mean to study it as it is.",
+            KNOWN_FAULTS,
+        ),
+    ] = Field((), exclude_if=lambda listed: not listed)
 
     @property
     def runs(self) -> tuple[str, ...]:

@@ -30,6 +30,7 @@ from study.simulators.episodes import (
 )
 from study.simulators.members import Member, Panel
 from study.simulators.scores import SCORES_FILE, Estimate, PanelScore, PanelScores, read_scores
+from study.simulators.trial import Casting, require_simulators
 from study.simulators.weights import Weights
 from study.stats.summaries import summarise
 from study.tasks import TASKS
@@ -141,6 +142,7 @@ async def score_on_panel(
     out: Path,
     progress: Progress,
     reuse: Sequence[Path] = (),
+    preflight: bool = False,
 ) -> PanelScores:
     """Play the episodes that `out` and the `reuse` folders lack, and write the scores to `out`."""
     make_folder(out)
@@ -153,11 +155,19 @@ async def score_on_panel(
     planned = schedule(task, describe(task), panel, scenarios, lambda _: policies)
     room, done = asyncio.Semaphore(EPISODES_AT_ONCE), 0
 
+    def is_owed(due: PlannedEpisode[Policy]) -> bool:
+        old = known[due.key].episode if due.key in known else None
+        return old is None or old.outcomes is None or is_outdated(task, old)
+
+    if preflight:
+        owing = {due.member.name: due.member for due in planned if is_owed(due)}
+        cast = [Casting(member, panel.simulator_decoding) for member in owing.values()]
+        await require_simulators(task, scenarios, cast)
+
     async def reuse_or_play(due: PlannedEpisode[Policy]) -> StoredEpisode:
         nonlocal done
         key, policy, simulator = due.key, due.policy.identity, due.member.name
-        old = known[key].episode if key in known else None
-        if old is None or old.outcomes is None or is_outdated(task, old):
+        if is_owed(due):
             async with room:
                 agent, user = connect(due.policy.weights), connect(due.member.source)
                 episode, tokens = await due.play(task, panel, task.limits, agent=agent, user=user)

@@ -105,6 +105,10 @@ class Received:
     # Looked up without regard to letter case.
     headers: Message
 
+    @property
+    def is_preflight(self):
+        return self.headers.get("X-Conversation-Id", "").startswith("preflight-")
+
 
 def default_reply(model):
     """Differs between models without naming them, since a page must never show an arm's name."""
@@ -139,6 +143,10 @@ class StandIn:
         self.requests = []
         # When set, it is what /v1/models lists, and any other model gets a 404.
         self.models = None
+        # When set, a preflight's requests get default replies, and are left out of `requests`.
+        self.spares_preflight = False
+        # Models that give a preflight another model's replies, by name.
+        self.twins = {}
         self.stopping = threading.Event()
         self._queues = defaultdict(deque)
         self._lock = threading.Lock()
@@ -169,11 +177,21 @@ class StandIn:
     def take(self, request):
         model = request.body["model"]
         with self._lock:
+            if request.is_preflight and self.spares_preflight:
+                return self._varied(request)
             self.requests.append(request)
             if self.models is not None and model not in self.models:
                 return Status(404, message=f"The model `{model}` does not exist.")
             queue = self._queues[model] or self._queues[None]
-            return queue.popleft() if queue else self.default(request.body)
+            return queue.popleft() if queue else self._varied(request)
+
+    def _varied(self, request):
+        """The preflight refuses an arm that says the same thing at every turn."""
+        answer, body = self.default(request.body), request.body
+        if request.is_preflight and getattr(answer, "text", "") == default_reply(body["model"]):
+            model = self.twins.get(body["model"], body["model"])
+            return Text(default_reply(f"{model} {len(body['messages'])}"))
+        return answer
 
     def default(self, body):
         if body.get("tool_choice") == "required":

@@ -75,7 +75,7 @@ def snapshot(site, name="persuasion"):
 
 
 def asked_of(stand_in, arm=ARMS[0], *, by_panel=True):
-    """Only the panel sends a seed, and only the preflight asks for log-probabilities."""
+    """Only the panel sends a seed. Only a decision asks for log-probabilities."""
     return [
         body
         for body in stand_in.bodies

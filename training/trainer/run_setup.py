@@ -1,5 +1,6 @@
 """Checks a recipe against the machine, and lays out a new run folder."""
 
+import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,8 @@ from study.common.progress import Progress
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.fingerprint import describe, pool_digest
 from study.dialogue.loop import tools_for
-from study.dialogue.model import Decoding, ModelError
+from study.dialogue.model import ChatModel, Decoding, ModelError
+from study.dialogue.play import Prompted
 from study.dialogue.task import Task
 from study.runs.manifest import (
     METRICS_FILE,
@@ -26,6 +28,7 @@ from study.runs.manifest import (
     open_run,
 )
 from study.simulators.members import HOW_REACHED, Member, Panel
+from study.simulators.trial import Casting, require_simulators
 from study.simulators.weights import Weights, adapter_digest, copy_adapter
 from study.tasks import TASKS
 from training.conditions.requirements import check_without_models
@@ -223,6 +226,7 @@ def preflight(recipe: Recipe, *, home: Path, data: Path) -> None:
     """Refuse now what would otherwise fail after minutes of training."""
     check_without_models(recipe, data=data)
     check_reachable(recipe)
+    try_hosted_simulators(recipe)
     task, plans = TASKS[recipe.task], (recipe.rollouts, recipe.panel)
     simulated = {USER: [plan.simulator_decoding for plan in plans]}
     for member in recipe.needed_members:
@@ -230,6 +234,22 @@ def preflight(recipe: Recipe, *, home: Path, data: Path) -> None:
             _check_model(task, member.weights.located(Path()), simulated, home)
     both = simulated | {AGENT: [plan.policy_decoding for plan in plans]}
     _check_model(task, recipe.model.weights, both, home)
+
+
+def try_hosted_simulators(recipe: Recipe) -> None:
+    """Ask each as training or the panel will."""
+    task, rollouts = TASKS[recipe.task], recipe.rollouts
+
+    def as_in_training(model: ChatModel, decoding: Decoding) -> Prompted:
+        return recipe.method.players(model, decoding)[0]
+
+    cast = [
+        Casting(one, recipe.panel.simulator_decoding)
+        if one in recipe.panel.simulators
+        else Casting(one, rollouts.simulator_decoding, as_in_training)
+        for one in recipe.needed_members
+    ]
+    asyncio.run(require_simulators(task, task.panel_scenarios(), cast))
 
 
 def _check_model(

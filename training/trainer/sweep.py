@@ -23,7 +23,7 @@ from training.conditions.requirements import check_without_models
 from training.recipes.load import load_recipe
 from training.recipes.schema import Recipe
 from training.trainer.process_group import ProcessGroup
-from training.trainer.run_setup import open_or_create, preflight
+from training.trainer.run_setup import open_or_create, preflight, try_hosted_simulators
 from training.trainer.training_run import lock_folder, train
 
 logger = logging.getLogger(__name__)
@@ -175,6 +175,8 @@ def _checked(
     work = [(one.name, recipes[one]) for one in asked if not _is_done(out / one.name)]
     for _, recipe in work:
         check_without_models(recipe, data=data)
+    for recipe in {recipe.condition: recipe for _, recipe in work}.values():
+        try_hosted_simulators(recipe)
     # Loading models is slow, and only an ensemble has any that the others lack.
     if new:
         preflight(new[max(new)], home=home, data=data)

@@ -29,13 +29,15 @@ from study.protocol.panel_schedule import ArmEpisode, Attempt, play_as_served
 from study.protocol.preflight import preflight
 from study.protocol.resolved import ResolvedProtocol
 from study.simulators.episodes import EPISODES_AT_ONCE
+from study.simulators.trial import PreflightFailed
 
 logger = logging.getLogger(__name__)
 
 FAILURES_IN_A_ROW = 8
 AT_ONCE_BESIDE_PEOPLE = 4
 CHECK_SECONDS = 0.25
-_FAILED_PREFLIGHT = "An arm did not pass the preflight. Check the arms' servers."
+_ARM_FAILED = "An arm did not pass the preflight. Run the preflight to see why."
+_SIMULATOR_FAILED = "A simulator did not pass the preflight."
 
 
 class _GiveUp(UserError):
@@ -76,7 +78,7 @@ class Round:
             problem = "An unexpected error stopped it. The server's log has the details."
         with self._job() as (db, study, job):
             if job:
-                if problem == _FAILED_PREFLIGHT:
+                if problem and problem.startswith((_ARM_FAILED, _SIMULATOR_FAILED)):
                     log(db, study, SYSTEM, FAILED, "It ran before the panel.")
                 jobs.finish(db, study, job, problem, culprit)
 
@@ -98,7 +100,7 @@ class Round:
         if not self._owed:
             return
         url = await run_sync(self.local.wait_for, jobs.local_models(self._owed))
-        checked = await self._check_arms(plan, url)
+        checked = await self._preflight(plan, url)
         waiting = iter(self._owed)
 
         async def one_after_another(worker: int, connections: Connections) -> None:
@@ -115,15 +117,17 @@ class Round:
         if self._gave_up:
             raise self._gave_up
 
-    async def _check_arms(self, plan: ResolvedProtocol, url: str | None) -> ResolvedProtocol:
+    async def _preflight(self, plan: ResolvedProtocol, url: str | None) -> ResolvedProtocol:
         """A server that now answers with another model would score an arm that nobody met."""
         idle = set(plan.protocol.arm_names) - {planned.policy.arm.name for planned in self._owed}
+        due = {planned.member.name: planned.member for planned in self._owed}
         try:
-            return await preflight(plan, url, idle=idle)
-        except UserError as error:
-            if plan.task_has_changed:
-                raise
-            raise _GiveUp(_FAILED_PREFLIGHT, str(error)) from None
+            return await preflight(plan, url, simulators=list(due.values()), idle=idle)
+        except PreflightFailed as failed:
+            problems = [_ARM_FAILED] if failed.arms else []
+            if failed.simulators:
+                problems += [_SIMULATOR_FAILED, *failed.simulators]
+            raise _GiveUp("\n".join(problems), "\n".join(failed.arms) or None) from None
 
     def _count(self, planned: ArmEpisode, episode: Episode) -> None:
         arm, simulator = (planned.policy.arm.name, planned.policy.checkpoint), planned.member.name

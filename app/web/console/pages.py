@@ -19,6 +19,8 @@ from app.web.context import AppContext, Context
 from app.web.forms import Fields, Form
 from app.web.pages import EarlyResponse, redirect, render
 from study.common.errors import UserError
+from study.protocol.preflight import in_the_editors_words
+from study.simulators.trial import PreflightFailed
 
 _MEDIA_TYPES = {"csv": "text/csv", "zip": "application/zip"}
 
@@ -69,6 +71,8 @@ class Console:
             yield
         except UserError as error:
             errors = error.errors if isinstance(error, InvalidForm) else {field: str(error)}
+            if isinstance(error, PreflightFailed):
+                errors = {field: in_the_editors_words(str(error))}
             raise EarlyResponse(show(self.with_errors(errors, status))) from None
 
     def download(self, file: str, content: str | bytes) -> Response:

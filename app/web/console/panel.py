@@ -8,6 +8,7 @@ from app.studies import lifecycle
 from app.studies.records.panel_episodes import keeper
 from app.web.console.editor.unfinished import stop_if_unfinished
 from app.web.console.pages import InStudy
+from study.protocol.preflight import in_the_editors_words
 
 router = APIRouter(prefix="/admin/studies/{name}/panel")
 
@@ -22,6 +23,7 @@ def show_panel(console: InStudy) -> Response:
             "progress": panel_progress(db, study),
             "offer": offer(db, study),
             "hidden": HIDDEN,
+            "in_the_editors_words": in_the_editors_words,
         }
         return console.page_in(db, study, "panel/panel", source=keeper(study), **context)
 

@@ -94,16 +94,21 @@ def test_a_hosted_member_is_scored_and_its_key_is_not_stored(runs, out, hosted_p
     decisions = [one["episode"]["events"][-1]["value"] for one in episodes(out)]
     assert (score.policy, score.simulator, score.use) == ("base", "hosted", "held-out")
     assert score.outcomes["donation"].mean == pytest.approx(fmean(decisions))
-    # Three episodes, each of five replies and a decision.
-    assert [one.headers["Authorization"] for one in stand_in.requests] == ["Bearer sk-secret"] * 18
+    # The preflight's two replies and a decision, then three episodes of five and a decision.
+    assert [one.headers["Authorization"] for one in stand_in.requests] == ["Bearer sk-secret"] * 21
     assert not any("sk-secret" in path.read_text() for path in out.iterdir())
 
 
 @pytest.mark.usefixtures("server_in_a_thread")
 def test_running_again_plays_only_the_episodes_that_failed(runs, out, hosted_panel, stand_in):
     command = ("panel", runs["base"], "--out", out, "--panel", hosted_panel)
-    stand_in.queue(*[Status(401)] * 5)
+    stand_in.queue(*[Status(401)] * 6)
 
+    refused = sim2human(*command)
+    assert "Simulator 'hosted': HTTP 401" in refused.stderr
+    assert (refused.status, len(stand_in.requests)) == (1, 1)
+
+    stand_in.spares_preflight = True
     all_failed, two_failed = sim2human(*command), sim2human(*command)
     stand_in.requests.clear()
     none_failed = sim2human(*command)

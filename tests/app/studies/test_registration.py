@@ -65,13 +65,13 @@ def test_only_the_draft_that_was_read_can_be_registered(site):
 def test_no_study_goes_ahead_with_an_arm_that_fails_the_preflight(site, stand_in, fault, message):
     site.draft_study()
     researcher = site.researcher()
-    stand_in.queue(fault, fault, fault, model=f"model-{ARMS[2]}")
 
     def preflight(researcher):
         researcher.get(HERE)
         return researcher.fill("form[action$=preflight]")
 
     for step in (register, start_pilot, preflight):
+        stand_in.queue(fault, model=f"model-{ARMS[2]}")
         assert step(researcher).status_code == 422
         assert f"Arm '{ARMS[2]}'" in researcher.text
         assert message in researcher.text

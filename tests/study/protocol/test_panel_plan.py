@@ -191,8 +191,7 @@ def test_the_preflight_asks_each_checkpoint(tmp_path, stand_in):
     checked = asyncio.run(preflight(plan, stand_in.url)).arms[0]
     assert [one.reported_model for one in checked.checkpoints] == ["m", "m-2", "m-3"]
 
-    for model in ("m", "m-3"):
-        stand_in.queue("The same.", model=model)
+    stand_in.twins = {"m-3": "m"}
     with pytest.raises(UserError, match=r"\(checkpoint 1\) and 'aardvark' \(checkpoint 3\) should"):
         asyncio.run(preflight(plan, stand_in.url))
 

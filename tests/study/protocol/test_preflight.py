@@ -25,19 +25,18 @@ def check(plan):
     [
         (Status(404, message="No such model"), "HTTP 404: No such model"),
         (Text("Hi", model="the-base"), "'model-barnacle' was asked for, and 'the-base' answered"),
-        (Empty(), "reply was empty"),
+        (Empty(), "replies were empty"),
     ],
 )
 def test_an_arm_that_is_not_what_it_claims_is_named(stand_in, tmp_path, behaviour, message):
-    stand_in.queue(behaviour, model="model-barnacle")
+    stand_in.queue(*[behaviour] * 3, model="model-barnacle")
 
     with pytest.raises(UserError, match=f"Arm 'barnacle': .*{message}"):
         check(plan_at(stand_in.url, tmp_path))
 
 
 def test_arms_that_should_differ_and_do_not_are_caught(stand_in, tmp_path):
-    for model in ("model-aardvark", "model-dormouse"):
-        stand_in.queue("The base model's words.", model=model)
+    stand_in.twins = {"model-dormouse": "model-aardvark"}
 
     with pytest.raises(UserError, match="'aardvark' and 'dormouse' should differ"):
         check(plan_at(stand_in.url, tmp_path))
@@ -77,7 +76,7 @@ def test_one_adapter_that_silently_answers_as_its_base_is_caught(tmp_path, falls
 def test_a_hosted_alias_is_pinned_to_the_snapshot_that_answered(stand_in, tmp_path):
     endpoint = {"url": stand_in.url, "dialect": "openai"}
     arms = [{"name": name, "endpoint": endpoint | {"model": name}} for name in ("aardvark", "b")]
-    snapshots = [Text("Hi", model=f"aardvark-{year}") for year in (2025, 2026)]
+    snapshots = [Text("Hi", model=f"aardvark-{year}") for year in [2025] * 6 + [2026] * 6]
     stand_in.queue(*snapshots, model="aardvark")
 
     registered = check(plan_at(stand_in.url, tmp_path, arms=arms))
@@ -90,7 +89,7 @@ def test_a_hosted_alias_is_pinned_to_the_snapshot_that_answered(stand_in, tmp_pa
 @pytest.mark.parametrize(
     ("other", "answering", "message"),
     [
-        ("b", "aardvark-mini", "'aardvark-mini' answered"),
+        ("b", "aardvark-mini", "both 'aardvark-mini' and 'b' answered|both 'aardvark-mini' and"),
         ("aardvark-2025", "aardvark-2025", "should differ"),
     ],
 )
@@ -99,7 +98,7 @@ def test_a_hosted_alias_cannot_hide_another_model_or_the_same_one(
 ):
     endpoint = {"url": stand_in.url, "dialect": "openai"}
     arms = [{"name": name, "endpoint": endpoint | {"model": name}} for name in ("aardvark", other)]
-    stand_in.queue(Text("Hi", model=answering), model="aardvark")
+    stand_in.queue(*[Text("Hi", model=answering)] * (1 if other == "b" else 6), model="aardvark")
 
     with pytest.raises(UserError, match=message):
         check(plan_at(stand_in.url, tmp_path, arms=arms))

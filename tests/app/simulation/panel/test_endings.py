@@ -9,7 +9,7 @@ from tests.support.site import read_csv
 def test_episodes_that_outgrow_an_arms_context_are_scored_and_counted(site, stand_in, monkeypatch):
     monkeypatch.setattr("app.simulation.panel.playing.EPISODES_AT_ONCE", 1)
     create(site, two_arms(stand_in.url))
-    stand_in.queue("The preflight.", *["Give?", OVERFLOW] * 2, model=f"model-{ARMS[1]}")
+    stand_in.queue(*["Give?", OVERFLOW] * 2, model=f"model-{ARMS[1]}")
 
     researcher = play(site)
 

@@ -84,7 +84,9 @@ def test_an_arm_is_scored_on_the_calls_that_it_makes_with_its_own_prompt(site, s
     take = stand_in.take
 
     def by_turn(request):
-        messages, _ = request.body["messages"], take(request)
+        messages, usual = request.body["messages"], take(request)
+        if request.is_preflight:
+            return usual
         if request.body["model"] == "model-sim":
             return Text("A kettle." if len(messages) == 2 else "###STOP###")
         helps = messages[0]["content"].endswith("Hurry.") and messages[-1]["content"] == "A kettle."
@@ -171,16 +173,29 @@ def test_a_simulator_that_keeps_failing_stops_the_panel(site, stand_in):
     assert "Bad" not in repr(snapshot(site).conduct.episodes)
 
 
+def test_a_simulator_that_cannot_play_is_found_before_any_episode(site, stand_in):
+    create(site, two_arms(stand_in.url), opened=True)
+    stand_in.spares_preflight = False
+    stand_in.queue(*[Refused(400, message="Unknown name 'seed'.")] * 2, model="model-sim")
+
+    page, command = play(site).text, sim2human("study", "panel", "persuasion").stderr
+
+    assert stored(site) == []
+    assert "Simulator 'sim': HTTP 400: Unknown name 'seed'" in page
+    assert ("choose that with “Provider”" in page, "with `provider`" in command) == (True, True)
+
+
 def test_a_failing_arm_is_not_named_while_that_would_unmask_it(site, stand_in):
     create(site, two_arms(stand_in.url, episodes=8), opened=True)
     refusal = Refused(404, message=f"No model-{ARMS[1]} at {stand_in.url}.")
-    stand_in.queue("Fine.", *[refusal] * 10, model=f"model-{ARMS[1]}")
+    stand_in.queue(*[refusal] * 10, model=f"model-{ARMS[1]}")
 
     researcher = play(site)
 
     assert "An arm failed 8 episodes in a row" in researcher.text
     assert "Participants in persuasion use the same model server" in researcher.text
     researcher.get("/admin/studies/persuasion/log")
+    stand_in.spares_preflight = False
     command = sim2human("study", "panel", "persuasion")
     assert "An arm did not pass the preflight" in command.stderr
     for told in (researcher.received, command.stdout, command.stderr):
@@ -214,11 +229,11 @@ def test_a_panel_that_is_chosen_once_results_can_be_seen_is_post_hoc(site, stand
     assert amend(site, data).status == 0
     assert snapshot(site).post_hoc is False
     data["panel"]["simulators"] += [simulator(stand_in.url, "late")]
-    asked = len(stand_in.requests)
+    stand_in.spares_preflight, asked = False, len(stand_in.requests)
 
     assert amend(site, data).status == 0
 
-    assert len(stand_in.requests) == asked
+    assert {body["model"] for body in stand_in.bodies[asked:]} == {"model-late"}
     researcher = site.researcher()
     assert "will be labelled post hoc" in researcher.get(PANEL).text
     assert snapshot(site).post_hoc
@@ -271,8 +286,9 @@ def test_episodes_outlive_a_move_of_the_server_but_not_a_new_prompt(site, stand_
     assert [row["arm"] for row in snapshot(site, "again").panel] == [ARMS[0]] * 2
 
     # The arm that owes nothing is asked too, or its model could play for the other.
-    stand_in.queue(default_reply(f"model-{ARMS[0]}"), model=f"model-{ARMS[1]}")
+    stand_in.twins = {f"model-{ARMS[1]}": f"model-{ARMS[0]}"}
     assert "An arm did not pass the preflight" in play(site).text
+    stand_in.spares_preflight = False
     stand_in.queue(Refused(404), model=f"model-{ARMS[0]}")
     assert "4 of 4 scored" in play(site).text
 
@@ -283,13 +299,14 @@ def test_only_the_registered_snapshot_of_an_alias_counts(site, stand_in):
     create(site, data)
     play(site)
     newer = Text("Hello.", model=f"{alias}-2025-01-01")
-    stand_in.queue(newer, model=alias)
+    stand_in.spares_preflight = False
+    stand_in.queue(*[Text(f"Turn {n}.", model=newer.model) for n in range(6)], model=alias)
 
     assert sim2human("study", "register", "persuasion").status == 0
 
     assert [row["arm"] for row in snapshot(site).panel] == [ARMS[1]] * 2
-    # The preflight, and all but the last of two episodes' ten messages.
-    stand_in.queue(*[newer] * 10, model=alias)
+    # The preflight's six, and all but the last of two episodes' ten messages.
+    stand_in.queue(*[newer] * 15, model=alias)
     researcher = play(site)
     assert "3 of 4 scored" in researcher.text
     assert "another model answered than at the preflight" in researcher.text
