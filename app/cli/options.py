@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from study.common.errors import UserError
 from study.dialogue.endpoint import Endpoint
+from study.dialogue.providers import Provider
 
 ModelName = Annotated[
     str | None, typer.Option(metavar="NAME", help="The model's name on that server.")
@@ -14,7 +15,11 @@ ModelName = Annotated[
 KeyVariable = Annotated[
     str | None, typer.Option(metavar="NAME", help="The variable that holds its API key.")
 ]
-Dialect = Annotated[Literal["vllm", "openai"], typer.Option(help="Use openai for a hosted API.")]
+Preset = Annotated[Provider | None, typer.Option(help="Sends the fields that it takes.")]
+Dialect = Annotated[
+    Literal["vllm", "openai"] | None,
+    typer.Option(help="With no provider: openai for a hosted API, or else vllm."),
+]
 Steer = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE", help="Steer by the control, such as mood=negative."),
@@ -23,17 +28,23 @@ _OPTIONS = {"url": "url", "model": "model", "api_key_env": "key-env"}
 
 
 def endpoint_of(
-    role: str, url: str | None, model: str | None, key_env: str | None, dialect: Dialect
+    role: str,
+    url: str | None,
+    model: str | None,
+    key_env: str | None,
+    provider: Preset,
+    dialect: Dialect,
 ) -> Endpoint | None:
     """Read a family of options, such as --judge-url and --judge-model."""
-    if url is None and model is None and key_env is None:
+    if url is None and model is None and key_env is None and provider is None:
         return None
     if url is None or model is None:
         raise UserError(
             f"The {role} needs both --{role}-url and --{role}-model. Give both, or neither."
         )
+    given = {"url": url, "model": model, "api_key_env": key_env, "provider": provider}
     try:
-        endpoint = Endpoint(url=url, model=model, api_key_env=key_env, dialect=dialect)
+        endpoint = Endpoint.model_validate(given | ({"dialect": dialect} if dialect else {}))
     except ValidationError as error:
         fault = error.errors()[0]
         remedy = fault["msg"].removeprefix("Value error, ")

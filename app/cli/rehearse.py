@@ -11,8 +11,10 @@ from app.cli.options import Steer, read_steer
 from app.cli.output import progress_bars, stdout
 from app.cli.study import ProtocolArgument
 from app.jobs.processes import require_train_extra
+from app.simulation.rehearsal.players import DECODING
 from app.web import rehearsal_server
 from study.common.errors import UserError
+from study.dialogue.model import Decoding
 from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
 from study.simulators.weights import fitted_weights
@@ -31,6 +33,12 @@ def rehearse(
         Path | None, typer.Option(help="A fitted simulator, to play the participants.")
     ] = None,
     steer: Steer = None,
+    temperature: Annotated[
+        float, typer.Option(min=0, max=2, help="The simulator's.")
+    ] = DECODING.temperature,
+    max_tokens: Annotated[
+        int, typer.Option(min=1, max=32_768, help="The most in a simulator's message.")
+    ] = DECODING.max_tokens,
 ) -> None:
     """Send simulated participants through the real pages of a throwaway app."""
     if simulator and scripted:
@@ -41,6 +49,11 @@ def rehearse(
     if simulator:
         resolved.found.weights.append(weights := fitted_weights(simulator, read_steer(steer)))
         resolved = replace(resolved, plan=resolved.plan.rehearsed_by(weights))
+    if (decoding := Decoding(temperature=temperature, max_tokens=max_tokens)) != DECODING:
+        if scripted:
+            raise UserError("With --scripted no model plays. Leave out that, or the decoding.")
+        plan = resolved.plan.model_copy(update={"rehearsal_decoding": decoding})
+        resolved = replace(resolved, plan=plan)
     if not scripted:
         require_train_extra("A rehearsal without --scripted")
     with progress_bars() as progress:

@@ -13,7 +13,7 @@ import typer
 from rich import box
 from rich.table import Table
 
-from app.cli.options import Dialect, KeyVariable, ModelName, endpoint_of
+from app.cli.options import Dialect, KeyVariable, ModelName, Preset, endpoint_of
 from app.cli.output import progress_bars, stderr, stdout
 from study.common.errors import UserError
 from study.common.formatting import counted
@@ -45,10 +45,13 @@ def score(
     ] = None,
     judge_model: ModelName = None,
     judge_key_env: KeyVariable = None,
-    judge_dialect: Dialect = "vllm",
+    judge_provider: Preset = None,
+    judge_dialect: Dialect = None,
 ) -> None:
     """Score recorded episodes. Tool calls are run again, and patches are merged and tested."""
-    endpoint = endpoint_of("judge", judge_url, judge_model, judge_key_env, judge_dialect)
+    endpoint = endpoint_of(
+        "judge", judge_url, judge_model, judge_key_env, judge_provider, judge_dialect
+    )
     if task in ("qa", "coding") and endpoint:
         raise UserError(f"A judge is for customer service. For {task}, leave it out.")
     if task == "qa":

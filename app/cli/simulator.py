@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from app.cli import fitting
-from app.cli.options import Dialect, KeyVariable, ModelName, Steer, endpoint_of, read_steer
+from app.cli.options import Dialect, KeyVariable, ModelName, Preset, Steer, endpoint_of, read_steer
 from app.cli.output import progress_bars, stderr, stdout
 from app.jobs.processes import require_train_extra
 from app.settings import Settings
@@ -60,11 +60,17 @@ def fit(
     annotator_url: AnnotatorUrl = None,
     annotator_model: ModelName = None,
     annotator_key_env: KeyVariable = None,
-    annotator_dialect: Dialect = "vllm",
+    annotator_provider: Preset = None,
+    annotator_dialect: Dialect = None,
 ) -> None:
     """Train a simulator on people's side of their dialogues."""
     annotator = endpoint_of(
-        "annotator", annotator_url, annotator_model, annotator_key_env, annotator_dialect
+        "annotator",
+        annotator_url,
+        annotator_model,
+        annotator_key_env,
+        annotator_provider,
+        annotator_dialect,
     )
     require_empty(out)
     read = _open(transcripts, task, with_a_user=True)
@@ -109,11 +115,17 @@ def states(
     annotator_url: AnnotatorUrl = None,
     annotator_model: ModelName = None,
     annotator_key_env: KeyVariable = None,
-    annotator_dialect: Dialect = "vllm",
+    annotator_provider: Preset = None,
+    annotator_dialect: Dialect = None,
 ) -> None:
     """Show what a control would tell the simulator at each of the person's turns."""
     annotator = endpoint_of(
-        "annotator", annotator_url, annotator_model, annotator_key_env, annotator_dialect
+        "annotator",
+        annotator_url,
+        annotator_model,
+        annotator_key_env,
+        annotator_provider,
+        annotator_dialect,
     )
     read = _open(transcripts, task, with_a_user=False)
     for warning in controls.check_inputs(read.dialogues, control):
@@ -156,16 +168,25 @@ def compare(
     ] = None,
     agent_model: ModelName = None,
     agent_key_env: KeyVariable = None,
-    agent_dialect: Dialect = "vllm",
+    agent_provider: Preset = None,
+    agent_dialect: Dialect = None,
     annotator_url: AnnotatorUrl = None,
     annotator_model: ModelName = None,
     annotator_key_env: KeyVariable = None,
-    annotator_dialect: Dialect = "vllm",
+    annotator_provider: Preset = None,
+    annotator_dialect: Dialect = None,
 ) -> None:
     """Set fitted simulators, and a prompted one, beside the people whom they held out."""
-    hosted = endpoint_of("agent", agent_url, agent_model, agent_key_env, agent_dialect)
+    hosted = endpoint_of(
+        "agent", agent_url, agent_model, agent_key_env, agent_provider, agent_dialect
+    )
     annotator = endpoint_of(
-        "annotator", annotator_url, annotator_model, annotator_key_env, annotator_dialect
+        "annotator",
+        annotator_url,
+        annotator_model,
+        annotator_key_env,
+        annotator_provider,
+        annotator_dialect,
     )
     fitting.compare(
         _open(transcripts, task, with_a_user=True),

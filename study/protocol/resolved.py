@@ -128,6 +128,7 @@ class ResolvedProtocol(Document):
     seed_sha256: str = ""
     # The local model that plays the participants in a rehearsal.
     rehearsal_model: Weights
+    rehearsal_decoding: Decoding | None = Field(None, exclude_if=lambda one: one is None)
 
     @property
     def task(self) -> Task:

@@ -4,10 +4,16 @@ import inspect
 from pathlib import Path
 
 from app.cli.main import cli
+from study.dialogue.providers import PRESETS
 
 PAGE = Path(__file__).parents[2] / "docs/reference/commands.md"
 VALUES = {"int": "N", "float": "X", "str": "TEXT", "Path": "PATH", "list[str]": "TEXT"}
-SERVER_OPTIONS = ("-model NAME", "-key-env NAME", "-dialect vllm|openai")
+SERVER_OPTIONS = (
+    "-model NAME",
+    "-key-env NAME",
+    "-dialect vllm|openai",
+    f"-provider {'|'.join(PRESETS)}",
+)
 OPENING = """\
 # Commands
 
@@ -18,9 +24,10 @@ name. Every command takes `--help`, which also gives each number's range. With `
 output holds only JSON. A mistake gets one message on standard error, and an exit status other \
 than 0. [Settings](server.md) come from the environment.
 
-An option that names a model server, such as `--judge-url`, has three companions. `--judge-model` \
+An option that names a model server, such as `--judge-url`, has four companions. `--judge-model` \
 is the model's name there, `--judge-key-env` is the variable that holds its API key, and \
-`--judge-dialect openai` suits a hosted API. The same goes for `--annotator-url` and \
+`--judge-provider` is its [provider](../guides/models.md#providers). For a hosted API that is not \
+listed, give `--judge-dialect openai`. The same goes for `--annotator-url` and \
 `--agent-url`."""
 
 

@@ -11,11 +11,11 @@ from anyio.to_thread import run_sync
 from app.jobs.processes import LocalServer
 from app.participants.chat.live import LiveReply, paced
 from app.participants.chat.queries import Chat
-from study.common.files import derive_seed
+from study.common.files import derive_seed, digest
 from study.dialogue.client import Connections, OnRetry, OnText, Reply
 from study.dialogue.episode import AGENT, Event, Said, spoken
 from study.dialogue.loop import no_reply, tools_for
-from study.dialogue.model import ChatMessage, ModelError, Move
+from study.dialogue.model import ChatMessage, ModelError, Move, in_conversation
 from study.dialogue.task import AGENTS_TURN, Scenario, Task
 from study.dialogue.tools import ToolSpec
 
@@ -58,7 +58,9 @@ class Agent:
                 if not task.move_keywords:
                     on_text(text)
 
-            reply = await self._ask(chat, heard, on_retry)
+            # A hash of their secret can't be undone, or joined to anything that a provider sees.
+            with in_conversation(digest(["conversation", chat.token])[:32]):
+                reply = await self._ask(chat, heard, on_retry)
             live.heard_at = None
             signals["model_seconds"] = round(time.monotonic() - live.began_at, 3)
             # A hosted alias can move to another model in mid-study. Only this would show it.

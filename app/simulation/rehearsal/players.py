@@ -54,9 +54,9 @@ class ScriptedPlayer:
 class ModelPlayer(ScriptedPlayer):
     """A simulator that plays the card on its page, or else one of the task's test personas."""
 
-    def __init__(self, seed: int, task: Task, model: ChatModel, weights: Weights) -> None:
+    def __init__(self, seed: int, task: Task, player: Prompted, weights: Weights) -> None:
         super().__init__(seed)
-        self._task, self._simulator = task, as_simulator(Prompted(model, DECODING), weights, seed)
+        self._task, self._simulator = task, as_simulator(player, weights, seed)
         self._has_left = False
         self._persona = self.rng.choice(task.scenarios("test"))
 
@@ -93,9 +93,9 @@ class ModelPlayer(ScriptedPlayer):
 class KeywordPlayer(ScriptedPlayer):
     """Sends the text on its card, and then makes the final move: by script, or as a model would."""
 
-    def __init__(self, seed: int, task: Task, model: ChatModel | None) -> None:
+    def __init__(self, seed: int, task: Task, player: Prompted | None) -> None:
         super().__init__(seed)
-        self._task, self._model, self._card = task, model, ""
+        self._task, self._player, self._card = task, player, ""
 
     def read_card(self, card: str) -> None:
         self._card = card
@@ -107,8 +107,8 @@ class KeywordPlayer(ScriptedPlayer):
         task, scenario = self._task, Scenario("", self._card)
         assert task.decision
         moves = [task.scripted_move(scenario, chat, USER, solves=True)]
-        if self._model:
-            speak = partial(self._model.text, decoding=DECODING, seed=self.rng.getrandbits(31))
+        if self._player:
+            speak = partial(self._player.speak, seed=self.rng.getrandbits(31))
             moves.insert(0, Move(await _written(speak, task.view(scenario, chat, USER))))
         turn = Decide(USER, task.decision)
         made = (task.carry_out(scenario, chat, turn, move) for move in moves if move)
@@ -116,9 +116,10 @@ class KeywordPlayer(ScriptedPlayer):
 
 
 def player_for(seed: int, plan: ResolvedProtocol, model: ChatModel | None) -> ScriptedPlayer:
+    player = Prompted(model, plan.rehearsal_decoding or DECODING) if model else None
     if (task := plan.task).move_keywords:
-        return KeywordPlayer(seed, task, model)
-    return ModelPlayer(seed, task, model, plan.rehearsal_model) if model else ScriptedPlayer(seed)
+        return KeywordPlayer(seed, task, player)
+    return ModelPlayer(seed, task, player, plan.rehearsal_model) if player else ScriptedPlayer(seed)
 
 
 async def _written(

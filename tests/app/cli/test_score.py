@@ -235,6 +235,15 @@ def test_the_judge_is_asked_once_for_each_assertion(corpora, score, stand_in, mo
     assert stand_in.requests[0].headers["Authorization"] == "Bearer sesame"
 
 
+def test_a_judge_takes_a_providers_preset(score, stand_in):
+    line = SOLVED | {"scenario": "spyglass-too-late"}
+
+    score(line, options=[*judged_by(stand_in), "--judge-provider", "openai"])
+
+    [body] = stand_in.bodies
+    assert not body.keys() & {"temperature", "top_p", "max_tokens"}
+
+
 def test_a_judge_that_is_half_set_up_is_refused_before_any_request(score, stand_in):
     half = score(SOLVED, options=["--judge-url", stand_in.url])
     pasted = score(SOLVED, options=[*judged_by(stand_in), "--judge-key-env", "sk-sesame"])
