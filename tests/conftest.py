@@ -8,6 +8,7 @@ import pytest
 from filelock import FileLock
 
 from study.common.progress import quiet
+from study.dialogue import throttle
 from tests.support.brief_recipes import WITH_A_SIMULATOR
 from tests.support.model_stand_in import StandIn
 from tests.support.needs import require
@@ -64,6 +65,8 @@ def made_once(tmp_path_factory, name, make):
 def stand_in():
     with StandIn() as server:
         yield server
+    # Another test's server may get the same port, and must not inherit a pause or a cap.
+    throttle._throttles.clear()
 
 
 @pytest.fixture(scope="session")

@@ -1,13 +1,18 @@
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from functools import reduce
+from operator import add
+from typing import TYPE_CHECKING, Any
 
 from rich import progress as rich
 from rich.console import Console
 from rich.table import Column, Table
 
 from study.common.progress import Progress
+
+if TYPE_CHECKING:
+    from study.dialogue.usage import Usage
 
 LOG_EVERY_SECONDS = 10
 
@@ -19,6 +24,13 @@ stderr = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, std
 def folding_table(*headings: str, **options: Any) -> Table:
     """Return a table that wraps a long cell, since a name or a number that is cut misleads."""
     return Table(*(Column(heading, overflow="fold") for heading in headings), **options)
+
+
+def print_usage(rows: Mapping[str, "Usage"]) -> None:
+    for label, used in rows.items():
+        stdout.print(f"{label}: {used}.")
+    if len(rows) > 1:
+        stdout.print(f"In all: {reduce(add, rows.values())}.")
 
 
 @contextmanager

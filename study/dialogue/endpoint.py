@@ -3,7 +3,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
@@ -53,6 +53,9 @@ _SECRET_NAME = re.compile(
 _SECRET_VALUE = re.compile(r"\b(Bearer \S|(sk|gsk|hf|xai)[-_][\w-]{16}|AIza[\w-]{16})")
 _NO_KEYS = "looks like a key, and this would be stored and exported. Use `api_key_env`"
 MAX_SETTING_CHARACTERS = 4000
+# These decide when a request goes and what it costs, and nothing of what a model writes.
+CAPS_AND_PRICES = {"max_concurrent", "requests_per_minute", "input_price", "output_price"}
+HOSTED_AT_ONCE = 32
 
 
 def _plain_http_address(url: str) -> str:
@@ -214,6 +217,28 @@ class Endpoint(Document):
     starts_in_reasoning: Annotated[
         bool, Label("Its replies start in reasoning: show nothing until </think>", required=False)
     ] = Field(False, exclude_if=lambda starts: not starts)
+    max_concurrent: Annotated[
+        int | None,
+        Label("Most requests at once", f"For a hosted API, empty means {HOSTED_AT_ONCE}."),
+    ] = Field(None, ge=1, le=100_000, exclude_if=_unset)
+    requests_per_minute: Annotated[
+        int | None, Label("Most requests a minute", "Models on one host and key share their caps.")
+    ] = Field(None, ge=1, le=1_000_000, exclude_if=_unset)
+    input_price: Annotated[
+        float | None, Label("Price of input", "US dollars for a million prompt tokens.")
+    ] = Field(None, ge=0, le=10_000, exclude_if=_unset)
+    output_price: Annotated[
+        float | None, Label("Price of output", "US dollars for a million reply tokens.")
+    ] = Field(None, ge=0, le=10_000, exclude_if=_unset)
+
+    @model_validator(mode="after")
+    def _has_both_prices(self) -> Self:
+        if (self.input_price is None) != (self.output_price is None):
+            raise ValueError("give both `input_price` and `output_price`, or neither.")
+        # A price for one token, as some lists give it, would let a budget run a million times over.
+        if any(0 < (price or 0) < 0.001 for price in (self.input_price, self.output_price)):
+            raise ValueError("a price is for a million tokens, such as 0.15, and not for one.")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -222,6 +247,16 @@ class Endpoint(Document):
             return given
         written = {key: value for key, value in given.items() if value is not None}
         return PRESETS[given["provider"]].keys | written
+
+    @property
+    def has_prices(self) -> bool:
+        return self.input_price is not None
+
+    def cost(self, prompt_tokens: float, reply_tokens: float) -> float | None:
+        """In US dollars."""
+        if self.input_price is None or self.output_price is None:
+            return None
+        return (prompt_tokens * self.input_price + reply_tokens * self.output_price) / 1e6
 
     def sends(self, field: str) -> bool:
         return field not in (self.omit or ())

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
@@ -17,14 +18,13 @@ from study.common.proxies import proxy_for
 from study.dialogue.chat_protocol import reason_in
 from study.dialogue.endpoint import CONVERSATION_HEADER, Endpoint
 from study.dialogue.episode import StopReason
-from study.dialogue.model import ModelError, conversation_id, visible_text
+from study.dialogue.model import ModelError, OutOfQuota, conversation_id, visible_text
 from study.dialogue.reply import Reply, ReplyReader
 from study.dialogue.request import Body, budget_of
+from study.dialogue.usage import OnUsage, usage_of
 
 # Called with all of the reply so far. A retry starts again from the empty string.
 OnText = Callable[[str], None]
-# Called once for each attempt, failed or not, whose server counted tokens, with its `usage`.
-OnUsage = Callable[[dict[str, Any]], None]
 
 MAX_LINE_BYTES = 2 << 20
 # A server that trickles bytes for ever never trips the limit on silence.
@@ -32,13 +32,23 @@ SILENCES_A_REPLY = 10
 # With more streams than this, each is read a few tokens at a time after its first words.
 CROWD = 20
 GATHER_SECONDS, GATHER_BEAT_SECONDS = (0.06, 0.11), 0.02
-_WORTH_RETRYING = (408, 409, 425, 429)
+_WORTH_RETRYING = (408, 409, 425)
+# How OpenAI, Anthropic, Gemini and OpenRouter say that the credit or the day's quota is gone.
+_NO_QUOTA = re.compile(
+    r"insufficient_quota|credit balance is too low|API usage limits|PerDay|free-models-per-day"
+)
+# One request has more tokens than a whole minute allows, so it would wait for ever.
+_OVER_A_MINUTE = "Request too large"
 # What reading JSON of the wrong shape can raise.
 MALFORMED = (ValueError, TypeError, KeyError, AttributeError, ArithmeticError)
 
 
 class Retryable(ModelError):
     wait_seconds: float | None = None
+
+
+class RateLimited(Retryable):
+    pass
 
 
 class Pool:
@@ -62,9 +72,17 @@ class Pool:
         await self.session.close()
 
     async def send(
-        self, endpoint: Endpoint, body: Body, on_text: OnText | None, on_usage: OnUsage
+        self,
+        endpoint: Endpoint,
+        body: Body,
+        on_text: OnText | None,
+        on_usage: OnUsage,
+        on_start: Callable[[], None],
     ) -> Reply:
-        """Raise Retryable if another attempt may succeed, and ModelError if none can."""
+        """Raise Retryable if another attempt may succeed, and ModelError if none can.
+
+        `on_start` is called once the reply begins, and `on_usage` if it may have been charged for.
+        """
         try:
             # Checking that the key is bound to this host reads the database.
             key = await asyncio.to_thread(endpoint.api_key) if endpoint.binding else None
@@ -75,6 +93,7 @@ class Pool:
         reader = ReplyReader(
             budget_of(body), has_tools="tools" in body, is_held=endpoint.starts_in_reasoning
         )
+        is_charged = True
         try:
             async with self.session.post(
                 f"{endpoint.url}/chat/completions",
@@ -87,23 +106,31 @@ class Pool:
                 ),
             ) as response:
                 if response.status != 200:
+                    is_charged = False
                     raise await refusal_of(response, key)
                 self.streams += 1
                 try:
-                    return await self._read(response, reader, key, on_text)
+                    return await self._read(response, reader, key, on_text, on_start)
                 finally:
                     self.streams -= 1
-                    if reader.usage:
-                        on_usage(reader.usage)
-        except TimeoutError:
+        except (RateLimited, OutOfQuota):
+            is_charged = False
+            raise
+        except TimeoutError as error:
+            is_charged = not isinstance(error, aiohttp.ConnectionTimeoutError)
             raise Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
         except aiohttp.ClientHttpProxyError as error:
+            is_charged = False
             # Its own text quotes the proxy's address, which may hold a password.
             raise Retryable(f"the proxy answered HTTP {error.status}") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            is_charged = bool(reader.characters)
             raise Retryable(f"the connection failed: {_redacted(error, key)}") from None
         except MALFORMED as error:
             raise Retryable(f"the stream is not in the chat protocol: {error}") from None
+        finally:
+            if is_charged:
+                on_usage(usage_of(endpoint, body, reader.usage, reader.characters))
 
     async def _read(
         self,
@@ -111,16 +138,25 @@ class Pool:
         reader: ReplyReader,
         key: str | None,
         on_text: OnText | None,
+        on_start: Callable[[], None],
     ) -> Reply:
+        has_started = False
         async for chunks in _events(response):
             before = reader.characters
             for chunk in chunks:
                 if chunk.get("error"):
                     detail = _redacted(chunk["error"], key)
+                    # A gateway may answer 200 before it has heard from the provider.
+                    code = isinstance(chunk["error"], dict) and chunk["error"].get("code")
+                    if code in (402, 429) and not has_started:
+                        raise _error_of(code, str(chunk["error"]), detail)
                     reason = reason_in(str(chunk["error"]))
                     kind = ModelError if reason.cuts_short else Retryable
                     raise kind(f"the server failed in mid-reply: {detail}", reason)
                 reader.add(chunk)
+                if not has_started:
+                    has_started = True
+                    on_start()
             if on_text and reader.characters != before:
                 on_text(text := reader.so_far())
                 if text and (seconds := gather_seconds(self.streams)):
@@ -176,11 +212,20 @@ async def refusal_of(response: aiohttp.ClientResponse, key: str | None) -> Model
     with suppress(ValueError, KeyError, TypeError):
         body = json.loads(body)["error"]["message"]
     detail = f"HTTP {response.status}: {_redacted(body, key)}"
-    if response.status < 500 and response.status not in _WORTH_RETRYING:
-        return ModelError(detail, reason_in(whole))
-    error = Retryable(detail)
-    error.wait_seconds = _seconds_until(response.headers.get("Retry-After", ""))
+    error = _error_of(response.status, whole, detail)
+    if isinstance(error, Retryable):
+        error.wait_seconds = _seconds_until(response.headers.get("Retry-After", ""))
     return error
+
+
+def _error_of(status: int, body: str, detail: str) -> ModelError:
+    if status == 402 or (status in (400, 429) and _NO_QUOTA.search(body)):
+        return OutOfQuota(detail)
+    if status == 429:
+        return ModelError(detail) if _OVER_A_MINUTE in body else RateLimited(detail)
+    if status < 500 and status not in _WORTH_RETRYING:
+        return ModelError(detail, reason_in(body))
+    return Retryable(detail)
 
 
 def _seconds_until(retry_after: str) -> float | None:

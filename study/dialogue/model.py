@@ -14,6 +14,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from study.common.documents import Document, Label
+from study.common.errors import UserError
 from study.dialogue.episode import AGENT, Called, Event, Said, StopReason, ToolCall
 from study.dialogue.tools import ToolSpec, parsed_arguments
 
@@ -61,9 +62,22 @@ class ModelError(Exception):
         self.reason = reason
 
 
+class OutOfQuota(ModelError, UserError):
+    """The provider will take no more requests for now, so a panel or a run stops at once."""
+
+    LEAD = "The model's provider takes no more requests"
+
+    def __init__(self, refusal: str) -> None:
+        super().__init__(
+            f"{self.LEAD} ({refusal.rstrip('.')}). Add credit or raise the account's limits, or "
+            "try again later."
+        )
+
+
 class ChatModel(Protocol):
-    # Prompt and reply tokens so far.
-    tokens_used: int
+    @property
+    def tokens_used(self) -> int:
+        """Prompt and reply tokens so far."""
 
     async def text(self, messages: Sequence[ChatMessage], decoding: Decoding, seed: int) -> str: ...
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
 from study.common.documents import Fault
+from study.dialogue.endpoint import CAPS_AND_PRICES
 from study.protocol.questions import Question
 from study.protocol.resolved import ResolvedProtocol, ServedArm, model_at
 from study.protocol.schema import Arm, Protocol
@@ -29,7 +30,11 @@ def forbidden(versions: Sequence[Protocol], proposed: Protocol, *, closed: bool)
     present = versions[-1]
     fixed = _FIXED | ({"payment.reward": _REWARD} if present.sample.recruited_by.pays else {})
     if closed:
-        fixed |= dict.fromkeys(sorted(SERVED), "The study is closed, so nobody would meet it.")
+        # Its panel may yet be played, at other caps and prices.
+        free = {"arms": {"__all__": {"endpoint": CAPS_AND_PRICES}}}
+        was, now = (one.model_dump(include=SERVED, exclude=free) for one in (present, proposed))
+        changed = [key for key in sorted(SERVED) if was[key] != now[key]]
+        fixed |= dict.fromkeys(changed, "The study is closed, so nobody would meet it.")
     for key, reason in fixed.items():
         if attrgetter(key)(present) != attrgetter(key)(proposed):
             yield Fault(tuple(key.split(".")), f"this can't be changed now. {reason}")

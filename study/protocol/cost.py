@@ -1,12 +1,30 @@
 """What a protocol costs, and how its pay compares with Prolific's rules."""
 
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_UP, Decimal
+from functools import cache
 
+from study.common.formatting import listed
+from study.dialogue.endpoint import Endpoint
+from study.dialogue.episode import AGENT, USER
+from study.dialogue.model import Decoding
+from study.dialogue.task import Scenario
+from study.dialogue.usage import CHARACTERS_A_TOKEN, in_dollars, rough_count
+from study.protocol.panel_schedule import ArmEpisode
+from study.protocol.resolved import ResolvedProtocol, ServedArm
 from study.protocol.schema import Payment, Protocol
+from study.simulators.members import Member
+from study.simulators.sizing import TYPICAL_REPLY, Side, Sizer
 
 MINIMUM_HOURLY = {"GBP": 6, "USD": 8}
 RECOMMENDED_HOURLY = {"GBP": 9, "USD": 12}
+MODEL_COST_METHOD = (
+    f"The estimate plays the task's own prompts at {CHARACTERS_A_TOKEN} characters a token, with "
+    f"{TYPICAL_REPLY[AGENT]} tokens in each of the agent's replies and {TYPICAL_REPLY[USER]} in "
+    "the user's. It assumes no caching, retries or extra turns."
+)
 
 
 @dataclass(frozen=True)
@@ -59,6 +77,24 @@ class Cost:
         return self.rewards + self.bonuses
 
 
+@dataclass(frozen=True)
+class ModelCost:
+    """In US dollars."""
+
+    likely: float
+    # With every reply at its limit of tokens, reasoning included.
+    longest: float
+    # The arms and simulators at endpoints that have no prices.
+    left_out: tuple[str, ...]
+
+    def __str__(self) -> str:
+        without = f", without {listed(self.left_out)} (no prices)" if self.left_out else ""
+        return (
+            f"about {in_dollars(self.likely)}, or {in_dollars(self.longest)} if every reply uses "
+            f"all of its tokens{without}"
+        ).replace("about under", "under")
+
+
 def hourly_pay(payment: Payment) -> HourlyPay:
     minimum = Decimal(MINIMUM_HOURLY[payment.currency])
     recommended = Decimal(RECOMMENDED_HOURLY[payment.currency])
@@ -84,6 +120,67 @@ def estimate_cost(protocol: Protocol) -> Cost:
         for account, rate in protocol.sample.recruited_by.fee_rates.items()
     ]
     return Cost(places, reward, bonus, tuple(fees))
+
+
+def model_costs(plan: ResolvedProtocol, places: int) -> dict[str, ModelCost]:
+    """Price so many people's chats, and the whole panel. A part with no prices is left out."""
+    each, members = plan.panel_episodes, plan.panel.simulators if plan.panel else ()
+    chats = {(arm.name, ""): places / len(plan.arms) for arm in plan.arms}
+    episodes = {(arm.name, member.name): each for arm in plan.arms for member in members}
+    found = {
+        f"{places:,} chats": _model_cost(plan, plan.pool, chats),
+        "The whole panel": _model_cost(plan, plan.panel_scenarios, episodes),
+    }
+    return {label: cost for label, cost in found.items() if cost}
+
+
+def cost_of_episodes(plan: ResolvedProtocol, episodes: Sequence[ArmEpisode]) -> ModelCost | None:
+    pairs = Counter((one.policy.arm.name, one.member.name) for one in episodes)
+    return _model_cost(plan, plan.panel_scenarios, pairs)
+
+
+def _model_cost(
+    plan: ResolvedProtocol,
+    scenarios: Sequence[Scenario],
+    chats: Mapping[tuple[str, str], float],
+) -> ModelCost | None:
+    """`chats` says how many each arm has with each simulator, or with "" for people."""
+    members = {one.name: one for one in plan.panel.simulators} if plan.panel else {}
+
+    @cache
+    def sized(agent: Decoding, user: Decoding, longest: bool) -> dict[str, list[Side]]:
+        return Sizer(plan.task, rough_count, longest).episodes(scenarios, plan.limits, agent, user)
+
+    dollars, priced, left_out = [0.0, 0.0], False, {}
+    for (name, simulator), count in chats.items():
+        arm, member = plan.arm(name), members.get(simulator)
+        user = plan.panel.simulator_decoding if plan.panel and member else Decoding()
+        players: dict[str, ServedArm | Member | None] = {AGENT: arm, USER: member}
+        for role, player in players.items():
+            if player is None or player.endpoint is None:
+                continue
+            if not player.endpoint.has_prices:
+                left_out[player.name] = None
+                continue
+            priced, extra = True, _own_prompt(plan, arm, scenarios[0]) if role == AGENT else 0
+            for longest in (False, True):
+                sides = sized(arm.decoding, user, longest)[role]
+                dollars[longest] += count * _mean_cost(player.endpoint, sides, extra, longest)
+    return ModelCost(dollars[0], dollars[1], tuple(left_out)) if priced else None
+
+
+def _own_prompt(plan: ResolvedProtocol, arm: ServedArm, scenario: Scenario) -> int:
+    """Return the tokens that an arm's prompt adds to the task's, in each request."""
+    opening = plan.task.view(scenario, [], AGENT)
+    return rough_count(arm.instructed(opening), ()) - rough_count(opening, ())
+
+
+def _mean_cost(endpoint: Endpoint, sides: Sequence[Side], extra: int, longest: bool) -> float:
+    every = Side.joined(sides)
+    reasoning = (endpoint.reasoning_tokens or 0) if longest else 0
+    prompt = sum(size + extra for size in every.prompts)
+    reply = sum(size + reasoning for size in every.replies)
+    return (endpoint.cost(prompt, reply) or 0) / len(sides)
 
 
 def _amount(value: float) -> Decimal:

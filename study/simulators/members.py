@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from study.common.documents import Document, Label, Name, Text, repeated
 from study.common.errors import UserError
 from study.common.files import digest
-from study.dialogue.endpoint import Endpoint
+from study.dialogue.endpoint import CAPS_AND_PRICES, Endpoint
 from study.dialogue.model import Decoding
 from study.simulators.fit_record import AGENT_KEY, Fit, written
 from study.simulators.weights import Weights
@@ -29,7 +29,7 @@ def dialect_mark(endpoint: Endpoint | None) -> str:
 
 
 # The keys of a member that say how its server is reached, and not who answers.
-HOW_REACHED = {"endpoint": {"timeout_seconds", "api_key_env", "key_header"}}
+HOW_REACHED = {"endpoint": {"timeout_seconds", "api_key_env", "key_header", *CAPS_AND_PRICES}}
 
 
 class Member(Document):

@@ -7,11 +7,12 @@ from typing import Any
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import ModelError
+from study.dialogue.usage import CHARACTERS_A_TOKEN, rough_count
 from study.runs.vllm import SHARE_OF_GPU_IN_TRAINING
+from study.simulators import sizing
 from study.tasks import TASKS
 from training.conditions.requirements import check_without_models
-from training.estimate import chats, models
-from training.estimate.chats import Sizer
+from training.estimate import models
 from training.estimate.memory import HALF, cache_a_token, trainer_memory, vllm_memory
 from training.estimate.tokens import PHASES_OF_A_STEP, Budget, Usage
 from training.model.hardware import best_dtype
@@ -26,7 +27,7 @@ def dry_run(recipe: Recipe, *, home: Path, data: Path) -> dict[str, Any]:
     check_without_models(recipe, data=data)
     count = models.tokenizer_count(recipe.model.weights, home)
     typical, longest = (
-        Budget(recipe, Sizer(TASKS[recipe.task], count or models.rough_count, at_most), data)
+        Budget(recipe, sizing.Sizer(TASKS[recipe.task], count or rough_count, at_most), data)
         for at_most in (False, True)
     )
     try:
@@ -47,6 +48,7 @@ def dry_run(recipe: Recipe, *, home: Path, data: Path) -> dict[str, Any]:
     if shape and recipe.vllm:
         memory["vllm"] = vllm_memory(shape, typical)
     unknown = [name for name, own in [(recipe.model.base, shape), *others.items()] if not own]
+    by_model = _grouped(rows, "model")
     stepping = [row for row in rows if row["phase"] in PHASES_OF_A_STEP]
     return {
         "format": 1,
@@ -61,12 +63,20 @@ def dry_run(recipe: Recipe, *, home: Path, data: Path) -> dict[str, Any]:
             "a_step": _sum(stepping, max(recipe.steps, 1)),
             "in_all": _sum(rows),
             "by_phase": _grouped(rows, "phase"),
-            "by_model": _grouped(rows, "model"),
+            "by_model": by_model,
         },
         "endpoints": {
             one.name: {"url": one.endpoint.url, "model": one.endpoint.model}
             for one in recipe.needed_members
             if one.endpoint
+        },
+        "dollars": {
+            one.name: {
+                "likely": one.endpoint.cost(used["prompt"], used["reply"]),
+                "most": one.endpoint.cost(used["most_prompt"], used["most_reply"]),
+            }
+            for one in recipe.needed_members
+            if one.endpoint and one.endpoint.has_prices and (used := by_model.get(one.name))
         },
         "assumptions": [
             *_about_tokens(recipe, has_tokenizer=count is not None),
@@ -118,9 +128,9 @@ def _about_tokens(recipe: Recipe, *, has_tokenizer: bool) -> Iterator[str]:
     counted = (
         "with the policy's tokenizer, for every model"
         if has_tokenizer
-        else f"at {models.CHARACTERS_A_TOKEN} characters a token, since the tokenizer is not here"
+        else f"at {CHARACTERS_A_TOKEN} characters a token, since the tokenizer is not here"
     )
-    yield f"Prompts are the task's own for up to {chats.SCENARIOS} scenarios, counted {counted}."
+    yield f"Prompts are the task's own for up to {sizing.SCENARIOS} scenarios, counted {counted}."
     if task.move_keywords:
         yield (
             "Every player goes straight to the solution, and the evaluation alone is not counted. "
@@ -128,14 +138,14 @@ def _about_tokens(recipe: Recipe, *, has_tokenizer: bool) -> Iterator[str]:
         )
         return
     yield (
-        f"A typical reply has {chats.TYPICAL_REPLY[AGENT]} tokens from the agent and "
-        f"{chats.TYPICAL_REPLY[USER]} from the user, or `max_tokens` if that is less. At most, "
+        f"A typical reply has {sizing.TYPICAL_REPLY[AGENT]} tokens from the agent and "
+        f"{sizing.TYPICAL_REPLY[USER]} from the user, or `max_tokens` if that is less. At most, "
         "every reply has `max_tokens`."
     )
     if task.stop_markers:
         yield (
-            f"In both, the user leaves after at most {chats.USER_MESSAGES} messages, and the agent "
-            "makes only the calls of the scenario's solution. Longer chats would take more."
+            f"In both, the user leaves after at most {sizing.USER_MESSAGES} messages, and the "
+            "agent makes only the calls of the scenario's solution. Longer chats would take more."
         )
     yield (
         "Each request counts its whole prompt, as a bill without caching does. There are no "

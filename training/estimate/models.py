@@ -1,7 +1,6 @@
 """What is known of a model from this machine's files, with no download and no weights."""
 
 import json
-from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -9,18 +8,12 @@ from huggingface_hub import try_to_load_from_cache
 from transformers import AutoTokenizer
 from transformers.utils import logging
 
-from study.dialogue.model import ChatMessage
-from study.dialogue.tools import ToolSpec
+from study.simulators.sizing import Count
 from study.simulators.weights import Weights
 from training.model.attention import PACKED_TYPES
 from training.model.tokens import ChatTokens
 from training.recipes.tables import Lora, Shape
 from training.toy.model import TOYS, toy_folder
-
-# Returns the length of a prompt.
-Count = Callable[[Sequence[ChatMessage], Sequence[ToolSpec]], int]
-
-CHARACTERS_A_TOKEN, TOKENS_A_MESSAGE = 4, 5
 
 
 def known_shape(weights: Weights, home: Path) -> Shape | None:
@@ -51,12 +44,6 @@ def tokenizer_count(weights: Weights, home: Path) -> Count | None:
         tokens = ChatTokens(AutoTokenizer.from_pretrained(folder, local_files_only=True), [])
         return lambda messages, tools: len(tokens.prompt(messages, tools))
     return None
-
-
-def rough_count(messages: Sequence[ChatMessage], tools: Sequence[ToolSpec]) -> int:
-    data = [*tools, *(call["function"] for one in messages for call in one.get("tool_calls", ()))]
-    texts = [*(message["content"] for message in messages), *map(json.dumps, data)]
-    return sum(map(len, texts)) // CHARACTERS_A_TOKEN + TOKENS_A_MESSAGE * len(messages)
 
 
 def projections(shape: Shape) -> dict[str, tuple[int, int]]:

@@ -12,9 +12,9 @@ from study.dialogue.loop import tools_for
 from study.dialogue.model import ChatModel, Decoding
 from study.dialogue.play import Prompted
 from study.runs.conditions.self_training import SelfTraining
+from study.simulators.sizing import SCENARIOS, Side, Sizer
 from training.conditions.corpus import corpus_dialogues
 from training.conditions.rollouts import training_limits
-from training.estimate.chats import SCENARIOS, Side, Sizer
 from training.recipes.schema import Recipe
 from training.recipes.tables import RecipeMember, WarmStart
 

@@ -154,7 +154,7 @@ def test_a_hosted_api_is_sent_none_of_vllms_fields(stand_in):
 
 
 FAULTS = [
-    Status(429),
+    Status(408),
     Status(500),
     Status(503),
     MidStreamError(),
@@ -225,7 +225,7 @@ def test_a_server_that_is_down_is_a_server_error():
     [("7", 7), ("86400", client.MAX_WAIT_SECONDS)],
 )
 def test_waits_as_long_as_the_server_asks_within_reason(stand_in, waits, retry_after, wait):
-    stand_in.queue(Status(429, retry_after))
+    stand_in.queue(Status(503, retry_after))
 
     reply(stand_in.endpoint())
 
@@ -234,7 +234,7 @@ def test_waits_as_long_as_the_server_asks_within_reason(stand_in, waits, retry_a
 
 @pytest.mark.parametrize("retry_after", ["0", "Wed, 21 Oct 2015 07:28:00 GMT"])
 def test_a_short_retry_after_does_not_hurry_the_attempts(stand_in, waits, retry_after):
-    stand_in.queue(*[Status(429, retry_after)] * 3)
+    stand_in.queue(*[Status(503, retry_after)] * 3)
 
     reply(stand_in.endpoint(), attempts=4)
 
@@ -251,7 +251,7 @@ def test_retry_after_may_be_a_date(stand_in, waits):
 
 
 def test_backs_off_when_the_server_names_no_usable_wait(stand_in, waits):
-    stand_in.queue(Status(429), Status(429, "soon"), Status(429))
+    stand_in.queue(Status(503), Status(503, "soon"), Status(503))
 
     reply(stand_in.endpoint(), attempts=4)
 

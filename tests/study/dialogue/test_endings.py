@@ -92,7 +92,7 @@ def test_a_chat_that_outgrows_the_agents_context_goes_on_to_the_decision(stand_i
     [
         [OVERFLOW],
         ["Give?", Status(400, message="Unknown parameter: 'seed'.")],
-        ["Give?", *[Status(429, message="Reduce the length of the messages, or wait.")] * 2],
+        ["Give?", Status(429, message="Request too large. Reduce the length of the messages.")],
     ],
     ids=["no room for the prompt", "another refusal", "a limit by the minute"],
 )

@@ -11,7 +11,6 @@ from study.dialogue.model import Candidate, ChatMessage, ChatModel, Choice, Deco
 from study.dialogue.play import Prompted, play
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
-from training.estimate.models import Count
 
 TYPICAL_REPLY = {AGENT: 80, USER: 40}
 # Where the user chooses when to leave.
@@ -23,6 +22,8 @@ _WORD = "a"
 _AROUND_A_CANDIDATE = '{"text": "", "probability": 0.2}, '
 _CALL = '<tool_call>{{"name": "{}", "arguments": {}}}</tool_call>'
 
+# Returns the length of a prompt.
+Count = Callable[[Sequence[ChatMessage], Sequence[ToolSpec]], int]
 Wrap = Callable[[ChatModel, Decoding], Prompted]
 
 
