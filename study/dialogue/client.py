@@ -27,7 +27,7 @@ from study.dialogue.reply import Reply
 from study.dialogue.request import Body, candidates_body, choice_body, reply_body, reseeded
 from study.dialogue.throttle import Turn, throttle_of
 from study.dialogue.tools import ToolSpec
-from study.dialogue.usage import OnUsage, Usage
+from study.dialogue.usage import OnUsage, Usage, listener
 
 __all__ = ["Connections", "OnRetry", "OnText", "RemoteModel", "Reply", "Retries"]
 
@@ -59,10 +59,9 @@ class Retries:
 class Connections(Pool):
     """A pool of connections that all models share. Use it with `async with`."""
 
-    def __init__(self, retries: Retries | None = None, on_usage: OnUsage | None = None) -> None:
-        """`on_usage` hears of the requests of every model that has none of its own."""
+    def __init__(self, retries: Retries | None = None) -> None:
         super().__init__()
-        self.retries, self.on_usage = retries or Retries(), on_usage
+        self.retries = retries or Retries()
         # How many requests are being held back, by a rate limit or for long by a cap.
         self.waiting = 0
         self._quiet_until: dict[str, float] = {}
@@ -167,7 +166,7 @@ class RemoteModel:
             turn = await wait.for_turn()
             try:
                 return await self.connections.send(
-                    self.endpoint, body, on_text, self._count, partial(throttle.accepted, turn)
+                    self.endpoint, body, on_text, self._add_usage, partial(throttle.accepted, turn)
                 )
             except RateLimited as error:
                 if (asked_for := error.wait_seconds or 0) > retries.limit_seconds:
@@ -178,9 +177,9 @@ class RemoteModel:
             finally:
                 throttle.end(turn)
 
-    def _count(self, usage: Usage) -> None:
+    def _add_usage(self, usage: Usage) -> None:
         self.usage += usage
-        if on_usage := self.on_usage or self.connections.on_usage:
+        if on_usage := self.on_usage or listener.get():
             on_usage(usage)
 
 

@@ -2,7 +2,9 @@
 
 import json
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -56,6 +58,17 @@ class Usage:
 
 
 OnUsage = Callable[[Usage], None]
+listener: ContextVar[OnUsage | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def metered(on_usage: OnUsage) -> Iterator[None]:
+    """Hear of each request in this block, unless its model has an `on_usage` of its own."""
+    token = listener.set(on_usage)
+    try:
+        yield
+    finally:
+        listener.reset(token)
 
 
 def usage_of(

@@ -9,7 +9,7 @@ from study.dialogue import client, throttle
 from study.dialogue.client import Connections, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding, ModelError, OutOfQuota
-from study.dialogue.usage import Usage
+from study.dialogue.usage import Usage, metered
 from tests.support.model_stand_in import Cut, Raw, Status, Text, delta, event
 from tests.support.rate_limit import NO_CREDIT, RateLimit
 
@@ -22,7 +22,7 @@ def ask(*endpoints, retries=QUICK, meanwhile=None, **options):
     used = []
 
     async def all_at_once():
-        async with Connections(retries, used.append) as connections:
+        async with Connections(retries) as connections:
             replies = (
                 connections.model(one).reply(HELLO, Decoding(), **options) for one in endpoints
             )
@@ -31,7 +31,8 @@ def ask(*endpoints, retries=QUICK, meanwhile=None, **options):
                 await asyncio.wait_for(meanwhile(connections), 30)
             return await asking
 
-    return asyncio.run(all_at_once()), sum(used, Usage())
+    with metered(used.append):
+        return asyncio.run(all_at_once()), sum(used, Usage())
 
 
 async def until(condition):
