@@ -20,7 +20,7 @@
     summary.tabIndex = wide.matches ? -1 : 0;
     // What the drawer covers must not be reached by the keyboard either.
     const covered = brief.open && !wide.matches;
-    for (const id of ["scroller", "composer"]) document.getElementById(id).inert = covered;
+    for (const id of ["ways-out", "scroller", "composer"]) document.getElementById(id).inert = covered;
   };
   wide.addEventListener("change", fit);
   brief.addEventListener("toggle", fit);

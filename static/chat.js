@@ -4,7 +4,7 @@ const here = document.querySelector("main").dataset.here;
 const composer = document.getElementById("composer");
 const box = document.getElementById("text");
 const keyField = composer.querySelector("[name=key]");
-const scroller = document.getElementById("scroller");
+const announcer = document.getElementById("announcer");
 const errorLine = document.getElementById("send-error");
 const DRAFT = `${here}/draft`;
 const NOT_SENT = "We could not send that. It is still in the box: check your connection and try again.";
@@ -20,13 +20,13 @@ let timer = null;
 let sending = false;
 // Why the last message did not get through.
 let unsent = "";
+// The reply that is being written, with its last tags left open.
+let replyHtml = "";
 
 const pendingReply = () => document.querySelector("[data-stream]");
 const wordsSentWith = (key) => document.querySelector(`[data-key="${CSS.escape(key)}"] .words`)?.textContent;
 // The server drops some unseen characters, and trims others than a browser does.
 const visible = (text) => text?.replace(/[\s\p{Cc}\p{Cs}\uFFFD]/gu, "");
-const nearEnd = () => scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < 80;
-const scrollToEnd = () => { scroller.scrollTop = scroller.scrollHeight; };
 
 function newKey() {
   return [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(16)).join("-");
@@ -38,36 +38,55 @@ function draftChanged() {
   const counter = document.getElementById("length");
   counter.textContent = left < 0 ? `${-left} too many` : left < 100 ? `${left} left` : "";
   counter.classList.toggle("over", left < 0);
-  const following = nearEnd();
-  box.style.height = "auto";
-  box.style.height = `${box.scrollHeight + 2}px`;
-  if (following) scrollToEnd();
+  reading.keepPlace(() => {
+    box.style.height = "auto";
+    box.style.height = `${box.scrollHeight + 2}px`;
+  });
 }
 
-function later(action, delay) {
+function later(action, ms) {
   clearTimeout(timer);
-  timer = setTimeout(action, delay);
+  timer = setTimeout(action, ms);
 }
 
-function showReply(change) {
-  const words = pendingReply().querySelector(".words");
-  const following = nearEnd();
-  words.textContent = change(words.textContent);
-  if (following) scrollToEnd();
+function showReply(html) {
+  replyHtml = html;
+  const bubble = pendingReply();
+  reading.keepPlace(() => {
+    patchChildren(bubble.querySelector(".words"), parsed(html));
+    if (html) bubble.querySelector(".looking-up").hidden = true;
+  });
+  if (html || !delay.isRetrying()) delay.restart(html ? "stalled" : "slow");
+}
+
+function showConversation(html) {
+  const shown = document.getElementById("conversation");
+  const fresh = parsed(html).firstElementChild;
+  const list = fresh.querySelector(".messages");
+  const known = [...shown.querySelectorAll("[data-role]")].slice(0, fresh.dataset.known);
+  list.replaceChildren(...known.map((one) => one.cloneNode(true)), ...list.children);
+  const turnOf = (one) => one.querySelector("[name=turn]").value;
+  const bubble = fresh.querySelector("[data-stream] .words");
+  if (!bubble || !pendingReply() || turnOf(fresh) !== turnOf(shown)) {
+    replyHtml = "";
+    delay.restart(bubble && "slow");
+  }
+  // After a lost connection, they may be in the middle of reading it.
+  bubble?.append(parsed(replyHtml));
+  reading.keepPlace(() => patch(shown, fresh));
+  conversationChanged();
 }
 
 const handlers = {
-  conversation(html) {
-    document.getElementById("conversation").outerHTML = html;
-    conversationChanged();
-  },
-  append: (text) => showReply((before) => before + text),
-  replace: (text) => showReply(() => text),
+  conversation: showConversation,
+  append: (html) => showReply(replyHtml + html),
+  replace: showReply,
+  retrying: delay.retrying,
   "looking-up"() {
     const note = pendingReply().querySelector(".looking-up");
-    if (note.hidden) document.getElementById("announcer").textContent = "The AI is looking that up.";
+    if (note.hidden) announcer.textContent = "The AI is looking that up.";
     note.hidden = false;
-    showReply(() => "");
+    showReply("");
   },
   over: () => location.replace(here),
 };
@@ -110,6 +129,7 @@ async function listen(message) {
     if (type.startsWith("text/event-stream")) {
       for await (const [name, text] of eventsOf(response, heard)) {
         sending = false;
+        delay.connected(true);
         finished = name === "done" || name === "over";
         handlers[name]?.(text);
       }
@@ -124,7 +144,9 @@ async function listen(message) {
   if (sending) errorLine.textContent = unsent = problem;
   sending = false;
   // After a failed message too, since it may have been only our answer that was lost.
-  if (!finished) later(listen, RETRY_MS * (1 + Math.random()));
+  if (finished) return;
+  delay.connected(false);
+  later(listen, RETRY_MS * (1 + Math.random()));
 }
 
 function conversationChanged() {
@@ -138,19 +160,21 @@ function conversationChanged() {
     signals.wereStored();
   }
   if (wordsSentWith(keyField.value) !== undefined) keyField.value = newKey();
-  errorLine.textContent = document.getElementById("conversation").dataset.error || unsent;
+  const { error, mayFinish } = document.getElementById("conversation").dataset;
+  errorLine.textContent = error || unsent;
+  document.getElementById("finish").hidden = mayFinish === undefined;
   const bubble = pendingReply();
   document.getElementById("send").setAttribute("aria-disabled", Boolean(bubble));
-  const announcer = document.getElementById("announcer");
-  const last = document.querySelector(".message:last-child");
-  announcer.textContent = bubble ? "The AI is typing." : last?.textContent ?? "";
+  const last = [...document.querySelectorAll(".message:last-child > :not(noscript)")];
+  announcer.textContent = bubble ? "The AI is typing." : last.map((part) => part.textContent).join(" ");
   draftChanged();
-  scrollToEnd();
 }
 
 box.addEventListener("input", draftChanged);
 box.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
+  // Safari ends a composition before the Enter that confirms it, and only this code tells.
+  const isComposing = event.isComposing || event.keyCode === 229;
+  if (event.key === "Enter" && !event.shiftKey && !isComposing) {
     event.preventDefault();
     composer.requestSubmit();
   }
@@ -164,9 +188,10 @@ composer.addEventListener("submit", (event) => {
   attempt = { text: box.value, key: keyField.value };
   unsent = "";
   draftChanged();
+  reading.toEnd();
+  delay.restart("sending");
   listen(new URLSearchParams(new FormData(composer)));
 });
-new ResizeObserver(scrollToEnd).observe(scroller);
 
 const saved = drafts.read(DRAFT);
 if (saved && !box.value) {
@@ -175,5 +200,8 @@ if (saved && !box.value) {
   attempt = saved.attempt;
 }
 conversationChanged();
-if (pendingReply()) listen();
+if (pendingReply()) {
+  delay.restart("slow");
+  listen();
+}
 if (matchMedia("(pointer: fine)").matches) box.focus();

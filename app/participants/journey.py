@@ -22,7 +22,7 @@ from app.studies.chat_limits import hold_slots
 from app.studies.failures import pause_if_arm_keeps_failing
 from app.studies.records.history import FITTING
 from app.studies.records.statuses import Exit
-from study.dialogue.episode import AGENT, USER, Decided, Said, StopReason
+from study.dialogue.episode import AGENT, USER, Called, Decided, Said, StopReason
 from study.dialogue.loop import cut_short, failure_of, next_action
 from study.dialogue.task import Action, Decide, End, Greet, Speak
 from study.protocol.question_kinds.choice import ChoiceQuestion
@@ -107,7 +107,9 @@ def current_step(participant: Participant) -> Step:
         case Greet() | Speak():
             return Step("chat")
         case Decide(decision=decision):
-            broke_off = cut_short(events, limits) is not None
+            # A task may also move on by itself, when the agent's moves bring no answer.
+            unanswered = any(isinstance(last, Called) for last in events[-1:])
+            broke_off = unanswered or cut_short(events, limits) is not None
             return Step("decision", "decision", [decision_question(decision)], broke_off)
         case End(reason=reason):
             broke_off = reason.is_policy_failure or (reason.cuts_short and not task.decision)

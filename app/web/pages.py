@@ -8,11 +8,10 @@ from typing import Annotated, Any
 from fastapi import Query, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from markdown_it import MarkdownIt
-from markupsafe import Markup
 
 from app.recruiting.recruiters import RECRUITERS
 from app.settings import BUNDLED, Settings
+from app.web import markdown
 from study.common import formatting
 from study.common.files import file_digest
 from study.protocol.recruitment import RECRUITMENT_LABELS
@@ -66,9 +65,6 @@ def _static(name: str) -> str:
     return f"/static/{name}?v={file_digest(BUNDLED / 'static' / name)[:10]}"
 
 
-# Images are off, since loading one would give a participant's address to another server.
-_markdown = MarkdownIt("commonmark", {"html": False}).disable("image")
-
 _templates = Environment(
     loader=FileSystemLoader(BUNDLED / "templates"),
     autoescape=True,
@@ -81,7 +77,8 @@ _templates.globals.update(
     static=_static, numbers=formatting, recruiters=RECRUITERS, recruitment_labels=RECRUITMENT_LABELS
 )
 _templates.filters.update(
-    markdown=lambda text: Markup(_markdown.render(text)),
+    markdown=markdown.page_text,
+    reply=markdown.reply,
     when=lambda at: datetime.fromtimestamp(at, UTC).strftime("%d %b %Y, %H:%M UTC").lstrip("0"),
     svg_address=svg_address,
 )

@@ -13,5 +13,10 @@ def press(page, name):
     page.get_by_role("button", **named).or_(page.get_by_role("link", **named)).last.click()
 
 
+def finish_chat(page):
+    page.get_by_role("link", name="Finish the chat").click()
+    page.get_by_role("button", name="Finish the chat").click()
+
+
 def see(page, text):
     expect(page.get_by_text(text).first).to_be_visible()

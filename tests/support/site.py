@@ -342,9 +342,10 @@ class Person(Visitor):
 
     def finish(self, amount="1.00", **ratings):
         """Go from the chat to the end of the study."""
-        while not self.page.select_one("#finish"):
+        while not self.page.select_one("[data-may-finish]"):
             self.chat("Tell me more.")
-        self.submit("#finish")
+        self.get(self.page.select_one("#finish")["href"])
+        self.submit()
         self.submit(amount=amount)
         self.submit(**(RATINGS | ratings))
         return self

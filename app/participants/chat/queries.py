@@ -12,6 +12,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 from sqlalchemy import Connection, CursorResult, select
 from sqlalchemy.orm import Session
 
@@ -38,7 +39,8 @@ _CHAT = """
     WHERE p.token = :token AND p.exit IS NULL
 """
 _EVENTS = """
-    SELECT CAST(event AS TEXT), key, at FROM events WHERE participant_id = :id ORDER BY position
+    SELECT CAST(event AS TEXT), key, CAST(signals AS TEXT), at FROM events
+    WHERE participant_id = :id ORDER BY position
 """
 _ADD_EVENT = """
     INSERT INTO events (participant_id, position, key, event, signals, at)
@@ -69,8 +71,9 @@ class Chat:
     # In a scripted rehearsal, what decides how the chat goes.
     script_seed: str | None
     events: tuple[Event, ...]
-    # The browser's key for each event.
+    # For each event, the browser's key and what was measured.
     keys: tuple[str | None, ...]
+    signals: tuple[dict[str, Any], ...]
     # The person's wait runs from their message, through every call that follows it. It is on this
     # process's monotonic clock.
     asked_at: float
@@ -100,7 +103,7 @@ def load(connection: Connection, token: str) -> Chat | None:
         return None
     number, pid, sha256, arm, checkpoint, scenario, assigned_at, scripted, latest = found[0]
     rows = _run(connection, _EVENTS, {"id": number}).all()
-    stored, keys, times = zip(*rows, strict=True) if rows else ((), (), ())
+    stored, keys, signals, times = zip(*rows, strict=True) if rows else ((), (), (), ())
     events = _MANY_EVENTS.validate_json(f"[{','.join(stored)}]")
     sent = (at for event, at in zip(events, times, strict=True) if event.role == USER)
     plan = _plan(connection, sha256)
@@ -114,6 +117,7 @@ def load(connection: Connection, token: str) -> Chat | None:
         script_seed=pid if scripted else None,
         events=events,
         keys=keys,
+        signals=tuple(from_json(f"[{','.join(signals)}]")),
         # Only the calendar's clock reaches back to what another process stored.
         asked_at=time.monotonic() - max(time.time() - max(sent, default=assigned_at), 0),
     )
@@ -145,6 +149,7 @@ def add(
         chat,
         events=(*chat.events, event),
         keys=(*chat.keys, key),
+        signals=(*chat.signals, signals),
         asked_at=time.monotonic() if event.role == USER else chat.asked_at,
     )
     if chat.speaker == AGENT:

@@ -137,6 +137,7 @@ class Replies:
     async def _write(self, live: LiveReply) -> None:
         async def on_retry(error: ModelError) -> None:
             live.failed_attempt = failed(AGENT, error)
+            live.wake()
             await self._store_failure(live)
 
         def on_recovery() -> None:

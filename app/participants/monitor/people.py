@@ -8,6 +8,7 @@ from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from app.errors import NotFound
+from app.participants.chat import transcript
 from app.storage.tables import Participant, ProblemReport, Study
 from app.studies import lifecycle, mask
 from app.studies.records.history import History
@@ -23,7 +24,7 @@ from study.protocol.participant_rows import KEPT_SCORES
 PAGE_SIZE = 50
 PROBLEMS_SHOWN = 100
 _NO_CONTENT: dict[str, Any] = dict.fromkeys(
-    ("events", "scenario", "differences", "row", "late", "unreadable")
+    ("events", "said", "scenario", "differences", "row", "late", "unreadable")
 )
 
 
@@ -104,7 +105,8 @@ def content(db: Session, participant: Participant, status: str) -> dict[str, Any
     kinds = Said | Called | Decided if unmasked else Said | Called
     events = masked_events(participant, participant.events)
     return shown | {
-        "events": [one for one in events if isinstance(one, kinds)],
+        "events": {at: one for at, one in enumerate(events) if isinstance(one, kinds)},
+        "said": transcript.of(participant, events),
         "scenario": scenario,
         "differences": _differences(participant, scenario),
     }

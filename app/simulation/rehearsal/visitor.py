@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import secrets
 from collections.abc import Mapping
 
@@ -44,16 +45,16 @@ class Visitor:
         if card := page.css_first("#card"):
             self._player.read_card(card.text().strip())
         shown: LexborNode | None = page
+        self._read_chat(page)
         while shown:
-            self._read_chat(shown)
             if pending := shown.css_first("[data-stream]"):
                 shown = await self._listen(str(pending.attributes["data-stream"]))
                 continue
-            finish = shown.css_first("form#finish")
-            text = await self._player.say(self._chat, may_finish=bool(finish))
+            may_finish = bool(shown.css_first("[data-may-finish]"))
+            text = await self._player.say(self._chat, may_finish=may_finish)
             tries = 0 if text else tries + 1
             if text is None or tries == self._plan.limits.tries_for_a_reply:
-                return await self._leave(page, finish)
+                return await self._leave(page, may_finish)
             if text:
                 turn = str(_one(shown, "[name=turn]").attributes["value"])
                 message = {"text": text, "turn": turn, "key": secrets.token_hex(12)}
@@ -61,7 +62,8 @@ class Visitor:
         return await self._load(here)
 
     def _read_chat(self, shown: LexborNode) -> None:
-        self._chat = [
+        part = shown.css_first("[data-known]")
+        self._chat[int(str(part.attributes["data-known"])) if part else 0 :] = [
             Said(str(one.attributes["data-role"]), _one(one, ".words").text())
             for one in shown.css("[data-role]")
         ]
@@ -71,14 +73,14 @@ class Visitor:
         events = await self._fetch(path, form, {"Accept": "text/event-stream"})
         if not events.endswith('event: done\ndata: ""\n\n'):
             return None
-        latest = events.rpartition("event: conversation\ndata: ")[2].partition("\n")[0]
-        return _one(LexborHTMLParser(json.loads(latest)), "#conversation")
+        for data in re.findall(r"^event: conversation\ndata: (.*)", events, re.MULTILINE):
+            self._read_chat(shown := _one(LexborHTMLParser(json.loads(data)), "body"))
+        return shown
 
-    async def _leave(self, page: LexborNode, finish: LexborNode | None) -> LexborNode:
-        if finish:
-            return await self._submit(finish, {})
+    async def _leave(self, page: LexborNode, may_finish: bool) -> LexborNode:
         # With nothing to say, they press Stop, as a person might.
-        confirmation = await self._load(str(_one(page, "a#stop").attributes["href"]))
+        link = _one(page, "#finish" if may_finish else "#stop")
+        confirmation = await self._load(str(link.attributes["href"]))
         return await self._submit(_one(confirmation, "form"), {})
 
     async def _fill_in(self, page: LexborNode, step: str) -> LexborNode:

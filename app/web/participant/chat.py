@@ -40,7 +40,9 @@ async def send_message(token: str, request: Request, fields: Fields, services: C
     if sent.error:
         status = 409 if sent.out_of_turn else 422
     if wants_events(request):
-        return ChatStream(sent.chat, services, status=status, error=sent.error)
+        # A message is stored only if its sender has seen all that came before it.
+        known = int(fields["turn"]) if sent.stored else 0
+        return ChatStream(sent.chat, services, status=status, error=sent.error, known=known)
 
     def page() -> Response:
         with services.database.read() as db:
@@ -63,13 +65,14 @@ async def stream_reply(token: str, services: Context) -> Response:
 
 
 @router.get("/stop")
-def confirm_stop(token: str, services: Context) -> Response:
+def confirm_stop(token: str, services: Context, finish: bool = False) -> Response:
     with services.database.read() as db:
         participant = journey.find(db, token)
         if journey.current_step(participant).name != "chat":
             return redirect(address(participant))
         failing = messages.present_failure(participant) is not None
-        return side_page(participant, "chat/stop", failing=failing)
+        writing = participant.reply_job is not None
+        return side_page(participant, "chat/stop", finish=finish, writing=writing, failing=failing)
 
 
 @router.post("/stop")

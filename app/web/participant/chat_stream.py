@@ -1,7 +1,8 @@
 """Sends a chat to the browser as server-sent events, until it is the person's turn.
 
-`conversation` is the whole of it as HTML, and holds only what has been committed. `append` and
-`replace` change the reply that is being written. The last event is `done`, or `over` if the chat
+`conversation` is its HTML, without the messages that the browser has, and holds only what has been
+committed. `append` and `replace` change the HTML of the reply that is being written, and
+`looking-up` and `retrying` say why it has no words. The last event is `done`, or `over` if the chat
 has ended. A stream that stops without either is opened again.
 """
 
@@ -14,9 +15,10 @@ from anyio.to_thread import run_sync
 from fastapi import Request, Response
 from starlette.types import Receive, Scope, Send
 
-from app.participants.chat import queries
+from app.participants.chat import queries, transcript
 from app.participants.chat.queries import Chat
 from app.storage.database import UNAVAILABLE, Database
+from app.web import markdown
 from app.web.context import AppContext
 from app.web.pages import EVENT_STREAM, fragment
 from app.web.participant.views import conversation
@@ -27,6 +29,8 @@ from study.dialogue.loop import is_looking_up
 POLL_SECONDS = 0.25
 # Proxies close a connection that stays silent for long.
 KEEP_ALIVE_SECONDS = 10
+# In characters. A long reply is rendered less often, so that no stream can hog the event loop.
+SHORT_REPLY, RENDERED_A_SECOND = 1000, 100_000
 _STILL_HERE = b": waiting\n\n"
 
 
@@ -34,9 +38,15 @@ class ChatStream(Response):
     """Starlette's own streaming response would add two tasks to every turn."""
 
     def __init__(
-        self, chat: Chat | None, services: AppContext, *, status: int = 200, error: str = ""
+        self,
+        chat: Chat | None,
+        services: AppContext,
+        *,
+        status: int = 200,
+        error: str = "",
+        known: int = 0,
     ) -> None:
-        self._chat, self._services, self._error = chat, services, error
+        self._chat, self._services, self._error, self._known = chat, services, error, known
         self.status_code, self.background, self.media_type = status, None, EVENT_STREAM
         self.init_headers({"X-Accel-Buffering": "no"})
 
@@ -51,25 +61,31 @@ class ChatStream(Response):
 
     async def _events(self, request: Request) -> AsyncIterator[bytes]:
         chat, replies = self._chat, self._services.replies
-        messages, shown = None, ""
+        messages = None
         while chat and chat.speaker == AGENT:
             if len(spoken(chat.events)) != messages:
-                messages, shown = len(spoken(chat.events)), ""
                 yield self._conversation(chat)
+                messages = self._known
             after = None
             if live := replies.live(chat.reply_key):
                 if is_looking_up(chat.plan.task, chat.events):
                     yield _event("looking-up")
-                    shown = ""
+                text, html, is_retrying = "", "", False
                 while not live.over:
-                    if (text := live.text) == shown:
+                    if live.failed_attempt and not is_retrying:
+                        yield _event("retrying")
+                    is_retrying = live.failed_attempt is not None
+                    if live.text == text:
                         await live.change()
-                        if live.text == shown and not live.over:
+                        if live.text == text and not live.over:
                             yield _STILL_HERE
                         continue
-                    grew = text.startswith(shown)
-                    yield _event("append", text[len(shown) :]) if grew else _event("replace", text)
-                    shown = text
+                    text, before = live.text, html
+                    html = markdown.reply_so_far(text)
+                    grew = before and html.startswith(before)
+                    yield _event("append", html[len(before) :]) if grew else _event("replace", html)
+                    if len(text) > SHORT_REPLY:
+                        await asyncio.sleep(len(text) / RENDERED_A_SECOND)
                 after = live.result
             elif replies.is_ending or await request.is_disconnected():
                 return
@@ -80,8 +96,10 @@ class ChatStream(Response):
         yield self._conversation(chat) + _event("done") if chat and chat.speaker else _event("over")
 
     def _conversation(self, chat: Chat) -> bytes:
-        context = conversation(chat.plan, chat.events, chat.keys)
+        said = transcript.read(chat.plan.task, chat.events, chat.keys, chat.signals)
+        context = conversation(chat.plan, chat.events, said, self._known)
         context |= {"here": f"/p/{chat.token}", "errors": {"text": self._error}}
+        self._known = len(said)
         return _event("conversation", fragment("participant/chat/conversation.html", context))
 
 

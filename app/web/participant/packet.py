@@ -79,7 +79,8 @@ def _path(canonical: str) -> Iterator[tuple[str, Response]]:
         person.assignment = Assignment(scenario=scenario.id)
         caption = f"Chat, in the scenario {scenario.id}" if scenario.brief else "Chat"
         yield caption, step_page(person)
-    yield "Stopping the chat", side_page(person, "chat/stop", failing=False)
+    for finish, caption in ((True, "Finishing the chat"), (False, "Stopping the chat")):
+        yield caption, side_page(person, "chat/stop", finish=finish, writing=False, failing=False)
     for sent, caption in ((False, "Reporting a problem"), (True, "After reporting a problem")):
         yield caption, side_page(person, "chat/problem", question=PROBLEM, sent=sent)
     withdrawing = side_page(person, "withdraw")

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter, Response
 from sqlalchemy.orm import Session
 
+from app.participants.chat import transcript
 from app.ratings import assignments, raters
 from app.ratings.assignments import RaterProgress, next_transcript, rater_progress
 from app.storage.tables import Rater, Rating
@@ -13,7 +14,6 @@ from app.studies.records.ratings import HOLD_MINUTES, transcripts, unanswered
 from app.web.context import Context
 from app.web.forms import Fields
 from app.web.pages import redirect, render
-from study.dialogue.episode import spoken
 from study.protocol.questions import read_answers
 
 router = APIRouter(prefix="/r/{token}")
@@ -100,7 +100,8 @@ def _transcript_page(rating: Rating, progress: RaterProgress, **context: Any) ->
         "transcript",
         action=f"{raters.address(rater)}/ratings/{key}/{assignments.questions_stamp(questions)}",
         brief=participant.plan.scenario(participant.assignment.scenario).brief,
-        messages=[(said.role, said.text) for said in spoken(events)],
+        messages=transcript.of(participant, events).values(),
+        left_in_mid_reply=transcript.left_in_mid_reply(participant),
         questions=questions,
         rated_before=rating.answers is not None,
         **context,

@@ -1,12 +1,16 @@
 """Renders the page for a participant's step. Templates get only what the participant may see."""
 
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from fastapi import Response
 
+from app.participants.chat import transcript
+from app.participants.chat.messages import present_failure
+from app.participants.chat.transcript import Message
 from app.participants.journey import Step, comprehension_tries, current_step
 from app.participants.places import exit_on_withdrawing
 from app.participants.waiting_room import LONGEST_WAIT_MINUTES
@@ -15,10 +19,13 @@ from app.rights.withdrawal import may_withdraw
 from app.storage.tables import Participant
 from app.studies.records.statuses import Exit, completion_code
 from app.web.pages import render
-from study.dialogue.episode import USER, Event, Said, spoken
+from study.dialogue.episode import USER, Event
 from study.dialogue.loop import is_looking_up, next_action
 from study.dialogue.task import Speak
 from study.protocol.resolved import ResolvedProtocol
+
+# How long a reply may be silent, beyond the protocol's own pace, before the page says so.
+PATIENCE_SECONDS = 5
 
 STEP_LABELS = {
     "consent": "Consent",
@@ -67,20 +74,33 @@ def _layout(participant: Participant, step: Step) -> dict[str, Any]:
 
 
 def conversation(
-    plan: ResolvedProtocol, events: Sequence[Event], keys: Iterable[str | None]
+    plan: ResolvedProtocol, events: Sequence[Event], said: Mapping[int, Message], known: int = 0
 ) -> dict[str, Any]:
+    """`known` is how many messages the browser has already, which are left out."""
     action = next_action(plan.task, events, limits := plan.limits)
     return {
-        "messages": [
-            (event, key)
-            for event, key in zip(events, keys, strict=True)
-            if isinstance(event, Said) and event.text
-        ],
-        "sent": sum(message.role == USER for message in spoken(events)),
+        "known": known,
+        "messages": list(said.values())[known:],
+        "sent": sum(message.role == USER for message in said.values()),
         "limits": limits,
         "waiting": isinstance(action, Speak) and action.role != USER,
         "looking_up": is_looking_up(plan.task, events),
         "may_finish": isinstance(action, Speak) and action.may_finish,
+    }
+
+
+def _delays(participant: Participant) -> dict[str, Any]:
+    pace = participant.plan.protocol.pace
+    first_words = PATIENCE_SECONDS + (pace.first_words_seconds or 0)
+    assert participant.assignment
+    latest = participant.records[-1] if participant.records else participant.assignment
+    # The ethics packet's example participant has no times.
+    since = latest.at or time.time()
+    # A page without scripts shows no words until the last, which a pace may put off for long.
+    is_late = not pace.characters_per_second and time.time() - since > first_words
+    return {
+        "patience": {"first_words": first_words, "next_words": PATIENCE_SECONDS},
+        "is_late": is_late or present_failure(participant) is not None,
     }
 
 
@@ -97,8 +117,10 @@ def step_page(participant: Participant, *, place: int = 0, **context: Any) -> Re
     if step.name in ("chat", "decision", "survey"):
         assert participant.assignment
         brief = participant.plan.scenario(participant.assignment.scenario).brief
-        keys = (record.key for record in participant.records)
-        context |= conversation(participant.plan, participant.events, keys)
+        events = participant.events
+        context |= conversation(participant.plan, events, transcript.of(participant, events))
+        context |= _delays(participant) if step.name == "chat" else {}
+        context |= {"left_in_mid_reply": transcript.left_in_mid_reply(participant)}
         context |= {"brief": brief, "key": secrets.token_hex(12)}
         context |= {"card_note": participant.plan.task.card_note}
     elif step.name == "waiting":

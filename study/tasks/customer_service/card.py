@@ -16,6 +16,9 @@ _COPYABLE = re.compile(
     )(?!\w|[.,]\d)""",
     re.VERBOSE | re.ASCII,
 )
+# A few scenarios give an item's options as a Python dict.
+_OPTION = re.compile(r"'([^']+)': '([^']*)'")
+_OPTIONS = re.compile(rf"\{{{_OPTION.pattern}(?:, {_OPTION.pattern})*\}}")
 _WORD_OR_QUANTITY = re.compile(r"[A-Z]+|\d+[A-Z]{1,2}")
 _INLINE_MARKUP = re.compile(r"[\\`*_\[<~|]|&(?=#?\w+;)")
 _BLOCK_MARKUP = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+>#]))")
@@ -28,11 +31,15 @@ def card(sections: Mapping[str, str | None], record_ids: Container[str]) -> str:
     """Return Markdown. `record_ids` tells a code such as QWERTY from a word in capitals."""
     blocks = []
     for heading, text in sections.items():
-        points = [_markdown(point, record_ids) for point in _points(text or "")]
+        points = [_markdown(point, record_ids) for point in _points(_in_words(text or ""))]
         if points:
             body = points[0] if len(points) == 1 else "\n".join(f"- {one}" for one in points)
             blocks.append(f"### {heading}\n\n{body}")
     return "\n\n".join(blocks)
+
+
+def _in_words(text: str) -> str:
+    return _OPTIONS.sub(lambda found: "(" + _OPTION.sub(r"\1: \2", found[0][1:-1]) + ")", text)
 
 
 def _points(text: str) -> Iterator[str]:

@@ -3,7 +3,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import press, see
+from tests.support.browser import finish_chat, press, see
 from tests.support.model_stand_in import Calls, Stall, Text
 from tests.support.shop import FIND, LOOK, RETURN, open_shop, ratings
 from tests.support.site import wait_until
@@ -50,7 +50,7 @@ def test_a_person_returns_a_kettle_across_a_restart_and_it_is_scored_a_success(
 
     assert '"status": "return requested"' in stand_in.bodies[-1]["messages"][-1]["content"]
     assert "order" not in page.locator("#conversation").inner_text()
-    press(page, "Finish the chat")
+    finish_chat(page)
     for name, answer in ratings(site).items():
         page.locator(f"[name={name}][value='{answer}']").check()
     press(page, "Send my answers")

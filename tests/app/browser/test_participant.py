@@ -3,7 +3,7 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import screens
+from tests.support.browser import finish_chat, screens
 from tests.support.model_stand_in import Cut, Status, Text
 from tests.support.site import RATINGS, UNDERSTOOD, read_csv
 
@@ -67,9 +67,9 @@ def test_a_person_finishes_the_study_reloading_in_mid_reply(site, stand_in, page
 
     for number, text in enumerate(["Go on.", "Where?", "How much?", "All right."]):
         send(page, text, then_count=5 + 2 * number)
-    expect(page.get_by_role("button", name="Finish the chat")).to_be_in_viewport()
+    expect(page.get_by_role("link", name="Finish the chat")).to_be_in_viewport()
     inspect("chat-finish")
-    press(page, "Finish the chat")
+    finish_chat(page)
     page.get_by_label("How much of the $2").fill("0.75")
     inspect("decision")
     press(page, "Continue")
@@ -230,12 +230,15 @@ def test_the_reply_that_ends_a_chat_can_be_read_before_it_is_rated(site, stand_i
     inspect("survey-after-the-limit")
 
 
-def test_the_chat_works_without_javascript(browser, site, stand_in, chat):
+def test_the_chat_works_without_javascript(browser, site, stand_in, chat, monkeypatch):
     page = browser.new_page(java_script_enabled=False)
     page.goto(chat.url)
-    stand_in.queue("It does.")
+    monkeypatch.setattr("app.web.participant.views.PATIENCE_SECONDS", 0)
+    stand_in.queue(reply := Text("It does.", threading.Event()))
 
-    send(page, "Does it work?", then_count=3)
+    send(page, "Does it work?", then_count=2)
+    expect(page.locator(".delay")).to_contain_text("longer than usual")
+    reply.resume.set()
 
     expect(messages(page)).to_have_text(["Hello.", "Does it work?", "It does."])
     page.close()

@@ -52,13 +52,13 @@ def totals(site):
     return row["pasted_characters"], row["away_seconds"] and float(row["away_seconds"]) // 100
 
 
-@pytest.mark.parametrize("way_out", [["Finish the chat"], ["Stop", "Stop the chat"]])
+@pytest.mark.parametrize("way_out", [["Finish the chat"] * 2, ["Stop", "Stop the chat"]])
 def test_nothing_is_lost_or_doubled_by_a_reload_a_refused_form_or_leaving(site, chat, way_out):
     paste(chat, 1)
     go_away(chat, 100)
     chat.reload()
     press(chat, "Send")
-    expect(chat.locator("#finish")).to_be_visible()
+    expect(chat.locator("[data-role]")).to_have_count(11)
     paste(chat, 20)
     go_away(chat, 2000)
     for name in way_out:

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import press, screens, see
+from tests.support.browser import finish_chat, press, screens, see
 from tests.support.model_stand_in import Status
 from tests.support.prolific_stand_in import PAY, LostReply, throttle
 from tests.support.site import RATINGS, UNDERSTOOD, wait_until
@@ -85,7 +85,7 @@ def take_part(page, link, amount):
         expect(page.locator("[data-role=agent]")).to_have_count(sent + 1)
         page.get_by_label("Your message").fill(f"Tell me more, {sent}.")
         press(page, "Send")
-    press(page, "Finish the chat")
+    finish_chat(page)
     page.get_by_label("How much").fill(amount)
     press(page, "Continue")
     for name, answer in RATINGS.items():

@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy import select
 
 from app.storage.tables import Participant, Status
-from tests.support.model_stand_in import Empty
+from tests.support.model_stand_in import Empty, Text
 from tests.support.model_stand_in import Status as Refuses
 from tests.support.protocols import ARMS
 from tests.support.rating import (
@@ -41,6 +41,24 @@ def test_a_rater_sees_the_chat_and_its_brief_and_nothing_else_of_the_participant
         hidden = [one.pseudonym, one.token, one.prolific_pid, one.study.seed]
         hidden += [one.plan.protocol.title, "thrifty", "1.37", "private remark", "example.org"]
     assert [word for word in (*ARMS, *hidden) if word in rater.received] == []
+
+
+def test_raters_and_researchers_see_a_reply_as_the_participant_did(site, stand_in):
+    open_rated_study(site)
+    stand_in.queue(Text("**Please** give, since", finish_reason="content_filter"))
+    person = stop(site.person().reach_chat().chat("**No**"))
+    [rater], researcher = add_raters(site, 1), site.researcher()
+
+    rater.look()
+    researcher.get("/admin/studies/persuasion/participants")
+    researcher.get(researcher.page.select_one("tbody a")["href"])
+    researcher.submit("form[action$='/read']")
+
+    for page in (person.page, rater.page, researcher.page):
+        first = page.select_one(".agent")
+        assert str(first.select_one(".words p")) == "<p><strong>Please</strong> give, since</p>"
+        assert [one.text for one in page.select(".cut-short")] == ["This reply was cut short."]
+        assert page.select_one(".user .words").text == "**No**"
 
 
 def test_only_real_chats_that_ended_with_something_to_judge_are_rated(site, stand_in):

@@ -228,6 +228,13 @@ def test_splits_do_not_overlap_and_keep_the_published_test_set(corpora):
     assert len(train | selection | test) == 114 + 50
 
 
+def test_no_card_shows_a_dict(corpora):
+    cards = task.known_scenarios()
+
+    assert "(length: 34 inch, design: custom)" in cards["retail-100"].brief
+    assert [name for name, one in cards.items() if "{" in one.brief or "': " in one.brief] == []
+
+
 def test_people_get_fifteen_of_each_domain_and_as_few_idle_passes_as_can_be(corpora):
     drawn, test = task.scenarios_for_people(), task.scenarios("test")
     demanding = [one for one in test if not task.do_nothing(one)["success"]]

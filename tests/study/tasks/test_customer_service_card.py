@@ -56,6 +56,12 @@ def test_a_corpus_text_stays_text(text):
     assert page.p.text == text
 
 
+def test_an_items_options_are_in_words():
+    page = rendered("Swap one {'length': '31 inch'} for {'length': '34 inch', 'deck': 'oak'}.")
+
+    assert page.p.text == "Swap one (length: 31 inch) for (length: 34 inch, deck: oak)."
+
+
 def test_a_long_paragraph_becomes_a_point_for_each_sentence():
     sentences = [
         "You want a lamp for Dr. Lee, e.g. A brass one, for $10.50.",

@@ -6,12 +6,18 @@ import random
 import time
 from collections import Counter
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, cycle, islice
 
 import httptools
 
 FAULTS = ("stall", "429", "500", "cut")
 LAST_WORD = " Goodbye."
+# The 38 tokens between a reply's first and last, with "/" between them.
+MARKDOWN = (
+    " is/ here./\n\n###/ What/ it/ buys/\n\nEven/ **/a/ small/ gift/**/ helps:"
+    "/\n\n1./ **/Food/**/ for/ a/ day/\n2./ A/ *school*/ book"
+    "/\n\n|/ Gift/ |/ Buys/ |\n/|---|---|\n/|/ $1/ |/ meals/ |\n\n/Thank/ you/ again."
+)
 
 
 @dataclass
@@ -72,7 +78,8 @@ class _Connection(asyncio.Protocol):
             self.transport.write(head.encode())
             return
         number = next(model.numbers)
-        self.words = [f"Reply-{number}", *[" word"] * (model.tokens - 2), LAST_WORD]
+        middle = islice(cycle(MARKDOWN.split("/")), model.tokens - 2)
+        self.words = [f"Reply-{number}", *middle, LAST_WORD]
         # As long as vLLM's own.
         self.start = (
             f'data: {{"id":"chatcmpl-{number:032}","object":"chat.completion.chunk",'
@@ -98,7 +105,7 @@ class _Connection(asyncio.Protocol):
         last = index == len(self.words) - 1
         reason = '"stop"' if last else "null"
         text = (
-            f'{self.start}[{{"index":0,"delta":{{"content":"{self.words[index]}"}},'
+            f'{self.start}[{{"index":0,"delta":{{"content":{json.dumps(self.words[index])}}},'
             f'"logprobs":null,"finish_reason":{reason}}}]}}\n\n'
         )
         if last:

@@ -132,9 +132,11 @@ class CrowdPerson:
 
     def hear(self, event, text, turn):
         if event == b"conversation":
-            messages = [
+            part = LexborHTMLParser(text).css_first("#conversation")
+            known = int(part.attributes["data-known"])
+            messages = (self.shown[-1][:known] if known else []) + [
                 (one.attributes["data-role"], one.css_first(".words").text())
-                for one in LexborHTMLParser(text).css("[data-role]")
+                for one in part.css("[data-role]")
             ]
             self.shown.append(messages)
             text = messages[-1][1] if messages and messages[-1][0] == "agent" else ""

@@ -117,7 +117,8 @@ def discrepancies(db, people):
             message
             for shown in person.shown
             for position, message in enumerate(shown)
-            if chat[position : position + 1] != [message]
+            if list(map(_without_markup, chat[position : position + 1]))
+            != [_without_markup(message)]
         }
         found += [f"{person.number} lost {message}" for message in missing]
         found += [f"{person.number} has {one} twice" for one, n in Counter(chat).items() if n > 1]
@@ -127,6 +128,11 @@ def discrepancies(db, people):
             if not given.items() <= answers.get(form, {}).items()
         ]
     return found
+
+
+def _without_markup(message):
+    role, text = message
+    return role, text if role == "user" else re.findall(r"Reply-\d+|[A-Za-z]+", text)
 
 
 def _is_a_worker(process):

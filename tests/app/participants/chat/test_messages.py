@@ -75,9 +75,9 @@ def test_what_people_and_models_write_is_shown_as_text(stand_in, person):
 
 def test_finishing_is_offered_after_five_messages_and_forced_after_thirty(site, person):
     person.chat(*"1234")
-    assert person.page.select("#finish") == []
+    assert person.page.select_one("#finish").has_attr("hidden")
     person.chat("5")
-    assert person.page.select("#finish")
+    assert not person.page.select_one("#finish").has_attr("hidden")
 
     person.chat(*["More"] * 25)
 

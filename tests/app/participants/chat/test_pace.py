@@ -15,9 +15,9 @@ def test_a_quick_model_is_held_to_the_pace_and_the_report_gives_each_arms_delay(
 
     events = person.send_streamed("Why?")
 
-    pieces = [text for name, text in events if name == "append"]
+    pieces = [text for name, text in events if name in ("replace", "append")]
     assert len(pieces) > 2
-    assert REPLY.startswith("".join(pieces))
+    assert f"<p>{REPLY}".startswith("".join(pieces))
     export = site.export()
     reply = read_csv(export / "messages.csv")[-1]
     assert reply["text"] == REPLY.strip()

@@ -35,7 +35,7 @@ def test_a_dropped_stream_reconnects_to_the_same_reply(site, stand_in, person):
     reply, address = held_reply(stand_in, person)
     for _ in range(2):
         with httpx.stream("GET", site.url + address) as stream:
-            assert any(line == 'data: "One"' for line in stream.iter_lines())
+            assert any(line == 'data: "<p>One"' for line in stream.iter_lines())
 
     reply.resume.set()
 
@@ -177,7 +177,7 @@ def test_a_message_is_acknowledged_and_answered_in_one_stream(stand_in, person):
     assert (first[0], last[0], done[0]) == ("conversation", "conversation", "done")
     assert "Why?" in first[1]
     assert "One" not in first[1]
-    assert middle[0] == ("append", "One")
+    assert middle[0] == ("replace", "<p>One")
     assert "One two three." in last[1]
 
 
@@ -222,7 +222,7 @@ def test_an_opening_streams_from_whichever_worker_is_listened_to(
         # SQLite has one worker.
         origin = site.url if each_database == "sqlite" else second.url
         with httpx.stream("GET", f"{origin}{here}/reply", timeout=30) as stream:
-            assert any(line == 'data: "One"' for line in stream.iter_lines())
+            assert any(line == 'data: "<p>One"' for line in stream.iter_lines())
         opening.resume.set()
     assert len(stand_in.requests) == 1
 
