@@ -64,6 +64,10 @@ class Settings(BaseSettings):
         return self.home / "simulators"
 
     @property
+    def functions(self) -> Path:
+        return self.home / "functions"
+
+    @property
     def backups(self) -> Path:
         return self.home / "backups"
 

@@ -35,7 +35,7 @@ def sign_in(
 
 def limit_chats(
     server: Annotated[
-        str | None, typer.Argument(help="An arm's endpoint address, or `local`.")
+        str | None, typer.Argument(help="An arm's endpoint address, `local` or `functions`.")
     ] = None,
     chats: Annotated[str | None, typer.Argument(help="A number, or `none` for no limit.")] = None,
 ) -> None:

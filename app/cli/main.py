@@ -34,6 +34,7 @@ cli = LazyGroup(
         "vllm": "vllm.vllm",
         "import": "results.import_table",
         "model-server": "training.model_server",
+        "function-server": "functions.function_server",
         "worker": "serving.worker",
         "study": LazyGroup(
             "Create, check, register, amend, open, close and lock studies, and play their panels.",
@@ -72,7 +73,7 @@ cli = LazyGroup(
         "data": LazyGroup("Public corpora.", {"get": "data.get", "check": "data.check"}),
     },
     # The app starts these itself, as child processes.
-    hidden=("model-server", "worker"),
+    hidden=("model-server", "function-server", "worker"),
 )
 
 _BAD_PATH = errno.EISDIR, errno.ENOTDIR, errno.EACCES, errno.EROFS, errno.ENAMETOOLONG

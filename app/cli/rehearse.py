@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from app.cli.functions import Functions, open_with
 from app.cli.options import Steer, read_steer
 from app.cli.output import progress_bars, stdout
 from app.cli.study import ProtocolArgument
@@ -15,7 +16,6 @@ from app.simulation.rehearsal.players import DECODING
 from app.web import rehearsal_server
 from study.common.errors import UserError
 from study.dialogue.model import Decoding
-from study.protocol.load import open_protocol
 from study.protocol.resolution import resolve
 from study.simulators.weights import fitted_weights
 
@@ -39,13 +39,14 @@ def rehearse(
     max_tokens: Annotated[
         int, typer.Option(min=1, max=32_768, help="The most in a simulator's message.")
     ] = DECODING.max_tokens,
+    function: Functions = None,
 ) -> None:
     """Send simulated participants through the real pages of a throwaway app."""
     if simulator and scripted:
         raise UserError("With --scripted no model plays. Leave out that, or --simulator.")
     if steer and not simulator:
         raise UserError("--steer is for a fitted simulator. Add --simulator.")
-    resolved = resolve(open_protocol(protocol))
+    resolved = resolve(open_with(protocol, function))
     if simulator:
         resolved.found.weights.append(weights := fitted_weights(simulator, read_steer(steer)))
         resolved = replace(resolved, plan=resolved.plan.rehearsed_by(weights))

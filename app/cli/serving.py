@@ -68,7 +68,10 @@ def serve(
 
 
 def worker(
-    model_server: str, alarm: Path, descriptor: Annotated[int, typer.Option("--socket")]
+    model_server: str,
+    function_server: str,
+    alarm: Path,
+    descriptor: Annotated[int, typer.Option("--socket")],
 ) -> None:
     end_with_parent()
     from app.web.hosting import host_app
@@ -76,7 +79,7 @@ def worker(
     start_logging((settings := Settings()).log_level)
     try:
         with open_database(settings) as database:
-            local = SupervisorsServer(settings, model_server, alarm)
+            local = SupervisorsServer(settings, model_server, function_server, alarm)
             host_app(database, local, socket.socket(fileno=descriptor))
     except UserError as error:
         logging.getLogger(__name__).error("A worker could not start.", extra={"cause": str(error)})

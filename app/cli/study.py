@@ -10,6 +10,7 @@ from rich.table import Table
 from sqlalchemy.orm import Session
 
 from app.accounts import key_bindings
+from app.cli.functions import Functions, open_with, warn_of_changed_code
 from app.cli.output import stderr, stdout
 from app.jobs.processes import LocalServer
 from app.recruiting import recruiters
@@ -52,9 +53,10 @@ def create(
     protocol: ProtocolArgument,
     name: Annotated[str | None, typer.Option(help="In place of the protocol's own name.")] = None,
     replace: Annotated[bool, typer.Option("--replace", help="Replace a draft's protocol.")] = False,
+    function: Functions = None,
 ) -> None:
     """Create a draft study from a protocol."""
-    resolved, settings = resolve(open_protocol(protocol)), Settings()
+    resolved, settings = resolve(open_with(protocol, function)), Settings()
     name = name or resolved.plan.protocol.name
     with open_database(settings) as database:
         with database.write() as db:
@@ -67,7 +69,7 @@ def create(
         _bind_keys(database, resolved.plan)
     _warn(resolved.plan.protocol)
     for change in plan_changes(replaced, resolved.plan):
-        if "weights" in change.path:
+        if {"weights", "function"} & set(change.path):
             stdout.print(str(change))
     stdout.print(f"Created the draft {name!r}. Next: sim2human study register {name}")
 
@@ -75,17 +77,18 @@ def create(
 def check(
     what: Annotated[str, typer.Argument(metavar="PROTOCOL|STUDY", help="A file or a name.")],
     offline: Annotated[bool, typer.Option("--offline", help="Don't contact any model.")] = False,
+    function: Functions = None,
 ) -> None:
     """Check a protocol or a study, and play a trial chat with each arm and simulator."""
     settings, plan = Settings(), None
-    if not Path(what).is_file():
+    if not (Path(what).is_file() or function):
         with open_database(settings) as database, database.read() as db:
             if found := lifecycle.lookup(db, what):
                 lifecycle.require_finished(found)
                 plan = found.current.plan
                 _warn_of_retraining(found)
     if plan is None:
-        resolved = resolve(open_protocol(what))
+        resolved = resolve(open_with(what, function))
         plan = resolved.plan
         if not offline:
             store_weights(settings, resolved)
@@ -102,6 +105,7 @@ def check(
     for arm in plan.arms:
         at = " and ".join(f"step {one.step}" for one in arm.checkpoints)
         source = f"{arm.condition}, {at}" if arm.condition else "served elsewhere"
+        source = f"the function {arm.function}" if arm.function else source
         reported = arm.endpoint and arm.checkpoints[0].reported_model
         answers = f"; it answers as {reported}" if reported else "; it answers"
         stdout.print(f"  {arm.name}: {source}" + ("" if offline else answers))
@@ -135,12 +139,14 @@ def amend(
     name: StudyArgument,
     protocol: Annotated[str, typer.Argument(help="The TOML file, as it should be from now on.")],
     reason: Annotated[str, typer.Option(help="Why. It is published with the results.")],
+    function: Functions = None,
 ) -> None:
     """Record a change to a registered protocol. Those who have an arm keep their version."""
-    file = open_protocol(protocol)
+    file = open_with(protocol, function)
     with _database_and_models() as (database, local):
         with database.read() as db:
-            _warn_of_retraining(lifecycle.find(db, name), file)
+            _warn_of_retraining(found := lifecycle.find(db, name), file)
+            warn_of_changed_code(found.current.plan.protocol, file.protocol)
         _bind_keys(database, file.protocol)
         amendments.amend(database, local, name, file, reason=reason, actor=COMMAND_LINE)
         with database.read() as db:

@@ -1,6 +1,7 @@
-"""Starts child processes, and keeps the local model server running as one."""
+"""Starts child processes, and keeps the local servers of models and functions running as such."""
 
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,7 +10,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from http.client import HTTPConnection, HTTPException
 from importlib.util import find_spec
 from pathlib import Path
@@ -19,6 +20,8 @@ from urllib.parse import urlsplit
 
 from app.settings import Settings
 from study.common.errors import UserError
+from study.common.files import write_text
+from study.protocol.functions import Function
 
 START_SECONDS = 1800
 # A server that has to be started this often in this time is not going to work.
@@ -56,19 +59,29 @@ def origin(listener: socket.socket) -> str:
 
 
 def start_child(
-    module: str, *arguments: str, environment: Mapping[str, str] | None = None, **options: Any
+    program: str | Path,
+    *arguments: str,
+    python: str = sys.executable,
+    environment: Mapping[str, str] | None = None,
+    without: re.Pattern[str] | None = None,
+    **options: Any,
 ) -> subprocess.Popen[bytes]:
-    """Run one of our modules in a new process. `options` are those of `subprocess.Popen`."""
+    """Run one of our modules or scripts in a new process, `without` the variables that match.
+
+    `options` are those of `subprocess.Popen`.
+    """
+    variables = {
+        # Torch's threads spin while they wait, which is ruinous when the app needs a core too.
+        "OMP_WAIT_POLICY": "PASSIVE",
+        **os.environ,
+        "SIM2HUMAN_HOME": str(Settings().home),
+        **(environment or {}),
+    }
+    # -P keeps a folder named `app` in the working directory from being imported.
+    what = [str(program)] if isinstance(program, Path) else ["-P", "-m", program]
     return subprocess.Popen(
-        # -P keeps a folder named `app` in the working directory from being imported.
-        [sys.executable, "-P", "-u", "-m", module, *arguments],
-        env={
-            # Torch's threads spin while they wait, which is ruinous when the app needs a core too.
-            "OMP_WAIT_POLICY": "PASSIVE",
-            **os.environ,
-            "SIM2HUMAN_HOME": str(Settings().home),
-            **(environment or {}),
-        },
+        [python, "-u", *what, *arguments],
+        env={name: one for name, one in variables.items() if not (without and without.match(name))},
         # Ctrl-C reaches the parent alone, which then stops its children in order.
         start_new_session=True,
         **options,
@@ -137,11 +150,84 @@ class ChildServer:
                 self._process.kill()
 
 
+class FunctionServer:
+    """The server of this machine's Python arms, started when first needed.
+
+    It runs only what `allow` has recorded. The records are kept out of the database and its
+    backups, so that nobody who can write to those can choose the code.
+    """
+
+    def __init__(self, settings: Settings, address: str | None = None) -> None:
+        """A worker gives the `address` of its supervisor's."""
+        self._folder, self._lock = settings.functions, threading.Lock()
+        self._preloaded: set[Function] = set()
+        self._child: ChildServer | None = None
+        if address is None:
+            self._listener = listen("127.0.0.1", 0)
+            self._child = ChildServer(self._listener, {"SIM2HUMAN_HOME": str(settings.home)})
+        self.address = address or origin(self._listener)
+
+    @staticmethod
+    def allow(settings: Settings, function: Function) -> None:
+        settings.functions.mkdir(exist_ok=True)
+        write_text(settings.functions / f"{function.key}.json", function.model_dump_json())
+
+    def check(self, function: Function) -> None:
+        """Raise UserError unless it may run here, and is the code that was hashed."""
+        if not (self._folder / f"{function.key}.json").exists():
+            raise UserError(
+                f"{function} has not been named at this machine's command line, so it may not run "
+                "here. Give the protocol's file to `sim2human study check`, or to `study amend` if "
+                "the code has moved."
+            )
+        function.check()
+
+    def url(self) -> str:
+        """Return its address. Requests made while it starts wait in its socket's queue."""
+        with self._lock:
+            if self._child:
+                self._child.keep_running("function-server")
+        return self.address
+
+    def load(self, function: Function) -> None:
+        """Wait until it has been imported, or raise UserError."""
+        self.check(function)
+        with closing(HTTPConnection(urlsplit(self.url()).netloc, timeout=START_SECONDS)) as http:
+            try:
+                http.request("POST", f"/{function.key}/start")
+                problem = http.getresponse().read().decode()
+            except (OSError, HTTPException):
+                problem = "`function-server` stopped. Its own messages are above."
+        if problem:
+            raise UserError(problem)
+
+    def preload(self, function: Function) -> None:
+        def load() -> None:
+            # The first reply will try again, and report the failure.
+            with suppress(UserError):
+                self.load(function)
+
+        if function not in self._preloaded:
+            self._preloaded.add(function)
+            threading.Thread(target=load, daemon=True).start()
+
+    def revive(self) -> None:
+        if self._child and select([self._listener], [], [], 0)[0]:
+            self.url()
+
+    def close(self) -> None:
+        with self._lock:
+            if child := self._child:
+                self._child = None
+                child.stop()
+                self._listener.close()
+
+
 class LocalServer:
     """The local model server, started when first needed and again whenever it dies."""
 
     def __init__(self, settings: Settings) -> None:
-        self.store = settings.model_store
+        self.store, self.functions = settings.model_store, FunctionServer(settings)
         self._listener = listen("127.0.0.1", 0)
         self._child = ChildServer(self._listener, {"SIM2HUMAN_HOME": str(settings.home)})
         self._lock = threading.Lock()
@@ -178,6 +264,7 @@ class LocalServer:
     def revive(self) -> None:
         if self._child.has_started:
             self.url()
+        self.functions.revive()
 
     @property
     def is_asked_for(self) -> bool:
@@ -187,6 +274,7 @@ class LocalServer:
     def close(self) -> None:
         self._child.stop()
         self._listener.close()
+        self.functions.close()
 
     def _may_start(self) -> bool:
         return self._child.is_running
@@ -195,9 +283,10 @@ class LocalServer:
 class SupervisorsServer(LocalServer):
     """The supervisor's model server, as a worker sees it. One each would load the model again."""
 
-    def __init__(self, settings: Settings, address: str, alarm: Path) -> None:
+    def __init__(self, settings: Settings, address: str, functions: str, alarm: Path) -> None:
         """The file `alarm` exists while the server keeps dying."""
         self.store, self._address, self._alarm = settings.model_store, address, alarm
+        self.functions = FunctionServer(settings, functions)
 
     def url(self, preload: Sequence[str] = ()) -> str:
         return self._address

@@ -23,6 +23,7 @@ from study.protocol.amending import as_registered, forbidden, weights_mixed_up
 from study.protocol.changes import Change, plan_changes
 from study.protocol.coherence import incoherences
 from study.protocol.load import ProtocolFile
+from study.protocol.pins import with_functions_pinned
 from study.protocol.questions import clean_text
 from study.protocol.resolution import Resolved, resolve, resolve_with_same_arms
 from study.protocol.resolved import ResolvedProtocol
@@ -117,6 +118,7 @@ def amend(
         # The file may be an export's, and may have another name than the study was created under.
         proposed = study.current.aliases.restore(file.protocol)
         file = replace(file, protocol=proposed.model_copy(update={"name": earlier.protocol.name}))
+        file = replace(file, protocol=with_functions_pinned(file, earlier))
         _check(study, file.protocol)
         records = run_records(study)
     resolved = _amended(earlier, records, file)

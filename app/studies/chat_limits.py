@@ -9,10 +9,13 @@ from study.common.errors import UserError, suggest
 from study.protocol.resolved import ResolvedProtocol, ServedArm
 
 LOCAL = "local"
+FUNCTIONS = "functions"
 MAX_CHATS = 100_000
 
 
 def server_of(arm: ServedArm) -> str:
+    if arm.function:
+        return FUNCTIONS
     return arm.endpoint.url if arm.endpoint else LOCAL
 
 

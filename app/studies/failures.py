@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from sqlalchemy import Select, func, select
@@ -66,6 +67,8 @@ def without_names(plan: ResolvedProtocol, text: str) -> str:
             names |= {endpoint.url, address.hostname or "", str(address.port or "")}
             names.add(endpoint.api_key_env or "")
             names |= {arm.address(number).model for number in range(len(arm.checkpoints))}
+        if function := arm.function:
+            names |= {str(function), Path(function.file).stem, function.key[:8]}
         for checkpoint in arm.checkpoints:
             names |= {checkpoint.identity, checkpoint.reported_model or ""}
     telling = "|".join(map(re.escape, sorted(names - {""}, key=len, reverse=True)))

@@ -11,13 +11,14 @@ from app.storage.audit import latest, log
 from app.storage.database import Database
 from app.storage.tables import Status, Study
 from app.studies import lifecycle, mask
+from app.studies.readiness import reachable
 from study.common.errors import UserError
 from study.protocol.amending import SERVED
 from study.protocol.preflight import cast_of, preflight
 from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import Protocol
 from study.simulators.members import Member
-from study.simulators.trial import require_simulators
+from study.simulators.trial import PreflightFailed, require_simulators
 
 PASSED, FAILED = "passed the preflight", "failed the preflight"
 
@@ -54,8 +55,28 @@ def run_preflight(
     vetted: Collection[str] = (),
 ) -> ResolvedProtocol:
     names = [*plan.local_models, *(one.weights.name for one in simulators if one.weights)]
+    served = with_functions_loaded(plan, local)
     url = local.wait_for(list(dict.fromkeys(names)))
-    return asyncio.run(preflight(plan, url, simulators=simulators, vetted=vetted))
+    checked = asyncio.run(preflight(served, url, simulators=simulators, vetted=vetted))
+    # The functions' addresses last only as long as this process.
+    arms = tuple(arm.as_served_in(plan) for arm in checked.arms)
+    return checked.model_copy(update={"arms": arms})
+
+
+def with_functions_loaded(
+    plan: ResolvedProtocol, local: LocalServer, *, idle: Collection[str] = ()
+) -> ResolvedProtocol:
+    """Import the Python arms, and return the plan with their addresses on this machine."""
+    problems = []
+    for arm in plan.arms:
+        if arm.function and arm.name not in idle:
+            try:
+                local.functions.load(arm.function)
+            except UserError as error:
+                problems.append(f"Arm {arm.name!r}: {error}")
+    if problems:
+        raise PreflightFailed(arms=problems)
+    return plan.model_copy(update={"arms": tuple(reachable(arm, local) for arm in plan.arms)})
 
 
 def run_for_amendment(

@@ -5,7 +5,7 @@ from pathlib import Path
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from app.jobs.processes import LocalServer, can_run_models
+from app.jobs.processes import FunctionServer, LocalServer, can_run_models
 from app.settings import Settings
 from app.storage.database import Database
 from app.storage.panel_tables import KeptRun
@@ -14,12 +14,15 @@ from study.common.errors import UserError
 from study.protocol.load import ProtocolFile
 from study.protocol.pins import Retrained, retrained
 from study.protocol.resolution import Resolved
+from study.protocol.resolved import ServedArm
 
 
 def store_weights(settings: Settings, resolved: Resolved) -> None:
     settings.make_home()
     for weights in resolved.found.weights:
         settings.model_store.add(weights)
+    for function in resolved.found.functions:
+        FunctionServer.allow(settings, function)
 
 
 def run_records(study: Study) -> dict[str, str]:
@@ -37,6 +40,13 @@ def retrained_since(study: Study, file: ProtocolFile) -> list[Retrained]:
         return []
     # A study that was created from a file has paths that start wherever that command was run.
     return list(retrained(file.protocol, study.current.plan, [file.folder, Path.cwd()]))
+
+
+def reachable(arm: ServedArm, local: LocalServer) -> ServedArm:
+    """Give a Python arm its address on this machine, which makes it an endpoint like any other."""
+    if arm.function is None:
+        return arm
+    return arm.model_copy(update={"endpoint": arm.function.endpoint(local.functions.url())})
 
 
 def why_unservable(study: Study, local: LocalServer) -> str | None:
@@ -59,20 +69,25 @@ def why_unservable(study: Study, local: LocalServer) -> str | None:
         for arm in plan.arms:
             if arm.endpoint:
                 arm.endpoint.api_key()
+            if arm.function:
+                local.functions.check(arm.function)
     except UserError as error:
         return str(error)
     return None
 
 
 def keep_models_ready(database: Database, local: LocalServer) -> None:
-    """Have the local model server running before an open study's first participant comes."""
+    """Have the local models and functions loaded before an open study's first participant comes."""
     with database.read() as db:
-        wanted = [
-            name
+        plans = [
+            plan
             for study in db.scalars(select(Study).filter_by(status=Status.OPEN, rehearsal=None))
-            if (names := study.current.plan.local_models) and not why_unservable(study, local)
-            for name in names
+            if (plan := study.current.plan).local_models or plan.protocol.functions
+            if not why_unservable(study, local)
         ]
-    if wanted:
+    if wanted := [name for plan in plans for name in plan.local_models]:
         local.url(wanted)
+    for plan in plans:
+        for function in plan.protocol.functions:
+            local.functions.preload(function)
     local.revive()

@@ -16,13 +16,13 @@ from app.storage.tables import Rehearsal, Status
 from app.studies import lifecycle
 from app.studies.creation import create_copy
 from app.studies.export import export_study
+from app.studies.preflight import run_preflight
 from app.studies.readiness import store_weights
 from app.studies.records.counts import count
 from app.web.hosting import host_app
 from study.common.errors import UserError
 from study.common.files import digest, require_empty
 from study.common.progress import Progress
-from study.protocol.preflight import preflight
 from study.protocol.resolution import Resolved
 from study.reports.snapshot import Snapshot
 
@@ -52,8 +52,8 @@ def rehearse(
                 bind_all(db, plan, actor=COMMAND_LINE)
             if not scripted:
                 store_weights(settings, resolved)
-                url = local.wait_for([*plan.local_models, plan.rehearsal_model.name])
-                plan = asyncio.run(preflight(plan, url))
+                local.wait_for([*plan.local_models, plan.rehearsal_model.name])
+                plan = run_preflight(plan, local)
             with database.write() as db:
                 study = create_copy(
                     db, plan, resolved.found, name=NAME, seed=digest(seed), target=participants

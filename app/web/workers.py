@@ -40,7 +40,8 @@ def supervise(listener: socket.socket, database: Database, local: LocalServer, c
                 for worker in workers:
                     if worker.has_started and not worker.is_running:
                         logger.error("A worker stopped, and is being started again.")
-                    worker.keep_running("worker", local.address, str(alarm))
+                    addresses = local.address, local.functions.address
+                    worker.keep_running("worker", *addresses, str(alarm))
                 _tend_models(database, local, alarm)
                 stopping.wait(LOOK_EVERY_SECONDS)
         finally:

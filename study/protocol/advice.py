@@ -36,5 +36,12 @@ def advice(protocol: Protocol) -> Iterator[str]:
     yield from task.warnings_for_study(protocol.draw_pool)
     if protocol.ratings and "rater" not in pages.consent.lower():
         yield "The consent text does not mention the raters who will read the chats."
+    for arm in protocol.arms:
+        for member in protocol.panel.simulators:
+            if arm.declared and any(arm.declared.relatives_of(member)):
+                yield (
+                    f"The panel holds {member.name!r} out, but the arm {arm.name!r} is declared to "
+                    "have met its family. The receipt will say so."
+                )
     if any(run.startswith(SHIPPED_PREFIX) for arm in protocol.arms for run in arm.runs):
         yield "An arm is one of the demo's policies, which are too small to study with people."

@@ -22,6 +22,8 @@ class ProtocolFile:
     folder: Path
     # What messages call it.
     source: str
+    # Only a file from this machine's own disk may, and nothing that came through the console.
+    may_name_code: bool = False
 
 
 def open_protocol(reference: str | Path) -> ProtocolFile:
@@ -33,7 +35,8 @@ def open_protocol(reference: str | Path) -> ProtocolFile:
                 f"{suggest(str(reference), BUILT_IN)}"
             )
         path = BUILT_IN[str(reference)]
-    return ProtocolFile(parse_protocol(read_text(path), source=str(path)), path.parent, str(path))
+    protocol = parse_protocol(read_text(path), source=str(path))
+    return ProtocolFile(protocol, path.parent, str(path), may_name_code=True)
 
 
 def parse_protocol(text: str, *, source: str) -> Protocol:

@@ -1,4 +1,4 @@
-"""Which weights an arm or a simulator keeps, and which of their folders have changed since.
+"""Which weights or code an arm or a simulator keeps, and which of their folders have changed since.
 
 A folder's name is only how weights were first found. Once a plan has their hash, they stay until
 the protocol names another folder or another hash.
@@ -11,7 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
+from study.common.documents import Fault, InvalidDocument
 from study.common.errors import UserError
+from study.protocol.functions import Function, code_sha256
+from study.protocol.load import ProtocolFile
 from study.protocol.resolved import ResolvedProtocol, ServedCheckpoint
 from study.protocol.schema import Arm, Protocol
 from study.runs.manifest import Run, open_run
@@ -19,6 +22,10 @@ from study.simulators.members import Member
 from study.simulators.weights import Weights, adapter_digest
 
 HASH_DIGITS = 12
+ONLY_FROM_A_FILE = (
+    "the console can't add or change an arm's code. On the server, give the protocol's file to "
+    "`sim2human study create` or `sim2human study amend`."
+)
 
 Pin = TypeVar("Pin")
 
@@ -31,6 +38,41 @@ def split_run(reference: str) -> tuple[str, str]:
 
 def with_hash(folder: str, weights: Weights) -> str:
     return f"{folder}@{weights.name[:HASH_DIGITS]}"
+
+
+def with_functions_pinned(file: ProtocolFile, earlier: ResolvedProtocol | None) -> Protocol:
+    """Give each function its full paths and its hash. Every new plan's code passes through here."""
+    held = earlier.protocol.arms if earlier else ()
+    arms, faults = [], []
+    for index, arm in enumerate(file.protocol.arms):
+        try:
+            function = arm.function and _pinned_function(arm.name, arm.function, held, file)
+            arms.append(arm.model_copy(update={"function": function}))
+        except UserError as error:
+            faults.append(Fault(("arms", index, "function"), str(error)))
+    if faults:
+        raise InvalidDocument(file.source, faults)
+    return file.protocol.model_copy(update={"arms": tuple(arms)})
+
+
+def _pinned_function(
+    name: str, function: Function, held: Sequence[Arm], file: ProtocolFile
+) -> Function:
+    own = [one for one in held if one.name == name]
+    if not file.may_name_code:
+        # An arm with a new name may have been renamed or duplicated.
+        if function not in [one.function for one in own or held]:
+            raise UserError(ONLY_FROM_A_FILE)
+        return function
+    function = function.located(file.folder)
+    if function.sha256 is None:
+        # An amendment of something else must not bring in whatever the file holds by now.
+        same = (was for one in own if (was := one.function) and was.file == function.file)
+        sha256 = next((was.sha256 for was in same), None) or code_sha256(Path(function.file))
+        function = function.model_copy(update={"sha256": sha256})
+    if function not in [one.function for one in held]:
+        function.check()
+    return function
 
 
 def pinned_checkpoints(

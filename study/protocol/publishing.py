@@ -14,6 +14,8 @@ from urllib.parse import urlsplit
 
 from study.common.documents import Document
 from study.dialogue.endpoint import Endpoint
+from study.protocol.declared import Declared
+from study.protocol.functions import Function
 from study.protocol.resolved import ResolvedProtocol, ServedCheckpoint
 from study.protocol.schema import Arm
 from study.runs.manifest import SHIPPED_PREFIX
@@ -130,6 +132,8 @@ def _digest(value: str) -> str:
 _RULES: dict[type, dict[str, Rule]] = {
     Arm: {"run": _folder, "other_runs": _folder},
     Endpoint: {"url": _address, "model": _served_model},
+    Function: {"file": _folder, "python": _folder},
+    Declared: {"trained_against": _served_model, "selected_on": _served_model},
     Weights: {"base": _local_model, "adapter": _folder},
     Fit: {"base": _local_model, "annotator": _local_model},
     ServedCheckpoint: {"reported_model": _served_model, "panel_sha256": _digest, "seen": _digest},

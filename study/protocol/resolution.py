@@ -10,9 +10,16 @@ from study.common.files import digest
 from study.dialogue.fingerprint import describe
 from study.dialogue.model import Decoding
 from study.dialogue.task import Scenario, Task
+from study.protocol.functions import Function
 from study.protocol.load import ProtocolFile
 from study.protocol.panel_resolution import with_panel
-from study.protocol.pins import HASH_DIGITS, pinned_checkpoints, split_run, with_hash
+from study.protocol.pins import (
+    HASH_DIGITS,
+    pinned_checkpoints,
+    split_run,
+    with_functions_pinned,
+    with_hash,
+)
 from study.protocol.resolved import (
     PinnedScenario,
     ResolvedProtocol,
@@ -38,6 +45,8 @@ class Found:
     # Each run's record as JSON, by its hash.
     records: dict[str, str] = field(default_factory=dict)
     episodes: list[StoredEpisode] = field(default_factory=list)
+    # The code that this machine may run from now on.
+    functions: list[Function] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -67,7 +76,7 @@ def resolve(
 
     `records` are those that were found for `earlier`. They are read in place of its runs.
     """
-    protocol, task = file.protocol, file.protocol.loaded_task
+    protocol, task = with_functions_pinned(file, earlier), file.protocol.loaded_task
     same_pool = earlier and (earlier.protocol.task, earlier.protocol.scenarios) == (
         protocol.task,
         protocol.scenarios,
@@ -75,7 +84,8 @@ def resolve(
     pool = earlier.pool if earlier and keep_pool and same_pool else protocol.draw_pool()
     arms: list[ServedArm] = []
     faults: list[Fault] = []
-    found, warm_start, run_panel = Found(), None, None
+    found = Found(functions=protocol.functions if file.may_name_code else [])
+    warm_start, run_panel = None, None
     pins = pinned_checkpoints(protocol, earlier, file.folder)
     for index, arm in enumerate(protocol.arms):
         if arm.run is None:
@@ -193,8 +203,9 @@ def _hosted_arm(arm: Arm, earlier: ResolvedProtocol | None) -> ServedArm:
         name=arm.name,
         decoding=arm.decoding or Decoding(),
         checkpoints=(ServedCheckpoint(identity=_hosted_identity(arm, earlier)),),
-        endpoint=arm.endpoint,
+        endpoint=arm.served_at,
         prompt=arm.prompt,
+        function=arm.function,
     )
 
 

@@ -17,6 +17,8 @@ from study.dialogue.fingerprint import describe
 from study.dialogue.model import ChatMessage, Decoding
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import Tool, spec
+from study.protocol.declared import Declared
+from study.protocol.functions import Function
 from study.protocol.outcomes import Outcome
 from study.protocol.placeholders import TASK_PROMPT
 from study.protocol.schema import Arm, Protocol
@@ -49,6 +51,8 @@ class ServedArm(Document):
     # None for the task's own.
     prompt: str | None = None
     condition: str | None = None
+    # With one, `endpoint` has a placeholder for the function server's address.
+    function: Function | None = Field(None, exclude_if=lambda given: not given)
 
     @property
     def description(self) -> str:
@@ -68,7 +72,8 @@ class ServedArm(Document):
         identities = [one.identity for one in self.checkpoints]
         for arm in later.arms:
             if arm.name == self.name and [one.identity for one in arm.checkpoints] == identities:
-                return self if arm is self else self.model_copy(update={"endpoint": arm.endpoint})
+                place = {"endpoint": arm.endpoint, "function": arm.function}
+                return self if arm is self else self.model_copy(update=place)
         return self
 
     def instructed(self, messages: Sequence[ChatMessage]) -> list[ChatMessage]:
@@ -87,7 +92,8 @@ class ServedArm(Document):
 
 def model_at(arm: Arm | ServedArm) -> tuple[str, str] | None:
     """Return the server and the model that an arm asks for, unless it runs here."""
-    return (arm.endpoint.url, arm.endpoint.model) if arm.endpoint else None
+    endpoint = arm.served_at if isinstance(arm, Arm) else arm.endpoint
+    return (endpoint.url, endpoint.model) if endpoint else None
 
 
 class PinnedScenario(Document):
@@ -196,6 +202,9 @@ class ResolvedProtocol(Document):
 
     def arm(self, name: str) -> ServedArm:
         return next(arm for arm in self.arms if arm.name == name)
+
+    def declared(self, arm: str) -> Declared | None:
+        return next(one.declared for one in self.protocol.arms if one.name == arm)
 
     def scenario(self, name: str) -> Scenario:
         return next(one for one in self.pool if one.id == name)

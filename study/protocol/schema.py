@@ -14,6 +14,8 @@ from study.common.documents import Document, Fault, Faults, Label, Name, Text
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
 from study.dialogue.task import Decision, Measure, Scenario, Task
+from study.protocol.declared import Declared
+from study.protocol.functions import Function
 from study.protocol.outcomes import AnalysisPlan, ContrastPlan, Exclusion, Outcome, Scale
 from study.protocol.question_kinds import AnyQuestion
 from study.protocol.question_kinds.number import NumberQuestion
@@ -62,6 +64,8 @@ class Arm(Document):
         None, ge=0
     )
     endpoint: Endpoint | None = None
+    function: Function | None = Field(None, exclude_if=lambda given: not given)
+    declared: Declared | None = Field(None, exclude_if=lambda given: not given)
     decoding: Decoding | None = None
     prompt: Annotated[
         Text | None,
@@ -84,10 +88,20 @@ class Arm(Document):
     def runs(self) -> tuple[str, ...]:
         return (self.run, *self.other_runs) if self.run else ()
 
+    @property
+    def served_at(self) -> Endpoint | None:
+        return self.function.endpoint() if self.function else self.endpoint
+
     @model_validator(mode="after")
     def _has_a_model(self) -> Self:
-        if self.run is None and self.endpoint is None:
-            raise ValueError("give `run` (a trained policy), `endpoint` (a served one), or both.")
+        if not (self.run or self.endpoint or self.function):
+            raise ValueError(
+                "give `run` (a trained policy), `endpoint` (a served one), both, or `function`."
+            )
+        if self.function and (self.run or self.endpoint):
+            raise ValueError("a `function` is the whole agent. Remove `run` and `endpoint`.")
+        if self.run and self.declared:
+            raise ValueError("a run has its own record of its training. Remove `declared`.")
         if self.run is None and self.step is not None:
             raise ValueError("`step` picks a checkpoint of a run. Add `run`, or remove `step`.")
         if self.other_runs and self.run is None:
@@ -301,6 +315,10 @@ class Protocol(Document):
     @property
     def arm_names(self) -> list[str]:
         return [arm.name for arm in self.arms]
+
+    @property
+    def functions(self) -> list[Function]:
+        return [arm.function for arm in self.arms if arm.function]
 
     @property
     def block_size(self) -> int:

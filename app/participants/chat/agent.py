@@ -11,6 +11,7 @@ from anyio.to_thread import run_sync
 from app.jobs.processes import LocalServer
 from app.participants.chat.live import LiveReply, paced
 from app.participants.chat.queries import Chat
+from app.studies.readiness import reachable
 from study.common.files import derive_seed, digest
 from study.dialogue.client import Connections, OnRetry, OnText, Reply
 from study.dialogue.episode import AGENT, Event, Said, spoken
@@ -98,6 +99,7 @@ class Agent:
             await stream_words(move.text, on_text)
             return Reply(move.text, calls=move.calls)
         messages, tools = await self._with_data(chat, lambda: _prompt(chat))
+        arm = await run_sync(reachable, arm, self._local) if arm.function else arm
         local_url = None if arm.endpoint else await run_sync(self._local.url)
         model = self._connections.model(arm.address(chat.checkpoint, local_url))
         return await model.reply(

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 from anyio.to_thread import run_sync
 from sqlalchemy.orm import Session
@@ -20,7 +21,7 @@ from app.storage.database import Database
 from app.storage.panel_tables import PanelJob
 from app.storage.tables import Study
 from app.studies import lifecycle
-from app.studies.preflight import FAILED
+from app.studies.preflight import FAILED, with_functions_loaded
 from app.studies.records.panel_episodes import record
 from study.common.errors import UserError
 from study.dialogue.client import Connections, Retries
@@ -122,7 +123,8 @@ class Round:
         idle = set(plan.protocol.arm_names) - {planned.policy.arm.name for planned in self._owed}
         due = {planned.member.name: planned.member for planned in self._owed}
         try:
-            return await preflight(plan, url, simulators=list(due.values()), idle=idle)
+            served = await run_sync(partial(with_functions_loaded, plan, self.local, idle=idle))
+            return await preflight(served, url, simulators=list(due.values()), idle=idle)
         except PreflightFailed as failed:
             problems = [_ARM_FAILED] if failed.arms else []
             if failed.simulators:

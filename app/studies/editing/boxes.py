@@ -1,5 +1,6 @@
 """The boxes of the protocol's forms. Each is made from a labelled field of the schema."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,12 +14,24 @@ from pydantic.fields import FieldInfo
 
 from study.common.documents import Label, parse_toml
 from study.common.errors import UserError
+from study.dialogue.tools import parsed_arguments
 from study.protocol.questions import clean_text
 from study.protocol.schema import Protocol
 
 Typed = str | list[str]
+# A "fixed" box holds a table as JSON, which the form shows and sends back as it came.
 Kind = Literal[
-    "text", "area", "lines", "pairs", "table", "integer", "number", "select", "tick", "ticks"
+    "text",
+    "area",
+    "lines",
+    "pairs",
+    "table",
+    "integer",
+    "number",
+    "select",
+    "tick",
+    "ticks",
+    "fixed",
 ]
 
 # An empty box takes a preset's value, so this word stands for an empty list or table.
@@ -73,6 +86,8 @@ class Box:
             return list(value or ())
         if value is None or value is False:
             return ""
+        if self.kind == "fixed":
+            return json.dumps(value)
         if self.kind == "lines":
             return "\n".join(line.replace("\n", " ") for line in value)
         if self.kind == "pairs":
@@ -82,6 +97,10 @@ class Box:
         if self.kind == "number":
             return f"{Decimal(repr(value)).normalize():f}"
         return "on" if value is True else str(value)
+
+    def table(self, typed: str) -> dict[str, Any]:
+        """Return what a fixed box holds."""
+        return parsed_arguments(typed) or {}
 
     def plain(self, typed: Typed) -> Typed:
         """Return one spelling for each value, so that 2.50 is no change from 2.5."""
@@ -98,6 +117,10 @@ class Box:
             return typed or None
         if self.kind == "tick":
             return bool(typed)
+        if self.kind == "fixed":
+            if not (table := self.table(typed)):
+                raise ValueError("This can't be filled in here. Choose another kind of model.")
+            return table
         if not (text := clean_text(typed)):
             if self.required:
                 raise ValueError("Choose one." if self.kind == "select" else "Fill this in.")

@@ -41,6 +41,8 @@ class ItemList:
         """Add what the form shows and a protocol leaves implied."""
         if endpoint := item.get("endpoint"):
             item = {**item, "endpoint": _without_preset(endpoint)}
+        if self is ARMS and item.get("function"):
+            return {**item, "kind": "function"}
         if self is ARMS:
             served = "served-run" if item["run"] else "endpoint"
             return {**item, "kind": served if item["endpoint"] else "run"}
@@ -127,15 +129,30 @@ _ARM_MODELS = {
     "run": "A trained run, on this machine",
     "endpoint": _ENDPOINT,
     "served-run": "A trained run, behind an endpoint",
+    "function": "A Python function",
 }
+_FUNCTION = Box(
+    "function",
+    "Function",
+    "fixed",
+    "The console never chooses what code runs. To add or change it, give a protocol's file to "
+    "sim2human study create or study amend, on the server.",
+    wide=True,
+)
+_NAME, *_OTHER_KEYS = boxes_of(Arm, "name", *_RUN_KEYS, "endpoint", "prompt", "decoding")
 _ARM = _switched(
     amended(
-        boxes_of(Arm, "name", *_RUN_KEYS, "endpoint", "prompt"),
+        [_NAME, _FUNCTION, *_OTHER_KEYS],
         "run",
         options=lambda _: list(runs_in(Settings().runs)),
     ),
     Box("kind", "Model", "select", options=_ARM_MODELS, default="endpoint"),
-    {"run": _RUN_KEYS, "endpoint": ("endpoint", "prompt"), "served-run": (*_RUN_KEYS, "endpoint")},
+    {
+        "run": _RUN_KEYS,
+        "endpoint": ("endpoint", "prompt", "declared"),
+        "served-run": (*_RUN_KEYS, "endpoint"),
+        "function": ("function", "prompt", "declared"),
+    },
     after="name",
 )
 _SIMULATOR_MODELS = {"endpoint": _ENDPOINT, "weights": "Weights, on this machine"}

@@ -88,7 +88,7 @@ _ALL = (
         "Each participant meets one, drawn at random. With no decoding given, a run uses its "
         "panel's. Otherwise empty boxes mean a temperature of 0.7, a top-p of 1 and 256 tokens.",
         lambda p: (
-            f"{arm.name}: {arm.run or (arm.endpoint and arm.endpoint.model)}" for arm in p.arms
+            f"{arm.name}: {arm.run or (arm.served_at and arm.served_at.model)}" for arm in p.arms
         ),
         items=lists.ARMS,
     ),
