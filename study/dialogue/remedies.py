@@ -9,10 +9,11 @@ from typing import Any
 import aiohttp
 
 from study.common.errors import UserError
+from study.dialogue.chat_protocol import reason_in
 from study.dialogue.client import Connections
-from study.dialogue.endpoint import OMITTABLE, Endpoint
+from study.dialogue.endpoint import OMITTABLE, Endpoint, LocalEndpoint
 from study.dialogue.episode import StopReason
-from study.dialogue.model import ModelError
+from study.dialogue.model import ModelError, OutOfQuota
 
 MODELS_SUGGESTED = 3
 LISTING_SECONDS = 10
@@ -31,21 +32,24 @@ _BY_REASON_IF_SERVED = _BY_REASON | {
         'reasoning_effort = "none".'
     ),
     StopReason.UNREADABLE_SIMULATOR: (
-        "Raise `max_tokens`, or `reasoning_tokens` if it reasons. Otherwise choose a model that "
-        "keeps to the format it is asked for."
+        "Raise `max_tokens`, or `reasoning_tokens` if it reasons, or use a model that keeps to the "
+        "format that it is asked for."
     ),
 }
 _SEE_ITS_LOG = "The server's own log may say more."
 
 
-async def explained(
-    error: ModelError, connections: Connections, endpoint: Endpoint | None
-) -> UserError:
-    """Return the server's own reason with a remedy. With no endpoint, the model runs here."""
-    cause = str(error).rstrip(".")
-    if endpoint is None:
-        return UserError(f"{cause}. {_BY_REASON.get(error.reason, _SEE_ITS_LOG)}")
-    remedy = _BY_REASON_IF_SERVED.get(error.reason)
+async def explained(error: ModelError, connections: Connections, endpoint: Endpoint) -> UserError:
+    """Return the server's own reason with a remedy."""
+    cause, reason = str(error).rstrip("."), error.reason
+    if cause.startswith(OutOfQuota.LEAD):
+        return UserError(str(error))
+    if reason is StopReason.SERVER_ERROR:
+        # The turn loop records a first prompt that doesn't fit as the server's failure.
+        reason = reason_in(cause)
+    if isinstance(endpoint, LocalEndpoint):
+        return UserError(f"{cause}. {_BY_REASON.get(reason, _SEE_ITS_LOG)}")
+    remedy = _BY_REASON_IF_SERVED.get(reason)
     if remedy is None:
         found = re.match(r"HTTP (\d{3}):", cause)
         status = int(found[1]) if found else None
@@ -53,9 +57,16 @@ async def explained(
         if remedy is None and status and status < 500:
             remedy = _for_the_name(status, cause, endpoint, await models_at(connections, endpoint))
         remedy = remedy or _for_the_request(status, cause, endpoint)
-    elif error.reason is StopReason.REASONING_BUDGET:
+    elif reason in (StopReason.REASONING_BUDGET, StopReason.UNREADABLE_SIMULATOR):
         remedy = _or_a_preset(endpoint, remedy)
     return UserError(f"{cause} (from {endpoint.url}). {remedy}")
+
+
+def explained_for_a_function(error: ModelError) -> UserError:
+    """Its server is our own, so the address and the status would only mislead."""
+    cause = re.sub(r"\A(HTTP \d+|the server failed in mid-reply): ", "", str(error)).rstrip(".")
+    slow = ", or raise its timeout_seconds" if error.reason is StopReason.TIMEOUT else ""
+    return UserError(f"{cause}. Correct the function{slow}.")
 
 
 async def models_at(connections: Connections, endpoint: Endpoint) -> dict[str, Any]:
@@ -74,10 +85,6 @@ async def models_at(connections: Connections, endpoint: Endpoint) -> dict[str, A
 
 
 def _for_the_key(status: int | None, cause: str, endpoint: Endpoint) -> str | None:
-    if status == 402 or (status == 429 and re.search("billing|credit", cause, re.IGNORECASE)):
-        return "Check the credit and the spending limit of the account that the key belongs to."
-    if status == 429:
-        return "Set `requests_per_minute` below the provider's limit, or try again later."
     # Gemini refuses a key with 400.
     if status in (401, 403) or (status == 400 and re.search("api.key", cause, re.IGNORECASE)):
         if endpoint.api_key_env is None:
@@ -108,6 +115,8 @@ def _for_the_request(status: int | None, cause: str, endpoint: Endpoint) -> str:
         return "Check that the server is running, and that `url` is its address."
     if status is None or status >= 500:
         return _SEE_ITS_LOG
+    if status == 429:
+        return "One request is over its limit for a minute. Lower `max_tokens`, or raise the limit."
     if "auto-tool-choice" in cause:
         return "Start vLLM with --enable-auto-tool-choice and a --tool-call-parser."
     if added := _first_named(cause, [*(endpoint.fields or ())]):

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from study.common.errors import UserError
 from study.dialogue.client import Connections, Reply
 from study.dialogue.endpoint import Endpoint
-from study.dialogue.episode import AGENT, Episode, ToolCall
+from study.dialogue.episode import AGENT, Episode, StopReason, ToolCall
 from study.dialogue.model import ChatMessage, Choice, ModelError, Move
-from study.dialogue.remedies import explained
+from study.dialogue.remedies import explained, explained_for_a_function
 from study.dialogue.repetition import loops, repeats, replies_of
 from study.dialogue.task import Scenario
 from study.dialogue.tools import ToolSpec
@@ -22,8 +22,6 @@ from study.simulators.trial import ASKS_FOR_A_CALL, Tried, error_in, hardest, pl
 FEWEST_TURNS, MOST_TURNS = 3, 8
 # One bad chat may be chance, so a fault counts only if it comes again in one of these.
 FURTHER_CHATS = 2
-# Enough for a model to get to the end of its reasoning about a greeting.
-ROOM_TO_REASON = 2048
 QUOTED_CHARACTERS = 120
 
 
@@ -52,7 +50,7 @@ class ArmTrial:
         for scenario in hardest(self.plan.task, self.plan.pool, AGENT):
             episode, player = await self._chat(scenario, seed=0)
             self.replies += player.model.replies
-            await self._require_reasoning_held_back(scenario, player)
+            await player.model.require_reasoning_told_apart()
             if player.had_to_pretend:
                 await self._require_tools_shown(player.tools)
             for fault, report in _faults(episode).items():
@@ -67,7 +65,9 @@ class ArmTrial:
         )
         has_answered = any(reply.text or reply.calls for reply in player.model.replies)
         if (error := error_in(episode)) and not (has_answered and "cut-short" in _faults(episode)):
-            raise await explained(error, self.connections, self.arm.endpoint and self.endpoint)
+            if self.arm.function:
+                raise explained_for_a_function(error)
+            raise await explained(error, self.connections, self.endpoint)
         return episode, player
 
     async def _refuse_if_it_recurs(
@@ -80,30 +80,9 @@ class ArmTrial:
                     f'"{fault}" to its `known_faults`.'
                 )
 
-    async def _require_reasoning_held_back(self, scenario: Scenario, player: "_Player") -> None:
-        if self.endpoint.starts_in_reasoning:
-            return
-        replies = list(player.model.replies)
-        if self.arm.endpoint and all(reply.finish_reason == "length" for reply in replies):
-            # All that it wrote may be reasoning, cut off before the tag that would say so.
-            longer = self.arm.decoding.model_copy(update={"max_tokens": ROOM_TO_REASON})
-            opening = self.plan.agent_view(self.arm.name, scenario.id, [])
-            with suppress(ModelError):
-                replies.append(await player.model.reply(opening, longer))
-        if any(reply.is_half_tagged for reply in replies):
-            remedy = (
-                "Turn on `starts_in_reasoning`, and give it room with `reasoning_tokens`"
-                if self.arm.endpoint
-                else "Put it behind an `endpoint` with `starts_in_reasoning`"
-            )
-            raise UserError(
-                "its reasoning has a closing tag and no opening one, so people would see it while "
-                f"it is written. {remedy}, or start its server with a reasoning parser."
-            )
-
     async def _require_tools_shown(self, tools: Sequence[ToolSpec]) -> None:
         """llama.cpp silently drops the tools if the model's template has no place for them."""
-        if self.arm.endpoint is None:
+        if self.arm.endpoint is None or self.arm.function:
             return
         hello = [ChatMessage(role="user", content="Hello.")]
         brief = self.arm.decoding.model_copy(update={"max_tokens": 16})
@@ -111,7 +90,8 @@ class ArmTrial:
         with suppress(ModelError):
             await bare.reply(hello, brief)
             await offered.reply(hello, brief, tools=tools)
-            if 0 < bare.prompt_tokens == offered.prompt_tokens:
+            is_counted = not (bare.usage.estimated or offered.usage.estimated)
+            if is_counted and 0 < bare.usage.prompt_tokens == offered.usage.prompt_tokens:
                 raise UserError(
                     "its prompt has as many tokens with the task's tools as without, so the model "
                     "is never shown them. Give the server a chat template that has tools, as with "
@@ -129,11 +109,11 @@ def _faults(episode: Episode) -> dict[KnownFault, str]:
             f"it {'looped' if looping else 'kept repeating itself'}: “…{quoted}”. Use another "
             "model or checkpoint, or a higher `temperature`."
         )
-    if reason is reason.CONTEXT_LIMIT:
+    if reason is StopReason.CONTEXT_LIMIT:
         faults["cut-short"] = (
             f"{reason.meaning}. Lower `max_tokens`, or give the model a longer context."
         )
-    elif reason is reason.EMPTY_REPLY:
+    elif reason is StopReason.EMPTY_REPLY:
         faults["cut-short"] = "it fell silent. Check the model's chat template."
     return faults
 

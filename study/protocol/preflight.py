@@ -160,7 +160,7 @@ async def _probe(trial: ArmTrial) -> Reply | None:
             # So few tokens may all go on reasoning, which is no fault of the arm's.
             if error.reason.is_withheld:
                 return None
-            raise await explained(error, connections, trial.arm.endpoint and endpoint) from None
+            raise await explained(error, connections, endpoint) from None
 
     reply = await greedy(endpoint.model)
     parent = (await models_at(connections, endpoint)).get(endpoint.model, {}).get("parent")

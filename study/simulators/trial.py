@@ -6,14 +6,14 @@ With a script in the other part, whatever goes wrong is this model's, and costs 
 import asyncio
 import json
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
 from study.common.errors import UserError
 from study.dialogue.client import Connections, RemoteModel, Reply, Retries
-from study.dialogue.endpoint import Endpoint, local_endpoint
+from study.dialogue.endpoint import Endpoint, LocalEndpoint, local_endpoint
 from study.dialogue.episode import AGENT, USER, Episode, Failed, StopReason, Unanswered
 from study.dialogue.loop import tools_for
 from study.dialogue.model import (
@@ -32,8 +32,10 @@ from study.dialogue.tools import ToolSpec
 from study.simulators.fitted_player import as_simulator
 from study.simulators.members import Member
 
-RETRIES = Retries(attempts=3, first_wait_seconds=0.25, within_seconds=45)
+RETRIES = Retries(attempts=3, first_wait_seconds=0.25, within_seconds=45, limit_seconds=90)
 SIMULATOR_TURNS = 2
+# Enough for a model to get to the end of its reasoning about a greeting.
+ROOM_TO_REASON = 1024
 
 # They suit any task, and each asks for something new, so a sound model has no cause to repeat.
 LINES = {
@@ -73,17 +75,33 @@ class Tried(RemoteModel):
     """Keeps the replies of one conversation."""
 
     replies: list[Reply] = field(default_factory=list)
-    prompt_tokens: int = 0
-
-    def _count(self, usage: dict[str, Any]) -> None:
-        super()._count(usage)
-        self.prompt_tokens += usage.get("prompt_tokens") or 0
+    _first_asked: tuple[Sequence[ChatMessage], Decoding] | None = None
 
     async def reply(
         self, messages: Sequence[ChatMessage], decoding: Decoding, **options: Any
     ) -> Reply:
+        self._first_asked = self._first_asked or (messages, decoding)
         self.replies.append(reply := await super().reply(messages, decoding, **options))
         return reply
+
+    async def require_reasoning_told_apart(self) -> None:
+        """Reasoning with no opening tag looks like a reply until it ends, if it ever does."""
+        if self.endpoint.starts_in_reasoning or not (self.replies and self._first_asked):
+            return
+        is_local, replies = isinstance(self.endpoint, LocalEndpoint), list(self.replies)
+        if not is_local and all(reply.finish_reason == "length" for reply in replies):
+            # All that it wrote may be reasoning, cut off before the tag that would say so.
+            messages, decoding = self._first_asked
+            longer = decoding.model_copy(update={"max_tokens": ROOM_TO_REASON})
+            with suppress(ModelError), in_a_trial():
+                replies.append(await super().reply(messages, longer))
+        if any(reply.is_half_tagged for reply in replies):
+            remedy = "Put it behind an `endpoint`, and turn" if is_local else "Turn"
+            raise UserError(
+                "its reasoning has a closing tag and no opening one, so it would be shown as its "
+                f"reply. {remedy} on `starts_in_reasoning`, with room in `reasoning_tokens`. Or "
+                "start its server with a reasoning parser."
+            )
 
 
 @dataclass
@@ -198,12 +216,14 @@ async def simulator_problems(
         episode = await play_trial(
             task, scenario, USER, player, limits=task.limits, turns=SIMULATOR_TURNS
         )
+        await model.require_reasoning_told_apart()
         if error := error_in(episode):
-            raise await explained(error, connections, casting.member.endpoint)
+            raise await explained(error, connections, endpoint)
         name = next((reply.model for reply in model.replies if reply.model), None)
         return (endpoint.url, name) if name and casting.member.endpoint else None
 
-    problems, owners = [], {}
+    problems = []
+    owners: dict[tuple[str, str], str] = {}
     for casting, result in zip(cast, await settled(map(model_that_plays, cast)), strict=True):
         name = casting.member.name
         if isinstance(result, UserError):
@@ -213,7 +233,7 @@ async def simulator_problems(
                 f"Simulators {owner!r} and {name!r} both answered as {result[1]!r}, so they are "
                 "one model. Correct `model`, or remove one."
             )
-    return list(dict.fromkeys(problems))
+    return problems
 
 
 async def require_simulators(

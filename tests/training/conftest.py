@@ -30,6 +30,8 @@ def train(toy_home):
 
 @pytest.fixture
 def brief(stand_in, tmp_path):
+    stand_in.spares_preflight = True
+
     def recipe(condition, **changes):
         path = tmp_path / "brief.toml"
         path.write_text(BRIEF.format(url=stand_in.url))

@@ -11,7 +11,7 @@ from tests.support.panel import create, simulator, two_arms
 def test_a_researcher_plays_the_panel_and_its_progress_updates_itself(
     site, stand_in, page, inspect
 ):
-    data = two_arms(stand_in.url)
+    data, stand_in.spares_preflight = two_arms(stand_in.url), True
     data["panel"]["simulators"] += [simulator(stand_in.url, "another")]
     create(site, data)
     stand_in.queue(slow := Text("Go on.", resume=threading.Event()), Status(401), model="model-sim")

@@ -83,6 +83,19 @@ def test_one_dead_member_of_an_ensemble_stops_the_run(train, brief, hosted, stan
     assert [line["simulators"]["b"]["failed"] for line in metrics(out)] == [4, 4, 0, 0]
 
 
+def test_a_simulator_that_cannot_list_replies_is_refused_before_the_run_is_laid_out(
+    train, brief, hosted, stand_in, tmp_path
+):
+    recipe, stand_in.spares_preflight = brief("verbalized", simulator=hosted("frozen")), False
+    stand_in.queue(*["Only words."] * 3, model="frozen")
+
+    with pytest.raises(UserError, match=r"Simulator 'frozen': unreadable reply.*Only words"):
+        train(recipe, tmp_path / "run")
+
+    assert not (tmp_path / "run").exists()
+    assert {body["model"] for body in stand_in.bodies} == {"frozen", "chooser", "unseen"}
+
+
 @pytest.mark.parametrize(("draw", "sent"), [("prob", {"Yes."}), ("random", {"Yes.", "No."})])
 def test_a_verbalized_reply_is_drawn_as_the_recipe_says(
     train, brief, hosted, stand_in, tmp_path, steps, draw, sent
