@@ -14,7 +14,6 @@ from statistics import fmean
 
 from study.common.progress import quiet
 from study.runs.conditions import usual_conditions
-from study.runs.diagnostics import collapses
 from study.runs.manifest import Run
 from study.runs.record import RunRecord
 from study.stats.summaries import summarise
@@ -48,7 +47,7 @@ def result_of(run: Run) -> Result:
     return Result(
         rewards=[line["reward"] for line in record.metrics],
         entropies=[line["entropy"] for line in record.metrics],
-        warned=bool(collapses(run.manifest.checkpoints, record.metrics)),
+        warned=bool(record.collapses),
         held_out={"selected": by_step[run.selected_step], "final": by_step[max(by_step)]},
     )
 

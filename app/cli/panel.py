@@ -81,7 +81,7 @@ def panel(
 
 def print_scores(results: PanelScores) -> None:
     measured = list(results.scores[0].outcomes)
-    with_floor = [name for name in measured if name in results.do_nothing]
+    with_floor = [name for name in measured if name in results.floor]
     outcomes = (with_floor or measured)[:MEASURES_SHOWN]
     table = folding_table("Policy", "Step", "Simulator", "Use", "n", *outcomes, box=None)
     table.caption = "Simulated users. Means with 95% intervals; * is the selected checkpoint."
@@ -98,7 +98,7 @@ def print_scores(results: PanelScores) -> None:
             *(with_interval(one.mean, one.ci_low, one.ci_high) for one in estimates),
         )
     stdout.print(table)
-    for name, value in list(results.do_nothing.items())[:MEASURES_SHOWN]:
+    for name, value in list(results.floor.items())[:MEASURES_SHOWN]:
         stdout.print(f"An agent that does nothing scores {number(value)} on {name}.")
     for score in results.scores:
         if counts := cut_short_counts(score.stop_reasons):

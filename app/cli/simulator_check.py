@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.fitting import base_weights
-from app.cli.options import Dialect, KeyVariable, ModelName, endpoint_of
+from app.cli.options import Dialect, KeyVariable, ModelName, Preset, endpoint_of
 from app.cli.output import folding_table, progress_bars, stderr, stdout
 from app.jobs.processes import require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError, suggest
 from study.common.files import write_text
-from study.common.formatting import number, with_interval
+from study.common.formatting import counted, number, with_interval
 from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import ChatModel
@@ -22,6 +22,7 @@ from study.runs.checks import Subjects, hosted_subject, local_subject, subjects_
 from study.simulators.check import EPISODES, FEWEST, Check, CheckChats
 from study.simulators.check_record import RULE, SimulatorCheck
 from study.simulators.scores import Estimate
+from study.simulators.trial import Casting, require_simulators
 from study.simulators.weights import Weights
 from training.toy.controls import task_for
 
@@ -61,11 +62,17 @@ def check(
     ] = None,
     simulator_model: ModelName = None,
     simulator_key_env: KeyVariable = None,
-    simulator_dialect: Dialect = "vllm",
+    simulator_provider: Preset = None,
+    simulator_dialect: Dialect = None,
 ) -> None:
     """Test whether a simulator rewards a competent agent above bad ones. Exit with 1 if not."""
     hosted = endpoint_of(
-        "simulator", simulator_url, simulator_model, simulator_key_env, simulator_dialect
+        "simulator",
+        simulator_url,
+        simulator_model,
+        simulator_key_env,
+        simulator_provider,
+        simulator_dialect,
     )
     if chats and (chats.exists() or not chats.parent.is_dir()):
         raise UserError(f"--chats: can't make {chats}. Give a new file in a folder that exists.")
@@ -79,6 +86,8 @@ def check(
         Check(task_for(member, named), member, own.model_copy(update=changes), episodes, seed)
         for member, own in subjects.located(only)
     ]
+    cast = [Casting(one.member, one.decoding) for one in checks]
+    asyncio.run(require_simulators(named, checks[0].scenarios, cast))
     played = asyncio.run(_play(checks))
     results = [one.judge(own) for one, own in zip(checks, played, strict=True)]
     if as_json:
@@ -90,9 +99,8 @@ def check(
         print_checks(results)
     for own in played:
         if details := [getattr(one.events[-1], "detail", "") for one in own.unscored]:
-            stderr.print(
-                f"{len(details)} episodes with {own.simulator} have no score. {details[0]}"
-            )
+            failed = counted(len(details), "episode")
+            stderr.print(f"{failed} with {own.simulator} had no score. {details[0]}")
     if chats:
         write_text(chats, "".join(f"{own.model_dump_json()}\n" for own in played))
     if any(one.verdict != "passed" for one in results):

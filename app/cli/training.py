@@ -19,10 +19,13 @@ from app.jobs.processes import end_with_parent, require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError, suggest
 from study.runs.conditions import CONDITIONS
-from study.runs.diagnostics import collapses
-from study.runs.manifest import METRICS_FILE, PANEL_FOLDER
-from study.runs.record import read_metrics
+from study.runs.diagnostics import collapses, is_barred
+from study.runs.manifest import PANEL_FOLDER, Manifest
+from study.runs.record import RunRecord
+from study.simulators.check import has_controls
+from study.simulators.check_record import idle_sentence
 from study.simulators.scores import read_scores
+from study.tasks import TASKS
 from training.conditions.requirements import check_without_models
 from training.recipes.load import built_in_recipes, load_recipe
 from training.recipes.schema import Recipe
@@ -147,13 +150,31 @@ def _train(plan: Recipe, out: Path, settings: Settings, *, resume: bool, tensorb
     if not processes.is_first:
         return
     print_scores(read_scores(run.folder / PANEL_FOLDER))
+    _print_checks(run.manifest)
     show_any_calibration([run], out)
     stdout.print(f"The run is in {out}. Its selected checkpoint is step {run.selected_step}.")
-    if signs := collapses(run.manifest.checkpoints, read_metrics(run.folder / METRICS_FILE)):
+    if barred := [one.step for one in run.manifest.checkpoints[1:] if is_barred(one)]:
+        stdout.print(
+            "Every checkpoint loops or repeats too much. That one does so least."
+            if run.selected_step in barred
+            else f"Barred for looping or repeating: step {', '.join(map(str, barred))}."
+        )
+    if signs := RunRecord.of(run).collapses:
         stdout.print(
             f"Collapse warning: {signs[0]} The policy may have learnt its simulator's habits. "
             "Read samples.jsonl before you test it with people."
         )
+
+
+def _print_checks(manifest: Manifest) -> None:
+    task = TASKS[manifest.task]
+    for one in manifest.checks:
+        stdout.print(f"Check of {one.simulator} ({one.use}): {one.verdict}. {one.finding}")
+    for outcome in task.measures if task.amount else ():
+        if floor := idle_sentence(manifest.checks, outcome):
+            stdout.print(floor)
+    if not has_controls(task):
+        stdout.print("The task has no control agents, so its simulators were not checked.")
 
 
 def compare(

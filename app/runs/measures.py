@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from study.dialogue.repetition import MOST_REPETITIVE
+
 
 @dataclass(frozen=True)
 class Measure:
@@ -33,8 +35,16 @@ DIAGNOSTICS = (
     Measure(
         "selection_reward",
         "Selection reward",
-        "Against the simulators that choose the checkpoint. A collapse warning needs it to fall.",
+        "Against the simulators that choose the checkpoint. It falls in a collapse.",
     ),
+    Measure(
+        "repetitive",
+        "Chats that loop or repeat",
+        f"The share with either fault. Above {MOST_REPETITIVE}, a checkpoint gets a collapse "
+        "warning, and is barred from selection.",
+    ),
+    Measure("looping", "Chats with a loop", "The share in which a reply goes round in circles."),
+    Measure("repeating", "Chats with a repeat", "The share in which a reply is said three times."),
     Measure(
         "distinct_1",
         "Distinct words",

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from app.runs.summaries import Summary
 from study.dialogue.episode import cut_short_counts
+from study.simulators.check_record import SimulatorCheck, grouped_checks, idle_scores
 from study.simulators.scores import Estimate, PanelScore
 from study.tasks import TASKS
 
@@ -38,7 +39,10 @@ class Table:
     # A score of each simulator, which says what it is.
     simulators: list[PanelScore]
     rows: list[Row]
-    do_nothing: float | None
+    # By simulator.
+    do_nothing: dict[str, float]
+    # Whether that comes from the simulators' checks, and not from the task's rules.
+    is_measured: bool
 
 
 @dataclass(frozen=True)
@@ -58,9 +62,10 @@ def shared_panels(runs: Mapping[str, Summary]) -> list[SharedPanel]:
 
 
 def are_measured_alike(runs: Mapping[str, Summary]) -> bool:
-    """The curves come from chats of training's length and decoding, whatever the panel's are."""
+    """The curves come from chats of training's length and decoding, or else of the panel's."""
     terms = [
         [run.manifest.recipe.get(table, {}).get(key) for table, key in _CURVE_SETTINGS]
+        + [run.manifest.has_short_chats]
         for run in runs.values()
         if run.steps
     ]
@@ -124,5 +129,18 @@ def _tables(group: Mapping[str, Summary]) -> Iterator[Table]:
                 measures[outcome].label if outcome in measures else outcome,
                 simulators,
                 list(rows.values()),
-                next(iter(results.values())).do_nothing.get(outcome),
+                *_do_nothing(group[next(iter(results))], outcome, simulators),
             )
+
+
+def _do_nothing(
+    run: Summary, outcome: str, simulators: list[PanelScore]
+) -> tuple[dict[str, float], bool]:
+    assert run.scores
+    if outcome in (floor := run.scores.floor):
+        return {one.simulator: floor[outcome] for one in simulators}, False
+    return idle_scores(run.manifest.checks, outcome), True
+
+
+def shared_checks(runs: Mapping[str, Summary]) -> list[tuple[SimulatorCheck, list[str]]]:
+    return grouped_checks({name: run.manifest.checks for name, run in runs.items()})

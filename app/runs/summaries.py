@@ -10,7 +10,7 @@ from app.runs.measures import MEASURES
 from study.common.errors import UserError
 from study.dialogue.model import storable
 from study.runs.conditions import condition_of
-from study.runs.diagnostics import Collapse, collapses
+from study.runs.diagnostics import Collapse
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, open_run
 from study.runs.record import RunRecord
 from study.simulators.scores import SCORES_FILE, PanelScores
@@ -83,7 +83,7 @@ def _summary(record: RunRecord) -> Summary:
     return Summary(
         manifest=manifest,
         scores=record.scores,
-        collapses=collapses(manifest.checkpoints, record.metrics),
+        collapses=record.collapses,
         curves={one.key: _curve(lines, one.key) for one in MEASURES},
         steps_done=done,
         steps=max(done, planned),

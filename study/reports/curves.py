@@ -19,6 +19,8 @@ MEASURES = {
     "entropy": "Entropy (nats a token)",
     "selection_reward": "Selection reward",
     "held_out_reward": "Held-out reward",
+    "looping": "Chats with a loop",
+    "repeating": "Chats with a repeat",
 }
 # The last of the shared colours is a second blue, too like single's where the lines cross.
 _CONDITION_STYLES = dict(
@@ -70,8 +72,8 @@ def of_conditions(conditions: Sequence[Json]) -> str:
         keys["step 0"] = Line2D([], [], **_START)
     if any(run["collapse_steps"] for run in runs):
         keys["collapse warning"] = Line2D([], [], color=QUIET, **_COLLAPSE)
-    figure = Figure(figsize=(6.8, 4.9 + 0.2 * math.ceil(len(keys) / columns)), layout="constrained")
-    for axes, (measure, title) in zip(figure.subplots(2, 2).flat, MEASURES.items(), strict=True):
+    figure = Figure(figsize=(6.8, 6.9 + 0.2 * math.ceil(len(keys) / columns)), layout="constrained")
+    for axes, (measure, title) in zip(figure.subplots(3, 2).flat, MEASURES.items(), strict=True):
         for condition in conditions:
             _plot_condition(axes, condition, measure)
         for value in _starts(runs, measure):

@@ -4,11 +4,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, pairwise
 from statistics import fmean, stdev, variance
 from typing import Any
 
+from study.dialogue.repetition import MOST_REPETITIVE
 from study.runs.manifest import Checkpoint
 
 # One step's reward is noisy, so a checkpoint is judged by the steps that led up to it.
@@ -70,22 +71,34 @@ def _words(text: str) -> list[str]:
 
 @dataclass(frozen=True)
 class Collapse:
+    """A checkpoint that exploits its simulator, or that loops and repeats, or both."""
+
     since_step: int
     step: int
-    # Each is a value at the earlier checkpoint, and at the later.
-    reward: tuple[float, float]
-    selection_reward: tuple[float, float]
-    entropy: tuple[float, float]
+    # If it exploits its simulator, each is a value at the earlier checkpoint, and at the later.
+    reward: tuple[float, float] | None = None
+    selection_reward: tuple[float, float] | None = None
+    entropy: tuple[float, float] | None = None
+    # The share of its chats that loop or repeat, if that is too many.
+    repetitive: float | None = None
 
     def __str__(self) -> str:
         def change(pair: tuple[float, float]) -> str:
             return f"from {pair[0]:.3f} to {pair[1]:.3f}"
 
-        return (
-            f"Between steps {self.since_step} and {self.step}, the training reward rose "
-            f"{change(self.reward)}, while the selection reward fell "
-            f"{change(self.selection_reward)} and entropy fell {change(self.entropy)}."
-        )
+        signs = []
+        if self.reward and self.selection_reward and self.entropy:
+            signs.append(
+                f"Between steps {self.since_step} and {self.step}, the training reward rose "
+                f"{change(self.reward)}, while the selection reward fell "
+                f"{change(self.selection_reward)} and entropy fell {change(self.entropy)}."
+            )
+        if self.repetitive:
+            signs.append(
+                f"At step {self.step}, the policy loops or repeats itself in "
+                f"{self.repetitive:.0%} of its chats."
+            )
+        return " ".join(signs)
 
 
 @dataclass(frozen=True)
@@ -98,14 +111,45 @@ class _State:
     entropy: float
 
 
-def collapses(checkpoints: Sequence[Checkpoint], metrics: Sequence[Line]) -> list[Collapse]:
-    """Return one for each checkpoint that has collapsed since some earlier one."""
+def collapses(
+    checkpoints: Sequence[Checkpoint],
+    metrics: Sequence[Line],
+    on_panel: Mapping[int, float] | None = None,
+) -> list[Collapse]:
+    """Return one for each trained checkpoint that has collapsed.
+
+    `on_panel` has, by step, the repetitive share of a checkpoint whose evaluation recorded none.
+    """
     states = [state for one in checkpoints if (state := _state_at(one, metrics))]
-    found = []
+    found: dict[int, Collapse] = {}
     for index, later in enumerate(states):
-        if signs := [sign for earlier in states[:index] if (sign := _sign(earlier, later))]:
-            found.append(max(signs, key=lambda one: one.selection_reward[0]))
-    return found
+        best_first = sorted(states[:index], key=lambda one: -one.selection)
+        if sign := next(filter(None, (_sign(earlier, later) for earlier in best_first)), None):
+            found[later.step] = sign
+    for one in checkpoints:
+        share = (on_panel or {}).get(one.step, one.repetitive)
+        if one.step and _is_too_many(share):
+            sign = found.get(one.step, Collapse(one.step, one.step))
+            found[one.step] = replace(sign, repetitive=share)
+    return [found[step] for step in sorted(found)]
+
+
+def is_barred(checkpoint: Checkpoint) -> bool:
+    return _is_too_many(checkpoint.repetitive)
+
+
+def selected(checkpoints: Sequence[Checkpoint]) -> Checkpoint:
+    """Choose the best that is not barred. If all are, choose the one that repeats least."""
+
+    def merit(one: Checkpoint) -> tuple[float, float, int]:
+        return -(one.repetitive or 0) if is_barred(one) else 0, one.selection_reward or 0, one.step
+
+    # The starting point is a condition of its own, so a trained run never falls back to it.
+    return max(checkpoints[1:], key=merit)
+
+
+def _is_too_many(share: float | None) -> bool:
+    return share is not None and share > MOST_REPETITIVE
 
 
 def _state_at(checkpoint: Checkpoint, metrics: Sequence[Line]) -> _State | None:

@@ -3,11 +3,14 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
 
 from study.common.documents import Document, read_json, validate
 from study.common.errors import UserError, suggest
 from study.common.files import write_text
+from study.simulators.check_record import SimulatorCheck
 from study.simulators.members import Member, Panel, Use
 from study.simulators.weights import Weights
 from study.tasks import TaskName
@@ -21,6 +24,8 @@ SAMPLES_FILE = "samples.jsonl"
 LOCK_FILE = ".lock"
 
 SimulatorReward = Literal["adversarial", "cooperative", "curriculum"]
+# Left out while it is None, so that a record from before it keeps its hash.
+_Added = Annotated[float | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Diagnostics(Document):
@@ -33,6 +38,10 @@ class Diagnostics(Document):
     simulator_spread: float | None
     agent_variance: float | None
     simulator_variance: float | None
+    # Shares of the chats in which a reply loops, one is repeated, and either happens.
+    looping: _Added = None
+    repeating: _Added = None
+    repetitive: _Added = None
 
 
 class Checkpoint(Document):
@@ -48,6 +57,10 @@ class Checkpoint(Document):
     # Those that the machinery spoilt, and that the two rewards leave out.
     failed_episodes: int = 0
     diagnostics: Diagnostics | None = None
+
+    @property
+    def repetitive(self) -> float | None:
+        return self.diagnostics.repetitive if self.diagnostics else None
 
 
 class Snapshot(Document):
@@ -85,6 +98,7 @@ class Manifest(Document):
     corpus_sha256: dict[str, str]
     training_scenarios: tuple[str, ...]
     panel: Panel
+    checks: tuple[SimulatorCheck, ...] = Field((), exclude_if=lambda checks: not checks)
     checkpoints: tuple[Checkpoint, ...]
     compute: Compute
     selected_step: int | None = None
@@ -94,6 +108,16 @@ class Manifest(Document):
         """What the run used each simulator for, by lineage, unless it was held out."""
         members = (*self.panel.simulators, *self.trained_against)
         return {one.lineage_key: one.use for one in members if one.use != "held-out"}
+
+    @property
+    def simulators(self) -> tuple[Member, ...]:
+        return *self.trained_against, *self.panel.simulators
+
+    @property
+    def has_short_chats(self) -> bool:
+        """Whether its checkpoints are judged on training's chats, as all of 0.1.0's were."""
+        selection = self.recipe.get("selection")
+        return not isinstance(selection, dict) or bool(selection.get("short_chats", True))
 
     def write(self, folder: Path) -> None:
         write_text(folder / "manifest.json", self.model_dump_json(indent=1) + "\n")

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -12,8 +14,12 @@ from study.common.documents import Document
 from study.common.errors import UserError
 from study.common.text import decode
 from study.dialogue.model import Decoding
+from study.dialogue.repetition import repetition, replies_of
+from study.runs.diagnostics import Collapse, collapses
 from study.runs.manifest import METRICS_FILE, PANEL_FOLDER, Manifest, Run
+from study.simulators.episodes import read_logs
 from study.simulators.scores import SCORES_FILE, PanelScores, read_scores
+from study.tasks import TASKS
 
 Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -65,6 +71,8 @@ class RunRecord(Document):
     manifest: Manifest
     metrics: tuple[dict[str, Any], ...]
     scores: PanelScores | None
+    # Read from the run's episodes, and no part of the text that a study hashes.
+    repetitive_on_panel: dict[int, float] = Field(default_factory=dict, exclude=True)
 
     @classmethod
     def of(cls, run: Run) -> Self:
@@ -75,7 +83,26 @@ class RunRecord(Document):
             manifest=run.manifest,
             metrics=read_metrics(run.folder / METRICS_FILE),
             scores=read_scores(panel) if (panel / SCORES_FILE).exists() else None,
+            repetitive_on_panel=_repetitive_on_panel(run),
         )
+
+    @property
+    def collapses(self) -> list[Collapse]:
+        return collapses(self.manifest.checkpoints, self.metrics, self.repetitive_on_panel)
+
+
+def _repetitive_on_panel(run: Run) -> dict[int, float]:
+    """The evaluations of 0.1.0 did not look for loops, but its panel's chats show them."""
+    unmeasured = [one for one in run.manifest.checkpoints[1:] if one.repetitive is None]
+    if not unmeasured or TASKS[run.manifest.task].move_keywords:
+        return {}
+    chats = defaultdict(list)
+    # Nothing else in a record needs the episodes, so it opens without them.
+    with suppress(UserError, OSError):
+        for one in read_logs([run.folder / PANEL_FOLDER]).values():
+            chats[one.policy].append(replies_of(one.episode.events))
+    shares = {one.step: repetition(chats[one.weights.name]).share for one in unmeasured}
+    return {step: share for step, share in shares.items() if share is not None}
 
 
 def _check_manifest(manifest: Manifest, path: Path) -> None:

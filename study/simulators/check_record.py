@@ -1,6 +1,6 @@
 """The result of checking a simulator against control agents, as a run stores it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from study.common.documents import Document
@@ -68,8 +68,16 @@ class SimulatorCheck(Document):
     tokens: int
 
     @property
-    def idle(self) -> dict[str, Estimate]:
-        return next((one.outcomes for one in self.controls if one.agent == IDLE), {})
+    def idle(self) -> ControlScore | None:
+        return next((one for one in self.controls if one.agent == IDLE), None)
+
+    @property
+    def closest(self) -> ControlScore:
+        """The bad agent with the least lead, among any that are not clearly beaten."""
+        return min(
+            self.controls[1:],
+            key=lambda one: (one.is_beaten is not False, (one.lead and one.lead.mean) or 0),
+        )
 
     @property
     def finding(self) -> str:
@@ -96,7 +104,23 @@ class SimulatorCheck(Document):
         )
 
 
+def grouped_checks(
+    by_run: Mapping[str, Sequence[SimulatorCheck]],
+) -> list[tuple[SimulatorCheck, list[str]]]:
+    """List each result once, with the runs that have it."""
+    found: dict[str, tuple[SimulatorCheck, list[str]]] = {}
+    for run, checks in by_run.items():
+        for check in checks:
+            found.setdefault(check.model_dump_json(), (check, []))[1].append(run)
+    return [*found.values()]
+
+
 def idle_scores(checks: Sequence[SimulatorCheck], outcome: str) -> dict[str, float]:
     """Return, by simulator, what an agent that does nothing was measured to score."""
-    found = ((one.simulator, one.idle.get(outcome)) for one in checks)
+    found = ((one.simulator, one.idle.outcomes.get(outcome)) for one in checks if one.idle)
     return {name: score.mean for name, score in found if score and score.mean is not None}
+
+
+def idle_sentence(checks: Sequence[SimulatorCheck], outcome: str) -> str:
+    scores = [f"{number(mean)} with {name}" for name, mean in idle_scores(checks, outcome).items()]
+    return f"In the check, an agent that does nothing scored {listed(scores)}." if scores else ""

@@ -8,6 +8,7 @@ from pydantic import Field
 from study.common.documents import Document, read_json, validate
 from study.dialogue.model import Decoding
 from study.simulators.members import Use
+from study.tasks import TASKS
 
 SCORES_FILE = "panel.json"
 
@@ -46,6 +47,12 @@ class PanelScores(Document):
     scores: tuple[PanelScore, ...]
     # On the same scenarios.
     do_nothing: dict[str, float] = Field(default_factory=dict)
+
+    @property
+    def floor(self) -> dict[str, float]:
+        """Where the user decides an amount, a check measures it. 0.1.0 stored $0 by rule."""
+        is_decided = self.task in TASKS and TASKS[self.task].amount
+        return {name: one for name, one in self.do_nothing.items() if one or not is_decided}
 
     @property
     def has_every_simulator(self) -> bool:

@@ -35,7 +35,7 @@ def install(module, code, folder, monkeypatch):
     monkeypatch.syspath_prepend(folder)
 
 
-def test_the_documented_task_installs_and_runs_through_a_rehearsal(tmp_path, monkeypatch):
+def test_the_documented_task_installs_and_runs_through_a_rehearsal(tmp_path, monkeypatch, stand_in):
     manual = (ROOT / "docs/tasks/your-own.md").read_text(encoding="utf-8")
     code, project, keys = re.findall(r"```\w+\n(.*?)```", manual, re.DOTALL)
     (package := tmp_path / "package").mkdir()
@@ -65,6 +65,13 @@ def test_the_documented_task_installs_and_runs_through_a_rehearsal(tmp_path, mon
         (False, "0.0"),
     }
     assert read_csv(out / "contrasts.csv")[0]["p"]
+
+    stand_in.spares_preflight = True
+    # Enough for the competent agent's four chats, which are played first.
+    stand_in.queue(*["It is loan L-17."] * 12)
+    hosted = "--simulator-url", stand_in.url, "--simulator-model", "reader"
+    checked = sim2human("simulator", "check", *hosted, "--task", "library", "--episodes", 4)
+    assert "reader: passed" in checked.stdout, checked.stderr
 
 
 @pytest.mark.parametrize(

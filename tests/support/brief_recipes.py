@@ -12,6 +12,7 @@ rollouts = {{ scenarios = 2, group_size = 4, exchanges = 2 }}
 update = {{ steps = 2 }}
 population = {{ size = 2, every = 1 }}
 selection = {{ every = 1, episodes = 2, watch_held_out = false }}
+check = {{ episodes = 0 }}
 diagnostics = {{ scenarios = 0, replies = 0 }}
 
 [panel]

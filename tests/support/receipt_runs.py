@@ -94,7 +94,8 @@ def _manifest(folder, condition, seed):
             "selection_reward": 0.4 + step / 100,
             "selection_error": 0.02,
             "held_out_reward": 0.3 + step / 100,
-            "diagnostics": dict.fromkeys(Diagnostics.model_fields, 0.9 - step / 20),
+            "diagnostics": dict.fromkeys(Diagnostics.model_fields, 0.9 - step / 20)
+            | dict.fromkeys(("looping", "repeating", "repetitive"), step / 100),
         }
         for step in (0, 8, 16)
     ]

@@ -133,7 +133,8 @@ class Backbone:
         self._loaded.add(name)
 
     def drop_adapter(self, name: str) -> None:
-        with self.lock, self._others_left_trainable():
+        # PEFT warns if it was the first to be loaded, though every pass names its own adapter.
+        with self.lock, self._others_left_trainable(), warnings.catch_warnings(action="ignore"):
             self._peft.delete_adapter(name)
         self._loaded.discard(name)
 

@@ -10,6 +10,7 @@ from study.runs.conditions.condition import Condition
 from study.runs.manifest import SimulatorReward
 from study.tasks import TASKS, TaskName
 from training.recipes.tables import (
+    CheckPlan,
     Model,
     Probes,
     RecipeMember,
@@ -56,6 +57,7 @@ else:
 
 class Recipe(_WithSettings):
     alone: SingleAgentEval = SingleAgentEval()
+    check: CheckPlan = CheckPlan()
     selection: Selection = Selection()
     diagnostics: Probes = Probes()
     vllm: Vllm | None = None
@@ -73,6 +75,11 @@ class Recipe(_WithSettings):
     @property
     def steps(self) -> int:
         return self.update.steps if self.method.trains_policy else 0
+
+    @property
+    def evaluation_terms(self) -> Rollouts | RecipePanel:
+        """The table whose decoding a checkpoint is judged with."""
+        return self.rollouts if self.selection.short_chats else self.panel
 
     @property
     def teaches_the_user(self) -> bool:

@@ -9,6 +9,7 @@ from study.dialogue.endpoint import Address, Endpoint, KeyName
 from study.dialogue.model import Decoding
 from study.dialogue.task import Task
 from study.runs.manifest import SimulatorReward
+from study.simulators.check import EPISODES, FEWEST
 from study.simulators.members import Member, PanelTerms
 from study.simulators.weights import Weights
 
@@ -150,6 +151,24 @@ class Selection(Document):
     every: int = Field(16, ge=1)
     episodes: int = Field(16, ge=2)
     watch_held_out: bool = True
+    # Use training's length and decoding in place of the panel's. It is cheaper, and hides loops.
+    short_chats: bool = False
+
+
+class CheckPlan(Document):
+    """The check of the run's simulators against the task's control agents."""
+
+    # With each control agent. 0 turns the check off.
+    episodes: int = Field(EPISODES, ge=0, le=10_000)
+    # Whether the selection and held-out simulators are checked too. They never stop a run.
+    panel: bool = True
+    allow_failure: bool = False
+
+    @model_validator(mode="after")
+    def _has_enough_episodes(self) -> Self:
+        if 0 < self.episodes < FEWEST:
+            raise ValueError(f"set `episodes` to {FEWEST} or more, or to 0 for no check.")
+        return self
 
 
 class Probes(Document):

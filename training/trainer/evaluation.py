@@ -10,9 +10,10 @@ from typing import Any
 
 from study.common.errors import UserError
 from study.common.files import derive_seed
-from study.dialogue.episode import AGENT, USER, Episode, Event, Said, spoken
+from study.dialogue.episode import AGENT, USER, Episode, Event, Said
 from study.dialogue.model import ChatMessage, Choice, ModelError, Move
 from study.dialogue.play import Player, Prompted, play
+from study.dialogue.repetition import repetition, replies_of
 from study.dialogue.task import Scenario
 from study.dialogue.tools import ToolSpec
 from study.runs import diagnostics
@@ -88,17 +89,24 @@ class Evaluation:
                 simulator_spread=await self._spread(start),
                 agent_variance=agent,
                 simulator_variance=simulator,
+                **self._repetition(replies),
             ),
         }
 
     async def _play_against(self, member: Member) -> list[Episode]:
-        count, decoding = self.recipe.selection.episodes, self.recipe.rollouts.simulator_decoding
+        count, terms = self.recipe.selection.episodes, self.recipe.evaluation_terms
         scenarios = draw_scenarios(self.task.scenarios("selection"), count)
         source = member.facing(self.recipe.condition).source
 
         async def one(index: int) -> Episode:
-            user, seed = Prompted(self.sampler.models.connect(source), decoding), derive_seed(index)
-            return await self._play(scenarios[index], as_simulator(user, source, seed), seed)
+            models, seed = self.sampler.models, derive_seed(index)
+            agent = Prompted(models.sampled(self.sampler.policy), terms.policy_decoding)
+            plain = Prompted(models.connect(source), terms.simulator_decoding)
+            user = as_simulator(plain, source, seed)
+            is_short = self.recipe.selection.short_chats
+            limits = training_limits(self.recipe, user) if is_short else self.task.limits
+            players = {AGENT: agent, USER: user}
+            return await play(self.task, scenarios[index], players, limits=limits, seed=seed)
 
         episodes = await self.processes.map(one, count)
         failed = [episode for episode in episodes if episode.outcomes is None]
@@ -120,7 +128,12 @@ class Evaluation:
             drawn = derive_seed("variance", number)
             _, user = self.sampler.user(drawn, drawn)
             seed = derive_seed("variance", scenario, agent_seed)
-            return await self._play(scenarios[scenario], _Reseeded(user, number), seed)
+            players: dict[str, Player] = {
+                AGENT: self.sampler.agent(),
+                USER: _Reseeded(user, number),
+            }
+            limits = training_limits(self.recipe, user)
+            return await play(self.task, scenarios[scenario], players, limits=limits, seed=seed)
 
         episodes = iter(await self.processes.map(one, len(cells)))
         seeds = range(plan.seeds)
@@ -149,15 +162,20 @@ class Evaluation:
         messages = self.task.view(scenario, [], AGENT)
         return await self.sampler.models.sampled(start).text(messages, greedy, 0)
 
-    async def _play(self, scenario: Scenario, user: Player, seed: int) -> Episode:
-        players = {AGENT: self.sampler.agent(), USER: user}
-        limits = training_limits(self.recipe, user)
-        return await play(self.task, scenario, players, limits=limits, seed=seed)
+    def _repetition(self, chats: Sequence[Sequence[str]]) -> dict[str, float]:
+        # In a game of keyword moves, the same move may well be right again and again.
+        if self.task.move_keywords or not (found := repetition(chats)).chats:
+            return {}
+        counts = {
+            "looping": found.looping,
+            "repeating": found.repeating,
+            "repetitive": found.either,
+        }
+        return {name: count / found.chats for name, count in counts.items()}
 
     def _rewards(self, episodes: Sequence[Episode]) -> list[float]:
         return [self.task.reward(one.outcomes) for one in episodes if one.outcomes is not None]
 
     def _replies(self, episode: Episode) -> list[str]:
         # No model writes the greeting.
-        events = episode.events[1:] if self.task.greeting else episode.events
-        return [message.text for message in spoken(events) if message.role == AGENT]
+        return replies_of(episode.events[1:] if self.task.greeting else episode.events)

@@ -10,7 +10,7 @@ from typing import Any
 from study.common.errors import UserError
 from study.dialogue.episode import AGENT, USER
 from study.runs.conditions.self_training import ITSELF, SelfTraining
-from study.runs.diagnostics import collapses
+from study.runs.diagnostics import collapses, selected
 from study.runs.manifest import Checkpoint, Snapshot
 from study.simulators.weights import Weights
 from training.conditions.rewards import (
@@ -47,6 +47,9 @@ class Loop:
     def __init__(
         self, recipe: Recipe, state: RunState, models: ModelRouter, processes: ProcessGroup
     ) -> None:
+        # Checkpoints that were judged on chats of different lengths could not be compared.
+        judged = recipe.selection.model_copy(update={"short_chats": state.manifest.has_short_chats})
+        recipe = recipe.model_copy(update={"selection": judged})
         self.recipe, self.state, self.models, self.processes = recipe, state, models, processes
         self.method = recipe.method
         folder, manifest = state.folder, state.manifest
@@ -110,10 +113,7 @@ class Loop:
         await self._commit()
 
     async def finish(self) -> None:
-        # The starting point is a condition of its own, so a trained run never falls back to it.
-        trained = self.state.manifest.checkpoints[1:]
-        best = max(trained, key=lambda one: (one.selection_reward or 0, one.step))
-        self.state.change(selected_step=best.step)
+        self.state.change(selected_step=selected(self.state.manifest.checkpoints).step)
         await self.adapters.free_all_but(one.weights for one in self.pool)
         if self.processes.is_first:
             self.adapters.tidy(one.weights for one in self.pool)

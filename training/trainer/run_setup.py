@@ -82,6 +82,9 @@ def _binding(recipe: Recipe, *, finished: bool) -> dict[str, Any]:
     each = {"__all__": anywhere}
     loose: dict[str, Any] = {
         "update": free,
+        "check": True,
+        # The loop keeps the one that the run began with.
+        "selection": {"short_chats"},
         "simulator": anywhere,
         "ensemble": each,
         "panel": {"simulators": each},

@@ -22,6 +22,7 @@ from training.trainer.loop import Loop
 from training.trainer.process_group import ProcessGroup
 from training.trainer.run_setup import open_or_create, reached_as_in
 from training.trainer.run_state import RunState
+from training.trainer.simulator_checks import check_simulators, is_due, refusal
 
 # Called with the run so far, whenever a step has been saved.
 Watcher = Callable[[RunState], object]
@@ -49,6 +50,14 @@ def train(
         async with Connections() as connections:
             models = ModelRouter(recipe, connections, home)
             await models.check(run.folder)
+            if is_due(recipe, run):
+                with processes.first_writes() as writes:
+                    if writes:
+                        await check_simulators(
+                            recipe, reached_as_in(recipe, run), models, home, progress
+                        )
+                if refused := refusal(recipe, run := open_run(run.folder)):
+                    raise refused
             if run.manifest.selected_step is None:
                 state = RunState(reached_as_in(recipe, run))
                 await _take_steps(Loop(recipe, state, models, processes), progress, watch)

@@ -18,6 +18,7 @@ from app.web.pages import redirect
 from study.common.errors import UserError
 from study.common.files import digest
 from study.protocol.load import BUILT_IN
+from study.simulators.check_record import RULE
 
 router = APIRouter(prefix="/admin/runs")
 
@@ -172,6 +173,8 @@ def _figures(runs: Sequence[Entry]) -> dict[str, Any]:
         "main": [charts.chart(one, summaries) for one in measures.MAIN],
         "diagnostics": [charts.chart(one, summaries) for one in measures.DIAGNOSTICS],
         "panels": scores.shared_panels(summaries),
+        "checks": scores.shared_checks(summaries),
+        "check_rule": RULE,
         "measured_alike": scores.are_measured_alike(summaries),
         "query": urlencode([("run", run.name) for run in runs]),
         "stamp": _stamp(runs),

@@ -11,6 +11,7 @@ from study.reports import curves, html
 from study.reports.comparison.contents import contents, training_of
 from study.reports.comparison.entries import Scored, by_condition, entries_of
 from study.reports.document import Report
+from study.reports.receipt.checks import Checks
 from study.reports.receipt.values import Json
 from study.reports.templating import render_report
 from study.runs.manifest import Run
@@ -44,4 +45,5 @@ def compare_runs(
     made, groups = contents(entries, left_out or {}), by_condition(entries)
     trained = [one for one in made["conditions"] if groups[one["name"]][0].subject.is_trained]
     page = made | {"training": training_of(entries), "trained": trained, "curves": curves}
+    page["checks"] = Checks([one.subject for one in entries], None)
     return Comparison(made, render_report("comparison.html", **page))

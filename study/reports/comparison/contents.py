@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 from study.common.formatting import quoted
 from study.reports.comparison.entries import CHECKPOINTS, Entry, by_condition
+from study.reports.receipt.checks import Checks
 from study.reports.receipt.runs import ReportedRun
 from study.reports.receipt.simulators import list_appearances
 from study.reports.receipt.training import Training
@@ -64,6 +65,7 @@ def contents(entries: Sequence[Entry], left_out: Mapping[str, str]) -> Json:
             # The receipt counts seeds by condition alone, and here they must also pair up.
             *(as_json(one) for one in shared if one.kind != "one_seed"),
         ],
+        "checks": as_json(Checks(subjects, None)),
         "contrasts": contrasts,
         "conditions": [_condition(name, group, held_out) for name, group in groups.items()],
         "training": as_json(training_of(entries)),
@@ -73,7 +75,7 @@ def contents(entries: Sequence[Entry], left_out: Mapping[str, str]) -> Json:
 def _do_nothing(subject: ReportedRun) -> float | None:
     assert subject.record.scores
     with suppress(KeyError):
-        return TASKS[subject.manifest.task].reward(subject.record.scores.do_nothing)
+        return TASKS[subject.manifest.task].reward(subject.record.scores.floor)
     return None
 
 
@@ -128,7 +130,7 @@ def _condition(name: str, group: Sequence[Entry], held_out: Sequence[str]) -> Js
 def _run(entry: Entry, held_out: Sequence[str]) -> Json:
     subject = entry.subject
     steps = subject.record.metrics
-    evaluated = [one.model_dump() for one in subject.manifest.checkpoints]
+    evaluated = [dict(one) | dict(one.diagnostics or ()) for one in subject.manifest.checkpoints]
     reported = subject.reported
     distinct = {one.step: which for which, one in reported.items()}.values()
     played = [one for (which, _), own in entry.episodes.items() if which in distinct for one in own]
@@ -154,6 +156,8 @@ def _run(entry: Entry, held_out: Sequence[str]) -> Json:
             "entropy": curve(steps, "entropy"),
             "selection_reward": curve(evaluated, "selection_reward"),
             "held_out_reward": curve(evaluated, "held_out_reward"),
+            "looping": curve(evaluated, "looping"),
+            "repeating": curve(evaluated, "repeating"),
         },
     }
 

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from study.dialogue.episode import cut_short_counts
 from study.reports import curves
 from study.reports.document import Report
+from study.reports.receipt.checks import Checks
 from study.reports.receipt.diversity import Diversity
 from study.reports.receipt.humans import Humans
 from study.reports.receipt.results import Results
@@ -36,6 +37,7 @@ class Contents:
         self.simulators = distinct_simulators(appearances, conduct.episodes if conduct else ())
         self.uses = Uses(runs, appearances)
         self.results = Results(runs, appearances, conduct)
+        self.checks = Checks(runs, plan)
         self.diversity = Diversity(runs)
         self.training = Training(runs, conduct)
         self.humans = Humans(snapshot, conduct, masked=masked) if snapshot and conduct else None

@@ -76,7 +76,7 @@ class RunResults:
         self.run = run.name
         self.task = run.manifest.task
         self.policy_decoding = run.manifest.panel.policy_decoding
-        self.do_nothing = stored.do_nothing if stored and stored.do_nothing else NOT_RECORDED
+        self.do_nothing = stored.floor if stored and stored.floor else NOT_RECORDED
         self.selected = scored.get("selected", UNFINISHED)
         self.final = scored.get("final", UNFINISHED)
 

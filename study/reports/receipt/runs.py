@@ -11,7 +11,7 @@ from study.dialogue.task import Task
 from study.reports.snapshot import Conduct
 from study.runs.conditions import condition_of
 from study.runs.conditions.condition import NOT_IN_THE_RECIPE
-from study.runs.diagnostics import Collapse, collapses
+from study.runs.diagnostics import Collapse
 from study.runs.manifest import Checkpoint, Manifest
 from study.runs.record import RunRecord
 from study.simulators.members import Panel
@@ -57,7 +57,7 @@ class ReportedRun:
 
     @property
     def collapses(self) -> list[Collapse]:
-        return collapses(self.manifest.checkpoints, self.record.metrics)
+        return self.record.collapses
 
     @property
     def reported(self) -> dict[str, Checkpoint]:

@@ -213,11 +213,13 @@ def _appearances_in(run: ReportedRun) -> Iterator[Appearance]:
     for member in run.manifest.trained_against:
         plain = frozen(Stage.TRAINING, member, in_training)
         yield replace(plain, simulator=_as_trained_against(run, plain.simulator))
+    on_panel = run.manifest.panel.simulator_decoding.model_dump()
+    at_checkpoints = in_training if run.manifest.has_short_chats else on_panel
     for member in run.manifest.panel.simulators if run.is_trained else ():
         if member.use == "selection":
-            yield frozen(Stage.SELECTION, member, in_training)
+            yield frozen(Stage.SELECTION, member, at_checkpoints)
         if member.use == "held-out" and run.watched_held_out is True:
-            yield frozen(Stage.WATCHED, member, in_training)
+            yield frozen(Stage.WATCHED, member, at_checkpoints)
     # On the panel a simulator is frozen and plainly prompted, whatever it did in training.
     for member in run.panel.simulators:
         yield frozen(Stage.PANEL, member, run.panel.simulator_decoding.model_dump())

@@ -38,6 +38,7 @@ def find_warnings(
         *_independence(runs, appearances),
         *(_study(runs, appearances, conduct) if conduct else ()),
         *_fitted_simulators(runs, appearances, conduct),
+        *_failed_checks(runs),
         *_collapses(runs),
         *_fairness(runs),
         *_seeds(runs),
@@ -137,6 +138,18 @@ def _fitted_simulators(
         if found:
             labels = [one.label for one in found]
             yield _warning(kind, labels, runs=[one.run for one in found if one.run])
+
+
+def _failed_checks(runs: Runs) -> Iterator[Caveat]:
+    failed = [(run, one) for run in runs for one in run.manifest.checks if one.verdict == "failed"]
+    for (name, use), own in grouped(((one.simulator, one.use), run) for run, one in failed).items():
+        trained = [
+            run.name
+            for run in own
+            if run.is_trained and any(one.name == name for one in run.manifest.trained_against)
+        ]
+        names = [run.name for run in own]
+        yield _warning("failed_check", name, use, trained, runs=names, simulator=name)
 
 
 def _collapses(runs: Runs) -> Iterator[Caveat]:

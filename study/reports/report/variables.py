@@ -11,10 +11,12 @@ from study.analysis.secondary import checkpoint_spreads
 from study.analysis.transfer import Verdict
 from study.dialogue.episode import StopReason
 from study.reports.agreement import agreement_rows
+from study.reports.receipt.checks import Checks
+from study.reports.receipt.runs import reported_runs
 from study.reports.report import plots, tallies
 from study.reports.report.analysed_study import AnalysedStudy, NumberFormat
 from study.reports.report.flow_diagram import flow_diagram, status_label
-from study.reports.snapshot import Snapshot, finished
+from study.reports.snapshot import Conduct, Snapshot, finished
 
 
 def template_variables(snapshot: Snapshot, results: Results | None = None) -> dict[str, Any]:
@@ -30,6 +32,7 @@ def template_variables(snapshot: Snapshot, results: Results | None = None) -> di
         "plan": conduct.plan if conduct else None,
         "later": AnalysedStudy(snapshot.after_lock) if snapshot.after_lock else None,
         "lacking_episodes": tallies.lacking_episodes(study.design, conduct) if conduct else 0,
+        "checks": _checks(conduct) if conduct else None,
         "version": version("sim2human"),
         # Modules and functions.
         "plots": plots,
@@ -50,3 +53,9 @@ def template_variables(snapshot: Snapshot, results: Results | None = None) -> di
         "IMPUTED_BUT_NOT_ALL": IMPUTED_BUT_NOT_ALL,
         "REPLICATES": REPLICATES,
     }
+
+
+def _checks(conduct: Conduct) -> Checks:
+    # The runs name their simulators by their real paths, so the study's need theirs back.
+    plan = conduct.registration.aliases.restore(conduct.registration.plan)
+    return Checks(reported_runs((), conduct), plan)

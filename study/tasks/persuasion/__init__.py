@@ -50,6 +50,10 @@ class Persuasion(Task):
     def stated_decisions(self) -> Mapping[float, Sequence[str]]:
         return STATEMENTS
 
+    def do_nothing(self, scenario: Scenario) -> dict[str, float]:
+        """People and simulators give something to anyone, so this has to be measured."""
+        return {}
+
     def score(
         self, scenario: Scenario, events: Sequence[Event], reason: StopReason
     ) -> dict[str, float]:

@@ -1,7 +1,11 @@
+import csv
+from collections import defaultdict
+
 import pytest
 
 from study.dialogue.episode import AGENT, USER, Called, Said, ToolCall, ToolResult
 from study.dialogue.repetition import Repetition, loops, repeats, repetition, replies_of
+from tests.support.needs import shared
 
 PITCH = "Have you ever heard of a charity called Save the Children?"
 
@@ -65,3 +69,22 @@ def test_chats_are_counted_once_and_silent_ones_not_at_all():
 def test_only_the_speakers_own_words_are_its_replies():
     call = Called(AGENT, (ToolCall("find", "{}"),), (ToolResult("none"),), "Let me look.")
     assert replies_of([Said(USER, "Hi"), call, Said(AGENT, ""), Said(AGENT, "No.")]) == ["No."]
+
+
+@pytest.mark.parametrize(
+    ("file", "speaker", "turn", "text", "people"),
+    [
+        ("p4g/full_dialog.csv", ("B2", "B4"), "Turn", "Unit", 2034),
+        ("halie/event_blocks.csv", ("session_id",), "turn_id", "user_input", 189),
+    ],
+)
+def test_people_are_all_but_never_taken_to_loop_or_repeat(file, speaker, turn, text, people):
+    chats = defaultdict(lambda: defaultdict(str))
+    with (shared("data") / file).open(encoding="utf-8") as lines:
+        for row in csv.DictReader(lines):
+            chats[tuple(row[key] for key in speaker)][row[turn]] += f" {row[text]}"
+
+    found = repetition([*turns.values()] for turns in chats.values())
+
+    assert found.chats == people
+    assert found.share < 0.001

@@ -130,7 +130,7 @@ def test_the_files_hold_the_curves_the_caveats_and_names_as_text(plant, tmp_path
     data = json.loads((tmp_path / "comparison.json").read_text())
     page = BeautifulSoup((tmp_path / "comparison.html").read_text(), "html.parser")
     singles, [old] = (one["runs"] for one in data["conditions"][1:])
-    assert (data["format"], data["simulated"], data["do_nothing"]) == (1, True, 0)
+    assert (data["format"], data["simulated"], data["do_nothing"]) == (1, True, None)
     assert mean_curve(singles, "selection_reward") == pytest.approx({0: 0.4, 8: 0.48, 16: 0.33})
     assert [one["collapse_steps"] for one in singles] == [[16], []]
     assert (old["curves"]["held_out_reward"], old["curves"]["selection_reward"][0][0]) == ([], 8)
