@@ -11,8 +11,10 @@ from training.sampling.engine import ContextOverflow
 
 
 class SampledModel(ChatModel):
+    tokens_used: int = 0
+
     def __init__(self, tokens: ChatTokens) -> None:
-        self.tokens, self.tokens_used = tokens, 0
+        self.tokens = tokens
         # Every free-text reply and every message with calls so far, for the trainer to learn from.
         self.turns: list[Turn] = []
 
