@@ -210,6 +210,9 @@ def _explain(schema: type[BaseModel], problem: ErrorDetails) -> Sequence[Fault]:
             remedy = str(problem["ctx"]["error"])
         case "model_type":
             remedy = "this must be a table of keys, under a heading in square brackets."
+        case "dict_type":
+            # What was found is not quoted, since a header may have been pasted with its key.
+            remedy = 'this must be a table, such as { name = "value" }.'
         case "tuple_type":
             remedy = "this must be a list: [a, b], or tables under [[double brackets]]."
         case _:

@@ -66,7 +66,14 @@ def candidates_format(count: int) -> dict[str, Any]:
 
 
 def read_choice(text: str, logprobs: Sequence[Any], options: Sequence[str]) -> Choice:
-    option = _option_named(_json_in(text)["choice"] if "{" in text else text, options)
+    answer, around = text, ""
+    if "{" in text:
+        found, around = _json_in(text)
+        answer = found["choice"]
+    option = _option_named(answer, options)
+    said = {_bare(word) for word in re.findall(r"-?\d*\.?\d+|\w+", around)}
+    if text.count('"choice"') > 1 or said & {_bare(one) for one in options if one != option}:
+        raise ValueError("it names more than one option")
     for position in logprobs:
         top = {one["token"]: one["logprob"] for one in position.get("top_logprobs") or []}
         # Only where each option is a single token do these add up to its probability.
@@ -77,7 +84,7 @@ def read_choice(text: str, logprobs: Sequence[Any], options: Sequence[str]) -> C
 
 
 def read_candidates(text: str, count: int) -> list[Candidate]:
-    found = _json_in(text)
+    found, _ = _json_in(text)
     listed = [
         Candidate(visible_text(one["text"]), float(one["probability"]))
         for one in (found if isinstance(found, list) else found["replies"])
@@ -87,14 +94,14 @@ def read_candidates(text: str, count: int) -> list[Candidate]:
     return listed
 
 
-def _json_in(text: str) -> Any:
-    """A model that is not held to a schema may fence its JSON, or put words around it."""
+def _json_in(text: str) -> tuple[Any, str]:
+    """Return the JSON, and any fence or words around it from a model that no schema holds."""
     if not (start := re.search(r'\{\s*"|\[\s*\{', text)):
         raise ValueError("there is no JSON in it")
     found, end = json.JSONDecoder().raw_decode(text, start.start())
     if "{" in text[end:]:
         raise ValueError("it holds more than one answer")
-    return found
+    return found, f"{text[: start.start()]} {text[end:]}"
 
 
 def _option_named(answer: object, options: Sequence[str]) -> str:
@@ -130,6 +137,7 @@ class _Partial:
     id: str | None
     name: str = ""
     arguments: str = ""
+    extra_content: Any = None
 
 
 class StreamedCalls:
@@ -151,14 +159,27 @@ class StreamedCalls:
             arguments = function.get("arguments") or ""
             arguments = arguments if isinstance(arguments, str) else json.dumps(arguments)
             name = "" if call.name else str(function.get("name") or "")
+            call.extra_content = piece.get("extra_content") or call.extra_content
             call.name += name
             call.arguments += arguments
             self.characters += 1 + len(name) + len(arguments)
 
+    def echoes(self, *, with_ids: bool) -> list[dict[str, Any]]:
+        """Return what the server wants back on each call."""
+        return [
+            ({"id": str(call.id)} if with_ids and call.id else {})
+            | ({"extra_content": call.extra_content} if call.extra_content else {})
+            for call in self._in_order()
+        ]
+
+    def _in_order(self) -> list[_Partial]:
+        return [call for _, call in sorted(self._calls, key=lambda numbered: numbered[0])]
+
     def joined_with(self, written: Iterable[ToolCall]) -> tuple[ToolCall, ...]:
         """A server leaves in the text what it could not parse, and sometimes what it could."""
-        in_order = sorted(self._calls, key=lambda numbered: numbered[0])
-        parsed = [ToolCall(storable(call.name), storable(call.arguments)) for _, call in in_order]
+        parsed = [
+            ToolCall(storable(call.name), storable(call.arguments)) for call in self._in_order()
+        ]
         known = [(call.name, parsed_arguments(call.arguments)) for call in parsed]
         if parsed:
             # What is left of a parsed call may be its empty tags.

@@ -97,6 +97,8 @@ def _addable(fields: dict[str, Any]) -> dict[str, Any]:
 def _header_name(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_-]{0,79}", name):
         raise ValueError("a header's name has only letters, digits and hyphens, such as X-Title.")
+    if _SECRET_VALUE.search(name):
+        raise ValueError(f"this {_NO_KEYS}.")
     if _OWN_HEADERS.fullmatch(name):
         raise ValueError(f"sim2human sets the header {name} itself. Remove it.")
     return name
@@ -240,6 +242,16 @@ class Endpoint(Document):
             raise ValueError("a price is for a million tokens, such as 0.15, and not for one.")
         return self
 
+    @model_validator(mode="after")
+    def _settings_agree(self) -> Self:
+        if both := [name for name in self.fields or () if not self.sends(name)]:
+            raise ValueError(
+                f"{both[0]} is both added and omitted. Remove it from `omit` or `fields`."
+            )
+        if (self.key_header or "").lower() in map(str.lower, self.headers or ()):
+            raise ValueError(f"in `headers`, {self.key_header!r} {_NO_KEYS}.")
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _with_preset(cls, given: Any) -> Any:
@@ -262,12 +274,16 @@ class Endpoint(Document):
         return field not in (self.omit or ())
 
     @property
-    def request_mark(self) -> str:
-        """Its settings that decide what a model writes. The defaults add nothing to a key."""
+    def settings(self) -> dict[str, Any]:
+        """Those of its keys that are set, and that change what is asked or what is shown."""
         keys = ("omit", "fields", "headers", "reasoning_tokens", "starts_in_reasoning")
-        settings = {key: value for key in keys if (value := getattr(self, key))}
+        return {key: value for key in keys if (value := getattr(self, key))}
+
+    @property
+    def request_mark(self) -> str:
+        """For the keys of a panel's episodes, to which the defaults add nothing."""
         dialect = "" if self.dialect == "vllm" else f" {self.dialect}"
-        return f"{dialect} {canonical_json(settings)}" if settings else dialect
+        return f"{dialect} {canonical_json(self.settings)}" if self.settings else dialect
 
     def request_headers(self, key: str | None) -> dict[str, str]:
         """For any request to this server, given what `api_key` returned."""

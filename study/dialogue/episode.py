@@ -1,9 +1,9 @@
 """What is recorded of a conversation."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
@@ -121,6 +121,9 @@ class Called:
     kind: Literal["called"] = "called"
     # What the calls changed, where that can't be found by running them again.
     state: _Rare = ""
+    # JSON that the model's server wants back with these calls. It holds reasoning, so only a live
+    # chat stores it, and it is in no dump.
+    echo: Annotated[str, Field(exclude=True)] = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -170,6 +173,11 @@ class Episode:
     stop_reason: StopReason
     # None is missing data, and is never counted as zero.
     outcomes: dict[str, float] | None
+
+
+def as_plain(record: Event | Episode) -> dict[str, Any]:
+    """Like `asdict`, for what is written out: every key but a call's `echo`."""
+    return asdict(record, dict_factory=lambda pairs: {k: v for k, v in pairs if k != "echo"})
 
 
 def spoken(events: Sequence[Event]) -> list[Said]:

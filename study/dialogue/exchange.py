@@ -119,13 +119,9 @@ class Pool:
         except TimeoutError as error:
             is_charged = not isinstance(error, aiohttp.ConnectionTimeoutError)
             raise Retryable(f"no answer within {silence:g} s", StopReason.TIMEOUT) from None
-        except aiohttp.ClientHttpProxyError as error:
-            is_charged = False
-            # Its own text quotes the proxy's address, which may hold a password.
-            raise Retryable(f"the proxy answered HTTP {error.status}") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
             is_charged = bool(reader.characters)
-            raise Retryable(f"the connection failed: {_redacted(error, key)}") from None
+            raise Retryable(connection_fault(error, key)) from None
         except MALFORMED as error:
             raise Retryable(f"the stream is not in the chat protocol: {error}") from None
         finally:
@@ -234,6 +230,13 @@ def _seconds_until(retry_after: str) -> float | None:
     with suppress(ValueError, TypeError):
         return max(0, (parsedate_to_datetime(retry_after) - datetime.now(UTC)).total_seconds())
     return None
+
+
+def connection_fault(error: Exception, key: str | None) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        # Its own text quotes the proxy's address, which may hold a password.
+        return f"the proxy answered HTTP {error.status}"
+    return f"the connection failed: {_redacted(error, key)}"
 
 
 def _redacted(message: object, key: str | None) -> str:

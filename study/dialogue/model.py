@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Annotated, Any, Literal, NotRequired, Protocol
 from uuid import uuid4
@@ -40,6 +40,8 @@ class Move:
 
     text: str
     calls: tuple[ToolCall, ...] = ()
+    # See `Called.echo`.
+    echo: str = field(default="", repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ def _call_messages(event: Called, numbers: Iterator[int]) -> list[ChatMessage]:
     # Our own ids are the same in training and with people, and have the nine characters that
     # some templates insist on.
     ids = [f"call{next(numbers):05}" for _ in event.calls]
-    calls = [
+    calls: list[dict[str, Any]] = [
         {
             "id": id,
             "type": "function",
@@ -164,11 +166,14 @@ def _call_messages(event: Called, numbers: Iterator[int]) -> list[ChatMessage]:
         }
         for id, call in zip(ids, event.calls, strict=True)
     ]
+    echo = json.loads(event.echo) if event.echo else {}
+    for call, own in zip(calls, echo.pop("tool_calls", ()), strict=False):
+        call |= own
     results = (
-        ChatMessage(role="tool", tool_call_id=id, content=result.text)
-        for id, result in zip(ids, event.results, strict=True)
+        ChatMessage(role="tool", tool_call_id=call["id"], content=result.text)
+        for call, result in zip(calls, event.results, strict=True)
     )
-    return [ChatMessage(role="assistant", content=event.text, tool_calls=calls), *results]
+    return [echo | ChatMessage(role="assistant", content=event.text, tool_calls=calls), *results]
 
 
 _HIDDEN_TAGS = ("think", "thinking", "tool_call", "tool_response")

@@ -16,6 +16,8 @@ from study.dialogue.model import (
     Decoding,
     ModelError,
     Move,
+    conversation_id,
+    in_conversation,
     with_user_text,
 )
 from study.dialogue.task import Action, Decide, End, Greet, Limits, Scenario, Speak, Task
@@ -69,16 +71,19 @@ async def play(
     task: Task, scenario: Scenario, players: Mapping[str, Player], *, limits: Limits, seed: int
 ) -> Episode:
     events: list[Event] = []
+    # Not made from the seed: an episode that is played again must not find an old thread.
+    episode_id = conversation_id()
 
     async def write(turn: Speak | Decide) -> Move:
         if (forced := task.forced_move(scenario, events, turn.role)) is not None:
             return Move(forced)
         player, messages = players[turn.role], task.view(scenario, events, turn.role)
-        if isinstance(turn, Decide):
-            return Move(await within_context(partial(player.speak, seed=turn_seed), messages))
-        if tools := tools_for(task, scenario, turn.role):
-            return await player.act(messages, tools, turn_seed)
-        return Move(await player.speak(messages, turn_seed))
+        with in_conversation(f"{episode_id}-{turn.role}"):
+            if isinstance(turn, Decide):
+                return Move(await within_context(partial(player.speak, seed=turn_seed), messages))
+            if tools := tools_for(task, scenario, turn.role):
+                return await player.act(messages, tools, turn_seed)
+            return Move(await player.speak(messages, turn_seed))
 
     async def record(turn: Speak | Decide, move: Move) -> None:
         carry_out = partial(task.carry_out, scenario, events, turn, move)
@@ -93,7 +98,8 @@ async def play(
         try:
             if isinstance(action, Decide) and action.decision.is_amount:
                 player = players[action.role]
-                events.append(await decide(task, scenario, events, action, player, turn_seed))
+                with in_conversation(f"{episode_id}-{action.role}"):
+                    events.append(await decide(task, scenario, events, action, player, turn_seed))
             elif leaves_early and _may_leave(task, action):
                 events.append(Left(USER))
             elif action.role == USER:

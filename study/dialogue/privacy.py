@@ -170,7 +170,7 @@ def rewritten(event: Event, rewrite: Callable[[str], str]) -> Event:
             ToolCall(masked(one.name), _within_json(one.arguments, rewrite)) for one in event.calls
         )
         results = tuple(replace(one, text=_within_json(one.text, rewrite)) for one in event.results)
-        event = replace(event, calls=calls, results=results)
+        event = replace(event, calls=calls, results=results, echo="")
     if isinstance(event, Said | Called | Decided) and event.text:
         return replace(event, text=rewrite(event.text))
     return event

@@ -1,5 +1,6 @@
 """Puts a reply together from what a server sends, and keeps its reasoning out of the text."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,6 +12,7 @@ from study.dialogue.model import REASONING_TAG, ModelError, Move, read_move, vis
 # A reply may be this long for each of its `max_tokens`. Real text has about four to a token.
 MAX_CHARACTERS_A_TOKEN, LEAST_REPLY_LIMIT = 64, 16_384
 MAX_NAME_CHARACTERS = 200
+MAX_ECHO_CHARACTERS = 1_000_000
 
 
 @dataclass
@@ -24,10 +26,12 @@ class Reply:
     raw: str = ""
     # Whether there was reasoning that `raw` has no tag for.
     reasoned: bool = False
+    # See `Called.echo`.
+    echo: str = field(default="", repr=False)
 
     @property
     def move(self) -> Move:
-        return Move(self.text, self.calls)
+        return Move(self.text, self.calls, self.echo)
 
     @property
     def is_half_tagged(self) -> bool:
@@ -39,14 +43,16 @@ class ReplyReader:
     def __init__(self, max_tokens: int, *, has_tools: bool, is_held: bool) -> None:
         self._max_tokens, self._has_tools, self._is_held = max_tokens, has_tools, is_held
         self._reply, self._calls, self._refused = Reply(), StreamedCalls(), False
-        self._reasoning = ""
+        self._reasoned_characters = 0
+        # The reasoning that some servers want back with a call, under the names that they use.
+        self._echo: dict[str, Any] = {}
         # Some servers send running totals with every chunk, so only the last counts.
         self.usage: dict[str, Any] = {}
         self.shown = ""
 
     @property
     def characters(self) -> int:
-        return len(self._reply.raw) + len(self._reasoning) + self._calls.characters
+        return len(self._reply.raw) + self._reasoned_characters + self._calls.characters
 
     @property
     def is_finished(self) -> bool:
@@ -83,8 +89,14 @@ class ReplyReader:
                 if part["type"] == "text":
                     self._reply.raw += part["text"]
                 else:
-                    self._reasoning += " "
-        self._reasoning += delta.get("reasoning_content") or delta.get("reasoning") or ""
+                    self._reasoned_characters += 1
+        self._reasoned_characters += len(delta.get("reasoning") or "")
+        if (reasoning := delta.get("reasoning_content")) is not None:
+            self._reasoned_characters += len(reasoning)
+            self._echo["reasoning_content"] = self._echo.get("reasoning_content", "") + reasoning
+        for detail in delta.get("reasoning_details") or ():
+            self._reasoned_characters += 1
+            _add_detail(self._echo.setdefault("reasoning_details", []), detail)
         self._refused |= bool(delta.get("refusal"))
         if pieces := delta.get("tool_calls"):
             self._calls.add(pieces)
@@ -105,15 +117,35 @@ class ReplyReader:
         is_cut_off = self._in_reasoning() and reply.finish_reason not in ("stop", "tool_calls")
         raw = "" if is_cut_off else reply.raw
         move = read_move(raw) if self._has_tools else Move(visible_text(raw))
-        reply.text, reply.reasoned = move.text, is_cut_off or bool(self._reasoning)
+        reply.text, reply.reasoned = move.text, is_cut_off or bool(self._reasoned_characters)
         reply.calls = self._calls.joined_with(move.calls) if self._has_tools else ()
         reply.finish_reason = "refusal" if self._refused else reply.finish_reason
+        reply.echo = self._echoed() if reply.calls else ""
         return reply
+
+    def _echoed(self) -> str:
+        # A detail may name its call, and otherwise our own ids are the same as in training.
+        calls = self._calls.echoes(with_ids="reasoning_details" in self._echo)
+        echo = self._echo | ({"tool_calls": calls} if any(calls) else {})
+        if len(written := json.dumps(echo)) > MAX_ECHO_CHARACTERS:
+            raise ModelError(f"a call's reasoning passed {MAX_ECHO_CHARACTERS:,} characters")
+        return written if echo else ""
 
     def _in_reasoning(self) -> bool:
         if self._is_held:
             self._is_held = not any(tag[1] for tag in REASONING_TAG.finditer(self._reply.raw))
         return self._is_held
+
+
+def _add_detail(details: list[dict[str, Any]], piece: Mapping[str, Any]) -> None:
+    """OpenRouter streams a block of reasoning in pieces, and its signature is for the whole."""
+    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(piece.get("type", ""))
+    last = details[-1] if details else {}
+    if key and all(last.get(name) == piece.get(name) for name in ("type", "index")):
+        words = (last.get(key) or "") + (piece.get(key) or "")
+        last |= {name: value for name, value in piece.items() if value} | {key: words}
+    else:
+        details.append(dict(piece))
 
 
 def _name(sent: object) -> str | None:

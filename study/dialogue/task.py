@@ -271,7 +271,7 @@ class Task(ABC):
         except Exception as error:
             # A tool's own bug says nothing about the policy.
             raise ModelError(f"a tool of the task crashed: {error!r:.200}") from error
-        return Called(turn.role, calls, results, move.text)
+        return Called(turn.role, calls, results, move.text, echo=move.echo)
 
     def written(self, event: Event) -> str | None:
         """Return the text of the move that made this event, if a model writes any for it."""

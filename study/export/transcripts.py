@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from study.common.spreadsheets import Column, Sheet
+from study.dialogue.episode import as_plain
 from study.dialogue.model import chat_messages
 from study.dialogue.privacy import masker, rewritten
 from study.export.codebook import (
@@ -110,7 +110,7 @@ def of_panel(conduct: Conduct) -> Iterator[Row]:
             "scores": episode.outcomes,
             # A failure's detail is a server's own words, which may name its address.
             "events": [
-                {key: value for key, value in asdict(event).items() if key != "detail"}
+                {key: value for key, value in as_plain(event).items() if key != "detail"}
                 for event in events
             ],
             "messages": chat_messages(events),

@@ -55,16 +55,20 @@ def with_panel(
             message = f"{member.name!r} is the same model as {twin.name!r}. Remove one."
             faults.append(Fault((*here, "name"), message))
         entries.append(_Listed(member, (*here, "use")))
+    terms = inherited or PanelTerms()
+    decoding = asked.simulator_decoding or terms.simulator_decoding
+    for entry in entries:
+        if fault := entry.member.shared_decoding_fault(decoding):
+            faults.append(Fault(entry.location[:3], fault))
     if faults := faults or [*_not_held_out(plan, entries), *_fitted_here(entries, earlier)]:
         raise InvalidDocument(file.source, faults)
     if not entries:
         return plan.model_copy(update={"panel": None, "personas": ()}), located
 
-    terms = inherited or PanelTerms()
     panel = Panel(
         episodes=asked.episodes or terms.episodes,
         seed=terms.seed if asked.seed is None else asked.seed,
-        simulator_decoding=asked.simulator_decoding or terms.simulator_decoding,
+        simulator_decoding=decoding,
         simulators=tuple(entry.member for entry in entries),
     )
     personas = _personas(plan, panel.episodes)

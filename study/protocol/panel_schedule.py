@@ -25,8 +25,11 @@ class ArmPolicy:
 
     @property
     def identity(self) -> str:
-        hosted = None if self.served.weights else self.arm.endpoint
-        return self.served.identity + dialect_mark(hosted) + (self.arm.prompt or "")
+        endpoint = self.arm.endpoint
+        if endpoint and self.served.weights:
+            # Known weights are one model on any kind of server, unless their requests differ.
+            endpoint = endpoint.model_copy(update={"dialect": "vllm"})
+        return self.served.identity + dialect_mark(endpoint) + (self.arm.prompt or "")
 
     @property
     def condition(self) -> str:

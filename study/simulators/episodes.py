@@ -67,7 +67,8 @@ class PlannedEpisode(Generic[P]):
     ) -> tuple[Episode, int]:
         """Return the episode, and the tokens that both sides used."""
         seed = derive_seed(panel.seed, self.index)
-        simulator = as_simulator(Prompted(user, panel.simulator_decoding), self.member.source, seed)
+        decoding = self.member.decoding or panel.simulator_decoding
+        simulator = as_simulator(Prompted(user, decoding), self.member.source, seed)
         players = {AGENT: Prompted(agent, self.policy.decoding), USER: simulator}
         episode = await play(task, self.scenario, players, limits=limits, seed=seed)
         return episode, agent.tokens_used + user.tokens_used

@@ -6,11 +6,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from study.common.documents import Document, Label, Name, Text, repeated
+from study.common.documents import Document, Faults, Label, Name, Text, repeated
 from study.common.errors import UserError
-from study.common.files import digest
+from study.common.files import canonical_json, digest
 from study.dialogue.endpoint import CAPS_AND_PRICES, Endpoint
 from study.dialogue.model import Decoding
+from study.dialogue.sent import LEFT_OUT, Decoded, never_sent, omitted, or_send
 from study.simulators.fit_record import AGENT_KEY, Fit, written
 from study.simulators.weights import Weights
 
@@ -32,12 +33,14 @@ def dialect_mark(endpoint: Endpoint | None) -> str:
 HOW_REACHED = {"endpoint": {"timeout_seconds", "api_key_env", "key_header", *CAPS_AND_PRICES}}
 
 
-class Member(Document):
+class Member(Decoded):
     name: Annotated[Name, Label("Name")]
     family: Annotated[Name, Label("Model family", "Such as qwen or gpt.")]
     use: Annotated[Use, Label("Use", options=_USES)]
     weights: Weights | None = None
     endpoint: Endpoint | None = None
+    # Unset, it is the `simulator_decoding` of wherever it plays.
+    decoding: Decoding | None = Field(None, exclude_if=lambda decoding: decoding is None)
     # What a fitted simulator is told in every episode, in place of a draw.
     steer: Annotated[
         dict[Name, Text],
@@ -50,7 +53,20 @@ class Member(Document):
             raise ValueError("give either `weights` (a local model) or `endpoint`, and not both.")
         if self.steer and self.weights is None:
             raise ValueError(_ONLY_FITTED)
+        if faults := never_sent(self.decoding, self.endpoint):
+            raise Faults(faults)
         return self
+
+    def shared_decoding_fault(self, shared: Decoding) -> str | None:
+        """Say so if a value that was chosen for all simulators would not reach this one."""
+        for key in omitted(None if self.decoding else self.endpoint):
+            if self.endpoint and getattr(shared, key) != getattr(Decoding(), key):
+                return (
+                    f"`simulator_decoding` sets {key}, and for {self.name!r} "
+                    f"{LEFT_OUT.format(key)} Give it its own `decoding`, with only `max_tokens`, "
+                    f"{or_send(self.endpoint, key)}"
+                )
+        return None
 
     @property
     def fit(self) -> Fit | None:
@@ -87,7 +103,8 @@ class Member(Document):
 
     @property
     def identity(self) -> str:
-        return self._model + dialect_mark(self.endpoint)
+        own = canonical_json(self.model_dump()["decoding"]) if self.decoding else ""
+        return self._model + dialect_mark(self.endpoint) + own
 
     def twin_among(self, others: Sequence["Member"]) -> "Member | None":
         """One model under two names would count as two simulators."""
@@ -129,6 +146,9 @@ class Panel(PanelTerms):
     def _distinct_names(self) -> Self:
         if name := repeated([member.name for member in self.simulators]):
             raise ValueError(f"two simulators are named {name!r}. Rename one.")
+        for member in self.simulators:
+            if fault := member.shared_decoding_fault(self.simulator_decoding):
+                raise ValueError(fault)
         return self
 
     @property

@@ -15,7 +15,7 @@ import aiohttp
 
 from study.dialogue.client import MAX_WAIT_SECONDS, Connections
 from study.dialogue.episode import StopReason
-from study.dialogue.exchange import MALFORMED, Retryable, refusal_of
+from study.dialogue.exchange import MALFORMED, Retryable, connection_fault, refusal_of
 from study.dialogue.model import Decoding, ModelError
 from study.simulators.weights import Weights
 from training.recipes.tables import Vllm
@@ -183,6 +183,7 @@ class VllmServer:
                 f"{self.plan.url}/{route}",
                 json=body,
                 headers={"Authorization": f"Bearer {key}"} if key else {},
+                proxy=self._connections.proxy_for(self.plan.url),
                 allow_redirects=False,
                 timeout=aiohttp.ClientTimeout(seconds),
             ) as response:
@@ -195,7 +196,7 @@ class VllmServer:
         except TimeoutError:
             raise Retryable(f"no answer within {seconds:g} s", StopReason.TIMEOUT) from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
-            raise _Unreachable(f"the connection failed: {error}") from None
+            raise _Unreachable(connection_fault(error, key)) from None
 
     def _may_be_restarting(self) -> bool:
         """The wait is shared, so that a server that stays down isn't waited for by each request."""

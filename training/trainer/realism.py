@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from study.common.progress import Progress
 from study.common.words import words_of
 from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
-from study.dialogue.episode import AGENT, USER, Episode
+from study.dialogue.episode import AGENT, USER, Episode, as_plain
 from study.dialogue.model import Decoding
 from study.dialogue.play import Player, Prompted, play
 from study.fitting import controls, split
@@ -129,7 +129,7 @@ def _agent(reference: str | Endpoint, transcripts: Transcripts) -> tuple[str, _A
 def _write(found: dict[str, Any], entrants: Sequence[ComparedSimulator], out: Path) -> None:
 
     chats = (
-        {"format": 1, "simulated": True, "simulator": one.name, "agent": agent, **asdict(episode)}
+        {"format": 1, "simulated": True, "simulator": one.name, "agent": agent, **as_plain(episode)}
         for one in entrants
         for agent, episodes in one.episodes.items()
         for episode in episodes

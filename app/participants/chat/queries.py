@@ -20,7 +20,7 @@ from app.jobs import leases
 from app.participants import journey
 from app.storage.database import session_on
 from app.storage.tables import EVENT, ProtocolVersion
-from study.dialogue.episode import AGENT, USER, Event, Failed
+from study.dialogue.episode import AGENT, USER, Called, Event, Failed
 from study.dialogue.loop import failed_try, next_action
 from study.dialogue.task import Speak
 from study.protocol.resolved import ResolvedProtocol, ServedArm
@@ -124,6 +124,13 @@ def load(connection: Connection, token: str) -> Chat | None:
     return chat if chat.speaker else None
 
 
+def _with_echo(event: Event) -> str:
+    """Whichever worker asks next must send it back."""
+    if isinstance(event, Called) and event.echo:
+        return json.dumps(EVENT.dump_python(event, mode="json") | {"echo": event.echo})
+    return EVENT.dump_json(event).decode()
+
+
 def add(
     connection: Connection,
     chat: Chat,
@@ -139,7 +146,7 @@ def add(
     row = {
         "position": len(chat.events),
         "key": key,
-        "event": EVENT.dump_json(event).decode(),
+        "event": _with_echo(event),
         "signals": json.dumps(signals),
         "at": now,
     }

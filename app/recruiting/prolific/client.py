@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, urlencode, urljoin, urlsplit
 import httpx
 
 from study.common.errors import UserError
+from study.common.proxies import proxy_for
 
 MAX_WAIT_SECONDS = 10
 MAX_CAUSE_CHARACTERS = 400
@@ -130,10 +131,15 @@ class Client:
                 headers=headers,
                 timeout=self.timeout_seconds,
                 verify=_tls(),
-                # A proxy or a .netrc file that was set up for other programs must not see or
-                # replace the token.
+                proxy=proxy_for(self.url),
+                # A .netrc file that was set up for other programs must not replace the token.
                 trust_env=False,
             )
+        except httpx.ProxyError as error:
+            # The tunnel was never opened, so nothing reached Prolific.
+            raise ProlificError(
+                f"The proxy would not connect to Prolific ({error}). Check HTTPS_PROXY."
+            ) from None
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise ProlificError(
                 f"Can't reach Prolific at {urlsplit(self.url).hostname} ({error}). Check "
