@@ -166,6 +166,15 @@ def test_a_task_with_tools_gets_a_parser(tmp_path):
     assert "--enable-lora" not in arguments
 
 
+def test_a_model_on_llama_cpp_gets_no_vllm_on_its_port(tmp_path):
+    endpoint = {"provider": "llama.cpp", "url": "http://127.0.0.1:8124/v1", "model": "org/gguf"}
+    file = protocol(tmp_path, arm(ARMS[0], "demo/base"), {"name": "b", "endpoint": endpoint})
+
+    [(arguments, _)] = started(sim2human("vllm", file))
+
+    assert value(arguments, "--port") == "8123"
+
+
 @pytest.mark.parametrize(
     ("second", "remedy"),
     [
