@@ -267,7 +267,8 @@ class _Handler(BaseHTTPRequestHandler):
                 self._begin(_words(text))
                 if cleanly:
                     self._send(b"")
-                self.close_connection = True
+                # After a whole body the client may reuse the connection, and lose a try to it.
+                self.close_connection = not cleanly
             case Stall(text):
                 if text is not None:
                     self._begin(_words(text))
