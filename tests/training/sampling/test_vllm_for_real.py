@@ -3,12 +3,6 @@
 import asyncio
 import json
 import os
-import signal
-import socket
-import subprocess
-import time
-import urllib.request
-from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -25,11 +19,11 @@ from study.runs.manifest import open_run
 from study.tasks import TASKS
 from tests.support.cli import sim2human
 from tests.support.protocols import protocol_data, write_protocol
+from tests.support.real_servers import free_url, started
 
 VLLM = os.environ.get("TEST_VLLM")
 pytestmark = pytest.mark.skipif(not VLLM, reason="needs TEST_VLLM, the path of a vllm program")
 
-STARTS_WITHIN_SECONDS = 900
 # Small enough to share a machine. On a GPU, vLLM's adapters need 16 bits: set TEST_VLLM_DTYPE.
 DTYPE = os.environ.get("TEST_VLLM_DTYPE", "float32")
 OPTIONS = ["--enforce-eager", "--dtype", DTYPE, "--gpu-memory-utilization", "0.1"]
@@ -41,48 +35,17 @@ DECODING = Decoding(temperature=0.7, max_tokens=24)
 GREEDY = Decoding(temperature=0, max_tokens=8)
 
 
-def free_url():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
-
-
-@contextmanager
 def running(document, url):
-    """Give a shell the very line that `sim2human vllm` prints."""
+    """Start the very line that `sim2human vllm` prints."""
     printed = sim2human("vllm", document, "--", *OPTIONS)
     assert printed.status == 0, printed.stderr
-    environment = os.environ | {
-        "PATH": f"{Path(VLLM).parent}{os.pathsep}{os.environ['PATH']}",
+    environment = {
+        "PATH": f"{os.environ['PATH']}{os.pathsep}{Path(VLLM).parent}",
         "HF_HUB_OFFLINE": "1",
         "VLLM_HOST_IP": "127.0.0.1",
         "GLOO_SOCKET_IFNAME": "lo",
     }
-    log = document.with_suffix(".log")
-    with log.open("w") as output:
-        shell = subprocess.Popen(
-            ["sh", "-c", printed.stdout],
-            env=environment,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    try:
-        deadline = time.monotonic() + STARTS_WITHIN_SECONDS
-        while not is_healthy(url):
-            assert shell.poll() is None, log.read_text()[-4000:]
-            assert time.monotonic() < deadline, log.read_text()[-4000:]
-            time.sleep(1)
-        yield
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(shell.pid, signal.SIGTERM)
-        shell.wait()
-
-
-def is_healthy(url):
-    with suppress(OSError), urllib.request.urlopen(url.replace("/v1", "/health"), timeout=5):
-        return True
-    return False
+    return started(printed.stdout, url, document.with_suffix(".log"), environment)
 
 
 def random_llama(folder, toy_home):
