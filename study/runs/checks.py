@@ -20,7 +20,7 @@ from study.tasks import TASKS
 
 @dataclass(frozen=True)
 class Subjects:
-    # Each with the decoding that it plays with.
+    # Each with the decoding that it plays with, unless it has its own.
     members: list[tuple[Member, Decoding]]
     # What their adapters' paths start from.
     folder: Path = Path()
@@ -33,7 +33,7 @@ class Subjects:
         for member, _ in chosen:
             if member.endpoint:
                 member.endpoint.api_key()
-        found = [(member.located(self.folder), decoding) for member, decoding in chosen]
+        found = [(one.located(self.folder), one.decoding or shared) for one, shared in chosen]
         return [(one.facing(self.condition) if self.condition else one, own) for one, own in found]
 
     def task(self, asked: str | None) -> Task:

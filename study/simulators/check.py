@@ -72,6 +72,13 @@ def has_controls(task: Task) -> bool:
     return bool(task.measures and scenarios and task.control_agents(scenarios[0]))
 
 
+def limits_for(task: Task, controls: Iterable[ControlAgents]) -> Limits:
+    """A chat ends with the longest script, since a user may never give up on a bad agent."""
+    own, turns = task.limits, max(len(one) for agents in controls for one in _scripts(agents))
+    most = min(max(turns, own.min_user_messages), own.max_user_messages)
+    return replace(own, max_user_messages=most)
+
+
 @dataclass(frozen=True)
 class Check:
     task: Task
@@ -123,14 +130,6 @@ class Check:
         return draw_scenarios(self.task.scenarios("train"), self.episodes)
 
     @cached_property
-    def limits(self) -> Limits:
-        """A chat ends with the longest script, since a user may never give up on a bad agent."""
-        own = self.task.limits
-        turns = max(len(one) for agents in self._controls for one in _scripts(agents))
-        most = min(max(turns, own.min_user_messages), own.max_user_messages)
-        return replace(own, max_user_messages=most)
-
-    @cached_property
     def _controls(self) -> list[ControlAgents]:
         found = [self.task.control_agents(scenario) for scenario in self.scenarios]
         for agents in found:
@@ -173,7 +172,7 @@ class Check:
         statements = task.stated_decisions() if task.amount else {}
         total, done = self.episodes * (len(self._controls[0]) + len(statements)), 0
         room, model = asyncio.Semaphore(EPISODES_AT_ONCE), connect(source)
-        label = f"Checking {self.member.name}"
+        limits, label = limits_for(task, self._controls), f"Checking {self.member.name}"
 
         async def counted(work: Callable[..., Awaitable[T]], *arguments: object) -> T:
             nonlocal done
@@ -190,7 +189,7 @@ class Check:
             scripts, (simulator, seed) = self._controls[index][agent], user(index)
             script = scripts[self._wording(index) % len(scripts)]
             players = {AGENT: ScriptedAgent(script), USER: simulator}
-            return await play(task, self.scenarios[index], players, limits=self.limits, seed=seed)
+            return await play(task, self.scenarios[index], players, limits=limits, seed=seed)
 
         async def decision(wordings: Sequence[str], index: int) -> float | None:
             played = episodes[COMPETENT][index].events

@@ -59,6 +59,40 @@ def planted(folder, changes=None, *, like="single", seed=0, selected=REWARDS, fi
     return folder
 
 
+def made_up_check(simulator, use, *, competent, idle):
+    """One entry of a manifest's `checks`, from two rewards."""
+
+    def estimate(mean):
+        return {"n": 16, "mean": mean, "sd": 0.1, "note": None} | {
+            "ci_low": mean - 0.08,
+            "ci_high": mean + 0.08,
+        }
+
+    def control(agent, reward, **verdict):
+        scores = {"reward": estimate(reward), "outcomes": {"donation": estimate(2 * reward)}}
+        return {"agent": agent, "missing": 0} | scores | verdict
+
+    passes, bad = competent - idle > 0.08, ("loops", "one-slogan", "never-asks", "rude")
+    return {
+        "simulator": simulator,
+        "use": use,
+        "verdict": "passed" if passes else "failed",
+        "episodes": 16,
+        "seed": 0,
+        "decoding": {},
+        "unit": "wordings",
+        "controls_sha256": "0" * 64,
+        "controls": [
+            control("competent", competent),
+            *(control(name, 0.1, lead=estimate(competent - 0.1), is_beaten=True) for name in bad),
+            control("does-nothing", idle, lead=estimate(competent - idle), is_beaten=passes),
+        ],
+        "following": {"amounts": [], "slope": estimate(0.9 * passes), "follows": passes},
+        "failures": {},
+        "tokens": 9,
+    }
+
+
 def bare(folder):
     """Remove all that a manifest may leave out."""
     gone = ["simulator_reward", "snapshots", "compute.processes", "recipe.vllm"]

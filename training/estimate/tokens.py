@@ -12,6 +12,7 @@ from study.dialogue.loop import tools_for
 from study.dialogue.model import ChatModel, Decoding
 from study.dialogue.play import Prompted
 from study.runs.conditions.self_training import SelfTraining
+from study.simulators.check import has_controls, limits_for
 from study.simulators.sizing import SCENARIOS, Side, Sizer
 from training.conditions.corpus import corpus_dialogues
 from training.conditions.rollouts import training_limits
@@ -20,6 +21,8 @@ from training.recipes.tables import RecipeMember, WarmStart
 
 POLICY, TRAINED_USER = "policy", "trained simulator"
 PHASES_OF_A_STEP = ("rollouts", "update")
+# About what a control agent says in a turn.
+_A_LINE = Decoding(max_tokens=24)
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ class Budget:
 
     def usages(self) -> Iterator[Usage]:
         yield from self._warm_starts()
+        yield from self._checks()
         if self.recipe.steps:
             yield from self._steps()
             yield from self._evaluations()
@@ -87,6 +91,26 @@ class Budget:
         if lengths:
             yield Usage("warm start", model, plan.dialogues * len(roles) * fmean(lengths))
 
+    def _checks(self) -> Iterator[Usage]:
+        recipe, task, episodes = self.recipe, self.sizer.task, self.recipe.check.episodes
+        if not (episodes and has_controls(task)):
+            return
+        scenarios = task.scenarios("train")
+        agents = task.control_agents(scenarios[0])
+        limits, stated = limits_for(task, [agents]), len(task.stated_decisions())
+        trained_with = [self._frozen, *(one.name for one in recipe.ensemble_in_use)]
+        on_panel = [one.name for one in recipe.panel.simulators if recipe.check.panel]
+        decodings = dict.fromkeys(on_panel, recipe.panel.simulator_decoding)
+        decodings |= dict.fromkeys(trained_with, recipe.rollouts.simulator_decoding)
+        for name, decoding in decodings.items():
+            sides = self.sizer.episodes(scenarios, limits, _A_LINE, decoding)[USER]
+            # A decision is a side's last request.
+            decisions = [Side(side.prompts[-1:], side.replies[-1:]) for side in sides]
+            for own, times in ((sides, len(agents)), (decisions, stated)):
+                prompt = fmean(sum(side.prompts) for side in own)
+                reply = fmean(sum(side.replies) for side in own)
+                yield Usage("check", name, episodes * times * prompt, episodes * times * reply)
+
     def _steps(self) -> Iterator[Usage]:
         recipe, plan = self.recipe, self.recipe.rollouts
         episodes = recipe.steps * plan.scenarios * plan.group_size
@@ -103,13 +127,13 @@ class Budget:
             yield Usage("update", model, passes * context, passes * learnt)
 
     def _evaluations(self) -> Iterator[Usage]:
-        recipe, plan, probes = self.recipe, self.recipe.rollouts, self.recipe.diagnostics
+        recipe, plan, probes = self.recipe, self.recipe.evaluation_terms, self.recipe.diagnostics
         times = 1 + math.ceil(recipe.steps / recipe.selection.every)
         uses = ("selection", "held-out") if recipe.selection.watch_held_out else ("selection",)
         names = [one.name for one in recipe.panel.simulators if one.use in uses]
         sides = self.sizer.episodes(
             self.sizer.task.scenarios("selection"),
-            training_limits(recipe),
+            training_limits(recipe) if recipe.selection.short_chats else self.sizer.task.limits,
             plan.policy_decoding,
             plan.simulator_decoding,
         )

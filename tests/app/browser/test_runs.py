@@ -3,12 +3,15 @@ from playwright.sync_api import expect
 
 from tests.support.browser import press, screens, see
 from tests.support.console_runs import plant, training_in
+from tests.support.receipt_runs import edit, made_up_check
 
 
 @pytest.mark.parametrize("screen", screens("phone"))
 def test_a_researcher_follows_and_compares_runs_and_takes_one_into_a_study(site, page, inspect):
     plant(site, "steady", steps=16)
-    plant(site, "collapsed", steps=16, collapsing=True)
+    collapsed = plant(site, "collapsed", steps=16, collapsing=True)
+    check = made_up_check("tutor", "training", competent=0.3, idle=0.28)
+    edit(collapsed / "manifest.json", {"checks": [check]})
     page.goto(site.sign_in_link())
     press(page, "Sign in")
 

@@ -12,6 +12,7 @@ update.steps = 2
 rollouts = { scenarios = 2, group_size = 2 }
 selection = { every = 2, episodes = 2 }
 diagnostics = { scenarios = 0, replies = 0 }
+check.episodes = 0
 population.every = 1
 panel.episodes = 2
 """

@@ -33,7 +33,13 @@ def test_trains_a_recipe_file_and_prints_its_scores(work):
     assert result.status == 0, result.stderr
     assert open_run(work / "runs/trial").selected_step == 1
     assert "Training: reward" in result.stderr
-    for expected in ("held-out", "Simulated users", "does nothing scores 0.00", "step 1."):
+    for expected in (
+        "held-out",
+        "Simulated users",
+        "does nothing scored 0.0",
+        "(training): failed",
+        "step 1.",
+    ):
         assert expected in result.stdout
 
 

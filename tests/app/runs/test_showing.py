@@ -4,7 +4,7 @@ import re
 import pytest
 
 from tests.support.console_runs import RUNS, plant, sample, states, training_in, write_lines
-from tests.support.receipt_runs import edit
+from tests.support.receipt_runs import edit, made_up_check
 
 HTMX = {"HX-Request": "true"}
 
@@ -168,6 +168,23 @@ def test_only_runs_with_one_panel_share_a_table(site):
     assert owner.table("#scores-2-1")[1][0] == "reseeded step 8, selected"
     assert "reseeded (other episodes, seeds or decoding)" in owner.text
     assert "yet to score halted" in owner.text
+
+
+def test_a_run_shows_its_checks_and_what_doing_nothing_was_measured_to_score(site):
+    folder, owner = plant(site, "checked"), site.researcher()
+    checks = [
+        made_up_check("tutor", "training", competent=0.3, idle=0.28),
+        made_up_check("stranger", "held-out", competent=0.5, idle=0.15),
+    ]
+    edit(folder / "manifest.json", {"checks": checks})
+    edit(folder / "panel/panel.json", {"do_nothing": {}})
+
+    owner.get(f"{RUNS}/view/checked")
+
+    assert [one.text for one in owner.page.select("#checks h3 .status")] == ["failed", "passed"]
+    assert "not clearly better than “does-nothing”. Its decision does not follow" in owner.text
+    assert owner.table("#check-1")[-1][-1] == "0.02 [−0.06, 0.10] not clear"
+    assert owner.table("#scores-1-1")[-1][1:] == ["0.30", "–", "0.56"]
 
 
 def test_polling_brings_only_news_and_ends_with_the_run(site):

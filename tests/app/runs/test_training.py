@@ -19,6 +19,7 @@ update.steps = 3
 rollouts = {{ scenarios = 1, group_size = 2 }}
 selection = {{ every = 2, episodes = 2 }}
 diagnostics = {{ scenarios = 0, replies = 0 }}
+check.episodes = 0
 panel.episodes = 2
 
 [simulator]

@@ -8,6 +8,7 @@ from app.studies import lifecycle
 from app.studies.snapshot import take_snapshot
 from study.dialogue.episode import Episode, StopReason
 from study.reports.receipt import make_receipt
+from study.reports.report import report_page
 from study.reports.snapshot import PanelEpisode
 from tests.support.cli import sim2human
 from tests.support.protocols import ARMS, protocol_data, write_protocol
@@ -15,6 +16,7 @@ from tests.support.receipt_runs import (
     CHOOSER,
     COLLAPSED_AT_16,
     TRAINING,
+    made_up_check,
     planted,
     receipt_of,
     warned,
@@ -237,3 +239,26 @@ def test_what_only_a_study_can_get_wrong(site):
     page = make_receipt((), snapshot, masked=False).files["receipt.html"]
     assert "Of 3 episodes, 1 had no score" in page
     assert "has not played its 4 episodes" in page
+
+
+def test_the_report_and_the_receipt_give_the_checks_and_name_whoever_has_none(site):
+    checks = [
+        made_up_check("warm-start", "training", competent=0.5, idle=0.15),
+        made_up_check("gpt2-p4g", "held-out", competent=0.3, idle=0.28),
+    ]
+    run = planted(site.folder / "single", {"checks": checks})
+    added = hosted("added")[0] | {"family": "other", "use": "held-out"}
+    create(
+        site,
+        arms=[*hosted(ARMS[0]), {"name": ARMS[1], "run": str(run)}],
+        panel={"simulators": [added], "keep_run_simulators": True},
+    )
+    snapshot = snapshot_of(site)
+
+    receipt, report = receipt_of(study=snapshot), report_page(snapshot)
+
+    warning = warned(receipt)["failed_check"]
+    assert (warning["simulator"], "trained" in warning["message"]) == ("gpt2-p4g", False)
+    assert receipt["checks"]["not_checked"] == ["smollm2-360m", "added"]
+    for text in ("passed", "does not follow", "is on record for “smollm2-360m” and “added”"):
+        assert text in report

@@ -10,7 +10,6 @@ from study.dialogue.episode import AGENT, USER, Said, StopReason
 from study.dialogue.model import Candidate, Decoding
 from study.dialogue.play import Prompted, play
 from study.dialogue.task import Limits
-from study.runs.panel import do_nothing_outcomes
 from study.simulators.players import Verbalized
 from study.tasks.persuasion import DONATION, Persuasion
 from tests.support.model_stand_in import Empty, Status
@@ -62,14 +61,14 @@ def test_a_decision_outside_the_options_is_missing_data(stand_in, decision):
     assert (episode.stop_reason, episode.outcomes) == (StopReason.UNREADABLE_SIMULATOR, None)
 
 
-def test_an_agent_that_says_nothing_gets_the_do_nothing_score(stand_in):
+def test_an_agent_that_says_nothing_gets_nothing(stand_in):
     stand_in.queue(Empty(), "  \n", "<think>Hmm</think>", model=AGENT)
     stand_in.queue('{"choice": "2.00"}', model=USER)
 
     episode = converse(stand_in)
 
     assert episode.stop_reason is StopReason.EMPTY_REPLY
-    assert episode.outcomes == do_nothing_outcomes(TASK, TASK.scenarios("test")) == {"donation": 0}
+    assert episode.outcomes == {"donation": 0}
     assert len({body["seed"] for body in stand_in.bodies}) == 3
 
 
