@@ -7,6 +7,8 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import pytest
+
 from app.storage.tables import Status
 from study.common.files import digest
 from tests.support.cli import sim2human
@@ -18,6 +20,12 @@ from tests.support.protocols import protocol_data
 BASE = "/home/imogen/models/tiny"
 SERVED = "/home/imogen/models/served"
 RELEASED = Path(__file__).parents[3] / "released/0.1.0.tar.xz"
+
+
+@pytest.fixture(autouse=True)
+def simulators_are_never_asked(monkeypatch):
+    """Their addresses here are other people's, and the preflight would send requests to them."""
+    monkeypatch.setattr("app.studies.preflight.hosted_simulators", lambda _: [])
 
 
 def private_protocol(site, url):
