@@ -44,6 +44,7 @@ cli = LazyGroup(
                 "check": "study.check",
                 "register": "study.register",
                 "amend": "study.amend",
+                "cost": "spending.cost",
                 "panel": "study.panel",
                 "open": "study.open_study",
                 "pause": "study.pause",

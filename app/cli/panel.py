@@ -1,11 +1,12 @@
 import asyncio
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from app.cli.comparison import show_comparison
-from app.cli.output import folding_table, progress_bars, stderr, stdout
+from app.cli.output import folding_table, print_usage, progress_bars, stderr, stdout
 from app.jobs.processes import local_models
 from app.settings import Settings
 from study.common.errors import UserError
@@ -14,8 +15,11 @@ from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint, local_endpoint
 from study.dialogue.episode import cut_short_counts
 from study.dialogue.model import ChatModel
+from study.dialogue.usage import metered, read_budget, require_prices
+from study.protocol.cost import MODEL_COST_METHOD, cost_of_scoring
 from study.runs.manifest import PANEL_FOLDER, open_run
 from study.runs.panel import line_up, require_scores_folder, score_on_panel
+from study.runs.spending import PREFLIGHTS, Ledger, read_usage
 from study.simulators.episodes import EPISODES_FILE
 from study.simulators.scores import PanelScores
 from study.simulators.weights import Weights
@@ -30,6 +34,10 @@ def panel(
     simulators: Annotated[
         Path | None, typer.Option("--panel", help="A TOML panel to use in place of the runs' own.")
     ] = None,
+    budget: Annotated[
+        str | None,
+        typer.Option(metavar="DOLLARS", help="Stop once the endpoints have cost this, in all."),
+    ] = None,
 ) -> None:
     """Score runs against a panel of simulators, and compare their conditions."""
     # It loads Matplotlib, and every training command imports this module.
@@ -38,6 +46,13 @@ def panel(
     opened = [open_run(run) for run in runs]
     task, policies, members = line_up(opened, simulators)
     require_scores_folder(out)
+    most = None if budget is None else read_budget(budget)
+    if most:
+        require_prices({one.name: one.endpoint for one in members.simulators if one.endpoint})
+    if likely := cost_of_scoring(task, members, [policy.decoding for policy in policies]):
+        stderr.print(f"The whole panel will cost {likely}. {MODEL_COST_METHOD}")
+    ledger = Ledger(out, most, remedy="Run this again with a higher --budget, to go on.")
+    names = {one.name: one.source for one in members.simulators}
     settings = Settings()
     settings.make_home()
     local = [policy.weights for policy in policies]
@@ -49,9 +64,13 @@ def panel(
         async with Connections() as connections:
 
             def connect(source: Weights | Endpoint) -> ChatModel:
+                name = next((name for name, one in names.items() if one == source), None)
                 if isinstance(source, Weights):
+                    name = name or next(
+                        (one.name for one in policies if one.weights == source), None
+                    )
                     source = local_endpoint(url, source.name)
-                return connections.model(source)
+                return connections.model(source, partial(ledger.add, name or source.model))
 
             with progress_bars() as progress:
                 return await score_on_panel(
@@ -63,12 +82,18 @@ def panel(
                     progress=progress,
                     reuse=[run.folder / PANEL_FOLDER for run in opened],
                     preflight=True,
+                    ledger=ledger,
                 )
 
     with local_models(settings, [policies[0].weights.name]) as url:
         assert url
-        scores = asyncio.run(score(url))
+        try:
+            with metered(partial(ledger.add, PREFLIGHTS)):
+                scores = asyncio.run(score(url))
+        finally:
+            ledger.save()
     print_scores(scores)
+    print_usage(read_usage(out))
     stdout.print()
     show_comparison(opened, out, scored=Scored(out, members))
     stdout.print(f"The scores and episodes are in {out}.")

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 from app.accounts import key_bindings
 from app.cli.functions import Functions, open_with, warn_of_changed_code
 from app.cli.output import stderr, stdout
+from app.cli.spending import print_forecasts
 from app.jobs.processes import LocalServer
 from app.recruiting import recruiters
 from app.settings import Settings
@@ -118,6 +119,7 @@ def check(
             stdout.print(f"  {member.name}: {outcome}")
     else:
         stdout.print("It has no panel of simulators.")
+    print_forecasts(plan)
 
 
 def register(

@@ -5,7 +5,7 @@ import time
 
 import typer
 
-from app.cli.output import folding_table, progress_bars, stderr, stdout
+from app.cli.output import folding_table, print_usage, progress_bars, stderr, stdout
 from app.jobs.processes import LocalServer
 from app.simulation.panel import jobs
 from app.simulation.panel.playing import Round
@@ -52,6 +52,7 @@ def _follow(
 ) -> PanelProgress:
     """Play the job while we hold it, and watch it while another process does."""
     scored = -1
+    waiting: str | None = None
 
     def one_more() -> None:
         nonlocal scored
@@ -65,6 +66,9 @@ def _follow(
         if not now.running:
             return now
         if claimed is None:
+            if now.waiting and not waiting:
+                stderr.print(now.waiting)
+            waiting = now.waiting
             time.sleep(WATCH_SECONDS)
         else:
             Round(database, local, study.id, claimed, RETRIES, on_scored=one_more).play()
@@ -99,6 +103,7 @@ def _report(now: PanelProgress) -> None:
     stdout.print(table)
     stdout.print(HIDDEN if now.arms_are_pooled else "These are means with simulated users.")
     stdout.print(f"Tokens: {now.tokens:,}. Episodes labelled post hoc: {now.post_hoc:,}.")
+    print_usage(now.spending.rows)
     for cell in now.cells:
         if cell.cut_short:
             who = f"{cell.arm or 'all arms'} with {cell.simulator.name}"

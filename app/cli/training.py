@@ -13,15 +13,17 @@ from rich.table import Column, Table
 
 from app.cli.calibration import show_any_calibration
 from app.cli.comparison import show_comparison
-from app.cli.output import progress_bars, stderr, stdout
+from app.cli.output import print_usage, progress_bars, stderr, stdout
 from app.cli.panel import print_scores
 from app.jobs.processes import end_with_parent, require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError, suggest
+from study.dialogue.usage import in_dollars
 from study.runs.conditions import CONDITIONS
 from study.runs.diagnostics import collapses, is_barred
 from study.runs.manifest import PANEL_FOLDER, Manifest
 from study.runs.record import RunRecord
+from study.runs.spending import read_usage
 from study.simulators.check import has_controls
 from study.simulators.check_record import idle_sentence
 from study.simulators.scores import read_scores
@@ -99,6 +101,9 @@ def _print_estimate(estimate: Mapping[str, Any], *, as_json: bool) -> None:
         stdout.print(table, "")
     for name, endpoint in estimate["endpoints"].items():
         stdout.print(f"{name} is {endpoint['model']} at {endpoint['url']}")
+    for name, cost in estimate["dollars"].items():
+        likely, most = in_dollars(cost["likely"]), in_dollars(cost["most"])
+        stdout.print(f"{name} is likely to cost {likely}, or {most} with the longest replies.")
     stdout.print("\nIt assumes:" if estimate["endpoints"] else "It assumes:")
     for assumption in estimate["assumptions"]:
         stdout.print(f"- {assumption}")
@@ -151,6 +156,7 @@ def _train(plan: Recipe, out: Path, settings: Settings, *, resume: bool, tensorb
         return
     print_scores(read_scores(run.folder / PANEL_FOLDER))
     _print_checks(run.manifest)
+    print_usage(read_usage(run.folder))
     show_any_calibration([run], out)
     stdout.print(f"The run is in {out}. Its selected checkpoint is step {run.selected_step}.")
     if barred := [one.step for one in run.manifest.checkpoints[1:] if is_barred(one)]:

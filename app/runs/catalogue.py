@@ -1,6 +1,7 @@
 """Every run that the console knows of, and the state that each is in."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
@@ -13,8 +14,11 @@ from app.errors import (
 from app.jobs.background import RUN_NAME, Job, is_held, jobs_folder
 from app.runs.summaries import Summary, summarise
 from app.settings import Settings
+from study.dialogue.client import WAITING
 from study.dialogue.model import storable
+from study.dialogue.usage import Usage
 from study.runs.manifest import LOCK_FILE, SHIPPED, SHIPPED_PREFIX, runs_in
+from study.runs.spending import read_usage
 
 KILLED = "Its process ended without a message. The system may have run out of memory, or restarted."
 
@@ -64,10 +68,22 @@ class Entry:
 
     @property
     def latest_news(self) -> str:
-        """The trainer's last line, in the stages that have no steps to count."""
-        quiet = self.state in (State.STARTING, State.SCORING) and self.can_stop
-        line = self.job.log_tail().rpartition("\n")[2] if quiet else ""
+        """The trainer's last line, if it is waiting or has no steps to count."""
+        line = self.job.log_tail().rpartition("\n")[2] if self.can_stop else ""
+        if line.startswith(WAITING):
+            return line
+        if self.state not in (State.STARTING, State.SCORING):
+            return ""
         return line if re.fullmatch(r"(?!Training).{1,100} \(\d+/\d+\)", line) else ""
+
+    @property
+    def usage(self) -> Mapping[str, Usage]:
+        return read_usage(self.folder)
+
+    @property
+    def budget(self) -> float | None:
+        given = self.summary and self.summary.manifest.recipe.get("budget")
+        return given if isinstance(given, float) else None
 
     @property
     def progress(self) -> str:

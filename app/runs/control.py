@@ -22,6 +22,7 @@ from app.storage.tables import Status, Study
 from study.common.errors import UserError
 from study.common.files import make_folder
 from study.common.formatting import whole_number
+from study.dialogue.usage import read_budget
 
 LIMIT_VARIABLE = "SIM2HUMAN_RUNS_AT_ONCE"
 STOP_SECONDS = 2
@@ -59,14 +60,16 @@ def start(database: Database, fields: Mapping[str, str], *, actor: str) -> Entry
     return find_run(name)
 
 
-def resume(database: Database, name: str, *, actor: str) -> None:
+def resume(database: Database, name: str, budget: str = "", *, actor: str) -> None:
+    """A run that has a budget can be given another."""
     with one_at_a_time():
         if (run := find_run(name)).active:
             return
         if not run.can_resume:
             raise UserError(f"This run is {run.state}, so it can't be resumed.")
         require_room()
-        run.job.train(recipes.of_run(run), run.folder, resume=run.summary is not None)
+        changes = {"budget": read_budget(budget)} if run.budget and budget else {}
+        run.job.train(recipes.of_run(run, **changes), run.folder, resume=run.summary is not None)
     _log(database, actor, "resumed a run", name)
 
 

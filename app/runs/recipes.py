@@ -47,10 +47,10 @@ def checked(recipe: Mapping[str, Any]) -> str:
     return text
 
 
-def of_run(run: Entry) -> str:
+def of_run(run: Entry, **changes: Any) -> str:
     """Return the recipe as it was resolved, if it was, since what it extends may have changed."""
     if run.summary:
-        return as_toml(run.summary.manifest.recipe)
+        return as_toml(run.summary.manifest.recipe | changes)
     path = run.job.recipe
     return path.read_text(encoding="utf-8", errors="replace") if path.exists() else ""
 

@@ -11,7 +11,7 @@ from app.settings import Settings
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Amendment, Assignment, Participant, ProtocolVersion, Status, Study
-from app.studies import lifecycle, mask
+from app.studies import lifecycle, mask, spending
 from app.studies.chat_limits import carry_over, hold_slots, waiting_since
 from app.studies.preflight import run_for_amendment, serves_alike
 from app.studies.readiness import run_records, store_weights
@@ -124,7 +124,10 @@ def amend(
     resolved = _amended(earlier, records, file)
     if not serves_alike(earlier.protocol, file.protocol):
         resolved = replace(resolved, plan=as_registered(versions, resolved.plan))
-    with mask.recording_failed_arms(database, name, actor=actor):
+    with (
+        mask.recording_failed_arms(database, name, actor=actor),
+        spending.on_preflights(database, study.id),
+    ):
         resolved = replace(resolved, plan=run_for_amendment(earlier, resolved.plan, local))
     if not plan_changes(earlier, resolved.plan):
         raise UserError("That is the protocol already in force, so there is nothing to amend.")
@@ -135,6 +138,7 @@ def amend(
         _check(study, file.protocol)
         if _has_opened(study) and (faults := list(weights_mixed_up(versions, resolved.plan))):
             raise InvalidDocument("The amendment", faults)
+        spending.require_priced(study, resolved.plan)
         lifecycle.add_version(db, study, resolved.plan, registered=True)
         take_over(db, study, resolved.found)
         carry_over(db, earlier, resolved.plan, actor=actor)

@@ -11,7 +11,7 @@ from app.settings import Settings
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Status, Study
-from app.studies import lifecycle, preflight
+from app.studies import lifecycle, preflight, spending
 from app.studies.readiness import store_weights
 from app.studies.records.panel_episodes import take_over
 from app.studies.registration import register_checked
@@ -95,6 +95,7 @@ def start_pilot(
     with database.write() as db:
         lifecycle.lock(db, study := lifecycle.find(db, name))
         _check_pilot(study)
+        spending.require_money(db, study)
         names = (f"{name}-pilot-{number}" for number in count(1))
         free = next(one for one in names if not lifecycle.lookup(db, one))
         pilot = create_copy(db, checked, name=free, target=target, recruitment=recruitment)

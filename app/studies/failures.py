@@ -14,6 +14,7 @@ from app.storage.tables import Assignment, EventRecord, Participant, Status, Stu
 from app.studies import lifecycle
 from study.dialogue.episode import Event, Failed, Unanswered
 from study.dialogue.loop import failure_of, next_action
+from study.dialogue.model import OutOfQuota
 from study.dialogue.task import Greet, Speak
 from study.protocol.resolved import ResolvedProtocol
 
@@ -28,7 +29,10 @@ def pause_if_arm_keeps_failing(db: Session, participant: Participant) -> None:
     if study.status != Status.OPEN:
         return
     opened = latest(db, study, lifecycle.OPENED)
-    if keeps_failing(db, assignment, chats=FAILURES_IN_A_ROW, since=opened.at if opened else 0):
+    if getattr(participant.events[-1], "detail", "").startswith(OutOfQuota.LEAD):
+        # The next person in that arm would fail too.
+        lifecycle.move(db, study, Status.PAUSED, actor=SYSTEM, reason=f"{OutOfQuota.LEAD}.")
+    elif keeps_failing(db, assignment, chats=FAILURES_IN_A_ROW, since=opened.at if opened else 0):
         # Everyone can read the log, so it says neither which arm nor how.
         reason = f"An arm failed for {FAILURES_IN_A_ROW} participants in a row."
         lifecycle.move(db, study, Status.PAUSED, actor=SYSTEM, reason=reason)

@@ -10,7 +10,7 @@ from app.jobs.processes import LocalServer, can_run_models
 from app.storage.audit import latest, log
 from app.storage.database import Database
 from app.storage.tables import Status, Study
-from app.studies import lifecycle, mask
+from app.studies import lifecycle, mask, spending
 from app.studies.readiness import reachable
 from study.common.errors import UserError
 from study.protocol.amending import SERVED
@@ -121,7 +121,10 @@ def check(
                 log(db, study, actor, result, detail)
 
     try:
-        with mask.recording_failed_arms(database, name, actor=actor):
+        with (
+            mask.recording_failed_arms(database, name, actor=actor),
+            spending.on_preflights(database, study.id),
+        ):
             checked = run_preflight(plan, local, simulators=simulators(plan), vetted=vetted)
     except UserError:
         record(FAILED, "Its report named the arm or simulator.")

@@ -9,7 +9,7 @@ from app.jobs.processes import LocalServer
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Status, Study
-from app.studies import lifecycle, preflight
+from app.studies import lifecycle, preflight, spending
 from app.studies.amendments import amendments, enrolled
 from app.studies.records.participant_rows import iso
 from study.common.errors import UserError
@@ -46,6 +46,8 @@ def register(
 
 
 def open_study(database: Database, local: LocalServer, name: str, *, actor: str) -> None:
+    with database.read() as db:
+        spending.require_money(db, lifecycle.find(db, name))
     may_open = partial(lifecycle.check_move, to=Status.OPEN)
     preflight.check(
         database, local, name, actor=actor, simulators=preflight.no_simulators, require=may_open

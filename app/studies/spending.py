@@ -4,10 +4,10 @@ The budget is no part of the protocol, so raising it takes no amendment. It cove
 chats, panel and preflights, and its pilots and rehearsals.
 """
 
-import math
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, fields
+from functools import partial
 from typing import Literal, NamedTuple
 
 from sqlalchemy import ColumnElement, func, select
@@ -22,7 +22,7 @@ from app.studies.records.panel_episodes import keeper
 from study.common.errors import UserError
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT
-from study.dialogue.usage import MAX_BUDGET, Meter, Usage, in_dollars, require_prices
+from study.dialogue.usage import Meter, Usage, in_dollars, metered, read_budget, require_prices
 from study.protocol.resolved import ResolvedProtocol
 
 Purpose = Literal["chats", "panel", "preflights"]
@@ -48,10 +48,6 @@ class Spending:
     # Whether the chats' figures are as they stood at the last step of ten people.
     lags: bool = False
 
-    @property
-    def total(self) -> Usage:
-        return sum(self.rows.values(), Usage())
-
 
 def store(database: Database, meter: Meter[Account]) -> None:
     if not (used := meter.take()):
@@ -63,6 +59,17 @@ def store(database: Database, meter: Meter[Account]) -> None:
         for account, usage in used.items():
             meter.add(account, usage)
         raise
+
+
+@contextmanager
+def on_preflights(database: Database, study_id: int) -> Iterator[None]:
+    """Record what the requests in this block use, whether or not it fails."""
+    meter = Meter[Account]()
+    try:
+        with metered(partial(meter.add, Account(study_id, "preflights"))):
+            yield
+    finally:
+        store(database, meter)
 
 
 def spending(db: Session, study: Study) -> Spending:
@@ -135,8 +142,9 @@ def require_priced(study: Study, plan: ResolvedProtocol) -> None:
 
 
 def endpoints_of(plan: ResolvedProtocol) -> dict[str, Endpoint]:
+    """A Python arm can have no prices, since what it spends is never seen."""
     simulators = plan.panel.simulators if plan.panel else ()
-    arms = {one.name: one.endpoint for one in plan.arms if one.endpoint}
+    arms = {one.name: one.endpoint for one in plan.arms if one.endpoint and not one.function}
     # A simulator may have an arm's name.
     return arms | {
         f"{one.name} (simulator)" if one.name in arms else one.name: one.endpoint
@@ -149,13 +157,7 @@ def set_budget(db: Session, study: Study, typed: str, *, actor: str) -> None:
     """An empty text, or "none", removes it."""
     if study.is_copy:
         raise UserError(f"{study.name!r} is a copy, and shares the budget of the study it copies.")
-    budget, typed = None, typed.strip().removeprefix("$")
-    if typed.lower() not in ("", "none"):
-        budget = float(typed) if re.fullmatch(r"[0-9]*\.?[0-9]{1,2}", typed) else math.nan
-        if not 0 < budget <= MAX_BUDGET:
-            raise UserError(
-                f"Give the budget in US dollars, from 0.01 to {MAX_BUDGET}, such as 50 or 12.50."
-            )
+    budget = None if typed.strip().lower() in ("", "none") else read_budget(typed)
     lifecycle.lock(db, study)
     if budget != study.budget:
         study.budget = budget
@@ -164,8 +166,9 @@ def set_budget(db: Session, study: Study, typed: str, *, actor: str) -> None:
         log(db, study, actor, f"{'set' if budget else 'removed'} the models' budget", detail)
 
 
-def stop_those_over_budget(database: Database) -> None:
-    """Pause a study or a pilot, so that those under way can finish. End a rehearsal."""
+def tend(database: Database, meter: Meter[Account]) -> None:
+    """Store what chats have used. Over budget, pause a study or a pilot, and end a rehearsal."""
+    store(database, meter)
     with database.read() as db:
         running = db.scalars(select(Study).filter_by(status=Status.OPEN)).all()
         over = [study.id for study in running if _has_to_stop(db, study)]

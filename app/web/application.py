@@ -27,6 +27,7 @@ from app.simulation.panel.playing import Panels
 from app.simulation.rehearsal.runner import Rehearsals
 from app.storage.database import THREADS, Database
 from app.storage.writer import Writer
+from app.studies import spending
 from app.studies.data_lock import lock_finished_studies
 from app.studies.readiness import keep_models_ready
 from app.studies.records.statuses import record_heartbeat
@@ -55,6 +56,7 @@ from app.web.pages import render
 from app.web.participant import chat, journey, rater
 from app.web.participant.chat_stream import KEEP_ALIVE_SECONDS
 from study.dialogue.client import Connections, Retries
+from study.dialogue.usage import Meter
 
 # Routes are tried in order, so the most used come first.
 _PUBLIC = (chat, journey, health, links, rater)
@@ -95,7 +97,8 @@ def create_app(
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         current_default_thread_limiter().total_tokens = THREADS
         async with Connections(retries) as connections, Writer(database) as writer:
-            replies = Replies(database, writer, Agent(connections, local), grace_seconds)
+            meter = Meter[spending.Account]()
+            replies = Replies(database, writer, Agent(connections, local, meter), grace_seconds)
             pages = ThreadPoolExecutor(1 if database.is_sqlite else 3)
             reports, entry_check = ReportProcess(), EntryCheck(database, prolific, pages)
             rehearsals = Rehearsals(database, connections, local, own_url)
@@ -114,6 +117,7 @@ def create_app(
                 _repeat(lambda: run_sync(heartbeat), seconds=5),
                 _repeat(lambda: run_sync(lock_finished_studies, database), seconds=5),
                 _repeat(lambda: run_sync(eraser.tend), seconds=2),
+                _repeat(lambda: run_sync(spending.tend, database, meter), seconds=2),
                 _repeat(_measure_loop_lag, seconds=0),
             ]
             yield
@@ -122,6 +126,7 @@ def create_app(
                 job.cancel()
             await asyncio.gather(*background_jobs, return_exceptions=True)
             await rehearsals.stop()
+            await _attempt(lambda: run_sync(spending.store, database, meter))
             await run_sync(panels.hand_over)
             await run_sync(reports.stop)
             await run_sync(pages.shutdown)

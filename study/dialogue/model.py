@@ -67,13 +67,14 @@ class ModelError(Exception):
 class OutOfQuota(ModelError, UserError):
     """The provider will take no more requests for now, so a panel or a run stops at once."""
 
-    LEAD = "The model's provider takes no more requests"
+    LEAD = "A model's provider takes no more requests"
 
     def __init__(self, refusal: str) -> None:
-        super().__init__(
-            f"{self.LEAD} ({refusal.rstrip('.')}). Add credit or raise the account's limits, or "
-            "try again later."
+        self.advice = (
+            f"It says “{refusal.rstrip('.')}”. Add credit or raise the account's limits, or try "
+            "again later."
         )
+        super().__init__(f"{self.LEAD}. {self.advice}")
 
 
 class ChatModel(Protocol):

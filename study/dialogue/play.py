@@ -16,6 +16,7 @@ from study.dialogue.model import (
     Decoding,
     ModelError,
     Move,
+    OutOfQuota,
     conversation_id,
     in_conversation,
     with_user_text,
@@ -108,6 +109,9 @@ async def play(
                     await record(action, Move(words))
             else:
                 await record(action, await write(action))
+        except OutOfQuota:
+            # Every other episode would fail as well.
+            raise
         except ModelError as error:
             if isinstance(action, Decide):
                 events.append(failed(action.role, error))

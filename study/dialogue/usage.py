@@ -1,6 +1,7 @@
 """The tokens that requests use, and what they cost."""
 
 import json
+import re
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -118,6 +119,15 @@ class Meter(Generic[K]):
 
 def in_dollars(amount: float) -> str:
     return "under $0.01" if 0 < amount < 0.005 else money(round(100 * amount), "USD")
+
+
+def read_budget(typed: str) -> float:
+    found = re.fullmatch(r"\$?([0-9]{0,7}\.?[0-9]{1,2})", typed.strip())
+    if not (found and 0 < float(found[1]) <= MAX_BUDGET):
+        raise UserError(
+            f"Give the budget in US dollars, from 0.01 to {MAX_BUDGET}, such as 50 or 12.50."
+        )
+    return float(found[1])
 
 
 def require_prices(endpoints: Mapping[str, Endpoint]) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 from typing import Any, Literal
 
+from study.dialogue.endpoint import CAPS_AND_PRICES
 from study.protocol.placeholders import TASK_PROMPT, TASK_PROMPT_IN_WORDS
 from study.protocol.question_kinds import KINDS
 from study.protocol.resolved import ResolvedProtocol
@@ -59,7 +60,7 @@ class Change:
     @property
     def affects_analysis(self) -> bool:
         if self.path[0] == "arms":
-            return self.path[-1] not in ("url", "api_key_env", "timeout_seconds")
+            return self.path[-1] not in {"url", "api_key_env", "timeout_seconds", *CAPS_AND_PRICES}
         return self.path[0] in _ANALYSIS_KEYS or self.path == ("sample", "target")
 
     def words(self) -> Iterator[tuple[Mark, str]]:

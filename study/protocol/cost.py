@@ -5,17 +5,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, ROUND_HALF_UP, Decimal
 from functools import cache
+from typing import NamedTuple
 
 from study.common.formatting import listed
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.episode import AGENT, USER
 from study.dialogue.model import Decoding
-from study.dialogue.task import Scenario
+from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.usage import CHARACTERS_A_TOKEN, in_dollars, rough_count
 from study.protocol.panel_schedule import ArmEpisode
 from study.protocol.resolved import ResolvedProtocol, ServedArm
 from study.protocol.schema import Payment, Protocol
-from study.simulators.members import Member
+from study.simulators.members import Member, Panel
 from study.simulators.sizing import TYPICAL_REPLY, Side, Sizer
 
 MINIMUM_HOURLY = {"GBP": 6, "USD": 8}
@@ -124,54 +125,78 @@ def estimate_cost(protocol: Protocol) -> Cost:
 
 def model_costs(plan: ResolvedProtocol, places: int) -> dict[str, ModelCost]:
     """Price so many people's chats, and the whole panel. A part with no prices is left out."""
-    each, members = plan.panel_episodes, plan.panel.simulators if plan.panel else ()
-    chats = {(arm.name, ""): places / len(plan.arms) for arm in plan.arms}
-    episodes = {(arm.name, member.name): each for arm in plan.arms for member in members}
+    chats = [_with_arm(plan, arm.name, None, places / len(plan.arms)) for arm in plan.arms]
+    episodes = [
+        _with_arm(plan, arm.name, member.name, plan.panel_episodes)
+        for arm in plan.arms
+        for member in (plan.panel.simulators if plan.panel else ())
+    ]
     found = {
-        f"{places:,} chats": _model_cost(plan, plan.pool, chats),
-        "The whole panel": _model_cost(plan, plan.panel_scenarios, episodes),
+        f"{places:,} chats": _model_cost(plan.task, plan.limits, plan.pool, chats),
+        "The whole panel": _model_cost(plan.task, plan.limits, plan.panel_scenarios, episodes),
     }
     return {label: cost for label, cost in found.items() if cost}
 
 
 def cost_of_episodes(plan: ResolvedProtocol, episodes: Sequence[ArmEpisode]) -> ModelCost | None:
     pairs = Counter((one.policy.arm.name, one.member.name) for one in episodes)
-    return _model_cost(plan, plan.panel_scenarios, pairs)
+    chats = [_with_arm(plan, arm, member, count) for (arm, member), count in pairs.items()]
+    return _model_cost(plan.task, plan.limits, plan.panel_scenarios, chats)
+
+
+def cost_of_scoring(task: Task, panel: Panel, policies: Sequence[Decoding]) -> ModelCost | None:
+    """For policies that run on this machine, and so cost nothing themselves."""
+    chats = [
+        _Chats(panel.episodes, policy, member.decoding or panel.simulator_decoding, {USER: member})
+        for policy in policies
+        for member in panel.simulators
+    ]
+    return _model_cost(task, task.limits, task.panel_scenarios(), chats)
+
+
+class _Chats(NamedTuple):
+    number: float
+    agent: Decoding
+    user: Decoding
+    # By role. A person is not among them.
+    models: Mapping[str, ServedArm | Member]
+
+
+def _with_arm(plan: ResolvedProtocol, name: str, simulator: str | None, number: float) -> _Chats:
+    arm = plan.arm(name)
+    if plan.panel is None or simulator is None:
+        return _Chats(number, arm.decoding, Decoding(), {AGENT: arm})
+    member = next(one for one in plan.panel.simulators if one.name == simulator)
+    user = member.decoding or plan.panel.simulator_decoding
+    return _Chats(number, arm.decoding, user, {AGENT: arm, USER: member})
 
 
 def _model_cost(
-    plan: ResolvedProtocol,
-    scenarios: Sequence[Scenario],
-    chats: Mapping[tuple[str, str], float],
+    task: Task, limits: Limits, scenarios: Sequence[Scenario], chats: Sequence[_Chats]
 ) -> ModelCost | None:
-    """`chats` says how many each arm has with each simulator, or with "" for people."""
-    members = {one.name: one for one in plan.panel.simulators} if plan.panel else {}
-
     @cache
     def sized(agent: Decoding, user: Decoding, longest: bool) -> dict[str, list[Side]]:
-        return Sizer(plan.task, rough_count, longest).episodes(scenarios, plan.limits, agent, user)
+        return Sizer(task, rough_count, longest).episodes(scenarios, limits, agent, user)
 
-    dollars, priced, left_out = [0.0, 0.0], False, {}
-    for (name, simulator), count in chats.items():
-        arm, member = plan.arm(name), members.get(simulator)
-        user = plan.panel.simulator_decoding if plan.panel and member else Decoding()
-        players: dict[str, ServedArm | Member | None] = {AGENT: arm, USER: member}
-        for role, player in players.items():
-            if player is None or player.endpoint is None:
+    dollars, priced, left_out = [0.0, 0.0], False, set()
+    for some in chats:
+        for role, model in some.models.items():
+            if model.endpoint is None:
                 continue
-            if not player.endpoint.has_prices:
-                left_out[player.name] = None
+            if not model.endpoint.has_prices:
+                left_out.add(model.name)
                 continue
-            priced, extra = True, _own_prompt(plan, arm, scenarios[0]) if role == AGENT else 0
+            priced = True
+            extra = _own_prompt(task, model, scenarios[0]) if isinstance(model, ServedArm) else 0
             for longest in (False, True):
-                sides = sized(arm.decoding, user, longest)[role]
-                dollars[longest] += count * _mean_cost(player.endpoint, sides, extra, longest)
-    return ModelCost(dollars[0], dollars[1], tuple(left_out)) if priced else None
+                sides = sized(some.agent, some.user, longest)[role]
+                dollars[longest] += some.number * _mean_cost(model.endpoint, sides, extra, longest)
+    return ModelCost(dollars[0], dollars[1], tuple(sorted(left_out))) if priced else None
 
 
-def _own_prompt(plan: ResolvedProtocol, arm: ServedArm, scenario: Scenario) -> int:
+def _own_prompt(task: Task, arm: ServedArm, scenario: Scenario) -> int:
     """Return the tokens that an arm's prompt adds to the task's, in each request."""
-    opening = plan.task.view(scenario, [], AGENT)
+    opening = task.view(scenario, [], AGENT)
     return rough_count(arm.instructed(opening), ()) - rough_count(opening, ())
 
 

@@ -1,13 +1,15 @@
 """A study's arms as the policies that meet its panel."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from study.dialogue.client import Connections, RemoteModel, Reply
 from study.dialogue.endpoint import Endpoint, local_endpoint
-from study.dialogue.episode import Decided, Episode
+from study.dialogue.episode import AGENT, USER, Decided, Episode
 from study.dialogue.model import ChatMessage, Decoding, ModelError, storable
+from study.dialogue.usage import Usage
 from study.protocol.randomisation import checkpoint
 from study.protocol.resolved import ResolvedProtocol, ServedArm, ServedCheckpoint
 from study.simulators.episodes import PlannedEpisode, draw_scenarios, schedule
@@ -79,9 +81,16 @@ def study_schedule(plan: ResolvedProtocol) -> list[ArmEpisode]:
 
 
 async def play_as_served(
-    checked: ResolvedProtocol, planned: ArmEpisode, connections: Connections, local_url: str | None
+    checked: ResolvedProtocol,
+    planned: ArmEpisode,
+    connections: Connections,
+    local_url: str | None,
+    on_usage: Callable[[str, str, Usage], None],
 ) -> Attempt:
-    """`checked` comes from the preflight, and so has the name that each arm must answer with."""
+    """`checked` comes from the preflight, and so has the name that each arm must answer with.
+
+    `on_usage` is told the role and the name of whoever made each request.
+    """
     assert checked.panel
     arm, number = checked.arm(planned.policy.arm.name), planned.policy.checkpoint
     if not isinstance(source := planned.member.source, Endpoint):
@@ -90,6 +99,8 @@ async def play_as_served(
     name = arm.checkpoints[number].reported_model
     agent = _Served(connections, arm.address(number, local_url), arm=arm, expected=name)
     user = _Served(connections, source)
+    agent.on_usage = partial(on_usage, AGENT, arm.name)
+    user.on_usage = partial(on_usage, USER, planned.member.name)
     episode, tokens = await planned.play(
         checked.task, checked.panel, checked.limits, agent=agent, user=user
     )

@@ -14,9 +14,10 @@ from study.common.files import make_folder, require_empty, write_text
 from study.common.progress import Progress
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.fingerprint import describe, pool_digest
-from study.dialogue.model import ChatModel, Decoding
+from study.dialogue.model import ChatModel, Decoding, OutOfQuota
 from study.dialogue.task import Measure, Scenario, Task
 from study.runs.manifest import PANEL_FOLDER, Run
+from study.runs.spending import Ledger
 from study.simulators.episodes import (
     EARLIER_FILE,
     EPISODES_AT_ONCE,
@@ -143,6 +144,7 @@ async def score_on_panel(
     progress: Progress,
     reuse: Sequence[Path] = (),
     preflight: bool = False,
+    ledger: Ledger | None = None,
 ) -> PanelScores:
     """Play the episodes that `out` and the `reuse` folders lack, and write the scores to `out`."""
     make_folder(out)
@@ -154,23 +156,34 @@ async def score_on_panel(
     scenarios = draw_scenarios(task.panel_scenarios(), panel.episodes)
     planned = schedule(task, describe(task), panel, scenarios, lambda _: policies)
     room, done = asyncio.Semaphore(EPISODES_AT_ONCE), 0
+    stopped: list[UserError] = []
 
     def is_owed(due: PlannedEpisode[Policy]) -> bool:
         old = known[due.key].episode if due.key in known else None
         return old is None or old.outcomes is None or is_outdated(task, old)
 
-    if preflight:
+    if preflight and not (ledger and ledger.is_spent):
         owing = {due.member.name: due.member for due in planned if is_owed(due)}
         cast = [Casting(member, panel.simulator_decoding) for member in owing.values()]
         await require_simulators(task, scenarios, cast)
 
-    async def reuse_or_play(due: PlannedEpisode[Policy]) -> StoredEpisode:
+    async def reuse_or_play(due: PlannedEpisode[Policy]) -> StoredEpisode | None:
         nonlocal done
         key, policy, simulator = due.key, due.policy.identity, due.member.name
         if is_owed(due):
             async with room:
+                if ledger and ledger.is_spent and due.member.endpoint:
+                    stopped.append(ledger.refusal())
+                if stopped:
+                    return None
                 agent, user = connect(due.policy.weights), connect(due.member.source)
-                episode, tokens = await due.play(task, panel, task.limits, agent=agent, user=user)
+                try:
+                    episode, tokens = await due.play(
+                        task, panel, task.limits, agent=agent, user=user
+                    )
+                except OutOfQuota as error:
+                    stopped.append(error)
+                    return None
             known[key] = StoredEpisode(
                 key=key, policy=policy, simulator=simulator, episode=episode, tokens=tokens
             )
@@ -183,7 +196,10 @@ async def score_on_panel(
     # One pair at a time, so that only two local models are in use at once.
     for member, policy in product(panel.simulators, policies):
         pair = (one for one in planned if one.policy is policy and one.member.name == member.name)
-        played = await asyncio.gather(*map(reuse_or_play, pair))
+        played = [one for one in await asyncio.gather(*map(reuse_or_play, pair)) if one]
+        # Those under way have been finished and kept, and no score is made from a part.
+        if stopped:
+            raise stopped[-1]
         scores.append(_score(task, policy, member, played, pool))
         every += played
     results = PanelScores(

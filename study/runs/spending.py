@@ -14,6 +14,8 @@ from study.dialogue.usage import Meter, Usage, in_dollars
 
 USAGE_FILE = "usage.jsonl"
 SAVE_SECONDS = 10
+# In place of a model's name.
+PREFLIGHTS = "Preflights"
 
 
 class _Line(Document):
@@ -38,10 +40,14 @@ class Ledger:
 
     def save(self) -> None:
         self._saved_at = time.monotonic()
-        if used := self._meter.take():
+        # A run's folder must stay empty until its preflight is over.
+        if self._is_in_use() and (used := self._meter.take()):
             # The leading newline keeps this line apart from one that a kill left unfinished.
             with (self._folder / USAGE_FILE).open("a", encoding="utf-8") as file:
                 file.write(f"\n{_Line(used=used).model_dump_json()}")
+
+    def _is_in_use(self) -> bool:
+        return self._folder.is_dir() and any(self._folder.iterdir())
 
     def read(self) -> None:
         """Take in what other processes have saved."""
@@ -63,7 +69,7 @@ class Ledger:
 def read_usage(folder: Path) -> Mapping[str, Usage]:
     """Return each model's usage by its name. It is empty if no endpoint was asked."""
     meter, path = Meter[str](), folder / USAGE_FILE
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         for line in path.read_bytes().splitlines():
             with suppress(ValidationError):
                 for name, usage in read_stored(_Line, line, source=str(path)).used.items():

@@ -1,5 +1,6 @@
 """Gives the model stand-in a limit by the minute, and a bill."""
 
+import copy
 import re
 import threading
 import time
@@ -46,3 +47,11 @@ def bill(stand_in):
 
     stand_in.take = billed
     return words
+
+
+def priced(protocol, input_price, output_price, **settings):
+    """Return a protocol's data with these prices, and any other settings, on every endpoint."""
+    data = copy.deepcopy(protocol)
+    for one in (*data["arms"], *data["panel"]["simulators"]):
+        one["endpoint"] |= {"input_price": input_price, "output_price": output_price, **settings}
+    return data

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import Field, create_model, model_validator
 
 from study.common.documents import Document, repeated
+from study.common.errors import UserError
+from study.dialogue.usage import MAX_BUDGET, require_prices
 from study.runs.conditions import CONDITIONS, ConditionName, usual_conditions
 from study.runs.conditions.condition import Condition
 from study.runs.manifest import SimulatorReward
@@ -61,6 +63,8 @@ class Recipe(_WithSettings):
     selection: Selection = Selection()
     diagnostics: Probes = Probes()
     vllm: Vllm | None = None
+    # The most US dollars that the run's endpoints may cost.
+    budget: float | None = Field(None, gt=0, le=MAX_BUDGET, exclude_if=lambda one: one is None)
     panel: RecipePanel
 
     @property
@@ -145,6 +149,17 @@ class Recipe(_WithSettings):
                 "rollouts.scenarios: the curriculum reward compares one scenario's group with "
                 "another's. Set it to 2 or more."
             )
+        return self
+
+    @model_validator(mode="after")
+    def _budget_has_prices(self) -> Self:
+        if self.budget is not None:
+            try:
+                require_prices(
+                    {one.name: one.endpoint for one in self.needed_members if one.endpoint}
+                )
+            except UserError as error:
+                raise ValueError(f"budget: {error}") from None
         return self
 
     @model_validator(mode="after")

@@ -1,10 +1,12 @@
 """Where each of a run's models answers: in this process, on vLLM, or at an endpoint."""
 
+from functools import partial
 from pathlib import Path
 
 from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import ChatModel
+from study.runs.spending import Ledger
 from study.simulators.weights import Weights
 from training.recipes.schema import Recipe
 from training.sampling.local import LocalModels
@@ -15,7 +17,10 @@ from training.sampling.vllm_server import VllmServer
 
 
 class ModelRouter:
-    def __init__(self, recipe: Recipe, connections: Connections, home: Path) -> None:
+    def __init__(
+        self, recipe: Recipe, connections: Connections, home: Path, ledger: Ledger | None = None
+    ) -> None:
+        self._ledger = ledger
         self._recipe, self._connections = recipe, connections
         self._local = LocalModels(home)
         self.backbone = self._local.engine(recipe.model.weights).backbone
@@ -35,7 +40,9 @@ class ModelRouter:
     def connect(self, source: Weights | Endpoint) -> ChatModel:
         if isinstance(source, Weights):
             return self.sampled(source)
-        return self._connections.model(source)
+        names = (one.name for one in self._recipe.needed_members if one.endpoint == source)
+        on_usage = self._ledger and partial(self._ledger.add, next(names, source.model))
+        return self._connections.model(source, on_usage)
 
     async def unload(self, weights: Weights) -> None:
         """Every process calls this, once none of them is using the weights."""

@@ -82,6 +82,7 @@ def _binding(recipe: Recipe, *, finished: bool) -> dict[str, Any]:
     each = {"__all__": anywhere}
     loose: dict[str, Any] = {
         "update": free,
+        "budget": True,
         "check": True,
         # The loop keeps the one that the run began with.
         "selection": {"short_chats"},

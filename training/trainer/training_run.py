@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -11,8 +12,10 @@ from study.common.errors import UserError
 from study.common.progress import Progress, quiet
 from study.dialogue.client import Connections
 from study.dialogue.model import ModelError
+from study.dialogue.usage import metered
 from study.runs.manifest import LOCK_FILE, PANEL_FOLDER, Run, open_run
 from study.runs.panel import reported_policies, score_on_panel
+from study.runs.spending import PREFLIGHTS, Ledger
 from study.simulators.episodes import EPISODES_FILE
 from study.tasks import TASKS
 from training.model.supervised import LOWER_THE_RATE
@@ -46,9 +49,11 @@ def train(
     if not processes.is_first:
         progress, watch = quiet, lambda _: None
 
+    ledger = Ledger(out, recipe.budget, remedy="Raise `budget` in the recipe, and resume.")
+
     async def train_and_score(run: Run) -> None:
         async with Connections() as connections:
-            models = ModelRouter(recipe, connections, home)
+            models = ModelRouter(recipe, connections, home, ledger)
             await models.check(run.folder)
             if is_due(recipe, run):
                 with processes.first_writes() as writes:
@@ -60,11 +65,15 @@ def train(
                     raise refused
             if run.manifest.selected_step is None:
                 state = RunState(reached_as_in(recipe, run))
-                await _take_steps(Loop(recipe, state, models, processes), progress, watch)
+                await _take_steps(Loop(recipe, state, models, processes), ledger, progress, watch)
             if processes.is_first:
-                await _score(recipe, reached_as_in(recipe, open_run(run.folder)), models, progress)
+                await _score(
+                    recipe, reached_as_in(recipe, open_run(run.folder)), models, ledger, progress
+                )
 
     with ExitStack() as held:
+        held.callback(ledger.save)
+        held.enter_context(metered(partial(ledger.add, PREFLIGHTS)))
         with processes.first_writes() as writes:
             if writes:
                 open_or_create(recipe, out, resume=resume, home=home, data=data, progress=progress)
@@ -84,7 +93,9 @@ def lock_folder(folder: Path, *, wait_seconds: float) -> AbstractContextManager[
         ) from None
 
 
-async def _score(recipe: Recipe, run: Run, models: ModelRouter, progress: Progress) -> None:
+async def _score(
+    recipe: Recipe, run: Run, models: ModelRouter, ledger: Ledger, progress: Progress
+) -> None:
     task = TASKS[recipe.task]
     models.clear_caches()
     weights = run.weights(run.selected_step)
@@ -103,6 +114,7 @@ async def _score(recipe: Recipe, run: Run, models: ModelRouter, progress: Progre
         run.manifest.panel.located(run.folder),
         connect=models.connect,
         out=run.folder / PANEL_FOLDER,
+        ledger=ledger,
         progress=progress,
     )
     if not scores.has_every_simulator:
@@ -113,12 +125,13 @@ async def _score(recipe: Recipe, run: Run, models: ModelRouter, progress: Progre
         )
 
 
-async def _take_steps(loop: Loop, progress: Progress, watch: Watcher) -> None:
+async def _take_steps(loop: Loop, ledger: Ledger, progress: Progress, watch: Watcher) -> None:
     steps = loop.recipe.steps
     try:
         progress(_headline(loop), loop.steps_done, steps)
         await loop.evaluate_start()
         while loop.steps_done < steps:
+            _require_money(ledger, loop.processes)
             await loop.step()
             watch(loop.state)
             progress(_headline(loop), loop.steps_done, steps)
@@ -127,6 +140,13 @@ async def _take_steps(loop: Loop, progress: Progress, watch: Watcher) -> None:
     except (UserError, ModelError) as error:
         raise _stopped(loop, str(error)) from None
     await loop.finish()
+
+
+def _require_money(ledger: Ledger, processes: ProcessGroup) -> None:
+    """Only between steps, since a part of one is of no use. All processes decide alike."""
+    ledger.read()
+    if any(processes.gather([ledger.is_spent])):
+        raise ledger.refusal()
 
 
 def _stopped(loop: Loop, cause: str) -> UserError:

@@ -12,6 +12,7 @@ from app.jobs.processes import LocalServer
 from app.participants.chat.live import LiveReply, paced
 from app.participants.chat.queries import Chat
 from app.studies.readiness import reachable
+from app.studies.spending import Account
 from study.common.files import derive_seed, digest
 from study.dialogue.client import Connections, OnRetry, OnText, Reply
 from study.dialogue.episode import AGENT, Event, Said, spoken
@@ -19,6 +20,7 @@ from study.dialogue.loop import no_reply, tools_for
 from study.dialogue.model import ChatMessage, ModelError, Move, in_conversation
 from study.dialogue.task import AGENTS_TURN, Scenario, Task
 from study.dialogue.tools import ToolSpec
+from study.dialogue.usage import Meter, Usage, metered
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -34,8 +36,8 @@ AGENT_LINES = (
 
 
 class Agent:
-    def __init__(self, connections: Connections, local: LocalServer) -> None:
-        self._connections, self._local = connections, local
+    def __init__(self, connections: Connections, local: LocalServer, meter: Meter[Account]) -> None:
+        self._connections, self._local, self._meter = connections, local, meter
         self._loaded: set[tuple[str, str, bool]] = set()
 
     async def move(
@@ -45,6 +47,14 @@ class Agent:
         chat, plan, task = live.chat, live.chat.plan, live.chat.plan.task
         signals: dict[str, Any] = {}
         made: list[Event] = []
+
+        def count(usage: Usage) -> None:
+            # The database hears of it later, with other replies', so that a turn costs no more.
+            self._meter.add(Account(chat.study_id, "chats", AGENT, chat.arm.name), usage)
+            for name in ("prompt_tokens", "reply_tokens"):
+                signals[name] = signals.get(name, 0) + getattr(usage, name)
+            if usage.estimated:
+                signals["tokens_estimated"] = True
 
         async def carry_out(move: Move) -> Event:
             scenario = plan.scenario(chat.scenario)
@@ -60,7 +70,7 @@ class Agent:
                     on_text(text)
 
             # A hash of their secret can't be undone, or joined to anything that a provider sees.
-            with in_conversation(digest(["conversation", chat.token])[:32]):
+            with in_conversation(digest(["conversation", chat.token])[:32]), metered(count):
                 reply = await self._ask(chat, heard, on_retry)
             live.heard_at = None
             signals["model_seconds"] = round(time.monotonic() - live.began_at, 3)

@@ -27,7 +27,7 @@ from study.protocol.resolved import ResolvedProtocol, ServedArm
 
 _LOCK = "UPDATE participants SET idle_since = :now WHERE token = :token AND exit IS NULL"
 _CHAT = """
-    SELECT p.id, COALESCE(p.prolific_pid, p.pseudonym), v.sha256,
+    SELECT p.id, p.study_id, COALESCE(p.prolific_pid, p.pseudonym), v.sha256,
         a.arm, a.checkpoint, a.scenario, a.at, r.scripted, (
             SELECT sha256 FROM protocol_versions WHERE study_id = p.study_id
             ORDER BY number DESC LIMIT 1
@@ -64,6 +64,7 @@ _plans: dict[str, ResolvedProtocol] = {}
 class Chat:
     token: str
     participant_id: int
+    study_id: int
     plan: ResolvedProtocol
     arm: ServedArm
     checkpoint: int
@@ -101,7 +102,9 @@ def load(connection: Connection, token: str) -> Chat | None:
     found = _run(connection, _CHAT, {"token": token}).all() if journey.is_token(token) else []
     if not found:
         return None
-    number, pid, sha256, arm, checkpoint, scenario, assigned_at, scripted, latest = found[0]
+    number, study_id, pid, sha256, arm, checkpoint, scenario, assigned_at, scripted, latest = found[
+        0
+    ]
     rows = _run(connection, _EVENTS, {"id": number}).all()
     stored, keys, signals, times = zip(*rows, strict=True) if rows else ((), (), (), ())
     events = _MANY_EVENTS.validate_json(f"[{','.join(stored)}]")
@@ -110,6 +113,7 @@ def load(connection: Connection, token: str) -> Chat | None:
     chat = Chat(
         token=token,
         participant_id=number,
+        study_id=study_id,
         plan=plan,
         arm=plan.arm(arm).as_served_in(_plan(connection, latest)),
         checkpoint=checkpoint,

@@ -9,9 +9,10 @@ from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
 from app.participants import waiting_room
-from app.storage.tables import Assignment, EventRecord, Form, Participant, Study
+from app.storage.tables import Assignment, EventRecord, Form, Participant, ReplyJob, Study
 from app.studies import lifecycle
 from app.studies.records.statuses import Exit
+from study.dialogue.client import WAITING
 from study.dialogue.episode import AGENT, USER
 
 # Enough for steady figures, and quick however long the study has run.
@@ -42,6 +43,8 @@ class Health:
     funnel: dict[str, int]
     withdrawn: int
     waiting: int
+    # Replies that a rate limit or a cap is holding back just now.
+    held_back: int
     median_minutes: float | None
     # Under ALL_ARMS alone while masked.
     by_arm: dict[str, ArmHealth]
@@ -52,6 +55,8 @@ def health(db: Session, study: Study) -> Health:
     taken = select(Participant.exited_at - Participant.arrived_at)
     seconds = db.scalars(taken.where(real, Participant.exit == Exit.COMPLETED)).all()
     replies = _replies(db, study)
+    jobs = select(func.count()).select_from(ReplyJob).join(Participant)
+    held = jobs.where(ReplyJob.failure.contains(WAITING))
     if lifecycle.is_masked(db, study):
         enough = len({row.participant_id for row in replies}) >= FEWEST_TIMED
         by_arm = {ALL_ARMS: _arm_health(replies, timed=enough)}
@@ -64,6 +69,7 @@ def health(db: Session, study: Study) -> Health:
         funnel=_funnel(db, study),
         withdrawn=db.scalar(select(func.count(Participant.withdrawn_at)).where(real)) or 0,
         waiting=waiting_room.length(db, study),
+        held_back=db.scalar(held.where(Participant.study_id == study.id)) or 0,
         median_minutes=median(one or 0 for one in seconds) / 60 if seconds else None,
         by_arm=by_arm,
     )

@@ -10,7 +10,7 @@ from app.jobs.processes import LocalServer, require_train_extra
 from app.storage.audit import SYSTEM, log
 from app.storage.panel_tables import PanelJob
 from app.storage.tables import Status, Study
-from app.studies import lifecycle
+from app.studies import lifecycle, spending
 from app.studies.records.panel_episodes import latest, planned_episodes
 from study.common.errors import UserError
 from study.common.files import digest
@@ -87,9 +87,11 @@ def start(
     if not (episodes := owed(db, study)):
         return
     _require_models(episodes, local)
+    spending.require_money(db, study)
     job = db.get(PanelJob, study.id) or PanelJob(study_id=study.id, round=0)
     job.round, job.running, job.schedule_sha256 = job.round + 1, True, stamp(study)
     job.worker, job.lease_until, job.problem, job.culprit = leases.NOBODY, 0, None, None
+    job.waiting = False
     db.add(job)
     log(db, study, actor, "started the panel", f"{len(episodes):,} episodes to play.")
 

@@ -20,12 +20,15 @@ from app.storage.audit import SYSTEM, log
 from app.storage.database import Database
 from app.storage.panel_tables import PanelJob
 from app.storage.tables import Study
-from app.studies import lifecycle
+from app.studies import lifecycle, spending
 from app.studies.preflight import FAILED, with_functions_loaded
 from app.studies.records.panel_episodes import record
+from app.studies.spending import Account
 from study.common.errors import UserError
 from study.dialogue.client import Connections, Retries
 from study.dialogue.episode import Episode
+from study.dialogue.model import OutOfQuota
+from study.dialogue.usage import Meter, Usage, metered
 from study.protocol.panel_schedule import ArmEpisode, Attempt, play_as_served
 from study.protocol.preflight import preflight
 from study.protocol.resolved import ResolvedProtocol
@@ -62,6 +65,8 @@ class Round:
     _at_once: int = EPISODES_AT_ONCE
     _streaks: Counter[object] = field(default_factory=Counter)
     _gave_up: _GiveUp | None = None
+    _meter: Meter[Account] = field(default_factory=Meter)
+    _connections: Connections | None = None
 
     def play(self) -> None:
         """Block until it ends. It has its own loop, since tools would stall the web app's."""
@@ -93,6 +98,7 @@ class Round:
         finally:
             playing.cancel()
             await asyncio.wait([playing])
+            await run_sync(spending.store, self.database, self._meter)
         playing.result()
         return True
 
@@ -101,18 +107,24 @@ class Round:
         if not self._owed:
             return
         url = await run_sync(self.local.wait_for, jobs.local_models(self._owed))
-        checked = await self._preflight(plan, url)
+        with metered(partial(self._meter.add, Account(self.study_id, "preflights"))):
+            checked = await self._preflight(plan, url)
         waiting = iter(self._owed)
 
         async def one_after_another(worker: int, connections: Connections) -> None:
             while worker < self._at_once and not self._gave_up and (planned := next(waiting, None)):
-                attempt = await play_as_served(checked, planned, connections, url)
+                try:
+                    attempt = await play_as_served(checked, planned, connections, url, self._used)
+                except OutOfQuota as error:
+                    self._gave_up = _GiveUp(f"{OutOfQuota.LEAD}.", error.advice)
+                    return
                 self._count(planned, attempt.episode)
                 await run_sync(self._store, planned, attempt)
                 if attempt.episode.outcomes is not None:
                     self.on_scored()
 
         async with Connections(self.retries) as connections, asyncio.TaskGroup() as workers:
+            self._connections = connections
             for worker in range(EPISODES_AT_ONCE):
                 workers.create_task(one_after_another(worker, connections))
         if self._gave_up:
@@ -130,6 +142,9 @@ class Round:
             if failed.simulators:
                 problems += [_SIMULATOR_FAILED, *failed.simulators]
             raise _GiveUp("\n".join(problems), "\n".join(failed.arms) or None) from None
+
+    def _used(self, role: str, name: str, usage: Usage) -> None:
+        self._meter.add(Account(self.study_id, "panel", role, name), usage)
 
     def _count(self, planned: ArmEpisode, episode: Episode) -> None:
         arm, simulator = (planned.policy.arm.name, planned.policy.checkpoint), planned.member.name
@@ -151,17 +166,21 @@ class Round:
             study = db.get_one(Study, self.study_id)
             self._owed = jobs.owed(db, study, round=self.number)
             self._review(db, study, db.get_one(PanelJob, study.id))
+            spending.require_money(db, study)
             return study.current.plan
 
     def _keep_lease(self) -> bool:
+        is_waiting = bool(self._connections and self._connections.waiting)
         with self.database.read() as db:
             study = db.get_one(Study, self.study_id)
             job = jobs.held(db, study, round=self.number, worker=self.database.worker)
-            if job is None or not leases.needs_renewing(job):
+            if job is None or not (leases.needs_renewing(job) or (is_waiting and not job.waiting)):
                 return job is not None
             self._review(db, study, job)
+        spending.store(self.database, self._meter)
         with self._job() as (db, study, job):
             if job:
+                job.waiting = is_waiting
                 leases.renew(db.connection(), PanelJob, PanelJob.study_id == study.id)
             return job is not None
 
@@ -172,9 +191,13 @@ class Round:
             self._at_once = AT_ONCE_BESIDE_PEOPLE
 
     def _store(self, planned: ArmEpisode, attempt: Attempt) -> None:
+        spending.store(self.database, self._meter)
         # Kept even if the job has been stopped or taken over, since it may have been paid for.
         with self._job() as (db, study, _):
             record(db, study, planned.key, attempt, round=self.number)
+            # Those under way are finished, since most of their cost is already paid.
+            if why := spending.why_over_budget(db, study):
+                self._gave_up = self._gave_up or _GiveUp(why)
 
     @contextmanager
     def _job(self) -> Iterator[tuple[Session, Study, PanelJob | None]]:

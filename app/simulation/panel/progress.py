@@ -22,8 +22,11 @@ from app.studies.records.panel_episodes import (
     would_be_post_hoc,
     would_unmask,
 )
+from app.studies.spending import Spending, panel_spending, why_over_budget
 from study.common.formatting import counted, listed
 from study.dialogue.episode import AGENT, Episode, StopReason, cut_short_counts
+from study.dialogue.usage import in_dollars
+from study.protocol.cost import MODEL_COST_METHOD, cost_of_episodes
 from study.protocol.panel_schedule import ArmEpisode
 from study.protocol.resolved import ResolvedProtocol
 from study.simulators.members import Member
@@ -31,6 +34,10 @@ from study.simulators.members import Member
 HIDDEN = (
     "Arms are pooled until every episode is scored or the study is unmasked, since an arm that "
     "fails here would show which masked arm it is."
+)
+WAITING = (
+    "It is waiting for a model server's rate limit, or for an endpoint's cap. It goes on by "
+    "itself, and no episode is lost."
 )
 _REMEDIES = {
     StopReason.SERVER_ERROR: "Check that its server is up, and the model's name and key.",
@@ -72,7 +79,11 @@ class PanelProgress:
     failed: int
     post_hoc: int
     tokens: int
+    # What this study has paid for, which leaves out the episodes that came with a run or a copy.
+    spending: Spending
     running: bool
+    # Says so, while its requests are held back.
+    waiting: str | None
     problem: str | None
     arms_are_pooled: bool
     # The headings of each cell's means.
@@ -107,7 +118,9 @@ def panel_progress(db: Session, study: Study) -> PanelProgress:
         failed=failed,
         post_hoc=sum(one.key in late for one, _ in played),
         tokens=_tokens(db, source, {one.key for one, _ in played}),
+        spending=panel_spending(db, source, pooled=pooled),
         running=bool(job and job.running),
+        waiting=WAITING if job and job.running and job.waiting else None,
         problem=" ".join(filter(None, why)) or None,
         arms_are_pooled=pooled,
         measures=[plan.task.measures[name].label for name in measures],
@@ -120,12 +133,16 @@ def offer(db: Session, study: Study) -> Offer | None:
     if study.is_copy or not (owed := jobs.owed(db, study)):
         return None
     cost = "They run on this machine, so nothing is paid for."
-    if jobs.endpoints(owed):
+    if likely := cost_of_episodes(study.current.plan, owed):
+        cost = f"They will cost {likely}. {MODEL_COST_METHOD}"
+    elif jobs.endpoints(owed):
         cost = (
             "Each is a whole conversation, with a request for every turn, and a hosted model "
-            "charges for each request. Check its prices first."
+            "charges for each request. Give the endpoints' prices to see the likely cost."
         )
     warnings = []
+    if study.budget and not why_over_budget(db, study):
+        cost += f" The panel stops when the study's budget of {in_dollars(study.budget)} is spent."
     if would_be_post_hoc(db, study):
         warnings.append(
             "People's results can already be seen by arm, so these episodes will be labelled post "

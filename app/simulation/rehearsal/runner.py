@@ -20,7 +20,7 @@ from app.simulation.rehearsal.visitor import Visitor
 from app.storage.audit import log
 from app.storage.database import Database
 from app.storage.tables import Rehearsal, Status, Study
-from app.studies import lifecycle
+from app.studies import lifecycle, spending
 from app.studies.creation import create_copy
 from app.studies.readiness import why_unservable
 from study.common.errors import UserError
@@ -66,6 +66,7 @@ def rehearse_study(
         require_train_extra("Having a model play the participants")
         if reason := why_unservable(study, local):
             raise UserError(reason)
+        spending.require_money(db, study)
     lifecycle.lock(db, study)
     if any(one.study.status == Status.OPEN for one in rehearsals_of(db, study)):
         raise UserError("A rehearsal of this study is running. Stop it, or wait for it to end.")

@@ -123,7 +123,7 @@ def stop(run: str, console: InConsole) -> Response:
 @router.post("/resume/{run:path}")
 def resume(run: str, console: InConsole) -> Response:
     with console.errors_on(partial(show_run, run), status=409):
-        control.resume(console.database, run, actor=console.actor)
+        control.resume(console.database, run, console.text("budget"), actor=console.actor)
     return redirect(find_run(run).address())
 
 

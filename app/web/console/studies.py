@@ -15,7 +15,7 @@ from app.runs.simulators import fits
 from app.simulation.rehearsal import runner
 from app.storage.audit import latest
 from app.storage.tables import Status, Study
-from app.studies import creation, data_lock, lifecycle, mask, preflight, registration
+from app.studies import creation, data_lock, lifecycle, mask, preflight, registration, spending
 from app.studies.readiness import why_unservable
 from app.studies.records.counts import count
 from app.web.console.pages import InConsole, InStudy, address
@@ -186,6 +186,7 @@ def _live(db: Session, study: Study) -> dict[str, Any]:
     return {
         "counts": count(db, study),
         "health": health(db, study),
+        "spending": spending.spending(db, study),
         "outstanding": data_lock.outstanding(db, study) if awaiting_lock else None,
         "recruiting_notice": recruiters.notice(db, study),
     }

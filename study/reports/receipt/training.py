@@ -29,7 +29,7 @@ from study.simulators.members import Member, dialect_mark
 COMPUTE_RATIO = 1.25
 
 # The panel is described by its weights, and of vLLM's server only its use is told.
-_NOT_HYPERPARAMETERS = ("format", "condition", "seed", "panel", "vllm", "alone", "check")
+_NOT_HYPERPARAMETERS = ("format", "condition", "seed", "panel", "vllm", "alone", "budget", "check")
 # These change no gradient, and no choice of checkpoint.
 _FREE = ("diagnostics", "update.micro_batch_tokens", "update.recompute", "selection.watch_held_out")
 # A path or an address says nothing of who answered, so these are compared by their models.
