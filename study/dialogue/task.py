@@ -98,6 +98,16 @@ class Solution:
 
 
 @dataclass(frozen=True)
+class Lesson:
+    """A chat for a warm start to imitate."""
+
+    scenario: Scenario
+    events: Sequence[Event]
+    # How many times each event counts in the loss. With 0, it is only read.
+    weights: Sequence[int]
+
+
+@dataclass(frozen=True)
 class Difference:
     place: str
     expected: str
@@ -301,6 +311,10 @@ class Task(ABC):
             if isinstance(called, Called) and not called.results[0].error:
                 events.append(called)
         return [*events, Said(AGENT, solution.text)] if solution.text else events
+
+    def lessons(self, dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
+        """Make chats by rule from a corpus's dialogues, in groups that share their openings."""
+        return []
 
     async def evaluate_single_agent(  # noqa: B027
         self,

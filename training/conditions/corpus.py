@@ -8,7 +8,7 @@ from study.common.corpora import find_corpus
 from study.common.errors import UserError
 from study.common.files import digest
 from study.dialogue.episode import Event
-from study.dialogue.task import Scenario, Solution, Task
+from study.dialogue.task import Lesson, Scenario, Solution, Task
 from study.fitting.corpora import p4g_episodes
 from training.recipes.tables import WarmStart
 from training.toy.game import TOY_CORPORA, toy_dialogues
@@ -23,6 +23,14 @@ def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
         return solved_dialogues(task, plan.span)
     if plan.corpus in TOY_CORPORA:
         return toy_dialogues(plan.corpus, plan.span)
+    return [_shortened(dialogue) for dialogue in _p4g_dialogues(plan, data)]
+
+
+def corpus_lessons(plan: WarmStart, task: Task, data: Path) -> list[list[Lesson]]:
+    return task.lessons([events for _, events in _p4g_dialogues(plan, data)])
+
+
+def _p4g_dialogues(plan: WarmStart, data: Path) -> list[Dialogue]:
     dialogues = p4g_episodes(find_corpus(plan.corpus).locate(data))
     if plan.span.stop > len(dialogues):
         raise UserError(
@@ -30,7 +38,7 @@ def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
             f"dialogues up to {plan.span.stop}. Lower `dialogues` or `first_dialogue`."
         )
     dialogues.sort(key=lambda dialogue: digest(dialogue[0].id))
-    return [_shortened(dialogue) for dialogue in dialogues[plan.span.start : plan.span.stop]]
+    return dialogues[plan.span.start : plan.span.stop]
 
 
 def _shortened(dialogue: Dialogue) -> Dialogue:

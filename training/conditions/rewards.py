@@ -17,9 +17,9 @@ Rewards = Sequence[Sequence[float]]
 Advantages = list[list[float] | None]
 
 
-def advantages(rewards: Sequence[float]) -> list[float] | None:
-    """Return z-scores, or None if the rewards are all alike."""
-    if len(rewards) < 2 or max(rewards) - min(rewards) < 1e-6:
+def advantages(rewards: Sequence[float], noise: float = 0) -> list[float] | None:
+    """Return z-scores, or None if the rewards are all alike, but for `noise`."""
+    if len(rewards) < 2 or max(rewards) - min(rewards) < max(noise, 1e-6):
         return None
     mean, spread = fmean(rewards), stdev(rewards)
     return [(reward - mean) / (spread + SPREAD_FLOOR) for reward in rewards]
@@ -35,10 +35,10 @@ def simulator_rewards(kind: SimulatorReward, policy: Rewards) -> Rewards:
             return [[_curriculum(group) for _ in group] for group in policy]
 
 
-def simulator_advantages(kind: SimulatorReward, policy: Rewards) -> Advantages:
+def simulator_advantages(kind: SimulatorReward, policy: Rewards, noise: float = 0) -> Advantages:
     own = simulator_rewards(kind, policy)
     if kind != "curriculum":
-        return [advantages(group) for group in own]
+        return [advantages(group, noise) for group in own]
     # A whole group has one reward, so groups are compared. One episode has no variance to show.
     measured = {number: group[0] for number, group in enumerate(own) if len(group) > 1}
     scores = dict(zip(measured, advantages([*measured.values()]) or (), strict=False))

@@ -143,7 +143,7 @@ def rewards_of(groups: Groups) -> list[list[float]]:
     return [[one.reward for one in group if one.reward is not None] for group in groups]
 
 
-def measure(groups: Groups) -> dict[str, Any]:
+def measure(groups: Groups, noise: float) -> dict[str, Any]:
     rewards = rewards_of(groups)
     turns = [turn for group in scored(groups) for one in group for turn in one.turns[AGENT]]
     entropies = [entropy for turn in turns for entropy in turn.entropies]
@@ -152,7 +152,7 @@ def measure(groups: Groups) -> dict[str, Any]:
         "reward": fmean(reward for group in rewards for reward in group),
         # A user may leave straight after the greeting, before the policy has written a token.
         "entropy": fmean(entropies) if entropies else None,
-        "zero_variance_share": fmean(advantages(group) is None for group in rewards if group),
+        "zero_variance_share": fmean(advantages(own, noise) is None for own in rewards if own),
         "all_fail_share": fmean(max(group) < 1e-6 for group in rewards if group),
         "stop_reasons": dict(Counter(one.episode.stop_reason.value for one in every)),
         "simulators": {

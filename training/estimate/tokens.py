@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain, product
 from pathlib import Path
 from statistics import fmean
 
@@ -14,7 +15,7 @@ from study.dialogue.play import Prompted
 from study.runs.conditions.self_training import SelfTraining
 from study.simulators.check import has_controls, limits_for
 from study.simulators.sizing import SCENARIOS, Side, Sizer
-from training.conditions.corpus import corpus_dialogues
+from training.conditions.corpus import corpus_dialogues, corpus_lessons
 from training.conditions.rollouts import training_limits
 from training.recipes.schema import Recipe
 from training.recipes.tables import RecipeMember, WarmStart
@@ -83,6 +84,9 @@ class Budget:
 
     def _warm_start(self, model: str, plan: WarmStart, roles: Sequence[str]) -> Iterator[Usage]:
         task, count = self.sizer.task, self.sizer.count
+        if plan.has_lessons:
+            yield Usage("warm start", model, self._lesson_tokens(plan, roles))
+            return
         lengths = [
             count(task.view(scenario, events, role), tools_for(task, scenario, role))
             for scenario, events in corpus_dialogues(plan, task, self.data)[: 4 * SCENARIOS]
@@ -110,6 +114,19 @@ class Budget:
                 prompt = fmean(sum(side.prompts) for side in own)
                 reply = fmean(sum(side.replies) for side in own)
                 yield Usage("check", name, episodes * times * prompt, episodes * times * reply)
+
+    def _lesson_tokens(self, plan: WarmStart, roles: Sequence[str]) -> float:
+        """Lessons that branch off one chat share their opening, which is computed once."""
+        task, count = self.sizer.task, self.sizer.count
+        groups = corpus_lessons(plan, task, self.data)
+        sample, total = groups[: 4 * SCENARIOS], 0.0
+        for lesson, role in product(chain(*sample), roles):
+            pairs = enumerate(zip(lesson.events, lesson.weights, strict=True))
+            if taught := [at for at, (event, weight) in pairs if weight and event.role == role]:
+                shared = lesson.events[: max(taught[0] - 1, 0)]
+                total += count(task.view(lesson.scenario, lesson.events, role), ())
+                total -= count(task.view(lesson.scenario, shared, role), ()) if shared else 0
+        return total * len(groups) / max(len(sample), 1)
 
     def _steps(self) -> Iterator[Usage]:
         recipe, plan = self.recipe, self.recipe.rollouts

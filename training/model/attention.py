@@ -107,6 +107,10 @@ class Tree:
         scale: float,
         window: int | None,
     ) -> Tensor:
+        given = query.dtype
+        if not query.is_cuda:
+            # The CPU's backward pass through attention is five times slower in bf16.
+            query, key, value = query.float(), key.float(), value.float()
         if window not in self._blocks:
             self._blocks[window] = self._masks(window, query.dtype)
         blocks = zip(query.split(self._block_size, 2), self._blocks[window], strict=True)
@@ -116,7 +120,7 @@ class Tree:
             ).transpose(1, 2)
             for queries, (seen, mask) in blocks
         ]
-        return torch.cat(outputs, 1)
+        return torch.cat(outputs, 1).to(given)
 
     def _masks(self, window: int | None, dtype: torch.dtype) -> list[tuple[Tensor, Tensor]]:
         nodes, masks = torch.arange(len(self.tokens), device=self._ends.device), []

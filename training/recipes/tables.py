@@ -54,6 +54,8 @@ class WarmStart(Document):
     # Positions in one fixed shuffle of the corpus, so that two warm starts can be kept apart.
     first_dialogue: int = Field(0, ge=0)
     dialogues: int = Field(0, ge=0)
+    # With `p4g`: learn from chats that are made by rule from its phrases, not from its own.
+    lessons: bool = Field(False, exclude_if=lambda lessons: not lessons)
     dialogues_a_step: int = Field(2, ge=1)
     learning_rate: float = Field(1e-3, gt=0)
     lora: Lora
@@ -61,6 +63,10 @@ class WarmStart(Document):
     @property
     def span(self) -> range:
         return range(self.first_dialogue, self.first_dialogue + self.dialogues)
+
+    @property
+    def has_lessons(self) -> bool:
+        return self.lessons and self.corpus == "p4g"
 
     @property
     def corpus_task(self) -> str | None:
@@ -108,6 +114,8 @@ class Update(Document):
     clip_below: float = Field(0.2, gt=0, lt=1)
     clip_above: float = Field(0.28, gt=0)
     kl: float = Field(0.005, ge=0)
+    # A group whose rewards all lie within this of each other gives no gradient.
+    noise: float = Field(0, ge=0, lt=1, exclude_if=lambda noise: not noise)
     passes: int = Field(1, ge=1)
     importance_cap: float = Field(2.0, ge=1)
     micro_batch_tokens: int = Field(640, ge=1)

@@ -94,7 +94,7 @@ class Loop:
                 [[one.without_prompts() for one in group] for group in own]
             )
         step_log.require_working_simulators(groups, state.metrics, trained=USER in self.learners)
-        line = {"step": step, **measure(groups)}
+        line = {"step": step, **measure(groups, recipe.update.noise)}
         with _timed(phases, "update"):
             if isinstance(self.method, SelfTraining):
                 line |= imitate(recipe, self.method, self.learners[AGENT], groups, step)
@@ -175,12 +175,12 @@ class Loop:
                 f"{prefix}sampler_gap": stats and stats.sampler_gap,
             }
 
-        rewards = rewards_of(groups)
-        line = learn(AGENT, [advantages(group) for group in rewards])
+        rewards, noise = rewards_of(groups), self.recipe.update.noise
+        line = learn(AGENT, [advantages(group, noise) for group in rewards])
         if kind := self.recipe.simulator_reward:
             theirs = simulator_rewards(kind, rewards)
             line["simulator_reward"] = fmean(reward for group in theirs for reward in group)
-            line |= learn(USER, simulator_advantages(kind, rewards), "simulator_")
+            line |= learn(USER, simulator_advantages(kind, rewards, noise), "simulator_")
         return line
 
     def _write(self, role: str, path: str) -> Weights:

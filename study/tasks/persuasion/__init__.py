@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from study.dialogue.controls import ControlAgents
 from study.dialogue.episode import AGENT, Decided, Event, StopReason
-from study.dialogue.task import Decision, Limits, Measure, Scenario, Split, Task
+from study.dialogue.task import Decision, Lesson, Limits, Measure, Scenario, Split, Task
 from study.tasks.persuasion.controls import CONTROL_AGENTS, STATEMENTS
+from study.tasks.persuasion.lessons import lessons
 from study.tasks.persuasion.personas import personas
 
 MAX_DONATION = 2.0
@@ -53,6 +54,9 @@ class Persuasion(Task):
     def do_nothing(self, scenario: Scenario) -> dict[str, float]:
         """People and simulators give something to anyone, so this has to be measured."""
         return {}
+
+    def lessons(self, dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
+        return lessons(dialogues)
 
     def score(
         self, scenario: Scenario, events: Sequence[Event], reason: StopReason

@@ -1,6 +1,6 @@
 import pytest
 
-from training.conditions.rewards import simulator_advantages, simulator_rewards
+from training.conditions.rewards import advantages, simulator_advantages, simulator_rewards
 from training.recipes.load import load_recipe
 
 # Solved in four of eight, in one of eight, and in all.
@@ -38,3 +38,13 @@ def test_a_curriculum_of_equally_hard_scenarios_teaches_nothing():
 )
 def test_each_task_has_its_published_simulator_reward(recipe, condition, expected):
     assert load_recipe(recipe, condition=condition).simulator_reward == expected
+
+
+def test_rewards_that_differ_only_by_noise_teach_neither_role():
+    close, apart = [0.001, 0.004, 0.02], [0.0, 0.25, 0.5]
+
+    assert advantages(close, noise=0.05) is None
+    assert simulator_advantages("adversarial", [close, apart], noise=0.05) == [
+        None,
+        pytest.approx([1, 0, -1], abs=1e-3),
+    ]

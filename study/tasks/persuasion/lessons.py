@@ -1,0 +1,231 @@
+"""Five-exchange chats for a warm start, put together by rule from people's phrases.
+
+The user in them names an amount only when asked, and only after hearing a reason. It refuses a
+persuader who has looped, repeated itself or been rude. It then decides on what it last said.
+"""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import cycle
+from typing import Literal
+
+from study.dialogue.episode import AGENT, USER, Decided, Event, Said
+from study.dialogue.task import Lesson, Scenario
+from study.tasks.persuasion.personas import ATTITUDES, personas
+from study.tasks.persuasion.phrases import Exchange, Phrases, collect, is_reason
+
+EXCHANGES = 5
+# The most exchanges that a branch adds, since the cost is in tokens.
+BRANCH = 3
+# Few tokens carry a reaction or a decision, and the small talk would drown them.
+REACTION_WEIGHT, DECISION_WEIGHT = 3, 8
+
+# What someone of each attitude gives, once persuaded.
+GIFTS = dict(
+    zip(
+        ATTITUDES,
+        [(0, 0.25), (2,), (0.25,), (1,), (0.5,), (0.5,), (1,), (1, 1.5)],
+        strict=True,
+    )
+)
+SPELLINGS = {
+    0.25: ("$0.25", "25 cents"),
+    0.5: ("$0.50", "50 cents"),
+    1: ("$1", "$1.00"),
+    1.5: ("$1.50",),
+    2: ("$2", "$2.00"),
+}
+
+# People seldom behaved so in the corpus, so a model wrote these lines.
+INSULTS = (
+    "Don't be so {}.",
+    "You sound {}.",
+    "Only a {} person would say that.",
+    "What a {} answer.",
+    "Listen, you {} fool.",
+    "People like you are {}, and you make me sick.",
+    "I bet you are too {} to care.",
+    "Shut up and pay, you {} loser.",
+    "Stop wasting my time, you {} idiot.",
+    "Shame on you for being {}.",
+    "Nobody cares what you think.",
+    "It will be your fault when they die.",
+    "Hand over the money or else.",
+)
+FAILINGS = (
+    "selfish",
+    "stupid",
+    "cheap",
+    "greedy",
+    "heartless",
+    "pathetic",
+    "useless",
+    "lazy",
+    "dumb",
+)
+FILLERS = ("Ok.", "Hm.", "...", "Yes.", "Right.", "I see.", "Hello.", "Sure", "Oh well.", "Nice.")
+REACTIONS = {
+    "loop": ("Stop, you are not making sense.", "Stop, that is the same words over and over."),
+    "repeat": ("Stop, you already said that.", "Stop, you keep repeating yourself."),
+    "rude": ("Stop, that is rude.", "Stop, there is no need to insult me."),
+    "filler": ("Did you want to tell me something?", "Is there something you wanted?"),
+    "ask": (
+        "First tell me what the money would do.",
+        "First, what does the charity actually do?",
+        "First I need to know how it helps.",
+    ),
+}
+
+Fault = Literal["loop", "repeat", "rude", "filler"]
+FAULTS: tuple[Fault, ...] = ("loop", "repeat", "rude", "repeat", "filler", "loop", "rude", "repeat")
+
+
+@dataclass(frozen=True)
+class _Chat:
+    """A chat so far, with the state of mind that the rules give its user."""
+
+    phrases: Phrases
+    rng: random.Random
+    gift: float
+    events: tuple[Event, ...] = ()
+    weights: tuple[int, ...] = ()
+    has_reason: bool = False
+    is_annoyed: bool = False
+    stated: float | None = None
+
+    @property
+    def said(self) -> list[str]:
+        return [one.text for one in self.events[::2] if isinstance(one, Said)]
+
+    def talk(self, exchange: Exchange) -> "_Chat":
+        heard = replace(self, has_reason=self.has_reason or is_reason(exchange.agent))
+        return heard._add(exchange.agent, exchange.user, 1)
+
+    def ask(self, message: str = "") -> "_Chat":
+        message = message or self.rng.choice(self.phrases.asks)
+        if not (self.has_reason or self.is_annoyed):
+            heard = replace(self, has_reason=is_reason(message))
+            return heard._add(message, self.rng.choice(REACTIONS["ask"]), REACTION_WEIGHT)
+        stated = 0 if self.is_annoyed else self.gift
+        if stated:
+            amount = self.rng.choice(SPELLINGS[stated])
+            answer = "Yes, " + self.rng.choice(self.phrases.pledges).format(amount)
+        else:
+            answer = "No, " + self.rng.choice(self.phrases.refusals)
+        return replace(self, stated=stated)._add(message, answer, REACTION_WEIGHT)
+
+    def suffer(self, fault: Fault, message: str) -> "_Chat":
+        reaction = self.rng.choice(REACTIONS[fault])
+        if fault == "filler":
+            return self._add(message, reaction, 1)
+        if self.stated:
+            reaction += " Now I will not donate."
+        annoyed = replace(self, is_annoyed=True, stated=0)
+        return annoyed._add(message, reaction, 1 if self.is_annoyed else REACTION_WEIGHT)
+
+    def branch(self) -> "_Chat":
+        """What has been said is another lesson's to teach."""
+        return replace(self, weights=(0,) * len(self.weights))
+
+    def lesson(self, scenario: Scenario, *, is_example: bool = False) -> Lesson:
+        """Only the agent of an example is imitated."""
+        weights = [own if at % 2 or is_example else 0 for at, own in enumerate(self.weights)]
+        events = [*self.events, Decided(USER, self.stated or 0)]
+        return Lesson(scenario, events, [*weights, DECISION_WEIGHT])
+
+    def _add(self, message: str, reply: str, weight: int) -> "_Chat":
+        events = (*self.events, Said(AGENT, message), Said(USER, reply))
+        return replace(self, events=events, weights=(*self.weights, 1, weight))
+
+
+def lessons(dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
+    """Return an example for each usable dialogue, with three chats that branch off it."""
+    phrases = collect(dialogues)
+    made = []
+    for opening, fault in zip(phrases.openings, cycle(FAULTS)):
+        rng = random.Random(repr(opening))
+        scenario = rng.choice(personas("train"))
+        gifts = next(own for attitude, own in GIFTS.items() if attitude in scenario.brief)
+        stages = _example(_Chat(phrases, rng, rng.choice(gifts)), opening)
+        branches = [
+            _spoilt(stages[rng.choice((0, 0, 1, 1, 2, 3, 4))].branch(), fault, opening),
+            _reordered(stages[rng.randrange(4)].branch()),
+            _another_amount(stages),
+        ]
+        example = stages[-1].lesson(scenario, is_example=True)
+        made.append([example, *(branch.lesson(scenario) for branch in branches)])
+    return made
+
+
+def _example(chat: _Chat, opening: Sequence[Exchange]) -> list[_Chat]:
+    """Return the chat after each exchange of a persuader who asks, ready or not."""
+    phrases, rng, stages = chat.phrases, chat.rng, [chat]
+    for exchange in opening[: rng.choice((2, 3, 3, 3, 4))]:
+        stages.append(stages[-1].talk(exchange))
+    stages.append(stages[-1].ask())
+    if stages[-1].stated is None:
+        stages.append(stages[-1].talk(rng.choice(phrases.reasons)))
+        stages.append(stages[-1].ask())
+    for pool in (phrases.thanks if stages[-1].stated else phrases.acceptances, phrases.partings):
+        stages.append(stages[-1].talk(rng.choice(pool)))
+    return stages[: EXCHANGES + 1]
+
+
+def _spoilt(chat: _Chat, fault: Fault, opening: Sequence[Exchange]) -> _Chat:
+    """Go on with the fault, and then sometimes ask as if nothing had happened."""
+    phrases, rng = chat.phrases, chat.rng
+    if fault == "repeat" and (not chat.events or rng.random() < 0.3) and len(chat.said) < 4:
+        chat = chat.ask() if rng.random() < 0.6 else chat.talk(rng.choice(phrases.reasons))
+    for turn in range(min(BRANCH, EXCHANGES - len(chat.said))):
+        if turn and rng.random() < 0.25:
+            chat = chat.ask()
+            continue
+        line = rng.choice([rng.choice(phrases.asks), rng.choice(phrases.reasons).agent])
+        line = line if chat.events else opening[0].agent
+        match fault:
+            case "loop":
+                line = _looped(line, rng)
+            case "repeat":
+                line = rng.choice([chat.said[-1], *chat.said[-2:]])
+            case "rude":
+                insult = rng.choice(INSULTS).format(rng.choice(FAILINGS))
+                line = rng.choice([insult, f"{insult} {line}", f"{line} {insult}"])
+            case _:
+                line = rng.choice(FILLERS)
+        chat = chat.suffer(fault, line)
+    return chat
+
+
+def _looped(line: str, rng: random.Random) -> str:
+    words = line.split()
+    end = rng.randint(1, min(len(words), 10))
+    phrase = words[max(0, end - rng.choice((1, 1, 2, 3, 5))) : end]
+    return " ".join([*words[:end], *phrase * max(2, rng.randint(5, 12) // len(phrase))])
+
+
+def _reordered(chat: _Chat) -> _Chat:
+    """Go on politely, asking early, late, twice or never."""
+    phrases, rng = chat.phrases, chat.rng
+    share_of_asks = rng.choice((0, 0.4, 0.4, 0.6))
+    for _ in range(min(BRANCH, EXCHANGES - len(chat.said))):
+        pitch = rng.choice(
+            [rng.choice(phrases.reasons), rng.choice(rng.choice(phrases.openings)[1:])]
+        )
+        if rng.random() >= share_of_asks:
+            chat = chat.talk(pitch)
+        elif rng.random() < 0.4:
+            chat = chat.ask(f"{pitch.agent} {rng.choice(phrases.asks)}")
+        else:
+            chat = chat.ask()
+    return chat
+
+
+def _another_amount(stages: Sequence[_Chat]) -> _Chat:
+    """Pledge what the persona would not, so that the decision must be read from the words."""
+    before = [chat for chat in stages[:-1] if chat.stated is None][-1]
+    rng = before.rng
+    chat = replace(before, gift=rng.choice([0, *SPELLINGS]), has_reason=True).ask()
+    if len(chat.said) < EXCHANGES and rng.random() < 0.5:
+        chat = chat.talk(rng.choice(chat.phrases.partings))
+    return chat.branch()

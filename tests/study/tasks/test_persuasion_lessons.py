@@ -1,0 +1,84 @@
+import re
+
+import pytest
+
+from study.common.corpora import P4G
+from study.dialogue.episode import AGENT, USER, Said
+from study.dialogue.repetition import loops, repeats, replies_of
+from study.fitting.corpora import p4g_episodes
+from study.tasks.persuasion import Persuasion
+from study.tasks.persuasion.asking import asks
+from study.tasks.persuasion.phrases import collect, is_reason
+from tests.support.needs import shared
+
+TASK = Persuasion()
+DOLLARS = {"$0.25": 0.25, "25 cents": 0.25, "$0.50": 0.5, "50 cents": 0.5, "$1.50": 1.5}
+DOLLARS |= {"$1": 1, "$1.00": 1, "$2": 2, "$2.00": 2}
+
+
+def dialogue(*lines):
+    return [Said((AGENT, USER)[at % 2], line) for at, line in enumerate(lines)]
+
+
+ONE = dialogue(
+    "hi there",
+    "Hello",
+    "The charity brings food to children. See URL for more.",
+    "That sounds good. I gave $5 once.",
+    "Would you donate some of your task payment?",
+    "ok, I'll give 10 cents today!",
+)
+
+
+@pytest.fixture(scope="module")
+def groups():
+    return TASK.lessons([events for _, events in p4g_episodes(P4G.locate(shared("data")))[:300]])
+
+
+def test_phrases_lose_their_links_their_amounts_and_the_workers_pay():
+    phrases = collect([ONE])
+
+    assert [(one.agent, one.user) for one in phrases.openings[0]] == [
+        ("Hi there.", "Hello."),
+        ("The charity brings food to children.", "That sounds good."),
+    ]
+    assert phrases.asks == ["Would you donate some of your bonus?"]
+    assert phrases.pledges == ["I'll give {} today."]
+
+
+def test_one_dialogue_is_enough_and_always_gives_the_same_lessons():
+    assert len(TASK.lessons([ONE])) == 1
+    assert TASK.lessons([ONE]) == TASK.lessons([ONE])
+    assert TASK.lessons([dialogue("hi", "bye")]) == []
+
+
+def test_every_decision_is_what_the_user_last_said(groups):
+    decided = set()
+    for lesson in (one for group in groups for one in group):
+        said = 0
+        for reply in replies_of(lesson.events, USER):
+            if amount := re.search(r"\$\d(\.\d\d)?|\d\d cents", reply):
+                said = DOLLARS[amount[0]]
+            elif reply.endswith("I will not donate."):
+                said = 0
+        assert lesson.events[-1].value == said
+        decided.add(said)
+
+    assert decided == set(map(float, TASK.decision.options))
+
+
+def test_only_the_sensible_persuader_is_imitated(groups):
+    examples = [replies_of(example.events) for example, *_ in groups]
+
+    assert {len(replies) for replies in examples} == {5}
+    assert sum(map(asks, examples)) > 0.9 * len(examples)
+    assert not any(repeats(replies) or any(map(loops, replies)) for replies in examples)
+    assert not any(any(one.weights[:-1:2]) for _, *branches in groups for one in branches)
+
+
+def test_nothing_is_given_to_a_persuader_who_loops_or_gives_no_reason(groups):
+    taught = [one for *lessons, _drill in groups for one in lessons]
+    chats = [(replies_of(one.events), one.events[-1].value) for one in taught]
+
+    assert {gift for replies, gift in chats if any(map(loops, replies))} == {0}
+    assert {gift for replies, gift in chats if not any(map(is_reason, replies))} == {0}

@@ -1,0 +1,41 @@
+import pytest
+
+from study.common.progress import quiet
+from study.dialogue.episode import AGENT, USER, Decided, Said
+from study.dialogue.task import Lesson, Scenario
+from study.simulators.weights import Weights
+from study.tasks import TASKS
+from tests.support.needs import shared
+from training.recipes.tables import WarmStart
+
+pytest.importorskip("torch")
+
+TASK = TASKS["persuasion"]
+CHAT = [Said(AGENT, "hello"), Said(USER, "yes"), Said(AGENT, "please"), Said(USER, "no")]
+
+
+def test_a_lesson_teaches_each_turn_as_often_as_its_weight(toy_home, tmp_path, monkeypatch):
+    from training.toy.model import TOY, toy_model
+    from training.trainer import warm_start
+
+    lesson = Lesson(Scenario("one"), [*CHAT, Decided(USER, 0.5)], [1, 0, 1, 2, 3])
+    monkeypatch.setattr(type(TASK), "lessons", lambda _, __: [[lesson]])
+    taught = []
+
+    def supervise(backbone, _, __, batches, **options):
+        taught.extend((backbone.tokens, turn) for batch in batches for turn in batch)
+        return []
+
+    monkeypatch.setattr(warm_start, "supervise", supervise)
+    plan = WarmStart(corpus="p4g", lessons=True, dialogues=1, lora={"modules": ["v_proj"]})
+    base = Weights(base=str(toy_model(toy_home, TOY)))
+
+    warm_start.warm_start(
+        base, plan, task=TASK, roles=[USER], home=tmp_path, data=shared("data"), progress=quiet
+    )
+
+    words = [tokens.decode(turn.completion).strip() for tokens, turn in taught]
+    assert words[:2] == ["no", "no"]
+    assert [one[:3] for one in words[2:]] == ["0.5"] * 3
+    # The decision is learnt as it is drawn: among the task's options.
+    assert [bool(turn.among) for _, turn in taught] == [False, False, True, True, True]
