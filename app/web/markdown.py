@@ -50,6 +50,10 @@ _TO_GUARD = re.compile(
     """,
     re.VERBOSE,
 )
+# More words after a letter, which can't change what came before.
+_PLAIN = re.compile(r"(?<=[^\W\d_])(?: ?[^\W_]| ?[,.?’])++")
+# Up to the last empty line after which no list or quotation can go on.
+_DONE = re.compile(r".*\n\n(?=[^\W\d_]|[#|]|\*\*)", re.DOTALL)
 _NUMBER = re.compile(rb"\s*(\d+)")
 _PARSER = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES)
 
@@ -58,12 +62,36 @@ def reply(text: str) -> Markup:
     return Markup("".join(_parts(text)).replace(_GUARD, "").lstrip())
 
 
-def reply_so_far(text: str) -> str:
-    """It ends at its last words, with the tags left open, so that it mostly grows at its end."""
-    parts = _parts(_settled(text))
-    while parts and parts[-1].endswith((">", ">\n")):
-        parts.pop()
-    return "".join(parts).replace(_GUARD, "").lstrip()
+class GrowingReply:
+    """A reply that is being written. Only its last blocks are rendered again."""
+
+    def __init__(self) -> None:
+        self._text = self._html = ""
+        # The start of the text that no later word can change.
+        self._done_text = self._done_html = ""
+
+    def render(self, text: str) -> str:
+        """The HTML ends at its last words, with its tags left open, so that it mostly grows."""
+        before, self._text = self._text, text
+        if not text.startswith(before):
+            self._done_text = self._done_html = ""
+        elif self._html.endswith(before[-8:]) and _PLAIN.fullmatch(text, len(before)):
+            self._html += text[len(before) :]
+            return self._html
+        if len(text) > MAX_CHARACTERS or len(self._done_html) > 10 * MAX_CHARACTERS:
+            self._html = "".join(_as_written(text)[:-1])
+            return self._html
+        rest = text[len(self._done_text) :]
+        if (done := _DONE.match(rest)) and not _is_in_code(done[0]):
+            self._done_text += done[0]
+            self._done_html += "".join(_parts(done[0]))
+            rest = rest[done.end() :]
+        html = self._done_html + "".join(_parts(_settled(rest)))
+        end = len(html)
+        while html.endswith((">", ">\n"), 0, end):
+            end = html.rindex("<", 0, end)
+        self._html = html[:end].replace(_GUARD, "").strip()
+        return self._html
 
 
 def _parts(text: str) -> list[str]:
@@ -80,7 +108,7 @@ def _parts(text: str) -> list[str]:
             parts.append(_BREAKS[event])
         elif "Text" in event:
             words = escape(event["Text"], quote=False)
-            if within[-1][0] == "TableCell":
+            if "&lt;" in words and within[-1][0] == "TableCell":
                 # It is the only way to break a line in a cell, and models use it.
                 words = re.sub(f"&lt;{_GUARD}br ?/?&gt;", "<br>\n", words)
             parts.append(words)
@@ -128,7 +156,7 @@ def _open(
 
 
 def _as_written(text: str) -> list[str]:
-    return ['<p class="words">', escape(text), "</p>"]
+    return ['\n<p class="words">', escape(text), "</p>"]
 
 
 _ONLY_MARKUP = re.compile(r"[\s>#*_`|:+=-]*+(?:\d\d?[.)]?\s*+)?")
@@ -141,12 +169,16 @@ def _settled(text: str) -> str:
     above, _, line = text.rpartition("\n")
     if is_whole := _ONLY_MARKUP.fullmatch(line):
         above, _, line = above.rpartition("\n")
-    if above.count("```") % 2 or line.lstrip().startswith("```"):
+    if _is_in_code(above) or line.lstrip().startswith("```"):
         return f"{above}\n{line}"
     # A table's head is plain text until the row of dashes under it has come.
     if line.lstrip().startswith("|") and "|" not in above.rpartition("\n")[2]:
         return above
     return f"{above}\n{line if is_whole else _closed(line)}"
+
+
+def _is_in_code(text: str) -> bool:
+    return bool(text.count("```") % 2 or text.count("~~~") % 2)
 
 
 def _closed(line: str) -> str:

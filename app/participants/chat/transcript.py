@@ -1,8 +1,7 @@
 """A chat as people read it: the participant, a rater or a researcher."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from app.storage.tables import Participant
 from study.dialogue.episode import AGENT, Event, Left, Said
@@ -12,8 +11,7 @@ from study.dialogue.task import Speak, Task
 _CUT = ("length", "content_filter", "refusal", "model_length", "model_context_window_exceeded")
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(NamedTuple):
     role: str
     text: str
     # The browser's key for it.

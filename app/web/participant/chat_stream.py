@@ -8,6 +8,7 @@ has ended. A stream that stops without either is opened again.
 
 import asyncio
 import json
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -18,8 +19,8 @@ from starlette.types import Receive, Scope, Send
 from app.participants.chat import queries, transcript
 from app.participants.chat.queries import Chat
 from app.storage.database import UNAVAILABLE, Database
-from app.web import markdown
 from app.web.context import AppContext
+from app.web.markdown import GrowingReply
 from app.web.pages import EVENT_STREAM, fragment
 from app.web.participant.views import conversation
 from study.dialogue.episode import AGENT, spoken
@@ -29,8 +30,8 @@ from study.dialogue.loop import is_looking_up
 POLL_SECONDS = 0.25
 # Proxies close a connection that stays silent for long.
 KEEP_ALIVE_SECONDS = 10
-# In characters. A long reply is rendered less often, so that no stream can hog the event loop.
-SHORT_REPLY, RENDERED_A_SECOND = 1000, 100_000
+# A reply that is slow to render is rendered less often, so that it can't hog the event loop.
+QUICK_SECONDS, SHARE_OF_TIME = 0.001, 0.02
 _STILL_HERE = b": waiting\n\n"
 
 
@@ -70,7 +71,7 @@ class ChatStream(Response):
             if live := replies.live(chat.reply_key):
                 if is_looking_up(chat.plan.task, chat.events):
                     yield _event("looking-up")
-                text, html, is_retrying = "", "", False
+                reply, text, html, is_retrying = GrowingReply(), "", "", False
                 while not live.over:
                     if live.failed_attempt and not is_retrying:
                         yield _event("retrying")
@@ -80,12 +81,13 @@ class ChatStream(Response):
                         if live.text == text and not live.over:
                             yield _STILL_HERE
                         continue
-                    text, before = live.text, html
-                    html = markdown.reply_so_far(text)
+                    text, before, began = live.text, html, time.thread_time()
+                    html = reply.render(text)
+                    took = time.thread_time() - began
                     grew = before and html.startswith(before)
                     yield _event("append", html[len(before) :]) if grew else _event("replace", html)
-                    if len(text) > SHORT_REPLY:
-                        await asyncio.sleep(len(text) / RENDERED_A_SECOND)
+                    if took > QUICK_SECONDS:
+                        await asyncio.sleep(min(took / SHARE_OF_TIME, 1))
                 after = live.result
             elif replies.is_ending or await request.is_disconnected():
                 return

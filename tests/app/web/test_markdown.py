@@ -5,7 +5,7 @@ from bs4 import BeautifulSoup
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.web.markdown import page_text, reply, reply_so_far
+from app.web.markdown import GrowingReply, page_text, reply
 
 TAGS = "p br hr em strong code pre ul ol li blockquote div table thead tbody tr th td"
 ATTRIBUTES = "class dir value scope tabindex role aria-label"
@@ -110,7 +110,7 @@ PIECES = [
 @settings(max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from([*PIECES, *["é"] * 9]), max_size=30).map("".join))
 def test_no_letter_is_lost_and_no_other_tag_is_made(text):
-    for html in (reply(text), reply_so_far(text)):
+    for html in (reply(text), GrowingReply().render(text)):
         for tag in parsed(html)(True):
             assert tag.name in TAGS.split()
             assert set(tag.attrs) <= set(ATTRIBUTES.split())
@@ -118,7 +118,9 @@ def test_no_letter_is_lost_and_no_other_tag_is_made(text):
 
 
 def test_no_markup_shows_while_a_reply_is_written_and_it_ends_as_it_is_stored():
-    steps = [parsed(reply_so_far(WHOLE[:end])) for end in range(len(WHOLE) + 1)]
+    growing = GrowingReply()
+    growing.render("A first try.\n\nIt failed")
+    steps = [parsed(growing.render(WHOLE[:end])) for end in range(len(WHOLE) + 1)]
 
     assert [one.get_text() for one in steps if re.search(r"[#*`|\[\]>-]", one.get_text())] == []
     assert steps[-1] == parsed(reply(WHOLE))
