@@ -30,12 +30,12 @@ class AppContext:
     page_threads: Executor
 
 
-async def _app_context(request: Request) -> AppContext:
+async def app_context(request: Request) -> AppContext:
     context: AppContext = request.app.state.context
     return context
 
 
-Context = Annotated[AppContext, Depends(_app_context)]
+Context = Annotated[AppContext, Depends(app_context)]
 
 
 def on_page_threads(route: Callable[..., Response]) -> Callable[..., Awaitable[Response]]:

@@ -65,7 +65,7 @@ def _check_size(size: int, limit: int) -> None:
         )
 
 
-async def _read_form(request: Request) -> Form:
+async def read_form(request: Request) -> Form:
     body, most = await read_body(request), MAX_UPLOAD_FIELDS
     if not request.headers.get("content-type", "").lower().startswith("multipart/"):
         # Counted before parsing, which would hold up the event loop.
@@ -93,4 +93,4 @@ async def _read_form(request: Request) -> Form:
     return form
 
 
-Fields = Annotated[Form, Depends(_read_form)]
+Fields = Annotated[Form, Depends(read_form)]

@@ -25,7 +25,8 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(r"content[ _](filter|policy|management policy)", re.IGNORECASE)
-_BY_FINISH_REASON = {
+# By the finish reason of a reply that the model did not end itself.
+CUT_BY = {
     "length": StopReason.REASONING_BUDGET,
     "content_filter": StopReason.CONTENT_FILTER,
     "refusal": StopReason.REFUSAL,
@@ -43,7 +44,7 @@ def reason_in(error: str) -> StopReason:
 
 def raise_if_withheld(raw: str, finish_reason: str | None, *, reasoned: bool = False) -> None:
     """Call this for a reply with no words or calls. If it returns, the model chose to say none."""
-    reason = _BY_FINISH_REASON.get(finish_reason or "")
+    reason = CUT_BY.get(finish_reason or "")
     # Hosted models hide their reasoning, so for them the budget goes with nothing written at all.
     if (
         reason is StopReason.REASONING_BUDGET

@@ -1,14 +1,13 @@
 """A chat as people read it: the participant, a rater or a researcher."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from app.storage.tables import Participant
+from study.dialogue.chat_protocol import CUT_BY
 from study.dialogue.episode import AGENT, Event, Left, Said
 from study.dialogue.loop import next_action
 from study.dialogue.task import Speak, Task
-
-_CUT = ("length", "content_filter", "refusal", "model_length", "model_context_window_exceeded")
 
 
 class Message(NamedTuple):
@@ -22,24 +21,25 @@ class Message(NamedTuple):
 
 def read(
     task: Task,
-    events: Iterable[Event],
-    keys: Iterable[str | None],
-    signals: Iterable[Mapping[str, Any]],
+    events: Sequence[Event],
+    keys: Sequence[str | None],
+    signals: Sequence[Mapping[str, Any]],
+    known: int = 0,
 ) -> dict[int, Message]:
-    """Return what was said, by its position among the events."""
+    """Return the messages after the first `known`, by their positions among the events."""
     # Only the first line of a keyword move is shown, so a model that ran on has lost nothing.
-    cut = () if task.move_keywords else _CUT
+    cut = () if task.move_keywords else CUT_BY
+    said = [(at, one) for at, one in enumerate(events) if isinstance(one, Said) and one.text]
     return {
-        at: Message(event.role, event.text, key, measured.get("finish_reason") in cut)
-        for at, (event, key, measured) in enumerate(zip(events, keys, signals, strict=True))
-        if isinstance(event, Said) and event.text
+        at: Message(one.role, one.text, keys[at], signals[at].get("finish_reason") in cut)
+        for at, one in said[known:]
     }
 
 
 def of(participant: Participant, events: Sequence[Event]) -> dict[int, Message]:
     """`events` are theirs, masked or not."""
-    keys = (record.key for record in participant.records)
-    signals = (record.signals for record in participant.records)
+    keys = [record.key for record in participant.records]
+    signals = [record.signals for record in participant.records]
     return read(participant.plan.task, events, keys, signals)
 
 

@@ -11,8 +11,8 @@ from app.participants import journey
 from app.participants.chat import messages
 from app.participants.chat.messages import PROBLEM
 from app.storage.database import UNAVAILABLE
-from app.web.context import Context, on_page_threads
-from app.web.forms import Fields
+from app.web.context import Context, app_context, on_page_threads
+from app.web.forms import Fields, read_form
 from app.web.pages import redirect, wants_events
 from app.web.participant.chat_stream import ChatStream, read_chat
 from app.web.participant.views import address, read_signals, side_page, step_page
@@ -22,8 +22,10 @@ router = APIRouter(prefix="/p/{token}")
 
 
 @router.post("/messages")
-async def send_message(token: str, request: Request, fields: Fields, services: Context) -> Response:
+async def send_message(token: str, request: Request) -> Response:
     """The reply streams back in the answer, so it comes from the worker that writes it."""
+    # Called directly, since resolving them as dependencies is a measurable part of a turn.
+    fields, services = await read_form(request), await app_context(request)
     sent = await services.writer.commit(
         partial(
             messages.send,

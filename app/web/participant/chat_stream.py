@@ -98,10 +98,10 @@ class ChatStream(Response):
         yield self._conversation(chat) + _event("done") if chat and chat.speaker else _event("over")
 
     def _conversation(self, chat: Chat) -> bytes:
-        said = transcript.read(chat.plan.task, chat.events, chat.keys, chat.signals)
+        said = transcript.read(chat.plan.task, chat.events, chat.keys, chat.signals, self._known)
         context = conversation(chat.plan, chat.events, said, self._known)
         context |= {"here": f"/p/{chat.token}", "errors": {"text": self._error}}
-        self._known = len(said)
+        self._known += len(said)
         return _event("conversation", fragment("participant/chat/conversation.html", context))
 
 

@@ -19,7 +19,7 @@ from app.rights.withdrawal import may_withdraw
 from app.storage.tables import Participant
 from app.studies.records.statuses import Exit, completion_code
 from app.web.pages import render
-from study.dialogue.episode import USER, Event
+from study.dialogue.episode import USER, Event, spoken
 from study.dialogue.loop import is_looking_up, next_action
 from study.dialogue.task import Speak
 from study.protocol.resolved import ResolvedProtocol
@@ -76,12 +76,12 @@ def _layout(participant: Participant, step: Step) -> dict[str, Any]:
 def conversation(
     plan: ResolvedProtocol, events: Sequence[Event], said: Mapping[int, Message], known: int = 0
 ) -> dict[str, Any]:
-    """`known` is how many messages the browser has already, which are left out."""
+    """`known` is how many messages the browser has already, which `said` leaves out."""
     action = next_action(plan.task, events, limits := plan.limits)
     return {
         "known": known,
-        "messages": list(said.values())[known:],
-        "sent": sum(message.role == USER for message in said.values()),
+        "messages": list(said.values()),
+        "sent": sum(message.role == USER for message in spoken(events)),
         "limits": limits,
         "waiting": isinstance(action, Speak) and action.role != USER,
         "looking_up": is_looking_up(plan.task, events),

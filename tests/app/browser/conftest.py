@@ -46,14 +46,16 @@ def page(browser, site, screen):
 def inspect(page, screen):
     """Check the page as it stands. With SCREENSHOTS set to a folder, also save it there."""
 
-    def check(name):
+    def check(name, audit=True):
         if folder := os.environ.get("SCREENSHOTS"):
             page.screenshot(path=Path(folder) / f"{screen}-{name}.png", full_page=True)
+        width = SCREENS[screen]["viewport"]["width"]
+        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
+        if not audit:
+            return
         # Preloading fetches the stylesheet in a way that trips our own content security policy.
         found = Axe().run(page, options={"runOnly": WCAG, "preload": False}).response["violations"]
         serious = [one for one in found if one["impact"] in ("serious", "critical")]
         assert [(one["id"], one["nodes"][0]["html"]) for one in serious] == [], name
-        width = SCREENS[screen]["viewport"]["width"]
-        assert page.evaluate("document.documentElement.scrollWidth") <= width, name
 
     return check

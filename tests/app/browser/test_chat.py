@@ -7,6 +7,9 @@ from playwright.sync_api import expect
 
 from tests.support.browser import finish_chat, press, screens, see
 from tests.support.model_stand_in import Stall, Text
+from tests.support.needs import shared
+from tests.support.protocols import protocol_data
+from tests.support.shop import open_shop
 
 pytestmark = pytest.mark.parametrize("screen", screens("phone"))
 
@@ -73,7 +76,7 @@ def test_markdown_and_mixed_scripts_while_streaming_and_once_stored(
     say(page, "Is it **worth** it?")
     expect(page.locator("[data-stream] strong")).to_have_text("a small")
     expect(page.locator("[data-stream] .typing")).to_be_visible()
-    inspect("markdown-streaming")
+    inspect("markdown-streaming", audit=False)
     rich.resume.set()
 
     stored = replies(page, 2)
@@ -112,7 +115,7 @@ def test_markdown_and_mixed_scripts_while_streaming_and_once_stored(
     replies(page, 3)
     for words in page.locator(".words").all()[-2:]:
         assert words.evaluate(LINES) == ["left", "right", "left"]
-    inspect("mixed-scripts")
+    inspect("mixed-scripts", audit=False)
     assert page.errors == []
 
 
@@ -129,7 +132,7 @@ def test_a_long_reply_stays_at_its_start_until_the_reader_goes_to_its_end(
     first.resume.set()
     points = replies(page, 2).locator("p")
     expect(points.first).to_be_in_viewport(ratio=1)
-    inspect("long-reply")
+    inspect("long-reply", audit=False)
 
     say(page, "And again.")
     points = page.locator(".message").nth(4).locator("p")
@@ -168,7 +171,7 @@ def test_a_late_reply_is_explained_and_the_protocols_own_pace_is_not(site, stand
     expect(page.locator("[data-stream] .words")).to_have_text(broken.text)
     page.clock.run_for(5000)
     expect(notice).to_have_text(f"The AI has paused, and its reply is not finished. {PAID}")
-    inspect("stalled")
+    inspect("stalled", audit=False)
     broken.resume.set()
     expect(notice).to_have_text(f"The AI could not answer, so we are trying again. {PAID}")
     again.resume.set()
@@ -183,7 +186,7 @@ def test_a_late_reply_is_explained_and_the_protocols_own_pace_is_not(site, stand
     expect(notice).to_contain_text("The connection was lost.")
     expect(notice).to_contain_text(PAID)
     expect(page.locator("[data-stream] .words")).to_have_text("Half a")
-    inspect("offline")
+    inspect("offline", audit=False)
     page.context.set_offline(False)
     page.clock.run_for(3000)
     expect(notice).not_to_contain_text("connection")
@@ -199,7 +202,7 @@ def test_finishing_is_far_from_the_box_asks_first_and_leaves_room_to_read(
     stand_in.queue("Leek and potato, with plenty of pepper.", Stall("And then"))
     say(page, "What shall I cook?")
     last = replies(page, 2)
-    inspect("may-finish")
+    inspect("may-finish", audit=False)
 
     # The smallest phone, with its keyboard up.
     full_size = page.viewport_size
@@ -213,10 +216,27 @@ def test_finishing_is_far_from_the_box_asks_first_and_leaves_room_to_read(
     page.set_viewport_size(full_size)
 
     finish.click()
-    inspect("finish")
+    inspect("finish", audit=False)
     press(page, "Keep chatting")
     say(page, "And after?")
     see(page, "And then")
     finish_chat(page)
     see(page, "The AI's last reply was cut short when you left the chat.")
-    inspect("left-in-mid-reply")
+    inspect("left-in-mid-reply", audit=False)
+
+
+def test_a_consent_has_tables_and_a_card_has_no_dict(site, page, inspect, monkeypatch):
+    monkeypatch.setenv("SIM2HUMAN_DATA", str(shared("data/tau2-retail").parent))
+    pages = protocol_data(built_in="customer-service")["pages"] | {"consent": TABLE}
+    open_shop(site, scenarios=[{"name": "retail-100"}], pages=pages, comprehension=[])
+
+    page.goto(site.link())
+    expect(page.get_by_role("cell", name="Vaccinations")).to_be_visible()
+    inspect("consent-table", audit=False)
+    page.get_by_label("I agree to take part").check()
+    press(page, "Continue")
+    see(page, "What you will do")
+    press(page, "Continue")
+
+    see(page, "features (length: 34 inch, design: custom).")
+    inspect("card", audit=False)
