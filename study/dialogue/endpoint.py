@@ -173,8 +173,8 @@ class Endpoint(Document):
         Provider | None,
         Label(
             "Provider",
-            "Fills in whichever of the request's settings you leave empty.",
-            {name: preset.label for name, preset in PRESETS.items()},
+            "Fills in the boxes below that you leave empty, so that it is sent only what it takes.",
+            {"": "None of these"} | {name: preset.label for name, preset in PRESETS.items()},
         ),
     ] = Field(None, exclude_if=_unset)
     api_key_env: Annotated[
@@ -189,8 +189,8 @@ class Endpoint(Document):
         Literal["vllm", "openai"],
         Label(
             "Kind of server",
-            "With no provider, empty means vLLM.",
-            {"vllm": "vLLM, or like it", "openai": "A hosted API"},
+            "With no provider, the default is vLLM.",
+            {"": "The provider's", "vllm": "vLLM, or like it", "openai": "A hosted API"},
             required=False,
         ),
     ] = "vllm"

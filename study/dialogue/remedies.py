@@ -1,6 +1,7 @@
 """Says which setting mends a model's failure. Settings are named by their keys, in backticks."""
 
 import asyncio
+import json
 import re
 from contextlib import suppress
 from difflib import get_close_matches
@@ -126,6 +127,9 @@ def _for_the_request(status: int | None, cause: str, endpoint: Endpoint) -> str:
     field = _first_named(cause, [one for one in OMITTABLE if endpoint.sends(one)])
     if field and field.startswith("max_") and not re.search("support|unknown|extra", cause, re.I):
         return "Lower `max_tokens` or `reasoning_tokens`."
+    if field and endpoint.omit:
+        # A list of one's own replaces the preset's.
+        return f"Set `omit` to {json.dumps([*endpoint.omit, field])}."
     if field:
         return _or_a_preset(endpoint, f'Add "{field}" to `omit`.')
     if re.search(r"\btools\b", cause):

@@ -42,10 +42,10 @@ def or_send(endpoint: Endpoint, key: str) -> str:
     return f"or send it by setting the endpoint's `omit` to {json.dumps(rest)}."
 
 
-def as_sent(decoding: Mapping[str, Any], endpoint: Endpoint | None) -> dict[str, Any]:
+def as_sent(decoding: Decoding | Mapping[str, Any], endpoint: Endpoint | None) -> dict[str, Any]:
     """For reports: the decoding, with None for what is not sent, and the endpoint's settings."""
     return {
-        **decoding,
+        **dict(decoding),
         **dict.fromkeys(omitted(endpoint)),
         **(endpoint.settings if endpoint else {}),
     }

@@ -58,7 +58,8 @@ def outcomes_never_asked(present: Protocol, proposed: Protocol) -> list[str]:
 
 def _arms_mixed_up(versions: Sequence[Protocol], proposed: Protocol) -> Iterator[Fault]:
     def treatment(arm: Arm) -> object:
-        return arm.runs, arm.step, arm.served_at and arm.served_at.model, arm.prompt, arm.decoding
+        asked = arm.served_at and (arm.served_at.model, arm.served_at.fields or {})
+        return arm.runs, arm.step, asked, arm.prompt, arm.decoding
 
     earlier = [arm for version in versions for arm in version.arms]
     for index, arm in enumerate(proposed.arms):

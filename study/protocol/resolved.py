@@ -15,6 +15,7 @@ from study.dialogue.endpoint import Endpoint, local_endpoint
 from study.dialogue.episode import AGENT, Event
 from study.dialogue.fingerprint import describe
 from study.dialogue.model import ChatMessage, Decoding
+from study.dialogue.sent import Decoded
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import Tool, spec
 from study.protocol.declared import Declared
@@ -41,7 +42,7 @@ class ServedCheckpoint(Document):
     seen: dict[str, Use] = Field(default_factory=dict)
 
 
-class ServedArm(Document):
+class ServedArm(Decoded):
     name: str
     decoding: Decoding
     # One for each of its runs, or one for a hosted model.

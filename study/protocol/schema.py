@@ -13,6 +13,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from study.common.documents import Document, Fault, Faults, Label, Name, Text
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
+from study.dialogue.sent import Decoded, never_sent
 from study.dialogue.task import Decision, Measure, Scenario, Task
 from study.protocol.declared import Declared
 from study.protocol.functions import Function
@@ -47,7 +48,7 @@ KNOWN_FAULTS = {
 }
 
 
-class Arm(Document):
+class Arm(Decoded):
     name: Annotated[Name, Label("Name", "Participants never see it.")]
     run: Annotated[
         Text | None,
@@ -110,6 +111,8 @@ class Arm(Document):
             raise ValueError("with `other_runs`, each run is at its selected step. Remove `step`.")
         if self.run and self.prompt:
             raise ValueError("a trained policy keeps the prompt of its training. Remove `prompt`.")
+        if faults := never_sent(self.decoding, self.endpoint):
+            raise Faults(faults)
         return self
 
 

@@ -20,8 +20,10 @@ Break and indent lines freely: a template's white space counts as one space, and
 item, list, paragraph, table or section) is dropped, so it needs no `if` around it.
 """
 
+import json
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,7 @@ from markupsafe import Markup
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from study.common import formatting
+from study.dialogue.sent import as_sent
 from study.reports.document import Report, Section, read_report
 from study.runs.record import Unknown
 from study.stats import small_samples
@@ -55,6 +58,8 @@ ENVIRONMENT = Environment(
     finalize=_escape,
     undefined=StrictUndefined,
 )
+ENVIRONMENT.globals["as_sent"] = as_sent
+ENVIRONMENT.filters["json"] = partial(json.dumps, ensure_ascii=False)
 ENVIRONMENT.globals["MISSING"] = formatting.MISSING
 ENVIRONMENT.globals["interval"] = formatting.interval
 ENVIRONMENT.globals["share"] = formatting.share

@@ -188,6 +188,7 @@ class Casting:
     """A simulator as it will be asked to play."""
 
     member: Member
+    # Unless the member has its own.
     decoding: Decoding
     # Such as verbalized sampling, which asks for a list of candidates.
     player: Callable[[ChatModel, Decoding], Prompted] = Prompted
@@ -212,7 +213,8 @@ async def simulator_problems(
         else:
             await asyncio.to_thread((endpoint := source).api_key)
         model = Tried(connections, endpoint)
-        player = as_simulator(casting.player(model, casting.decoding), source, seed=0)
+        decoding = casting.member.decoding or casting.decoding
+        player = as_simulator(casting.player(model, decoding), source, seed=0)
         episode = await play_trial(
             task, scenario, USER, player, limits=task.limits, turns=SIMULATOR_TURNS
         )

@@ -56,7 +56,7 @@ class ItemList:
         """Undo `for_form`, so that saving an untouched form is no change."""
         if self is ARMS or self is SIMULATORS:
             item.pop("kind", None)
-            if item.get("endpoint", {}).get("omit") == [NONE]:
+            if item.get("endpoint", {}).get("omit") in ([NONE], ["[]"]):
                 item["endpoint"]["omit"] = []
         elif self is OUTCOMES and item.get("source") == item.get("name"):
             item.pop("source", None)
@@ -157,7 +157,11 @@ _ARM = _switched(
 )
 _SIMULATOR_MODELS = {"endpoint": _ENDPOINT, "weights": "Weights, on this machine"}
 _SIMULATOR = _switched(
-    boxes_of(Member, "name", "family", "use", "weights", "steer"),
+    amended(
+        boxes_of(Member, "name", "family", "use", "weights", "steer"),
+        "decoding.temperature",
+        hint="Leave these three empty to use those of all simulators.",
+    ),
     Box("kind", "Model", "select", options=_SIMULATOR_MODELS, default="endpoint"),
     {"endpoint": ("endpoint",), "weights": ("weights", "steer")},
     after="use",

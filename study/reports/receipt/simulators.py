@@ -8,6 +8,8 @@ from typing import Any
 from study.common.files import digest
 from study.common.formatting import unique_name
 from study.dialogue.episode import USER
+from study.dialogue.model import Decoding
+from study.dialogue.sent import as_sent
 from study.dialogue.task import Task
 from study.protocol.resolved import ResolvedProtocol
 from study.reports.receipt.runs import ReportedRun, task_as_recorded
@@ -165,7 +167,9 @@ def list_appearances(
         task = task_as_recorded(plan.task, digest(plan.task_description))
         decoding = plan.panel.simulator_decoding.model_dump()
         found += [
-            Appearance(None, Stage.STUDY_PANEL, one.use, one, decoding, _frozen(one, task))
+            Appearance(
+                None, Stage.STUDY_PANEL, one.use, one, _sent(one, decoding), _frozen(one, task)
+            )
             for one in plan.panel.simulators
         ]
     # The receipt leaves out paths and addresses, which may be all that tells two apart.
@@ -208,7 +212,9 @@ def _appearances_in(run: ReportedRun) -> Iterator[Appearance]:
     task, in_training = run.task, run.setting("rollouts", "simulator_decoding")
 
     def frozen(stage: Stage, member: Member, decoding: Any) -> Appearance:
-        return Appearance(run.name, stage, member.use, member, decoding, _frozen(member, task))
+        return Appearance(
+            run.name, stage, member.use, member, _sent(member, decoding), _frozen(member, task)
+        )
 
     for member in run.manifest.trained_against:
         plain = frozen(Stage.TRAINING, member, in_training)
@@ -231,6 +237,16 @@ def _appearances_in(run: ReportedRun) -> Iterator[Appearance]:
             values: Json = {one.name: absent for one in fields(Simulator)}
             values |= {"id": name, "name": name, "family": score.family, "role": USER}
             yield Appearance(run.name, Stage.PANEL, score.use, None, absent, Simulator(**values))
+
+
+def _sent(member: Member, shared: Any) -> Any:
+    """`shared` is as a recipe recorded it, and may be unknown."""
+    decoding = member.decoding or shared
+    return (
+        public(as_sent(decoding, member.endpoint))
+        if isinstance(decoding, dict | Decoding)
+        else decoding
+    )
 
 
 def _frozen(member: Member, task: Task | None) -> Simulator:

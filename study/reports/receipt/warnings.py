@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from types import SimpleNamespace
 
 from study.dialogue.model import Decoding
+from study.dialogue.sent import as_sent
 from study.reports.receipt.runs import ReportedRun
 from study.reports.receipt.simulators import Appearance, Stage, at_stage
 from study.reports.receipt.training import COMPUTE_RATIO, unequal_compute, unequal_settings
@@ -92,8 +93,11 @@ def _study(runs: Runs, appearances: Sequence[Appearance], conduct: Conduct) -> I
         for arm, step in run.arms:
             if step != run.manifest.selected_step:
                 yield _warning("step_picked_by_hand", run, arm, step, runs=[run.name])
-    decodings = [arm.decoding.model_dump() for arm in plan.arms]
-    if keys := [key for key in Decoding.model_fields if len({one[key] for one in decodings}) > 1]:
+    decodings = [as_sent(arm.decoding, arm.endpoint) for arm in plan.arms]
+    compared = (*Decoding.model_fields, "reasoning_tokens", "fields")
+    if keys := [
+        key for key in compared if any(one.get(key) != decodings[0].get(key) for one in decodings)
+    ]:
         yield _warning("unequal_decoding", keys, keys=keys)
     if conduct.registration.unblinded_at:
         yield _warning("unblinded_early", conduct.registration.unblinded_at[0])
