@@ -86,6 +86,12 @@ def check(
         Check(task_for(member, named), member, own.model_copy(update=changes), episodes, seed)
         for member, own in subjects.located(only)
     ]
+    for member in (one.member for one in checks if temperature is not None):
+        if member.endpoint and not member.endpoint.sends("temperature"):
+            raise UserError(
+                f"--temperature: {member.name!r} is sent none, by its provider's preset or its "
+                "`omit`. Leave out the option, or give an endpoint that sends it."
+            )
     cast = [Casting(one.member, one.decoding) for one in checks]
     asyncio.run(require_simulators(named, checks[0].scenarios, cast))
     played = asyncio.run(_play(checks))

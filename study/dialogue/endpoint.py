@@ -173,7 +173,7 @@ class Endpoint(Document):
         Provider | None,
         Label(
             "Provider",
-            "Fills in the boxes below that you leave empty, so that it is sent only what it takes.",
+            "Its preset sends only what it takes. OpenAI, Azure and Anthropic get no temperature.",
             {"": "None of these"} | {name: preset.label for name, preset in PRESETS.items()},
         ),
     ] = Field(None, exclude_if=_unset)

@@ -1,7 +1,7 @@
 """An arm's or a simulator's decoding, as its endpoint really sends it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from pydantic import SerializerFunctionWrapHandler, field_serializer
@@ -16,10 +16,12 @@ LEFT_OUT = "the endpoint, or its provider's preset, leaves {} out of every reque
 class Decoded(Document):
     """A document with an `endpoint` and a `decoding`. It never records a value that is not sent."""
 
+    def _unsent(self) -> Collection[str]:
+        return omitted(vars(self)["endpoint"])
+
     @field_serializer("decoding", mode="wrap", check_fields=False)
     def _only_what_is_sent(self, decoding: object, dump: SerializerFunctionWrapHandler) -> Any:
-        unsent = omitted(vars(self)["endpoint"])
-        dumped = dump(decoding)
+        dumped, unsent = dump(decoding), self._unsent()
         return dumped and {key: value for key, value in dumped.items() if key not in unsent}
 
 

@@ -23,6 +23,7 @@ from study.dialogue.fingerprint import describe, pool_digest
 from study.dialogue.loop import conclude
 from study.dialogue.model import ChatModel, Decoding, ModelError
 from study.dialogue.play import Player, Prompted, decide, play
+from study.dialogue.sent import omitted
 from study.dialogue.task import Decide, End, Limits, Scenario, Task
 from study.simulators.check_record import (
     LEAST_LEAD,
@@ -117,6 +118,7 @@ class Check:
             episodes=self.episodes,
             seed=self.seed,
             decoding=self.decoding,
+            not_sent=tuple(omitted(self.member.endpoint)),
             unit="wordings" if self._wordings >= FEWEST else "episodes",
             controls_sha256=self._controls_sha256,
             controls=tuple(controls),

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from pydantic import Field
+
 from study.common.documents import Document
 from study.common.formatting import listed, number, with_interval
 from study.dialogue.controls import IDLE
 from study.dialogue.model import Decoding
+from study.dialogue.sent import Decoded
 from study.simulators.members import Use
 from study.simulators.scores import Estimate
 
@@ -48,7 +51,7 @@ class Following(Document):
     follows: bool | None
 
 
-class SimulatorCheck(Document):
+class SimulatorCheck(Decoded):
     simulator: str
     use: Use
     verdict: Verdict
@@ -56,6 +59,8 @@ class SimulatorCheck(Document):
     episodes: int
     seed: int
     decoding: Decoding
+    # The keys of `decoding` that its endpoint left out.
+    not_sent: tuple[str, ...] = Field((), exclude_if=lambda keys: not keys)
     # What the intervals' degrees of freedom count.
     unit: Literal["wordings", "episodes"]
     controls_sha256: str
@@ -66,6 +71,9 @@ class SimulatorCheck(Document):
     # How the episodes with no score ended.
     failures: dict[str, int]
     tokens: int
+
+    def _unsent(self) -> tuple[str, ...]:
+        return self.not_sent
 
     @property
     def idle(self) -> ControlScore | None:

@@ -26,6 +26,9 @@ def check_without_models(recipe: Recipe, *, data: Path) -> None:
             corpus_dialogues(member.warm_start, task, data)
         if member.endpoint:
             member.endpoint.api_key()
+        for terms in (recipe.rollouts, recipe.panel):
+            if fault := member.shared_decoding_fault(terms.simulator_decoding):
+                raise UserError(fault)
         (located := member.located(Path())).check_task(task.name)
         weights = located.weights
         key = weights and weights.sha256 and (weights.sha256, written(member.steer))

@@ -43,7 +43,10 @@ class SimulatorSampler:
         method, rng = self.recipe.method, random.Random(derive_seed(seed, "cast"))
         name = method.pick(list(self.simulators), step=self.step, episode=number, rng=rng)
         model = self.models.connect(source := self.simulators[name])
-        player = rng.choice(method.players(model, self.recipe.rollouts.simulator_decoding))
+        # A simulator that learns is not a listed one, so it always has the recipe's decoding.
+        own = (one.decoding for one in self.recipe.training_members if one.name == name)
+        decoding = next(own, None) or self.recipe.rollouts.simulator_decoding
+        player = rng.choice(method.players(model, decoding))
         return name, as_simulator(player, source, seed)
 
     def load(self) -> None:

@@ -101,7 +101,7 @@ class Evaluation:
         async def one(index: int) -> Episode:
             models, seed = self.sampler.models, derive_seed(index)
             agent = Prompted(models.sampled(self.sampler.policy), terms.policy_decoding)
-            plain = Prompted(models.connect(source), terms.simulator_decoding)
+            plain = Prompted(models.connect(source), member.decoding or terms.simulator_decoding)
             user = as_simulator(plain, source, seed)
             is_short = self.recipe.selection.short_chats
             limits = training_limits(self.recipe, user) if is_short else self.task.limits

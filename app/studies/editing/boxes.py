@@ -63,6 +63,8 @@ class Box:
     only_for: tuple[str, ...] = ()
     rows: int = 2
     wide: bool = False
+    # Few need it, so it is out of sight until it has a value.
+    folded: bool = False
 
     @property
     def path(self) -> tuple[str, ...]:

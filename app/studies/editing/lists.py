@@ -16,6 +16,18 @@ from study.runs.manifest import runs_in
 from study.simulators.members import Member
 
 _NUMERIC = tuple(name for name, kind in KINDS.items() if kind.is_numeric)
+_FOLDED = {
+    f"endpoint.{key}"
+    for key in (
+        "dialect",
+        "omit",
+        "fields",
+        "headers",
+        "key_header",
+        "reasoning_tokens",
+        "starts_in_reasoning",
+    )
+}
 _WITH_CHOICES = tuple(name for name, kind in KINDS.items() if kind.has_choices)
 
 
@@ -56,8 +68,10 @@ class ItemList:
         """Undo `for_form`, so that saving an untouched form is no change."""
         if self is ARMS or self is SIMULATORS:
             item.pop("kind", None)
-            if item.get("endpoint", {}).get("omit") in ([NONE], ["[]"]):
-                item["endpoint"]["omit"] = []
+            if lines := item.get("endpoint", {}).get("omit"):
+                # A message may have given the list as a file would write it.
+                names = re.findall(r"[^\s\[\],\"']+", " ".join(lines))
+                item["endpoint"]["omit"] = [] if names == [NONE] else names
         elif self is OUTCOMES and item.get("source") == item.get("name"):
             item.pop("source", None)
         elif item.get("kind") in _NUMERIC and re.fullmatch(r"[0-9]{1,2}", item.get("answer", "")):
@@ -86,7 +100,7 @@ def _switched(
         kinds = tuple(kind for kind, keys in keys_by_kind.items() if box.path[0] in keys)
         # Its values have types, which pairs of texts can't hold.
         kind = "table" if box.key == "endpoint.fields" else box.kind
-        found.append(replace(box, kind=kind, only_for=kinds))
+        found.append(replace(box, kind=kind, only_for=kinds, folded=box.key in _FOLDED))
         if box.key == after:
             found.append(switch)
     return tuple(found)

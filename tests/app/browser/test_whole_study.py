@@ -20,7 +20,7 @@ def tab(page, name):
 def item(page, headline):
     found = page.locator(f"details.item:has(summary strong:text-is('{headline}'))")
     if found.get_attribute("open") is None:
-        found.locator("summary").click()
+        found.locator("summary").first.click()
     return found
 
 

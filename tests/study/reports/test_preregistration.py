@@ -87,7 +87,7 @@ def test_every_form_states_the_whole_plan(write, full):
         "gpt2-p4g (family gpt2; held out): openai-community/gpt2",
         "plays each arm 16 times, on the study's 2 scenarios",
         "reported the model as llama-0613",
-        "Temperature 0.7, top-p 1, and at most 256 tokens a reply. System prompt: “Be brief.”",
+        "temperature 0.7, top-p 1, at most 256 tokens a reply. System prompt: “Be brief.”",
         "Every other arm has the task's system prompt: “You are chatting online",
         "rich: “You are rich.”",
         "permuted blocks of 4, which hold every arm twice",
