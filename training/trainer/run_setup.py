@@ -235,7 +235,8 @@ def preflight(recipe: Recipe, *, home: Path, data: Path) -> None:
     simulated = {USER: [plan.simulator_decoding for plan in plans]}
     for member in recipe.needed_members:
         if member.weights:
-            _check_model(task, member.weights.located(Path()), simulated, home)
+            own = {USER: [member.decoding]} if member.decoding else simulated
+            _check_model(task, member.weights.located(Path()), own, home)
     both = simulated | {AGENT: [plan.policy_decoding for plan in plans]}
     _check_model(task, recipe.model.weights, both, home)
 
