@@ -13,7 +13,9 @@ from app.storage.tables import Status, Study
 from app.studies import lifecycle, mask, spending
 from app.studies.readiness import reachable
 from study.common.errors import UserError
+from study.dialogue.episode import AGENT, USER
 from study.protocol.amending import SERVED
+from study.protocol.panel_schedule import ArmPolicy
 from study.protocol.preflight import cast_of, preflight
 from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import Protocol
@@ -85,14 +87,27 @@ def run_for_amendment(
     """Ask only what the amendment concerns, so a closed study's servers may be gone."""
     was, now = earlier.protocol, plan.protocol
     same_task = (was.task, was.chat, was.scenarios) == (now.task, now.chat, now.scenarios)
-    tried = cast_of(earlier, hosted_simulators(earlier)) if same_task else []
-    cast = [one for one in cast_of(plan, hosted_simulators(plan)) if one not in tried]
+    known = _as_asked(earlier) if same_task else {}
+    changed = {who for who, how in _as_asked(plan).items() if known.get(who) != how}
+    simulators = [one for one in hosted_simulators(plan) if (USER, one.name) in changed]
     if serves_alike(was, now):
-        if cast:
+        if cast := cast_of(plan, simulators):
             asyncio.run(require_simulators(plan.task, plan.panel_scenarios, cast))
         return plan
-    vetted = [arm.name for arm in now.arms if not (same_task and arm in was.arms)]
-    return run_preflight(plan, local, simulators=[one.member for one in cast], vetted=vetted)
+    vetted = [name for role, name in changed if role == AGENT]
+    return run_preflight(plan, local, simulators=simulators, vetted=vetted)
+
+
+def _as_asked(plan: ResolvedProtocol) -> dict[tuple[str, str], object]:
+    """All that decides what each model writes, which a new time-out or price doesn't."""
+    asked: dict[tuple[str, str], object] = {
+        (USER, one.member.name): (one.member.identity, one.decoding)
+        for one in cast_of(plan, hosted_simulators(plan))
+    }
+    for arm in plan.arms:
+        policies = (ArmPolicy(arm, number) for number in range(len(arm.checkpoints)))
+        asked[AGENT, arm.name] = [one.identity for one in policies], arm.decoding
+    return asked
 
 
 def check(

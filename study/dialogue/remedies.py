@@ -42,7 +42,7 @@ _SEE_ITS_LOG = "The server's own log may say more."
 
 async def explained(error: ModelError, connections: Connections, endpoint: Endpoint) -> UserError:
     """Return the server's own reason with a remedy."""
-    cause, reason = str(error).rstrip("."), error.reason
+    cause, reason = str(error).rstrip(". "), error.reason
     if cause.startswith(OutOfQuota.LEAD):
         return UserError(str(error))
     if reason is StopReason.SERVER_ERROR:

@@ -20,6 +20,8 @@ from study.simulators.trial import ASKS_FOR_A_CALL, Tried, error_in, hardest, pl
 
 # A chat has as many of the user's messages as a participant must send, within these bounds.
 FEWEST_TURNS, MOST_TURNS = 3, 8
+# A model on this machine's CPU is slow, and two turns show all but its faults.
+QUICK_TURNS = 2
 # One bad chat may be chance, so a fault counts only if it comes again in one of these.
 FURTHER_CHATS = 2
 QUOTED_CHARACTERS = 120
@@ -32,6 +34,8 @@ class ArmTrial:
     number: int
     endpoint: Endpoint
     connections: Connections
+    # The faults that it may have. None, for an arm that is not vetted, allows any.
+    allowed: Sequence[KnownFault] | None
     # Of its first chats, one for each set of tools.
     replies: list[Reply] = field(default_factory=list)
 
@@ -44,8 +48,8 @@ class ArmTrial:
             return f"{self.arm.name!r} (checkpoint {self.number + 1})"
         return repr(self.arm.name)
 
-    async def run(self, *, allowed: Sequence[KnownFault] | None) -> None:
-        """Raise UserError if it can't chat, or has a fault. With None, any fault is allowed."""
+    async def run(self) -> None:
+        """Raise UserError if it can't chat, or has a fault that is not allowed."""
         await asyncio.to_thread(self.endpoint.api_key)
         for scenario in hardest(self.plan.task, self.plan.pool, AGENT):
             episode, player = await self._chat(scenario, seed=0)
@@ -54,12 +58,14 @@ class ArmTrial:
             if player.had_to_pretend:
                 await self._require_tools_shown(player.tools)
             for fault, report in _faults(episode).items():
-                if allowed is not None and fault not in allowed:
+                if self.allowed is not None and fault not in self.allowed:
                     await self._refuse_if_it_recurs(scenario, fault, report)
 
     async def _chat(self, scenario: Scenario, *, seed: int) -> tuple[Episode, "_Player"]:
         plan, player = self.plan, _Player(self, scenario, Tried(self.connections, self.endpoint))
         turns = min(max(plan.limits.min_user_messages, FEWEST_TURNS), MOST_TURNS)
+        if self.allowed is None and self.arm.endpoint is None:
+            turns = QUICK_TURNS
         episode = await play_trial(
             plan.task, scenario, AGENT, player, limits=plan.limits, turns=turns, seed=seed
         )
@@ -104,9 +110,10 @@ def _faults(episode: Episode) -> dict[KnownFault, str]:
     faults: dict[KnownFault, str] = {}
     said, reason = replies_of(episode.events), episode.stop_reason
     if (looping := next(filter(loops, said), None)) or repeats(said):
-        quoted = " ".join((looping or said[-1]).split())[-QUOTED_CHARACTERS:]
+        words = " ".join((looping or said[-1]).split())
+        quoted = f"…{words[-QUOTED_CHARACTERS:]}" if len(words) > QUOTED_CHARACTERS else words
         faults["looping"] = (
-            f"it {'looped' if looping else 'kept repeating itself'}: “…{quoted}”. Use another "
+            f"it {'looped' if looping else 'kept repeating itself'} (“{quoted}”). Use another "
             "model or checkpoint, or a higher `temperature`."
         )
     if reason is StopReason.CONTEXT_LIMIT:

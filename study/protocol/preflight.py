@@ -17,7 +17,7 @@ from study.dialogue.model import Decoding, ModelError
 from study.dialogue.remedies import explained, models_at
 from study.protocol.arm_trial import ArmTrial
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import Arm
+from study.protocol.schema import KNOWN_FAULTS, Arm
 from study.runs.manifest import SHIPPED_PREFIX
 from study.simulators.members import Member
 from study.simulators.trial import (
@@ -72,12 +72,14 @@ async def preflight(
 
     async def run(trial: ArmTrial) -> _Passed:
         with in_a_trial():
-            await trial.run(allowed=known.get(trial.arm.name))
+            await trial.run()
             return _Passed(trial, _reported_name(trial), await _probe(trial))
 
     async with Connections(RETRIES) as connections:
         trials = [
-            ArmTrial(plan, arm, number, arm.address(number, local_url), connections)
+            ArmTrial(
+                plan, arm, number, arm.address(number, local_url), connections, known.get(arm.name)
+            )
             for arm in plan.arms
             if arm.endpoint or local_url or arm.name not in idle
             for number in range(len(arm.checkpoints))
@@ -113,9 +115,11 @@ def cast_of(plan: ResolvedProtocol, simulators: Sequence[Member]) -> list[Castin
 def in_the_editors_words(report: str) -> str:
     """Name each setting as its box is labelled, for someone who has never seen the file."""
     labels = Label.of_fields(Arm) | Label.of_fields(Endpoint) | Label.of_fields(Decoding)
-    return re.sub(
-        r"`(\w+)`", lambda key: f"“{labels[key[1]].text}”" if key[1] in labels else key[0], report
-    )
+    words = {f"`{key}`": f"“{label.text}”" for key, label in labels.items()}
+    words |= {f'add "{key}" to': f"tick “{text}” under" for key, text in KNOWN_FAULTS.items()}
+    # A page wraps long lines, so an indent doesn't show where each model's line begins.
+    words["\n  "] = "\n\n"
+    return re.sub("|".join(map(re.escape, words)), lambda found: words[found[0]], report)
 
 
 def _is_vllm(endpoint: Endpoint) -> bool:

@@ -34,6 +34,8 @@ from study.simulators.members import Member
 
 RETRIES = Retries(attempts=3, first_wait_seconds=0.25, within_seconds=45, limit_seconds=90)
 SIMULATOR_TURNS = 2
+# The seeds are fixed, so one unlucky episode would otherwise bar a weak simulator for good.
+SIMULATOR_TRIES = 3
 # Enough for a model to get to the end of its reasoning about a greeting.
 ROOM_TO_REASON = 1024
 
@@ -212,12 +214,14 @@ async def simulator_problems(
             endpoint = local_endpoint(local_url, source.name)
         else:
             await asyncio.to_thread((endpoint := source).api_key)
-        model = Tried(connections, endpoint)
-        decoding = casting.member.decoding or casting.decoding
-        player = as_simulator(casting.player(model, decoding), source, seed=0)
-        episode = await play_trial(
-            task, scenario, USER, player, limits=task.limits, turns=SIMULATOR_TURNS
-        )
+        model, decoding = Tried(connections, endpoint), casting.member.decoding or casting.decoding
+        for seed in range(SIMULATOR_TRIES):
+            player = as_simulator(casting.player(model, decoding), source, seed)
+            episode = await play_trial(
+                task, scenario, USER, player, limits=task.limits, turns=SIMULATOR_TURNS, seed=seed
+            )
+            if episode.stop_reason is not StopReason.UNREADABLE_SIMULATOR:
+                break
         await model.require_reasoning_told_apart()
         if error := error_in(episode):
             raise await explained(error, connections, endpoint)

@@ -6,6 +6,7 @@ import pytest
 
 from app.storage.tables import Status
 from tests.support.model_stand_in import Status as Refuse
+from tests.support.panel import amend, two_arms
 from tests.support.protocols import ARMS, protocol_data
 from tests.support.rating import TAB, add_raters, open_rated_study
 
@@ -73,6 +74,14 @@ def test_a_preflight_that_names_an_arm_after_failed_chats_is_on_record(site):
 
     assert ARMS[1] in researcher.text
     assert unblindings(site) == [("unblinded the failures by arm", "")]
+
+
+@pytest.mark.usefixtures("paused")
+def test_a_preflight_that_names_only_a_simulator_unblinds_nothing(site, stand_in):
+    stand_in.queue(Refuse(401), model="model-sim")
+
+    assert "Simulator 'sim'" in amend(site, two_arms(stand_in.url)).stderr
+    assert unblindings(site) == []
 
 
 @pytest.mark.usefixtures("paused")

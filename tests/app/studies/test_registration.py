@@ -5,9 +5,11 @@ import pytest
 
 from app.storage.tables import Status
 from app.web.participant import views
+from tests.support.cli import sim2human
 from tests.support.model_stand_in import Status as Refuse
 from tests.support.model_stand_in import Text
 from tests.support.needs import ROOT
+from tests.support.panel import amend, create, two_arms
 from tests.support.protocols import ARMS, protocol_data
 from tests.support.site import read_csv
 
@@ -157,3 +159,28 @@ def test_a_study_does_not_open_beside_its_unmasked_pilot(site):
     researcher.fill("form[action$=open]")
 
     assert (site.status(), "still running" in researcher.text) == (Status.REGISTERED, True)
+
+
+def test_each_step_refuses_only_for_what_concerns_it(site, stand_in):
+    create(site, data := two_arms(stand_in.url))
+    looping = ["Please give to the children today."] * 12
+
+    def fails(step, *behaviours, model):
+        stand_in.queue(*behaviours, model=f"model-{model}")
+        return step().stderr
+
+    def command(name):
+        return lambda: sim2human("study", name, "persuasion")
+
+    for name in ("check", "register"):
+        assert "Simulator 'sim': HTTP 401" in fails(command(name), Refuse(401), model="sim")
+        assert "kept repeating itself" in fails(command(name), *looping, model=ARMS[0])
+    assert command("register")().status == 0
+
+    stand_in.queue(Refuse(401), model="model-sim")
+    assert fails(command("open"), *looping[:6], model=ARMS[0]) == ""
+    data["arms"][0]["endpoint"]["timeout_seconds"] = 60
+    data["arms"][1]["prompt"] = "Be curt."
+    stand_in.queue(*looping[:6], model=f"model-{ARMS[0]}")
+    [_, line] = fails(lambda: amend(site, data), *looping, model=ARMS[1]).splitlines()
+    assert f"Arm '{ARMS[1]}': in 2 of 2 trial chats" in line
