@@ -20,8 +20,8 @@ from study.simulators.trial import ASKS_FOR_A_CALL, Tried, error_in, hardest, pl
 
 # A chat has as many of the user's messages as a participant must send, within these bounds.
 FEWEST_TURNS, MOST_TURNS = 3, 8
-# A model on this machine's CPU is slow, and two turns show all but its faults.
-QUICK_TURNS = 2
+# Our own server runs on a CPU, and its arms need no more than this unless they are being vetted.
+QUICK_TURNS, QUICK_TOKENS = 2, 12
 # One bad chat may be chance, so a fault counts only if it comes again in one of these.
 FURTHER_CHATS = 2
 QUOTED_CHARACTERS = 120
@@ -42,6 +42,10 @@ class ArmTrial:
     @property
     def checkpoint(self) -> ServedCheckpoint:
         return self.arm.checkpoints[self.number]
+
+    @property
+    def is_quick(self) -> bool:
+        return self.allowed is None and self.arm.endpoint is None
 
     def __str__(self) -> str:
         if len(self.arm.checkpoints) > 1:
@@ -64,7 +68,7 @@ class ArmTrial:
     async def _chat(self, scenario: Scenario, *, seed: int) -> tuple[Episode, "_Player"]:
         plan, player = self.plan, _Player(self, scenario, Tried(self.connections, self.endpoint))
         turns = min(max(plan.limits.min_user_messages, FEWEST_TURNS), MOST_TURNS)
-        if self.allowed is None and self.arm.endpoint is None:
+        if self.is_quick:
             turns = QUICK_TURNS
         episode = await play_trial(
             plan.task, scenario, AGENT, player, limits=plan.limits, turns=turns, seed=seed
@@ -165,10 +169,13 @@ class _Player:
     async def _ask(
         self, model: Tried, messages: Sequence[ChatMessage], tools: Sequence[ToolSpec], seed: int
     ) -> Move:
-        arm = self.trial.arm
+        arm, decoding = self.trial.arm, self.trial.arm.decoding
+        # A call that is cut off would be tried again and again.
+        if self.trial.is_quick and not (tools or self.trial.plan.task.move_keywords):
+            decoding = decoding.model_copy(update={"max_tokens": QUICK_TOKENS})
         # Only a panel sends a seed, which some hosted APIs refuse. vLLM's makes the trial repeat.
         is_seeded = self.trial.plan.panel or model.endpoint.dialect == "vllm"
         reply = await model.reply(
-            arm.instructed(messages), arm.decoding, tools=tools, seed=seed if is_seeded else None
+            arm.instructed(messages), decoding, tools=tools, seed=seed if is_seeded else None
         )
         return reply.move
