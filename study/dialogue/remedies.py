@@ -66,8 +66,14 @@ async def explained(error: ModelError, connections: Connections, endpoint: Endpo
 def explained_for_a_function(error: ModelError) -> UserError:
     """Its server is our own, so the address and the status would only mislead."""
     cause = re.sub(r"\A(HTTP \d+|the server failed in mid-reply): ", "", str(error)).rstrip(".")
-    slow = ", or raise its timeout_seconds" if error.reason is StopReason.TIMEOUT else ""
-    return UserError(f"{cause}. Correct the function{slow}.")
+    if error.reason is StopReason.TIMEOUT:
+        cause += (
+            ". Its log, in functions/ under SIM2HUMAN_HOME, shows where it was. If it is only "
+            "slow, raise `timeout_seconds`"
+        )
+    elif error.reason is StopReason.EMPTY_REPLY:
+        cause += ". Have the function return or yield some text"
+    return UserError(f"{cause}.")
 
 
 async def models_at(connections: Connections, endpoint: Endpoint) -> dict[str, Any]:

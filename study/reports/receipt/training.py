@@ -7,6 +7,7 @@ from typing import Any
 
 from study.common.files import digest
 from study.common.formatting import MISSING
+from study.protocol.declared import Declared
 from study.protocol.resolved import ServedArm
 from study.reports.receipt.runs import ReportedRun
 from study.reports.receipt.values import (
@@ -49,7 +50,8 @@ class Training:
         self.seeds = grouped((run.condition, run.setting("seed")) for run in runs if run.is_trained)
         self.unequal_settings = unequal_settings(runs)
         self.unequal_compute = unequal_compute(runs)
-        self.arms = [Arm(one, runs) for one in conduct.registration.plan.arms] if conduct else None
+        plan = conduct.registration.plan if conduct else None
+        self.arms = plan and [Arm(one, plan.declared(one.name), runs) for one in plan.arms]
 
     @property
     def trained(self) -> list["RunTraining"]:
@@ -144,16 +146,30 @@ class ServedCheckpoint:
     step: int
 
 
+class DeclaredTraining:
+    def __init__(self, declared: Declared) -> None:
+        self.verified = False
+        self.condition = declared.condition
+        self.simulators = declared.simulators
+
+
 class Arm:
-    def __init__(self, arm: ServedArm, runs: Sequence[ReportedRun]) -> None:
+    def __init__(
+        self, arm: ServedArm, declared: Declared | None, runs: Sequence[ReportedRun]
+    ) -> None:
         served = [(run.name, step) for run in runs for name, step in run.arms if name == arm.name]
         weights, reported = arm.checkpoints[0].weights, arm.checkpoints[0].reported_model
         hosted = arm.endpoint and (reported or arm.endpoint.model)
         why = "the study has no record of its run" if weights else "it is a hosted model"
+        why = "it is a Python function" if arm.function else why
         self.arm = arm.name
         self.model = public(weights.base if weights else hosted)
         self.decoding = arm.decoding
         self.checkpoints = [ServedCheckpoint(*one) for one in served] or Unknown(why)
+        if arm.function:
+            self.code_sha256 = arm.function.sha256
+        if declared:
+            self.declared = DeclaredTraining(declared)
 
 
 def unequal_settings(runs: Sequence[ReportedRun]) -> dict[str, Json]:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from study.dialogue.model import Decoding
 from study.dialogue.sent import as_sent
+from study.protocol.resolved import ResolvedProtocol
 from study.reports.receipt.runs import ReportedRun
 from study.reports.receipt.simulators import Appearance, Stage, at_stage
 from study.reports.receipt.training import COMPUTE_RATIO, unequal_compute, unequal_settings
@@ -109,9 +110,31 @@ def _study(runs: Runs, appearances: Sequence[Appearance], conduct: Conduct) -> I
         yield _warning("unfinished_panel", scored, planned)
     if post_hoc := sum(one.post_hoc for one in played):
         yield _warning("post_hoc_panel", post_hoc, len(played))
-    if arms := [arm.name for arm in plan.arms if not conduct.runs.get(arm.name)]:
+    unrecorded = [arm.name for arm in plan.arms if not conduct.runs.get(arm.name)]
+    if arms := [name for name in unrecorded if not plan.declared(name)]:
         yield _warning("training_not_known", arms, arms=arms)
+    yield from _declarations(plan, panel)
     yield from _about("run_not_in_study", (run for run in runs if not run.arms))
+
+
+def _declarations(plan: ResolvedProtocol, panel: Sequence[Appearance]) -> Iterator[Caveat]:
+    """The same kinds as for runs, so that a script which looks for a leak finds these too."""
+    declared = {arm.name: arm.declared for arm in plan.protocol.arms if arm.declared}
+    if declared:
+        yield _warning("training_declared", list(declared), arms=list(declared))
+    for tester in panel:
+        member = tester.member
+        assert member
+        met = [(arm, one) for arm, own in declared.items() for one in own.relatives_of(member)]
+        for (use, is_same), arms in grouped(
+            ((one.use, one.is_model_of(member)), arm) for arm, one in met
+        ).items():
+            kind = "trained_on_reported" if use == "training" else "selected_on_reported"
+            message = render_text(
+                "receipt/messages.html", "declared_overlap", arms, tester.label, use, is_same
+            )
+            details = {"arms": arms, "family": tester.family, "declared": True}
+            yield Caveat(kind if is_same else "family_overlap", message, (), **details)
 
 
 def _fitted_simulators(
