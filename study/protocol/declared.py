@@ -35,6 +35,7 @@ class Declared(Document):
             "Declared training condition",
             "If it was trained elsewhere. The receipt shows your word as declared, not verified.",
             suggestions=lambda _: list(CONDITIONS),
+            wide=True,
         ),
     ] = None
     # Each simulator's family, by its model's name.

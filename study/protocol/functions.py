@@ -18,6 +18,8 @@ from study.dialogue.endpoint import Endpoint
 
 # Stands in a plan for the function server, whose port is new at every start.
 FUNCTION_SERVER = "http://functions.invalid"
+# All functions share a host, so under the usual cap one that hangs would hold up the others.
+NO_CAP = 100_000
 
 
 class Function(Document):
@@ -26,6 +28,7 @@ class Function(Document):
     # None for the interpreter that runs sim2human.
     python: Text | None = None
     timeout_seconds: float = Field(60.0, gt=0, le=3600)
+    max_concurrent: int | None = Field(None, ge=1, le=NO_CAP)
     # Filled in when a study is created.
     sha256: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")] | None = None
 
@@ -43,6 +46,7 @@ class Function(Document):
             model=f"{self}@{(self.sha256 or '')[:12]}",
             dialect="openai",
             timeout_seconds=self.timeout_seconds,
+            max_concurrent=self.max_concurrent or NO_CAP,
         )
 
     def located(self, folder: Path) -> Self:
