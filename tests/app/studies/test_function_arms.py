@@ -190,4 +190,8 @@ def test_training_that_is_declared_in_the_console_is_shown_as_such_and_warned_of
         ("trained_on_reported", [ARMS[0]]),
         ("family_overlap", [ARMS[0]]),
     ]
-    researcher.get("/admin/studies/persuasion/registration/osf")
+    researcher.get("/admin/studies/persuasion/receipt.html")
+    assert "single (declared, not verified) trained against Maker/Model-Seen" in researcher.text
+    researcher.get("/admin/studies/persuasion/preregistration.md")
+    assert "Declared, and not verified: training condition single;" in researcher.text
+    assert "/home/ann" not in researcher.text

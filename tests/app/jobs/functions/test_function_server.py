@@ -78,6 +78,7 @@ def agent(server, tmp_path):
     [
         "def reply(messages): return 'Grüße, ' + messages[-1]['content']",
         "async def reply(messages): return {'content': 'Grüße, Ann'}",
+        "class M:\n model_dump = lambda _: {'content': 'Grüße, Ann'}\nreply = lambda m: M()",
         "def reply(messages): yield from ['Grü', None, '', 'ße, Ann']",
         "class A:\n async def __call__(self, m):\n  yield 'Grüße'\n  yield ', Ann'\nreply = A()",
     ],
