@@ -25,9 +25,9 @@ from app.studies.records.statuses import Exit
 from study.dialogue.episode import AGENT, USER, Called, Decided, Said, StopReason
 from study.dialogue.loop import cut_short, failure_of, next_action
 from study.dialogue.task import Action, Decide, End, Greet, Speak
+from study.protocol.question_kinds import decision_question
 from study.protocol.question_kinds.choice import ChoiceQuestion
 from study.protocol.questions import Answer, Question
-from study.protocol.schema import decision_question
 
 # Reading a page counts as activity, but is not worth a write every time.
 IDLE_REFRESH_SECONDS = 30

@@ -14,13 +14,11 @@ from study.common.documents import Document, Fault, Faults, Label, Name, Text
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
 from study.dialogue.sent import Decoded, never_sent
-from study.dialogue.task import Decision, Measure, Scenario, Task
+from study.dialogue.task import Measure, Scenario, Task
 from study.protocol.declared import Declared
 from study.protocol.functions import Function
 from study.protocol.outcomes import AnalysisPlan, ContrastPlan, Exclusion, Outcome, Scale
 from study.protocol.question_kinds import AnyQuestion
-from study.protocol.question_kinds.number import NumberQuestion
-from study.protocol.question_kinds.text import TextQuestion
 from study.protocol.questions import ColumnName, Question, heading
 from study.protocol.recruitment import (
     RECRUITMENT_LABELS,
@@ -391,16 +389,3 @@ class Protocol(Document):
 
 def _prompts(questions: Iterable[Question]) -> dict[str, str]:
     return {question.name: question.prompt for question in questions}
-
-
-def decision_question(decision: Decision) -> Question:
-    """The form in which a participant makes the task's decision, after the chat."""
-    if not decision.is_amount:
-        return TextQuestion(name="answer", prompt=decision.question)
-    return NumberQuestion(
-        name="amount",
-        prompt=decision.question,
-        minimum=decision.minimum,
-        maximum=decision.maximum,
-        unit=decision.unit,
-    )

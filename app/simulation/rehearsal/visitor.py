@@ -13,8 +13,8 @@ from app.participants.journey import AGREE
 from app.simulation.rehearsal.players import ScriptedPlayer
 from study.common.errors import UserError
 from study.dialogue.episode import Said
+from study.protocol.question_kinds import decision_question
 from study.protocol.resolved import ResolvedProtocol
-from study.protocol.schema import decision_question
 
 
 class Visitor:

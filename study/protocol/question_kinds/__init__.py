@@ -7,6 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, SerializeAsAny, create_model
 
 from study.common.formatting import listed
+from study.dialogue.task import Decision
+from study.protocol.question_kinds.number import NumberQuestion
+from study.protocol.question_kinds.text import TextQuestion
 from study.protocol.questions import Question
 
 _CLASSES = (
@@ -54,3 +57,16 @@ def _check_key(name: str, key: str, value: object, *, needed: bool) -> None:
 
 # A protocol's field for a question: its `kind` picks the class, whose own keys are stored too.
 AnyQuestion = Annotated[SerializeAsAny[Question], BeforeValidator(_as_its_kind)]
+
+
+def decision_question(decision: Decision) -> Question:
+    """The form in which a participant makes the task's decision, after the chat."""
+    if not decision.is_amount:
+        return TextQuestion(name="answer", prompt=decision.question)
+    return NumberQuestion(
+        name="amount",
+        prompt=decision.question,
+        minimum=decision.minimum,
+        maximum=decision.maximum,
+        unit=decision.unit,
+    )

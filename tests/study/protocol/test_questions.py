@@ -2,9 +2,9 @@ from typing import ClassVar
 
 import pytest
 
+from study.protocol.question_kinds import decision_question
 from study.protocol.question_kinds.likert import LikertQuestion
 from study.protocol.questions import Question, Widget
-from study.protocol.schema import decision_question
 from study.tasks.persuasion import DONATION
 
 AMOUNT = decision_question(DONATION)
