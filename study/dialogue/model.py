@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Annotated, Any, Literal, NotRequired, Protocol
+from typing import Annotated, Any, Literal, NotRequired, Protocol, cast
 from uuid import uuid4
 
 from pydantic import Field
@@ -174,7 +174,8 @@ def _call_messages(event: Called, numbers: Iterator[int]) -> list[ChatMessage]:
         ChatMessage(role="tool", tool_call_id=call["id"], content=result.text)
         for call, result in zip(calls, event.results, strict=True)
     )
-    return [echo | ChatMessage(role="assistant", content=event.text, tool_calls=calls), *results]
+    message = echo | {"role": "assistant", "content": event.text, "tool_calls": calls}
+    return [cast(ChatMessage, message), *results]
 
 
 _HIDDEN_TAGS = ("think", "thinking", "tool_call", "tool_response")

@@ -7,6 +7,7 @@ from typing import Any
 
 from study.common.files import digest
 from study.common.formatting import MISSING
+from study.dialogue.sent import as_sent
 from study.protocol.declared import Declared
 from study.protocol.resolved import ServedArm
 from study.reports.receipt.runs import ReportedRun
@@ -164,7 +165,7 @@ class Arm:
         why = "it is a Python function" if arm.function else why
         self.arm = arm.name
         self.model = public(weights.base if weights else hosted)
-        self.decoding = arm.decoding
+        self.decoding = public(as_sent(arm.decoding, arm.endpoint))
         self.checkpoints = [ServedCheckpoint(*one) for one in served] or Unknown(why)
         if arm.function:
             self.code_sha256 = arm.function.sha256

@@ -1,3 +1,5 @@
+import json
+
 from tests.app.participants.chat.test_tools import leave, transcript
 from tests.support.protocols import ARMS
 from tests.support.providers import REASONING, Gemini
@@ -27,3 +29,5 @@ def test_a_chat_keeps_its_id_and_its_calls_signatures_over_a_restart_and_shows_n
     for text in (person.received, person.here, page, *files):
         assert REASONING not in text
         assert ids[0] not in text
+    [arm, *_] = json.loads((export / "receipt.json").read_text())["training"]["arms"]
+    assert (arm["decoding"]["omit"], arm["decoding"]["headers"]) == (["seed"], {"X-Title": "Us"})
