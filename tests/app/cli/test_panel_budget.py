@@ -26,9 +26,9 @@ def test_scoring_stops_at_its_budget_and_resumes(stand_in, tmp_path, monkeypatch
         return sim2human("panel", "demo/base", "--out", out, "--panel", file, "--budget", budget)
 
     assert "A budget needs the prices" in score("5", prices="").stderr
-    stopped = score("0.10")
+    stopped = score("0.05")
     assert "The whole panel will cost about $" in stopped.stderr
-    assert "The budget of $0.10 is spent" in stopped.stderr
+    assert "The budget of $0.05 is spent" in stopped.stderr
     assert not (out / "panel.json").exists()
 
     assert "In all: " in score("5").stdout
