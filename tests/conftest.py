@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import signal
+import socket
 from collections.abc import Mapping
 
 import pytest
@@ -46,6 +47,23 @@ def home(request, tmp_path_factory, monkeypatch):
     if "prolific" in request.fixturenames:
         request.getfixturevalue("prolific")
     return folder
+
+
+@pytest.fixture(scope="session")
+def dead_proxy():
+    """A port that is taken, and refuses every connection."""
+    with socket.socket() as taken:
+        taken.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{taken.getsockname()[1]}"
+
+
+@pytest.fixture(autouse=True)
+def loopback_only(request, dead_proxy, monkeypatch):
+    """A test, or a process that it starts, can't reach a placeholder address such as OpenAI's."""
+    if not request.node.get_closest_marker("downloads"):
+        monkeypatch.setenv("http_proxy", dead_proxy)
+        monkeypatch.setenv("https_proxy", dead_proxy)
+        monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
 
 
 def made_once(tmp_path_factory, name, make):

@@ -42,6 +42,7 @@ def test_the_pins_that_are_installed_allow_debians_python():
     assert {pin: need for pin, need in needs.items() if DEBIAN_12 not in SpecifierSet(need)} == {}
 
 
+@pytest.mark.downloads
 @pytest.mark.skipif(not UV, reason="needs TEST_UV, the path of a uv program, and PyPI")
 @pytest.mark.parametrize("python", [DEBIAN_12, *CLAIMED[1:]])
 def test_every_install_command_resolves_to_wheels(python, tmp_path):

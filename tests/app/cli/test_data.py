@@ -19,7 +19,6 @@ GIT_ID_OF_ABC = "f2ba8f84ab5c1bce84a7b441cb1959cfc7093b7f"
 @pytest.fixture
 def published(tmp_path, monkeypatch):
     """The one file of a corpus, on a loopback server."""
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     (tmp_path / "letters.csv").write_text("abc")
     with serving(Starlette(routes=[Mount("/", StaticFiles(directory=tmp_path))])) as url:
         corpus = Corpus("p4g", "Letters (Anon., 2020)", url, {"letters.csv": SHA256_OF_ABC})

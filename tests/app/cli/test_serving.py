@@ -113,6 +113,7 @@ def demo_model():
     require(cached or os.environ.get("CI") == "true", f"{base.base}, which `make demo` downloads")
 
 
+@pytest.mark.downloads
 @pytest.mark.usefixtures("demo_model")
 def test_workers_share_one_model_server(home, postgres):
     served = Served(home, database_url=postgres.new_database(), workers=2)
@@ -134,6 +135,7 @@ def test_workers_share_one_model_server(home, postgres):
     assert not any(one.is_running() for one in family)
 
 
+@pytest.mark.downloads
 @pytest.mark.usefixtures("demo_model")
 def test_the_demo_chats_with_a_shipped_policy_and_leaves_no_process_behind(installed):
     with installed("demo", "--port", 0) as demo:
