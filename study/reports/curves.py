@@ -84,6 +84,8 @@ def of_conditions(conditions: Sequence[Json]) -> str:
         axes.set_title(title, loc="left", fontsize=10)
         axes.set_xlim(-0.04 * last, 1.04 * last)
         axes.margins(y=0.08)
+        if measure in ("looping", "repeating"):
+            axes.set_ylim(-0.08, 1.08)
         _label_steps(axes, MaxNLocator(6, integer=True, steps=[1, 2, 4, 5, 10]))
         axes.grid(axis="y", color=RULE, lw=0.6)
     figure.suptitle("Simulated users, not people", x=0.01, ha="left", color=CAUTION, size=9)

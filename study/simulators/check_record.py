@@ -50,6 +50,12 @@ class Following(Document):
     # None if too many decisions are missing.
     follows: bool | None
 
+    @property
+    def verb(self) -> str:
+        if self.follows:
+            return "follows"
+        return "partly follows" if (self.slope.ci_low or 0) > 0 else "does not follow"
+
 
 class SimulatorCheck(Decoded):
     simulator: str
@@ -106,7 +112,7 @@ class SimulatorCheck(Decoded):
             return "Too many decisions are missing to say whether they follow its own words."
         slope = self.following.slope
         return (
-            f"Its decision {'follows' if self.following.follows else 'does not follow'} the amount "
+            f"Its decision {self.following.verb} the amount "
             f"that it stated: the slope is {with_interval(slope.mean, slope.ci_low, slope.ci_high)}"
             ", where 1 is fully and 0 is not at all."
         )

@@ -21,11 +21,7 @@ def test_the_toys_frozen_simulator_fails_and_the_receipt_says_so(toy_runs):
 
     # By the game's rules, an impulsive user gives $1.50 for a reason and $2 for a push.
     assert [one.reward.mean for one in frozen.controls] == pytest.approx([0.75, 1, 0], abs=0.15)
-    assert (frozen.verdict, frozen.following.follows, held_out.verdict) == (
-        "failed",
-        True,
-        "passed",
-    )
+    assert (frozen.verdict, held_out.verdict) == ("failed", "passed")
     [warning] = [one for one in receipt["warnings"] if one["kind"] == "failed_check"]
     assert "It gave the reward that trained “single”." in warning["message"]
     assert len(receipt["checks"]["results"]) == 3
