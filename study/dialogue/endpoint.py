@@ -294,6 +294,10 @@ class Endpoint(Document):
             headers["Authorization"] = f"Bearer {key}"
         return headers
 
+    def __hash__(self) -> int:
+        # The default would hash `fields` and `headers`, which are dicts.
+        return hash((self.url, self.model))
+
     @property
     def binding(self) -> Binding | None:
         return Binding(self.api_key_env, host_of(self.url)) if self.api_key_env else None
