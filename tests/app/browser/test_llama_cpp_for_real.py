@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from sqlalchemy import select
 
 from app.storage.panel_tables import EpisodeRecord
-from app.storage.tables import Participant
+from app.storage.tables import Participant, Status
 from study.dialogue.episode import Called
 from tests.support.browser import finish_chat, press, see
 from tests.support.cli import sim2human
@@ -56,7 +56,7 @@ def run(*arguments):
 
 
 def open_study(site, endpoint, **changes):
-    """By the commands, so that the preflight runs. The two arms differ only in temperature."""
+    """Registering runs the preflight. The two arms differ only in temperature."""
     # A small model may repeat itself, which says nothing about its server.
     usual = {"endpoint": endpoint, "known_faults": ["looping"]}
     arms = [
@@ -66,7 +66,7 @@ def open_study(site, endpoint, **changes):
     data = protocol_data(name="persuasion", arms=arms, **changes)
     run("study", "create", write_protocol(site.folder, data))
     run("study", "register", "persuasion")
-    run("study", "open", "persuasion")
+    site.move(Status.OPEN)
 
 
 def chat(site, page, texts):
