@@ -31,8 +31,10 @@ DONOR = [
     "Which countries do they work in?",
     "All right, I will give a part of it.",
 ]
+# Asked less plainly, a small model may only say that it has looked.
 CUSTOMER = [
-    "Hello. My email is marnie@example.com. Please look up my account.",
+    "Find my user id by my email, marnie@example.com.",
+    "Call find_user_id_by_email with the email marnie@example.com.",
     "I want to return the red kettle that I ordered, with the refund to my Visa card.",
 ]
 
