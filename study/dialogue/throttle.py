@@ -18,8 +18,10 @@ from study.dialogue.endpoint import HOSTED_AT_ONCE, Endpoint, host_of
 
 # A little long, since requests don't all take the same time to arrive.
 MINUTE_SECONDS = 61.0
-# A model's caps bind the others on its key for this long after its last request.
-CAPS_LAST_SECONDS = 600
+# An endpoint's caps bind the others on its key for this long after its last request.
+CAPS_LAST_SECONDS = 120
+# A refusal comes sooner than this, so a request that is still silent no longer holds others back.
+REFUSAL_SECONDS = 5
 # The pause after a refusal doubles this many times.
 DOUBLINGS = 3
 LOOK_SECONDS = 0.5
@@ -36,6 +38,13 @@ class Turn:
     """One request's leave to be sent. Tell the throttle how it went, and then that it is over."""
 
     model: str
+    sent_at: float
+
+
+class _Caps(NamedTuple):
+    at_once: int | None
+    a_minute: int | None
+    is_hosted: bool
 
 
 class Throttle:
@@ -43,7 +52,7 @@ class Throttle:
         self._lock = threading.Lock()
         # A function that wakes each waiting request, the earliest first.
         self._line: deque[Callable[[], object]] = deque()
-        self._endpoints: dict[str, tuple[float, Endpoint]] = {}
+        self._caps_seen_at: dict[_Caps, float] = {}
         self._running = 0
         self._starts: deque[float] = deque()
         self._paused_until, self._pauses = 0.0, 0
@@ -58,8 +67,10 @@ class Throttle:
 
     async def turn(self, endpoint: Endpoint, waiting: Callable[[], Awaitable[None]]) -> Turn:
         """Wait in line. `waiting` is called every so often meanwhile, and may raise to give up."""
+        is_hosted = endpoint.dialect == "openai"
+        caps = _Caps(endpoint.max_concurrent, endpoint.requests_per_minute, is_hosted)
         with self._lock:
-            self._endpoints[endpoint.model] = time.monotonic(), endpoint
+            self._caps_seen_at[caps] = time.monotonic()
             if not (self._line or self._delay()):
                 return self._start(endpoint)
             loop, woken = asyncio.get_running_loop(), asyncio.Event()
@@ -70,7 +81,7 @@ class Throttle:
                     delay = self._delay() if self._line[0] is wake else math.inf
                     if not delay:
                         return self._start(endpoint)
-                    self._endpoints[endpoint.model] = time.monotonic(), endpoint
+                    self._caps_seen_at[caps] = time.monotonic()
                     woken.clear()
                 await waiting()
                 timer = loop.call_later(min(delay, LOOK_SECONDS), woken.set)
@@ -110,8 +121,8 @@ class Throttle:
 
     def _start(self, endpoint: Endpoint) -> Turn:
         self._running += 1
-        self._starts.append(time.monotonic())
-        self._unanswered.add(turn := Turn(endpoint.model))
+        self._starts.append(now := time.monotonic())
+        self._unanswered.add(turn := Turn(endpoint.model, now))
         return turn
 
     def _wake_first(self) -> None:
@@ -122,23 +133,27 @@ class Throttle:
         """Return the seconds until a request may start, or infinity if another must end first."""
         now = time.monotonic()
         at_once, a_minute = self._caps(now)
-        if self._running >= at_once or len(self._unanswered) >= self._most_unanswered:
+        if self._running >= at_once or self._awaits_answers(now):
             return math.inf
         while self._starts and self._starts[0] <= now - MINUTE_SECONDS:
             self._starts.popleft()
         free_at = self._starts[0] + MINUTE_SECONDS if len(self._starts) >= a_minute else now
         return max(free_at, self._paused_until, now) - now
 
+    def _awaits_answers(self, now: float) -> bool:
+        recent = (one.sent_at > now - REFUSAL_SECONDS for one in self._unanswered)
+        most = self._most_unanswered
+        # The first test spares a crowd the second.
+        return len(self._unanswered) >= most and sum(recent) >= most
+
     def _caps(self, now: float) -> tuple[float, float]:
         """The lowest that is stated holds for all, so that no arm is slower for its settings."""
         at_once = a_minute = usual = math.inf
-        for model, (at, one) in list(self._endpoints.items()):
-            if at < now - CAPS_LAST_SECONDS:
-                del self._endpoints[model]
-                continue
-            at_once = min(at_once, one.max_concurrent or math.inf)
-            a_minute = min(a_minute, one.requests_per_minute or math.inf)
-            usual = HOSTED_AT_ONCE if one.dialect == "openai" else usual
+        for caps, seen_at in self._caps_seen_at.items():
+            if seen_at >= now - CAPS_LAST_SECONDS:
+                at_once = min(at_once, caps.at_once or math.inf)
+                a_minute = min(a_minute, caps.a_minute or math.inf)
+                usual = HOSTED_AT_ONCE if caps.is_hosted else usual
         return usual if at_once == math.inf else at_once, a_minute
 
 

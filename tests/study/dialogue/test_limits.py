@@ -10,7 +10,7 @@ from study.dialogue.client import Connections, Retries
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding, ModelError, OutOfQuota
 from study.dialogue.usage import Usage, metered
-from tests.support.model_stand_in import Cut, Raw, Status, Text, delta, event
+from tests.support.model_stand_in import Cut, Raw, Stall, Status, Text, delta, event
 from tests.support.rate_limit import NO_CREDIT, RateLimit
 
 HELLO = [{"role": "user", "content": "Hello there, how are you"}]
@@ -48,6 +48,8 @@ async def until(condition):
         ({"dialect": "openai", "max_concurrent": 35}, {"dialect": "openai"}, 35),
         ({"requests_per_minute": 7}, {}, 7),
         ({}, {}, 40),
+        # Such as two arms that differ only in their prompts.
+        ({"max_concurrent": 3}, {"model": "one"}, 3),
         ({"max_concurrent": 3, "api_key_env": "OTHER_KEY"}, {"max_concurrent": 5}, 8),
     ],
 )
@@ -66,7 +68,7 @@ def test_models_on_one_host_and_key_share_the_lowest_cap(
         go_on.set()
         assert sent == at_once
 
-    both = stand_in.endpoint("one", **one), stand_in.endpoint("other", **other)
+    both = stand_in.endpoint("one", **one), stand_in.endpoint(**{"model": "other"} | other)
     replies, _ = ask(*both * 20, meanwhile=meanwhile)
 
     assert [reply.text for reply in replies] == ["Held back."] * 40
@@ -113,6 +115,23 @@ def test_one_refusal_calms_every_request_and_uses_up_no_attempts(stand_in, caplo
     assert max(sizes[:7]) == 1
     assert (used.requests, set(told)) == (20, {client.LIMITED})
     assert caplog.messages == [client.LIMITED]
+
+
+def test_a_first_try_that_hangs_after_a_refusal_holds_up_no_other(stand_in, monkeypatch):
+    monkeypatch.setattr(throttle, "REFUSAL_SECONDS", 0.01)
+    monkeypatch.setattr(throttle, "LOOK_SECONDS", 0.01)
+    stand_in.queue(Status(429), Stall())
+
+    async def one_hangs():
+        async with Connections(QUICK) as connections:
+            model = connections.model(stand_in.endpoint())
+            hanging = asyncio.create_task(model.reply(HELLO, Decoding()))
+            await until(lambda: len(stand_in.requests) == 2)
+            reply = await model.reply(HELLO, Decoding())
+            assert hanging.cancel()
+            return reply
+
+    assert asyncio.run(asyncio.wait_for(one_hangs(), 10)).text
 
 
 def test_a_limit_by_the_minute_is_waited_out(stand_in):
