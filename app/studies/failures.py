@@ -1,10 +1,7 @@
 """Finds a study's failed chats, and pauses it when one of its arms keeps failing."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
-from urllib.parse import urlsplit
 
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session, selectinload
@@ -61,22 +58,6 @@ def _cause(plan: ResolvedProtocol, events: Sequence[Event]) -> str | None:
     failures = (one for one in reversed(events) if isinstance(one, Failed | Unanswered))
     details = (one.detail for one in failures if one.reason is reason)
     return (next(details, "") or reason.meaning).rstrip(".")
-
-
-def without_names(plan: ResolvedProtocol, text: str) -> str:
-    names = set(plan.protocol.arm_names)
-    for arm in plan.arms:
-        if endpoint := arm.endpoint:
-            address = urlsplit(endpoint.url)
-            names |= {endpoint.url, address.hostname or "", str(address.port or "")}
-            names.add(endpoint.api_key_env or "")
-            names |= {arm.address(number).model for number in range(len(arm.checkpoints))}
-        if function := arm.function:
-            names |= {str(function), Path(function.file).stem, function.key[:8]}
-        for checkpoint in arm.checkpoints:
-            names |= {checkpoint.identity, checkpoint.reported_model or ""}
-    telling = "|".join(map(re.escape, sorted(names - {""}, key=len, reverse=True)))
-    return re.sub(rf"(?<!\w)({telling})(?!\w)", "…", text).rstrip(".")
 
 
 def keeps_failing(db: Session, assignment: Assignment, *, chats: int, since: float) -> bool:

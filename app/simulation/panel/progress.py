@@ -12,7 +12,6 @@ from sqlalchemy.orm import Session
 from app.simulation.panel import jobs
 from app.storage.panel_tables import EpisodeRecord, PanelJob
 from app.storage.tables import Study
-from app.studies.failures import without_names
 from app.studies.records.panel_episodes import (
     EPISODE,
     keeper,
@@ -125,7 +124,7 @@ def panel_progress(db: Session, study: Study) -> PanelProgress:
         arms_are_pooled=pooled,
         measures=[plan.task.measures[name].label for name in measures],
         cells=_cells(plan, played, _cut_short(db, source), measures, pooled=pooled),
-        failures=_failures(db, plan, source, played, pooled=pooled) if failed else [],
+        failures=_failures(db, source, played, pooled=pooled) if failed else [],
     )
 
 
@@ -197,12 +196,7 @@ def _cells(
 
 
 def _failures(
-    db: Session,
-    plan: ResolvedProtocol,
-    source: Study,
-    played: Sequence[tuple[ArmEpisode, EpisodeRecord]],
-    *,
-    pooled: bool,
+    db: Session, source: Study, played: Sequence[tuple[ArmEpisode, EpisodeRecord]], *, pooled: bool
 ) -> list[Failure]:
     query = select(EpisodeRecord.id, EpisodeRecord.episode).filter_by(study_id=source.id)
     episodes = {
@@ -213,18 +207,17 @@ def _failures(
         if not record.failed:
             continue
         episode = EPISODE.validate_python(episodes[record.id])
-        who = "An arm" if pooled else f"The arm {planned.policy.arm.name}"
+        reason, detail = episode.stop_reason, getattr(episode.events[-1], "detail", "")
         if simulator_failed(episode):
             who = f"The simulator {planned.member.name}"
-        detail = getattr(episode.events[-1], "detail", "") or episode.stop_reason.meaning
-        details[who, episode.stop_reason].append(detail.rstrip("."))
+        elif pooled:
+            # Its own words could show whose model it is, or that it is a function.
+            who, detail = "An arm", ""
+        else:
+            who = f"The arm {planned.policy.arm.name}"
+        details[who, reason].append(detail.rstrip(".") or reason.meaning)
     return [
-        Failure(
-            who,
-            len(causes),
-            without_names(plan, causes[-1]) if pooled else causes[-1],
-            _REMEDIES[reason],
-        )
+        Failure(who, len(causes), causes[-1], _REMEDIES[reason])
         for (who, reason), causes in sorted(details.items())
     ]
 

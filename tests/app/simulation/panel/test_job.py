@@ -199,7 +199,8 @@ def test_a_failing_arm_is_not_named_while_that_would_unmask_it(site, stand_in):
     command = sim2human("study", "panel", "persuasion")
     assert "An arm did not pass the preflight" in command.stderr
     for told in (researcher.received, command.stdout, command.stderr):
-        assert not any(name in told for name in (*ARMS, stand_in.url))
+        # A failure's own words would show what kind of arm it is, or whose model.
+        assert not any(name in told for name in (*ARMS, stand_in.url, "HTTP 404", "No model"))
 
     researcher.get("/admin/studies/persuasion")
     rehearsal = researcher.fill(
