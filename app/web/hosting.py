@@ -100,7 +100,10 @@ def host_app(
                 server.should_exit = True
 
     async def run() -> None:
-        await asyncio.gather(server.serve([listener]), watch())
+        watching = asyncio.create_task(watch())
+        # An error in `until` is raised only once the app has shut down in order.
+        await server.serve([listener])
+        await watching
 
     _prepare_for_a_crowd()
     logger.info("Serving.")

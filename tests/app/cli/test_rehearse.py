@@ -3,6 +3,7 @@ from collections import Counter
 
 import pytest
 
+from study.common.errors import UserError
 from tests.support.cli import sim2human
 from tests.support.protocols import protocol_data, write_protocol
 from tests.support.site import read_csv
@@ -67,6 +68,21 @@ def test_a_folder_in_use_is_refused_before_the_rehearsal(tmp_path):
     assert result.status == 1
     assert result.stderr.startswith("Error:")
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_a_rehearsal_that_stops_says_why_and_logs_no_traceback(tmp_path, monkeypatch, caplog):
+    def no_player(*_):
+        raise UserError("Nobody can play.")
+
+    monkeypatch.setattr("app.simulation.rehearsal.runner.player_for", no_player)
+    protocol = write_protocol(tmp_path, protocol_data())
+
+    result = sim2human(
+        "rehearse", protocol, "--scripted", "--participants", 2, "--out", tmp_path / "out"
+    )
+
+    assert "Error: The rehearsal stopped. Nobody can play." in result.stderr
+    assert "Traceback" not in result.stderr + caplog.text
 
 
 def test_a_scripted_customer_service_rehearsal_gives_contrasts_on_success_and_naturalness(tmp_path):
