@@ -25,6 +25,8 @@ _TOO_LONG = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(r"content[ _](filter|policy|management policy)", re.IGNORECASE)
+# The type of a Python arm's error, whose names and words are the researcher's own.
+FUNCTION_FAILED = "function_failed"
 # By the finish reason of a reply that the model did not end itself.
 CUT_BY = {
     "length": StopReason.REASONING_BUDGET,
@@ -37,6 +39,8 @@ CUT_BY = {
 
 def reason_in(error: str) -> StopReason:
     """Read the whole of a server's error, since some name the cause only in a code."""
+    if FUNCTION_FAILED in error:
+        return StopReason.SERVER_ERROR
     if _TOO_LONG.search(error):
         return StopReason.CONTEXT_LIMIT
     return StopReason.CONTENT_FILTER if _FILTERED.search(error) else StopReason.SERVER_ERROR

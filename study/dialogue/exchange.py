@@ -140,14 +140,14 @@ class Pool:
         async for chunks in _events(response):
             before = reader.characters
             for chunk in chunks:
-                if chunk.get("error"):
-                    detail = _redacted(chunk["error"], key)
+                if error := chunk.get("error"):
+                    fields = error if isinstance(error, dict) else {}
+                    detail = _redacted(fields.get("message") or error, key)
                     # A gateway may answer 200 before it has heard from the provider.
-                    code = isinstance(chunk["error"], dict) and chunk["error"].get("code")
-                    if code in (402, 429) and not has_started:
-                        raise _error_of(code, str(chunk["error"]), detail)
-                    reason = reason_in(str(chunk["error"]))
-                    kind = ModelError if reason.cuts_short else Retryable
+                    if (code := fields.get("code")) in (402, 429) and not has_started:
+                        raise _error_of(code, str(error), detail)
+                    reason = reason_in(str(error))
+                    kind = ModelError if reason.cuts_short or code == 422 else Retryable
                     raise kind(f"the server failed in mid-reply: {detail}", reason)
                 reader.add(chunk)
                 if not has_started:

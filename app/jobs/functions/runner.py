@@ -14,6 +14,7 @@ import importlib
 import inspect
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -26,10 +27,8 @@ from pathlib import Path
 from typing import Any
 
 OPTIONAL_PARAMETERS = ("tools", "conversation_id", "decoding")
-# A process in which no thread could run for this long prints their stacks, and exits.
-FROZEN_SECONDS = 30
-LEAST_IMPORT_SECONDS = 60
 PIECE_CHARACTERS = 16_384
+_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 
 
 class Misuse(Exception):
@@ -38,6 +37,14 @@ class Misuse(Exception):
 
 class Blocked(BaseException):
     """Raised inside an async function that holds up everyone else's."""
+
+
+def without_keys(text: str) -> str:
+    """In the function's process, this also finds those that it has loaded from a file."""
+    for name, value in os.environ.copy().items():
+        if _SECRET.search(name) and len(value.strip()) >= 8:
+            text = text.replace(value.strip(), "[key]")
+    return text
 
 
 class Channel:
@@ -58,7 +65,8 @@ class Channel:
         if isinstance(error, Misuse):
             self.send(number, failure=str(error), final=True, logged=False)
             return
-        traceback.print_exception(type(error), error, error.__traceback__)
+        lines = traceback.format_exception(type(error), error, error.__traceback__)
+        sys.stderr.write(without_keys("".join(lines)))
         frames = traceback.extract_tb(error.__traceback__)
         own = [one for one in frames if _is_the_researchers(one.filename)]
         at = f" at {Path(own[-1].filename).name}, line {own[-1].lineno}" if own else ""
@@ -66,7 +74,8 @@ class Channel:
             failure = f"is async, and blocked every other chat{at}. Make it a plain `def`"
             self.send(number, failure=failure, final=True)
         else:
-            self.send(number, failure=f"raised {type(error).__name__}{at}", words=str(error)[:2000])
+            words = without_keys(str(error))[:2000]
+            self.send(number, failure=f"raised {type(error).__name__}{at}", words=words)
 
 
 def _is_the_researchers(file: str) -> bool:
@@ -116,15 +125,15 @@ def _read_call(call: Any) -> dict[str, str]:
 class Runner:
     """A plain function gets a thread for each call. Async ones share the main thread's loop."""
 
-    def __init__(self, channel: Channel, timeout_seconds: float) -> None:
-        self._channel, self._timeout = channel, timeout_seconds
+    def __init__(self, channel: Channel, timeout_seconds: float, frozen_seconds: float) -> None:
+        self._channel, self._timeout, self._frozen = channel, timeout_seconds, frozen_seconds
         self._loop = asyncio.new_event_loop()
         self._running: dict[int, threading.Thread | asyncio.Task[None]] = {}
         self._beats = 0
 
-    def run(self, module: str, name: str) -> None:
+    def run(self, module: str, name: str, import_seconds: float) -> None:
         threading.Thread(target=self._listen, daemon=True).start()
-        faulthandler.dump_traceback_later(max(self._timeout, LEAST_IMPORT_SECONDS), exit=True)
+        faulthandler.dump_traceback_later(import_seconds, exit=True)
         asyncio.set_event_loop(self._loop)
         try:
             self._call = load(module, name)
@@ -220,7 +229,7 @@ class Runner:
             if now != seen or now[1] is None:
                 seen, since = now, time.monotonic()
             if time.monotonic() - since < self._timeout / 3:
-                faulthandler.dump_traceback_later(FROZEN_SECONDS, exit=True)
+                faulthandler.dump_traceback_later(self._frozen, exit=True)
             else:
                 self._blocking = now[1]
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGUSR1)
@@ -240,10 +249,12 @@ def _print_abandoned(stack: traceback.StackSummary) -> None:
 
 
 if __name__ == "__main__":
-    descriptor, timeout, module, name = sys.argv[1:]
+    descriptor, module, name, timeout, frozen, importing = sys.argv[1:]
     # The function sees what it would as a script, and leaves no cache in its folder.
     sys.path[0], sys.dont_write_bytecode = str(Path.cwd()), True
     del sys.argv[1:]
     faulthandler.enable()
-    Runner(Channel(int(descriptor)), float(timeout)).run(module, name)
+    Runner(Channel(int(descriptor)), float(timeout), float(frozen)).run(
+        module, name, float(importing)
+    )
     os.killpg(0, signal.SIGKILL)

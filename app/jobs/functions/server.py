@@ -26,6 +26,7 @@ from aiohttp import web
 from app.jobs.functions import runner
 from app.jobs.processes import start_child
 from study.common.errors import UserError
+from study.dialogue.chat_protocol import FUNCTION_FAILED
 from study.dialogue.endpoint import CONVERSATION_HEADER
 from study.protocol.functions import Function, import_root, module_name
 
@@ -34,16 +35,11 @@ Message = dict[str, Any]
 MAX_LOG_BYTES = 10_000_000
 MAX_MESSAGE_BYTES = 32 << 20
 MAX_ERROR_CHARACTERS = 120
-# The database's and Prolific's secrets.
-_WITHHELD = re.compile(r"SIM2HUMAN_|PGPASS|POSTGRES_PASSWORD")
-_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
-
-
-def _without_keys(text: str) -> str:
-    for name, value in os.environ.items():
-        if _SECRET.search(name) and len(value.strip()) >= 8:
-            text = text.replace(value.strip(), "[key]")
-    return text
+# A process in which no thread could run for this long prints their stacks, and exits.
+FROZEN_SECONDS = 30
+LEAST_IMPORT_SECONDS = 60
+# The database's and Prolific's secrets. Settings are read in any case.
+_WITHHELD = re.compile(r"SIM2HUMAN_|PGPASS|POSTGRES_PASSWORD", re.IGNORECASE)
 
 
 class _Process:
@@ -51,14 +47,15 @@ class _Process:
 
     def __init__(self, function: Function, log: logging.Handler) -> None:
         file = Path(function.file)
+        self.import_seconds = max(function.timeout_seconds, LEAST_IMPORT_SECONDS)
         self._socket, theirs = socket.socketpair()
         with theirs:
             self._child = start_child(
                 Path(runner.__file__),
                 str(theirs.fileno()),
-                str(function.timeout_seconds),
                 module_name(file),
                 function.name,
+                *map(str, (function.timeout_seconds, FROZEN_SECONDS, self.import_seconds)),
                 python=function.python or sys.executable,
                 without=_WITHHELD,
                 cwd=import_root(file),
@@ -115,7 +112,7 @@ class _Process:
         assert self._child.stdout
         with self._child.stdout as output:
             while line := output.readline(MAX_LOG_BYTES):
-                text = _without_keys(line.decode(errors="replace").rstrip())
+                text = runner.without_keys(line.decode(errors="replace").rstrip())
                 log.handle(logging.makeLogRecord({"msg": text}))
 
     def _end_its_group(self) -> None:
@@ -155,7 +152,7 @@ class _Served:
             raise UserError(f"Can't run {error.filename}: {error.strerror}.") from None
         if "failure" in (message := await process.load()):
             if "crashed" in message:
-                limit = max(self.function.timeout_seconds, runner.LEAST_IMPORT_SECONDS)
+                limit = process.import_seconds
                 message = {"failure": f"ended its process on import, or took over {limit:g} s"}
             raise UserError(f"{self.describe(message)}.")
         self._process = process
@@ -176,7 +173,7 @@ class _Served:
         self._suspects.discard(conversation)
 
     def describe(self, message: Message) -> str:
-        words = " ".join(_without_keys(message.get("words", "")).split())[:MAX_ERROR_CHARACTERS]
+        words = " ".join(message.get("words", "").split())[:MAX_ERROR_CHARACTERS]
         cause = ": ".join(filter(None, [message["failure"], words.rstrip(".")]))
         log = f". Its log is {self._log_file}" if message.get("logged", True) else ""
         return f"{self.function} {cause}{log}"
@@ -202,17 +199,24 @@ class _Server:
             await response.prepare(request)
             await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
 
+        async def fail(message: str, *, final: bool) -> web.StreamResponse:
+            # The client tries again after a 500, and not after a 422.
+            code = 422 if final else 500
+            error = {"type": FUNCTION_FAILED, "code": code, "message": message}
+            if not response.prepared:
+                return web.json_response({"error": error}, status=code)
+            await send(error=error)
+            return response
+
         try:
             served = self._find(request)
             model = served.function.endpoint().model
             async with aclosing(served.reply(asked)) as messages:
                 async for message in messages:
-                    if "failure" in message and response.prepared:
-                        # The client would read an exception's words as a provider's reason.
-                        await send(error=served.describe(message | {"words": ""}))
-                        return response
                     if "failure" in message:
-                        return _error(served.describe(message), final=message.get("final", False))
+                        return await fail(
+                            served.describe(message), final=message.get("final", False)
+                        )
                     made = [
                         {"index": next(calls), "type": "function", "function": one}
                         for one in message.get("calls", ())
@@ -222,7 +226,7 @@ class _Server:
             reason = "tool_calls" if next(calls) else "stop"
             await send(model=model, choices=[{"delta": {}, "finish_reason": reason}])
         except UserError as error:
-            return _error(str(error), final=False)
+            return await fail(str(error), final=False)
         except ConnectionError:
             pass
         return response
@@ -250,11 +254,6 @@ async def _arguments(request: web.Request) -> Message:
             "max_tokens": body.get("max_completion_tokens"),
         },
     }
-
-
-def _error(message: str, *, final: bool) -> web.Response:
-    """The client tries again after a 500, and not after a 422."""
-    return web.json_response({"error": {"message": message}}, status=422 if final else 500)
 
 
 def serve_functions(folder: Path, listener: socket.socket) -> None:

@@ -5,12 +5,14 @@ import shlex
 
 import pytest
 import tomli_w
+from bs4 import BeautifulSoup
 
 from app.jobs import processes
 from app.storage.tables import Status
 from app.studies import lifecycle, registration
 from app.studies.snapshot import take_snapshot
 from study.common.errors import UserError
+from study.reports.report import report_page
 from tests.support import panel
 from tests.support.agents import guide_arms, guide_blocks
 from tests.support.cli import sim2human
@@ -175,7 +177,8 @@ def test_training_that_is_declared_in_the_console_is_shown_as_such_and_warned_of
     assert "holds 'seen' out" in researcher.text
     site.move(Status.REGISTERED)
     with site.database.read() as db:
-        receipt = receipt_of(study=take_snapshot(db, lifecycle.find(db, "persuasion")))
+        snapshot = take_snapshot(db, lifecycle.find(db, "persuasion"))
+    receipt = receipt_of(study=snapshot)
     declared, other = receipt["training"]["arms"]
     assert (declared["declared"]["condition"], declared["declared"]["verified"]) == (
         "single",
@@ -192,6 +195,8 @@ def test_training_that_is_declared_in_the_console_is_shown_as_such_and_warned_of
     ]
     researcher.get("/admin/studies/persuasion/receipt.html")
     assert "single (declared, not verified) trained against Maker/Model-Seen" in researcher.text
+    report = " ".join(BeautifulSoup(report_page(snapshot), "html.parser").get_text(" ").split())
+    assert report.count("single declared, not verified") == 1
     researcher.get("/admin/studies/persuasion/preregistration.md")
     assert "Declared, and not verified: training condition single;" in researcher.text
     assert "/home/ann" not in researcher.text

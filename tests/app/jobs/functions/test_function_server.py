@@ -5,12 +5,13 @@ import json
 import os
 import subprocess
 import venv
-from contextlib import closing
+from contextlib import aclosing, closing
 from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
+from app.jobs.functions.server import _Served
 from app.jobs.processes import FunctionServer
 from app.settings import Settings
 from study.common.errors import UserError
@@ -29,8 +30,9 @@ TOOLS = [{"type": "function", "function": {"name": "get_order_details"}}]
 def server(tmp_path_factory):
     settings = Settings(home=tmp_path_factory.mktemp("shared-home"))
     with pytest.MonkeyPatch.context() as patch, closing(FunctionServer(settings)) as server:
-        for name in ("SIM2HUMAN_PROLIFIC_TOKEN", "PGPASSWORD", "MODEL_API_KEY"):
+        for name in ("SIM2HUMAN_PROLIFIC_TOKEN", "sim2human_metrics_token", "PGPASSWORD"):
             patch.setenv(name, KEY)
+        patch.setenv("MODEL_API_KEY", KEY)
         server.settings = settings
         yield server
 
@@ -135,7 +137,7 @@ def test_it_has_its_own_interpreter_and_modules_and_none_of_our_secrets(agent, t
         from . import OWN
         print("Loaded with", os.environ["MODEL_API_KEY"])
         def reply(messages):
-            names = [one for one in os.environ if one.startswith(("SIM2HUMAN", "PG", "MODEL_"))]
+            names = [one for one in os.environ if one.upper().startswith(("SIM2", "PG", "MODEL_"))]
             return f"{OWN}, {study.OWN}, {sys.prefix}, {names}"
     """
     own = agent(source, file="app/main.py", python=str(tmp_path / "env/bin/python"))
@@ -158,26 +160,28 @@ def test_many_chats_are_answered_at_once(agent):
 
 
 def test_an_error_is_missing_data_with_its_line_and_a_traceback_but_no_key(agent):
-    failing = agent("""
-        import os, sys
-        def reply(messages):
+    failing = agent(
+        """
+        import os, sys; os.environ["own_key"] = "as-from-" + "dotenv"
+        def context_window(messages):
             if messages[-1]["content"] == "exit":
                 sys.exit(3)
             if messages[-1]["content"] == "late":
                 yield "So far"
-            raise ValueError("context length, with " + os.environ["MODEL_API_KEY"])
-    """)
+            raise ValueError("context length: {MODEL_API_KEY} {own_key}".format_map(os.environ))
+    """,
+        name="context_window",
+    )
 
     early, late, ended = map(failing.failure, ("early", "late", "exit"))
 
     assert {early.reason, late.reason, ended.reason} == {StopReason.SERVER_ERROR}
-    assert "app.py:reply raised ValueError at app.py, line 8: context length, with [key]" in str(
-        early
-    )
+    for error in (early, late):
+        assert "raised ValueError at app.py, line 8: context length: [key] [key]." in str(error)
     assert "raised SystemExit at app.py, line 5" in str(ended)
     log = failing.logged("SystemExit: 3")
-    assert 'app.py", line 8, in reply' in log
-    assert KEY not in log
+    assert 'app.py", line 8, in context_window' in log
+    assert "ValueError: context length: [key] [key]" in log
 
 
 @pytest.mark.parametrize(
@@ -257,6 +261,48 @@ def test_a_chat_that_kills_the_process_fails_alone(agent):
 
     assert "HTTP 422: app.py:reply ended its process" in str(crashed)
     assert [one.text for one in others] == ["Fine"] * 3
+
+
+def test_a_stream_that_keeps_killing_the_process_is_not_tried_a_third_time(agent, tmp_path):
+    crashing = agent("""
+        import os
+        def reply(messages):
+            yield "So far"
+            print(".", end="", file=open("crashes", "a"), flush=True)
+            os._exit(1)
+    """)
+
+    assert "app.py:reply ended its process" in str(crashing.failure(attempts=4))
+    assert (tmp_path / "crashes").read_text() == ".."
+
+
+@pytest.mark.parametrize(
+    ("source", "limit", "message"),
+    [
+        ("import time; time.sleep(1000)", "LEAST_IMPORT_SECONDS", "on import, or took over 0.5 s"),
+        # PyDLL keeps the interpreter's lock during the call.
+        (
+            "import ctypes\ndef reply(m): ctypes.PyDLL(None).sleep(1000)",
+            "FROZEN_SECONDS",
+            "ended its process, or froze it",
+        ),
+    ],
+)
+def test_a_process_that_is_stuck_is_ended(agent, tmp_path, monkeypatch, source, limit, message):
+    monkeypatch.setattr(f"app.jobs.functions.server.{limit}", 0.5)
+    served = _Served(agent(source, timeout_seconds=0.4).function, tmp_path)
+
+    async def failure():
+        request = {"messages": [], "tools": [], "conversation_id": "one"}
+        try:
+            async with aclosing(served.reply(request)) as messages:
+                return served.describe(await anext(messages))
+        except UserError as error:
+            return str(error)
+
+    assert message in asyncio.run(asyncio.wait_for(failure(), 20))
+    [log] = tmp_path.glob("*.log")
+    assert "Timeout (0:00:00.5" in log.read_text()
 
 
 def test_no_process_starts_on_changed_code(agent, tmp_path):
