@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from rich import box
 from rich.table import Table
 
-from app.cli.output import progress_bars, stderr, stdout
+from app.cli.output import print_hardware, progress_bars, stderr, stdout
 from app.jobs.processes import require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError
@@ -35,6 +35,7 @@ def base_weights(model: str, revision: str | None) -> Weights:
 def fit(out: Path, **plan: Any) -> Fit:
     from training.trainer import fitting
 
+    print_hardware("Fitting")
     with progress_bars() as progress:
         home, notify = Settings().make_home(), stderr.print
         return fitting.fit(
@@ -58,6 +59,7 @@ def compare(
     require_train_extra("Comparing simulators")
     from training.trainer.realism import compare_with_people
 
+    print_hardware("Comparing simulators")
     with progress_bars() as progress:
         options |= {"home": Settings().make_home(), "progress": progress, "notify": stderr.print}
         found = compare_with_people(transcripts, folders, out=out, most=most, **options)

@@ -26,6 +26,15 @@ def folding_table(*headings: str, **options: Any) -> Table:
     return Table(*(Column(heading, overflow="fold") for heading in headings), **options)
 
 
+def print_hardware(doing: str) -> None:
+    """This imports torch."""
+    from training.model.hardware import describe_hardware, gpu_warning, uses_gpu
+
+    stderr.print(f"{doing} on the {'GPU' if uses_gpu() else 'CPU'}: {describe_hardware()}")
+    if warning := gpu_warning():
+        stderr.print(f"Warning: {warning}")
+
+
 def print_usage(rows: Mapping[str, "Usage"]) -> None:
     for label, used in rows.items():
         stdout.print(f"{label}: {used}.")

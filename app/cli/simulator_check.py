@@ -9,7 +9,7 @@ import typer
 
 from app.cli.fitting import base_weights
 from app.cli.options import Dialect, KeyVariable, ModelName, Preset, endpoint_of
-from app.cli.output import folding_table, progress_bars, stderr, stdout
+from app.cli.output import folding_table, print_hardware, progress_bars, stderr, stdout
 from app.jobs.processes import require_train_extra
 from app.settings import Settings
 from study.common.errors import UserError, suggest
@@ -128,11 +128,14 @@ def _subjects(simulator: str | None, hosted: Endpoint | None, revision: str | No
 async def _play(checks: Sequence[Check]) -> list[CheckChats]:
     home = Settings().make_home()
 
+    say_where = cache(print_hardware)
+
     @cache
     def local() -> "LocalModels":
         require_train_extra("Checking a local simulator")
         from training.sampling.local import LocalModels
 
+        say_where("Running local simulators")
         return LocalModels(home)
 
     async with Connections() as connections:

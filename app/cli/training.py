@@ -13,7 +13,7 @@ from rich.table import Column, Table
 
 from app.cli.calibration import show_any_calibration
 from app.cli.comparison import show_comparison
-from app.cli.output import print_usage, progress_bars, stderr, stdout
+from app.cli.output import print_hardware, print_usage, progress_bars, stderr, stdout
 from app.cli.panel import print_scores
 from app.jobs.processes import end_with_parent, require_train_extra
 from app.settings import Settings
@@ -67,6 +67,7 @@ def train(
         from training import estimate
 
         found = estimate.dry_run(plan, home=settings.home, data=settings.corpora)
+        print_hardware("Here it would train")
         _print_estimate(found, as_json=as_json)
     elif as_json:
         raise UserError("--json is for a dry run. Add --dry-run, or leave it out.")
@@ -132,6 +133,9 @@ def _train(plan: Recipe, out: Path, settings: Settings, *, resume: bool, tensorb
     from training.trainer.process_group import ProcessGroup
     from training.trainer.run_state import RunState
 
+    processes = ProcessGroup()
+    if processes.is_first:
+        print_hardware("Training")
     with progress_bars() as progress, ExitStack() as stack:
         events = None
         if tensorboard:
@@ -150,7 +154,6 @@ def _train(plan: Recipe, out: Path, settings: Settings, *, resume: bool, tensorb
         run = training_run.train(
             plan, out, resume=resume, home=home, data=data, progress=progress, watch=watch
         )
-    processes = ProcessGroup()
     processes.close()
     if not processes.is_first:
         return
@@ -203,6 +206,8 @@ def compare(
     from training.trainer.process_group import ProcessGroup
     from training.trainer.sweep import sweep
 
+    if ProcessGroup().is_first:
+        print_hardware("Training")
     with progress_bars() as progress:
         swept = sweep(
             recipe,
@@ -286,6 +291,7 @@ def model_server(
 
     from training.sampling.server import create_server
 
+    print_hardware("Serving local models")
     settings = Settings()
     server = create_server(settings.model_store, settings.home, preload or ())
     config = uvicorn.Config(server, log_level="warning", timeout_graceful_shutdown=1)

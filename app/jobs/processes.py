@@ -226,6 +226,9 @@ class FunctionServer:
 class LocalServer:
     """The local model server, started when first needed and again whenever it dies."""
 
+    # Its own words for its device and number type, once it has been waited for.
+    hardware = ""
+
     def __init__(self, settings: Settings) -> None:
         self.store, self.functions = settings.model_store, FunctionServer(settings)
         self._listener = listen("127.0.0.1", 0)
@@ -252,7 +255,8 @@ class LocalServer:
         url = self.url(names)
         deadline = time.monotonic() + START_SECONDS
         while self._may_start() and time.monotonic() < deadline:
-            if _is_healthy(url):
+            if (answer := _health(url)) is not None:
+                self.hardware = answer
                 return url
             time.sleep(0.05)
         raise UserError("`model-server` did not start. Its own messages are above.")
@@ -308,10 +312,11 @@ def local_models(settings: Settings, names: Sequence[str]) -> Iterator[str | Non
         yield server.wait_for(names)
 
 
-def _is_healthy(url: str) -> bool:
+def _health(url: str) -> str | None:
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=1)) as connection:
         try:
             connection.request("GET", "/health")
-            return connection.getresponse().status == 200
+            response = connection.getresponse()
+            return response.read().decode() if response.status == 200 else None
         except (OSError, HTTPException):
-            return False
+            return None

@@ -144,8 +144,13 @@ def check(
     except UserError:
         record(FAILED, "Its report named the arm or simulator.")
         raise
-    record(PASSED)
+    record(PASSED, local.hardware if plan.local_models else "")
     return checked
+
+
+def local_hardware(db: Session, study: Study) -> str:
+    """Say what the study's local models ran on, when it last passed a preflight."""
+    return entry.detail if (entry := latest(db, study, PASSED)) else ""
 
 
 def last_check(db: Session, study: Study) -> bool | None:

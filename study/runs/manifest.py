@@ -71,7 +71,10 @@ class Snapshot(Document):
 
 
 class Compute(Document):
+    # The device and the number type. A run that was resumed on others lists each.
     hardware: str
+    # Why the machine's GPU was not used.
+    gpu_warning: str | None = Field(None, exclude_if=lambda warning: warning is None)
     processes: int = 1
     seconds: float = 0
     rollout_tokens: int = 0

@@ -112,7 +112,7 @@ def _check_manifest(manifest: Manifest, path: Path) -> None:
     if manifest.selected_step not in (None, *steps):
         raise _damaged(path, f"the selected step, {manifest.selected_step}, has no checkpoint")
     for name, spent in manifest.compute:
-        if not isinstance(spent, str) and spent < 0:
+        if isinstance(spent, int | float) and spent < 0:
             raise _damaged(path, f"compute.{name} is negative")
     try:
         _Recipe.model_validate(manifest.recipe)

@@ -105,8 +105,9 @@ def test_protocols_mean_what_they_did():
         assert_holds(protocol, read_json("export/amendment-1.json")["protocol"])
 
 
-def test_a_recipe_means_what_it_did():
-    recipe = load_recipe("recipe.toml").model_dump(mode="json")
+@pytest.mark.parametrize("file", ["recipe.toml", "run/manifest.json"])
+def test_a_recipe_means_what_it_did(file):
+    recipe = load_recipe(file).model_dump(mode="json")
 
     assert_holds(recipe, open_run(Path("run")).manifest.recipe)
 

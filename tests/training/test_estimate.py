@@ -13,6 +13,7 @@ from study.simulators.weights import Weights
 from tests.support.brief_recipes import WITH_A_SIMULATOR
 from tests.support.cli import sim2human
 from tests.support.needs import shared
+from training.conditions.rollouts import training_limits
 from training.estimate import dry_run
 from training.estimate.memory import activations, cache_a_token
 from training.estimate.models import adapter_parameters, known_shape, parameters
@@ -37,8 +38,16 @@ def on_meta(config):
         return AutoModelForCausalLM.from_config(config)
 
 
-@pytest.mark.parametrize("prefix", ["paper/", "paper/customer-service-"])
-def test_the_paper_conditions_differ_in_nothing_else_and_have_the_published_settings(prefix):
+@pytest.mark.parametrize(
+    ("prefix", "reward", "limit", "messages"),
+    [
+        ("paper/", "adversarial", "min_user_messages", 5),
+        ("paper/customer-service-", "curriculum", "max_user_messages", 30),
+    ],
+)
+def test_the_paper_conditions_differ_in_nothing_else_and_have_the_published_settings(
+    prefix, reward, limit, messages
+):
     base = load_recipe(f"{prefix}base")
     for condition in WITH_A_SIMULATOR:
         assert load_recipe(prefix + condition) == base.model_copy(update={"condition": condition})
@@ -46,7 +55,14 @@ def test_the_paper_conditions_differ_in_nothing_else_and_have_the_published_sett
     update, rollouts = base.update, base.rollouts
     assert (rollouts.scenarios, rollouts.group_size, update.steps) == (16, 8, 250)
     assert (update.clip_below, update.clip_above, update.kl) == (0.2, 0.28, 0.005)
+    assert (update.weight_decay, rollouts.policy_decoding.temperature) == (0.1, 0.7)
+    assert base.model.base == "Qwen/Qwen3-4B-Instruct-2507"
+    assert (base.verbalized.candidates, base.verbalized.draw) == (5, "prob")
+    assert base.panel.policy_decoding.temperature == 0
+    assert base.evaluation_terms is base.panel
     assert (base.population.size, base.population.every, base.selection.every) == (5, 4, 16)
+    assert load_recipe(f"{prefix}co-training").simulator_reward == reward
+    assert getattr(training_limits(base), limit) == messages
     trained_on = {one.family for one in base.training_members}
     families = [one.family for one in (base.simulator, *base.panel.simulators)]
     assert (len(trained_on), len(set(families))) == (3, 6)

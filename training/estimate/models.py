@@ -42,6 +42,7 @@ def tokenizer_count(weights: Weights, home: Path) -> Count | None:
     logging.set_verbosity_error()
     with suppress(OSError, ValueError):
         tokens = ChatTokens(AutoTokenizer.from_pretrained(folder, local_files_only=True), [])
+        tokens.check_template()
         return lambda messages, tools: len(tokens.prompt(messages, tools))
     return None
 

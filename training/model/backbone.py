@@ -21,7 +21,7 @@ from transformers.pytorch_utils import Conv1D
 from transformers.utils import logging
 
 from study.common.errors import UserError, suggest
-from training.model.hardware import best_device, best_dtype, keep_freed_memory
+from training.model.hardware import best_device, best_dtype, if_out_of_memory, keep_freed_memory
 from training.model.lora import extras, has_adapter, unapplied
 from training.model.passes import Passes
 from training.model.products import pack_weights
@@ -30,6 +30,7 @@ from training.recipes.tables import Lora
 
 # PEFT's name for "no adapter".
 NO_ADAPTER = "__base__"
+MAKE_ROOM = "Stop what else is using that memory, or use a smaller model."
 
 
 class Backbone:
@@ -56,6 +57,8 @@ class Backbone:
         logging.disable_progress_bar()
         logging.set_verbosity_error()
         keep_freed_memory()
+        # cuDNN's attention builds a plan for each new shape, and nearly every pass has one.
+        torch.backends.cuda.enable_cudnn_sdp(False)
         try:
             try:
                 return cls._from_hub(source, revision=revision, local_files_only=True)
@@ -69,9 +72,13 @@ class Backbone:
 
     @classmethod
     def _from_hub(cls, source: str, **where: Any) -> "Backbone":
-        model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=best_dtype(), **where)
         tokenizer = AutoTokenizer.from_pretrained(source, **where)
-        return cls(model.to(best_device()), tokenizer, _cached_commit(source, where["revision"]))
+        # Before the weights, which may be a long download.
+        ChatTokens(tokenizer, ()).check_template()
+        with if_out_of_memory(f"loading {source}", MAKE_ROOM):
+            model: Any = AutoModelForCausalLM.from_pretrained(source, dtype=best_dtype(), **where)
+            commit = _cached_commit(source, where["revision"])
+            return cls(model.to(best_device()), tokenizer, commit)
 
     def has_adapter(self, name: str) -> bool:
         return name in self._loaded
@@ -116,8 +123,9 @@ class Backbone:
         self._loaded.add(name)
 
     def load_adapter(self, name: str, folder: Path) -> None:
+        explained = if_out_of_memory(f"loading the adapter in {folder}", MAKE_ROOM)
         try:
-            with self.lock, self._others_left_trainable():
+            with explained, self.lock, self._others_left_trainable():
                 if self._peft is None or name not in self._peft.peft_config:
                     self._attach(name, _plain_config(folder))
                 self._require_applied(name)

@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
 from jinja2 import TemplateError
 
+from study.common.errors import UserError
 from study.dialogue.episode import ToolCall
 from study.dialogue.model import ChatMessage, ModelError, storable, written_calls
 from study.dialogue.tools import ToolSpec
@@ -38,7 +40,7 @@ class Turn:
     among: list[list[int]] = field(default_factory=list)
 
 
-def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_length(first: Sequence[object], second: Sequence[object]) -> int:
     # Comparing slices runs in C, so halving beats a loop over the tokens.
     low, high = 0, min(len(first), len(second))
     while low < high:
@@ -105,12 +107,20 @@ class ChatTokens:
         self, text: str, calls: Sequence[ToolCall] = (), tools: Sequence[ToolSpec] = ()
     ) -> list[int]:
         """Return the tokens that a model emits to say `text`, make `calls` and stop."""
-        asked = [ChatMessage(role="user", content="?")]
-        opening = self._render(asked, tools, open_reply=True)
-        whole = self._render([*asked, _assistant(text, calls)], tools)
-        tokens = self.encode(whole.removeprefix(opening))
-        stop = next(index for index, token in enumerate(tokens) if token in self.stop_ids)
-        return tokens[: stop + 1]
+        opening, rest = self._turn(text, calls, tools)
+        before, whole = self.encode(opening), self.encode(opening + rest)
+        # Encoded by itself, the rest would gain a leading space from a SentencePiece tokenizer.
+        tokens = whole[len(before) :] if whole[: len(before)] == before else self.encode(rest)
+        for index, token in enumerate(tokens):
+            if token in self.stop_ids:
+                return tokens[: index + 1]
+        raise self._unusable("ends a turn with none of the model's stop tokens")
+
+    def check_template(self) -> None:
+        """Refuse a template whose generation prompt is not a prefix of the finished turn."""
+        # A template that refuses these messages says so when it is given real ones.
+        with suppress(TemplateError):
+            self._turn("Hello.")
 
     def opened(self, messages: Sequence[ChatMessage], opening: str) -> list[int]:
         return self.prompt(messages) + self.reply(opening)[:-1]
@@ -121,6 +131,30 @@ class ChatTokens:
     def decode(self, tokens: Sequence[int]) -> str:
         """Drop the special tokens, but for those that mark a call or reasoning."""
         return str(self._tokenizer.decode([one for one in tokens if one not in self._unspoken]))
+
+    def _turn(
+        self, text: str, calls: Sequence[ToolCall] = (), tools: Sequence[ToolSpec] = ()
+    ) -> tuple[str, str]:
+        """Return a prompt, and what the template adds to it when the reply is finished."""
+        asked = [ChatMessage(role="user", content="?")]
+        # A template would take what precedes these tags for reasoning, and move or drop it.
+        said = _assistant(_as_text(text, ("<think>", "</think>")), calls)
+        opening = self._render(asked, tools, open_reply=True)
+        whole = self._render([*asked, said], tools)
+        if not whole.startswith(opening):
+            extra = opening[shared_length(opening, whole) :]
+            raise self._unusable(
+                f"has {extra[:60]!r} in its generation prompt, and not in a finished turn"
+            )
+        return opening, whole[len(opening) :]
+
+    def _unusable(self, fault: str) -> UserError:
+        return UserError(
+            f"The chat template of {self._tokenizer.name_or_path or 'the model'} {fault}, so the "
+            "tokens of a given reply can't be worked out. Use another model, or a copy of this "
+            "one in a folder, with its chat template corrected. A simulator or an arm can also "
+            "use it through an `endpoint`."
+        )
 
     def _render(
         self,

@@ -2,8 +2,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from study.common.documents import parse_toml, read_text, validate
+from study.common.documents import parse_toml, read_json, read_text, validate
 from study.common.errors import UserError, suggest
+from study.runs.manifest import Manifest
 from training.recipes.schema import Recipe
 
 BUILT_IN = Path(__file__).parent
@@ -15,7 +16,7 @@ def built_in_recipes() -> dict[str, Path]:
 
 
 def load_recipe(reference: str, **changes: Any) -> Recipe:
-    """Read a recipe file or a built-in recipe, over whatever it extends."""
+    """Read a recipe file, a built-in recipe or a run's manifest, over whatever it extends."""
     data, paths = _read(reference, Path(), seen=())
     inherited = [str(path) for path in paths[1:] if not path.is_relative_to(BUILT_IN)]
     source = f"{reference} (with {', '.join(inherited)})" if inherited else reference
@@ -37,6 +38,8 @@ def _read(
         path = known[reference]
     if path.resolve() in seen:
         raise UserError(f"{path}: extends: the recipe extends itself. Remove one `extends`.")
+    if path.name == "manifest.json":
+        return validate(Manifest, read_json(path), source=str(path)).recipe, [path]
     data = parse_toml(read_text(path), source=str(path))
     _anchor_adapters(data, path.parent)
     if "extends" not in data:

@@ -114,6 +114,7 @@ class Update(Document):
     clip_below: float = Field(0.2, gt=0, lt=1)
     clip_above: float = Field(0.28, gt=0)
     kl: float = Field(0.005, ge=0)
+    weight_decay: float = Field(0, ge=0, exclude_if=lambda decay: not decay)
     # A group whose rewards all lie within this of each other gives no gradient.
     noise: float = Field(0, ge=0, lt=1, exclude_if=lambda noise: not noise)
     passes: int = Field(1, ge=1)

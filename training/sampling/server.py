@@ -15,7 +15,7 @@ from uuid import uuid4
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse, PlainTextResponse, StreamingResponse
 from pydantic import AliasChoices, BaseModel, Field, field_validator, model_validator
 
 from study.common.errors import UserError
@@ -24,12 +24,15 @@ from study.dialogue.model import ChatMessage, Decoding, ModelError, read_move
 from study.dialogue.request import JSON_TOKENS_A_CANDIDATE
 from study.dialogue.tools import ToolSpec, parsed_arguments
 from study.simulators.weights import ModelStore
+from training.model.backbone import MAKE_ROOM
+from training.model.hardware import describe_hardware, gpu_warning, if_out_of_memory
 from training.sampling import programs
 from training.sampling.engine import on_torch_thread
 from training.sampling.local import LocalModel, LocalModels
 
 # One piece of a reply: a choice of the chat protocol's stream.
 Piece = dict[str, Any]
+_FEWER_CHATS = f"{MAKE_ROOM} `sim2human limit` allows fewer chats at once."
 
 
 class _Function(BaseModel):
@@ -139,6 +142,7 @@ def create_server(store: ModelStore, home: Path, preload: Sequence[str] = ()) ->
         yield
 
     server = FastAPI(lifespan=lifespan, openapi_url=None)
+    hardware = f"Local models run on {describe_hardware()}. {gpu_warning() or ''}".strip()
 
     @server.exception_handler(RequestValidationError)
     def invalid(_: Request, error: RequestValidationError) -> Response:
@@ -148,7 +152,7 @@ def create_server(store: ModelStore, home: Path, preload: Sequence[str] = ()) ->
 
     @server.get("/health")
     async def health() -> Response:
-        return Response()
+        return PlainTextResponse(hardware)
 
     @server.get("/v1/models")
     def list_models() -> dict[str, Any]:
@@ -278,19 +282,21 @@ async def _stream(
 
     yield event(choices=[{"index": 0, "delta": {"role": "assistant", "content": ""}}])
     try:
-        async for piece in pieces:
-            yield event(choices=[{"index": 0, "finish_reason": None, **piece}])
+        with if_out_of_memory("writing a reply", _FEWER_CHATS):
+            async for piece in pieces:
+                yield event(choices=[{"index": 0, "finish_reason": None, **piece}])
         yield event(choices=[], usage=_usage(request, model))
     except Exception as error:
-        yield event(**_error(500, repr(error)))
+        yield event(**_error(500, _cause(error)))
     yield "data: [DONE]\n\n"
 
 
 async def _whole(request: ChatRequest, model: LocalModel, pieces: AsyncIterator[Piece]) -> Response:
     try:
-        written = [piece async for piece in pieces]
+        with if_out_of_memory("writing a reply", _FEWER_CHATS):
+            written = [piece async for piece in pieces]
     except Exception as error:
-        return _refuse(500, repr(error))
+        return _refuse(500, _cause(error))
     deltas = [piece.pop("delta") for piece in written]
     content = "".join(delta.get("content", "") for delta in deltas)
     message: dict[str, Any] = {"role": "assistant", "content": content}
@@ -318,6 +324,10 @@ def _usage(request: ChatRequest, model: LocalModel) -> dict[str, int]:
         "completion_tokens": model.tokens_used - prompt,
         "total_tokens": model.tokens_used,
     }
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, UserError) else repr(error)
 
 
 def _error(status: int, message: str) -> dict[str, Any]:

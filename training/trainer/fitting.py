@@ -24,6 +24,7 @@ from study.fitting.transcripts import Dialogue, Transcripts
 from study.simulators.fit_record import FIT_FILE, Control, Fit
 from study.simulators.weights import Weights
 from training.model.backbone import Backbone
+from training.model.hardware import describe_hardware, gpu_warning, if_out_of_memory
 from training.model.supervised import supervise
 from training.model.tokens import Turn
 from training.recipes.tables import Lora
@@ -85,17 +86,19 @@ def fit(
         notify(f"{too_long} Only the turns that fit are learnt. {remedy} to learn the rest.")
 
     rng = random.Random(plan.seed)
-    backbone.new_adapter(ADAPTER, _lora(backbone), seed=plan.seed)
-    losses = supervise(
-        backbone,
-        ADAPTER,
-        backbone.trainable(ADAPTER).values(),
-        [turns for _ in range(plan.epochs) for turns in rng.sample(taught, len(taught)) if turns],
-        learning_rate=plan.learning_rate,
-        label="Fitting",
-        tokens_a_pass=TOKENS_A_PASS,
-        progress=progress,
-    )
+    order = [turns for _ in range(plan.epochs) for turns in rng.sample(taught, len(taught))]
+    with if_out_of_memory("fitting", f"Lower --max-tokens from {limit}, or use a smaller --model."):
+        backbone.new_adapter(ADAPTER, _lora(backbone), seed=plan.seed)
+        losses = supervise(
+            backbone,
+            ADAPTER,
+            backbone.trainable(ADAPTER).values(),
+            [turns for turns in order if turns],
+            learning_rate=plan.learning_rate,
+            label="Fitting",
+            tokens_a_pass=TOKENS_A_PASS,
+            progress=progress,
+        )
     prompts = {transcripts.task.prompt(USER, one.scenario) for one in plan.fitted}
     has_briefs = any(one.scenario.brief for one in plan.fitted)
     fewest = controls.FEWEST_PARTICIPANTS if transcripts.source.studies else 1
@@ -120,7 +123,13 @@ def fit(
     )
     with new_folder(out) as draft:
         backbone.save_adapter(ADAPTER, draft, base=record.base, revision=record.revision)
-        log = {"format": 1, "seconds": round(time.monotonic() - started, 1), "losses": losses}
+        log = {
+            "format": 1,
+            "hardware": describe_hardware(),
+            "gpu_warning": gpu_warning(),
+            "seconds": round(time.monotonic() - started, 1),
+            "losses": losses,
+        }
         for name, text in (
             (FIT_FILE, record.model_dump_json(indent=1)),
             (SPLIT_FILE, Split.of(plan.fitted, plan.held_out).model_dump_json()),

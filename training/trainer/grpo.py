@@ -72,8 +72,11 @@ class Learner:
         self.update = update
         self.processes = processes
         self.weights = backbone.trainable(adapter)
-        self.optimiser = torch.optim.Adam(
-            self.weights.values(), update.learning_rate, betas=(0.9, 0.98)
+        self.optimiser = torch.optim.AdamW(
+            self.weights.values(),
+            update.learning_rate,
+            betas=(0.9, 0.98),
+            weight_decay=update.weight_decay,
         )
 
     def learn(self, trajectories: Sequence[Trajectory]) -> UpdateStats | None:

@@ -28,6 +28,7 @@ from training.conditions.rollouts import (
     scored,
 )
 from training.model.backbone import NO_ADAPTER
+from training.model.hardware import describe_hardware, gpu_warning, if_out_of_memory
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter
 from training.trainer import step_log
@@ -35,10 +36,12 @@ from training.trainer.adapters import SCRATCH, Adapters, checkpoint_path, snapsh
 from training.trainer.evaluation import Evaluation
 from training.trainer.grpo import Learner, Trajectory
 from training.trainer.imitation import imitate
+from training.trainer.memory_remedies import for_the_update
 from training.trainer.process_group import ProcessGroup
 from training.trainer.run_state import RunState
 
 REFERENCE = "reference"
+THEN = "; then "
 
 
 class Loop:
@@ -65,6 +68,7 @@ class Loop:
         state.restore(self.learners)
         self._adopt_recipe()
         self._require_same_commit()
+        self._note_hardware()
         if self.method.has_pool and not state.manifest.snapshots:
             self._add_snapshot(0)
         self.sampler = self._next_sampler(self.steps_done)
@@ -95,7 +99,9 @@ class Loop:
             )
         step_log.require_working_simulators(groups, state.metrics, trained=USER in self.learners)
         line = {"step": step, **measure(groups, recipe.update.noise)}
-        with _timed(phases, "update"):
+        # The update needs the memory, and the sampler's caches are of no more use.
+        self.models.clear_caches()
+        with _timed(phases, "update"), if_out_of_memory("updating", for_the_update(recipe)):
             if isinstance(self.method, SelfTraining):
                 line |= imitate(recipe, self.method, self.learners[AGENT], groups, step)
             else:
@@ -137,6 +143,12 @@ class Loop:
                 "into a new folder."
             )
         self.state.change(unpinned_commit=found)
+
+    def _note_hardware(self) -> None:
+        spent = self.state.manifest.compute
+        used = dict.fromkeys([*spent.hardware.split(THEN), describe_hardware()])
+        now = {"hardware": THEN.join(used), "gpu_warning": gpu_warning()}
+        self.state.change(compute=spent.model_copy(update=now))
 
     def _learner(self, role: str) -> Learner:
         recipe, backbone, name = self.recipe, self.models.backbone, f"trained-{role}"

@@ -6,10 +6,11 @@ from contextlib import contextmanager
 from datetime import timedelta
 from typing import TypeVar
 
-import torch
 from accelerate import PartialState
 from accelerate.utils import gather_object, reduce
 from torch import Tensor
+
+from training.model.hardware import uses_gpu
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ PATIENCE = timedelta(days=1)
 
 class ProcessGroup:
     def __init__(self) -> None:
-        self._state = PartialState(cpu=not torch.cuda.is_available(), timeout=PATIENCE)
+        self._state = PartialState(cpu=not uses_gpu(), timeout=PATIENCE)
         self.size: int = self._state.num_processes
         self.is_first: bool = self._state.is_main_process
 

@@ -32,7 +32,7 @@ from study.simulators.trial import Casting, require_simulators
 from study.simulators.weights import Weights, adapter_digest, copy_adapter
 from study.tasks import TASKS
 from training.conditions.requirements import check_without_models
-from training.model.hardware import describe_hardware
+from training.model.hardware import describe_hardware, gpu_warning
 from training.recipes.schema import Recipe
 from training.recipes.tables import RecipeMember
 from training.sampling.local import LocalModels
@@ -57,7 +57,8 @@ def open_or_create(
     if changed := [key for key, value in now.items() if then[key] != value]:
         raise UserError(
             f"The run in {out} began with another recipe: {', '.join(changed)} changed. Resume "
-            "with the original recipe, or train into a new folder."
+            f"with the original recipe by giving {out / 'manifest.json'} as the recipe, or train "
+            "into a new folder."
         )
     _require_same_adapters(recipe, run)
     if run.manifest.task_sha256 != digest(describe(TASKS[recipe.task])):
@@ -196,7 +197,9 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             selected_step=None if recipe.steps else 0,
             checkpoints=(Checkpoint(step=0, weights=start),),
             compute=Compute(
-                hardware=describe_hardware(), warm_start_seconds=warm_start_seconds(started)
+                hardware=describe_hardware(),
+                gpu_warning=gpu_warning(),
+                warm_start_seconds=warm_start_seconds(started),
             ),
         ).write(draft)
         for name in (METRICS_FILE, SAMPLES_FILE):

@@ -18,10 +18,12 @@ from study.runs.panel import reported_policies, score_on_panel
 from study.runs.spending import PREFLIGHTS, Ledger
 from study.simulators.episodes import EPISODES_FILE
 from study.tasks import TASKS
+from training.model.hardware import if_out_of_memory
 from training.model.supervised import LOWER_THE_RATE
 from training.recipes.schema import Recipe
 from training.sampling.model_router import ModelRouter
 from training.trainer.loop import Loop
+from training.trainer.memory_remedies import for_the_rest
 from training.trainer.process_group import ProcessGroup
 from training.trainer.run_setup import open_or_create, reached_as_in
 from training.trainer.run_state import RunState
@@ -71,7 +73,7 @@ def train(
                     recipe, reached_as_in(recipe, open_run(run.folder)), models, ledger, progress
                 )
 
-    with ExitStack() as held:
+    with if_out_of_memory("running the models", for_the_rest(recipe)), ExitStack() as held:
         held.callback(ledger.save)
         held.enter_context(metered(partial(ledger.add, PREFLIGHTS)))
         with processes.first_writes() as writes:
@@ -129,12 +131,13 @@ async def _take_steps(loop: Loop, ledger: Ledger, progress: Progress, watch: Wat
     steps = loop.recipe.steps
     try:
         progress(_headline(loop), loop.steps_done, steps)
-        await loop.evaluate_start()
-        while loop.steps_done < steps:
-            _require_money(ledger, loop.processes)
-            await loop.step()
-            watch(loop.state)
-            progress(_headline(loop), loop.steps_done, steps)
+        with if_out_of_memory("sampling", for_the_rest(loop.recipe)):
+            await loop.evaluate_start()
+            while loop.steps_done < steps:
+                _require_money(ledger, loop.processes)
+                await loop.step()
+                watch(loop.state)
+                progress(_headline(loop), loop.steps_done, steps)
     except FloatingPointError:
         raise _stopped(loop, f"A model's output is not finite. {LOWER_THE_RATE}") from None
     except (UserError, ModelError) as error:

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from app.jobs.background import Job
 from app.jobs.report_process import ReportProcess
@@ -59,6 +60,13 @@ class StudySimulator:
         with suppress(UserError):
             return read_fit(self.folder)
         return None
+
+    @property
+    def compute(self) -> dict[str, Any]:
+        """Its `hardware` and `gpu_warning`, if they were recorded."""
+        with suppress(UserError):
+            return read_json(self.folder / "training.json")
+        return {}
 
     @property
     def copies(self) -> Copies:

@@ -47,6 +47,7 @@ def show_study(console: InStudy) -> Response:
             fitted_simulators=fits.finished_names(),
             advice=list(advice(study.current.plan.protocol)),
             last_check=preflight.last_check(db, study),
+            local_hardware=preflight.local_hardware(db, study),
             pausing=latest(db, study, Status.PAUSED),
             problems=latest_problems(db, study),
             rehearsals=runner.rehearsals_of(db, study),

@@ -33,6 +33,7 @@ def test_trains_a_recipe_file_and_prints_its_scores(work):
     assert result.status == 0, result.stderr
     assert open_run(work / "runs/trial").selected_step == 1
     assert "Training: reward" in result.stderr
+    assert f"PU: {open_run(work / 'runs/trial').manifest.compute.hardware}\n" in result.stderr
     for expected in (
         "held-out",
         "Simulated users",

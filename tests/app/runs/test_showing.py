@@ -229,3 +229,14 @@ def test_episodes_are_chats_by_step_labelled_as_simulated(site):
     reader.get(f"{RUNS}/episodes/good?step=1")
     assert "Policy Plea 1. Simulated user Why? Simulated user chose 1.50, and 1.25" in reader.text
     assert "no person took part" in reader.text
+
+
+def test_a_run_shows_its_hardware_and_why_its_gpu_was_not_used(site):
+    file = plant(site, "slow") / "manifest.json"
+    compute = {"hardware": "An abacus", "gpu_warning": "The <GPU> is not used."}
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"compute": compute}))
+
+    (reader := site.researcher("read-only")).get(f"{RUNS}/view/slow")
+
+    assert "Trained on An abacus." in reader.page.select_one("#state").text
+    assert reader.page.select_one("#state .notice").text == "The <GPU> is not used."

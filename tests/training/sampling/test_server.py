@@ -204,4 +204,15 @@ def test_lists_its_models_and_reports_its_health(url, trained):
         listed = {model["id"] for model in http.get("/v1/models").json()["data"]}
 
         assert listed == {trained.name, BARE.name}
-        assert http.get("/health").status_code == 200
+        assert http.get("/health").raise_for_status().text.startswith("Local models run on ")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_reply_that_runs_out_of_memory_gets_a_remedy_and_the_next_is_served(
+    post, monkeypatch, stream
+):
+    with monkeypatch.context() as patch:
+        patch.setattr(engine, "draw", lambda *_: bytearray(2**60))
+        assert "ran out of memory while writing a reply. Stop what" in post(stream=stream).text
+
+    assert post(max_tokens=1).status_code == 200

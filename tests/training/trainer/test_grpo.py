@@ -280,3 +280,16 @@ def test_a_loss_that_is_not_finite_stops_training_before_the_step(learner, attem
         learner.learn(attempts)
 
     assert all(weight.isfinite().all() for weight in learner.weights.values())
+
+
+@pytest.mark.parametrize(("settings", "kept"), [({}, 1), ({"weight_decay": 0.1}, 0.95)])
+def test_weight_decay_is_decoupled_from_the_gradient_and_off_by_default(learner, settings, kept):
+    update = Update(steps=1, learning_rate=0.5, **settings)
+    options = {"reference": "reference", "temperature": 1, "processes": learner.processes}
+    decaying = Learner(learner.backbone, "policy", update=update, **options)
+    weight = next(iter(decaying.weights.values()))
+    before, weight.grad = weight.detach().clone(), torch.zeros_like(weight)
+
+    decaying.optimiser.step()
+
+    assert torch.equal(weight, before * kept)
