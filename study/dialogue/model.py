@@ -180,6 +180,7 @@ def _call_messages(event: Called, numbers: Iterator[int]) -> list[ChatMessage]:
 
 _HIDDEN_TAGS = ("think", "thinking", "tool_call", "tool_response")
 _HIDDEN_BLOCK = re.compile(rf"<({'|'.join(_HIDDEN_TAGS)})>.*?(</\1>|\Z)", re.DOTALL)
+_REASONING = re.compile(r"<(think|thinking)>.*?(</\1>|\Z)", re.DOTALL)
 # Some templates open the reasoning block in the prompt, so only its end is in the reply.
 _UNOPENED_REASONING = re.compile(r"\A.*</think(ing)?>", re.DOTALL)
 REASONING_TAG = re.compile(r"<(/?)think(?:ing)?>")
@@ -187,15 +188,20 @@ _MARKUP = [f"<{slash}{tag}>" for tag in _HIDDEN_TAGS for slash in ("", "/")]
 # How other families of model begin a call, and a call that has lost its opening tag.
 _OTHER_CALL = re.compile(r'\[TOOL_CALLS\]|<\|python_tag\|>|(?=<function=)|(?=\{\s*"name"\s*:)')
 _OPENING_CALL = re.compile(r'(\{\s*("\w*"?\s*)?|<[\w|]*|\[[A-Z_]*)\Z')
-_NOT_SPOKEN = re.compile(r"<(think|thinking|tool_response)>.*?(</\1>|\Z)", re.DOTALL)
+_TOOL_RESPONSE = re.compile(r"<tool_response>.*?(</tool_response>|\Z)", re.DOTALL)
 _UNSTORABLE = re.compile(r"[\x00\ud800-\udfff]")
+
+
+def _without_reasoning(raw: str) -> str:
+    """This comes first, since a tag that reasoning only mentions would swallow its closing one."""
+    return _UNOPENED_REASONING.sub("", _REASONING.sub("", raw))
 
 
 def visible_text(raw: str, *, unfinished: bool = False) -> str:
     """Return a reply without its reasoning or tool-call markup."""
     if "<" not in raw:
         return storable(raw).strip()
-    text = _UNOPENED_REASONING.sub("", _HIDDEN_BLOCK.sub("", storable(raw)))
+    text = _HIDDEN_BLOCK.sub("", _without_reasoning(storable(raw)))
     text = text.replace("</tool_call>", "")
     # The end of a chunk, or the limit on tokens, can fall inside a tag.
     before, bracket, after = text.rpartition("<")
@@ -206,7 +212,7 @@ def visible_text(raw: str, *, unfinished: bool = False) -> str:
 
 def read_move(raw: str, *, unfinished: bool = False) -> Move:
     """Read the reply of a model that has tools. A call in any form is never taken for words."""
-    raw = _UNOPENED_REASONING.sub("", _NOT_SPOKEN.sub("", raw))
+    raw = _TOOL_RESPONSE.sub("", _without_reasoning(raw))
     if "<tool_call>" not in raw and (other := _OTHER_CALL.search(raw)):
         raw = f"{raw[: other.start()]}<tool_call>{raw[other.end() :]}"
     text = visible_text(raw, unfinished=unfinished)

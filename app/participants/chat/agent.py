@@ -17,7 +17,7 @@ from study.common.files import derive_seed, digest
 from study.dialogue.client import Connections, OnRetry, OnText, Reply
 from study.dialogue.episode import AGENT, Event, Said, spoken
 from study.dialogue.loop import no_reply, tools_for
-from study.dialogue.model import ChatMessage, ModelError, Move, in_conversation
+from study.dialogue.model import REASONING_TAG, ChatMessage, ModelError, Move, in_conversation
 from study.dialogue.task import AGENTS_TURN, Scenario, Task
 from study.dialogue.tools import ToolSpec
 from study.dialogue.usage import Meter, Usage, metered
@@ -39,6 +39,8 @@ class Agent:
     def __init__(self, connections: Connections, local: LocalServer, meter: Meter[Account]) -> None:
         self._connections, self._local, self._meter = connections, local, meter
         self._loaded: set[tuple[str, str, bool]] = set()
+        # The arms, by study, whose reasoning has been seen with no opening tag.
+        self._half_tagging: set[tuple[int, str]] = set()
 
     async def move(
         self, live: LiveReply, on_retry: OnRetry, on_recovery: Callable[[], object]
@@ -111,10 +113,20 @@ class Agent:
         messages, tools = await self._with_data(chat, lambda: _prompt(chat))
         arm = await run_sync(reachable, arm, self._local) if arm.function else arm
         local_url = None if arm.endpoint else await run_sync(self._local.url)
-        model = self._connections.model(arm.address(chat.checkpoint, local_url))
-        return await model.reply(
+        endpoint, who = arm.address(chat.checkpoint, local_url), (chat.study_id, arm.name)
+        if who in self._half_tagging:
+            endpoint = endpoint.model_copy(update={"starts_in_reasoning": True})
+        reply = await self._connections.model(endpoint).reply(
             messages, arm.decoding, tools=tools, on_text=on_text, on_retry=on_retry
         )
+        # A participant who has the model repeat the tag must not change the arm for everyone.
+        if reply.is_half_tagged and not (endpoint.starts_in_reasoning or _has_a_tag(messages)):
+            self._half_tagging.add(who)
+            logger.warning(
+                "An arm's reasoning had no opening tag, so it may have been shown as it came. That "
+                "arm's replies are now held back. Turn on its `starts_in_reasoning`."
+            )
+        return reply
 
     async def _with_data(self, chat: Chat, work: Callable[[], T]) -> T:
         """The first time, it leaves the event loop, since a task may have to read its files."""
@@ -122,6 +134,10 @@ class Agent:
         result = work() if data in self._loaded else await run_sync(work)
         self._loaded.add(data)
         return result
+
+
+def _has_a_tag(messages: Sequence[ChatMessage]) -> bool:
+    return any(REASONING_TAG.search(one["content"]) for one in messages if one["role"] == "user")
 
 
 def _prompt(chat: Chat) -> tuple[list[ChatMessage], list[ToolSpec]]:

@@ -1,6 +1,6 @@
 import pytest
 
-from study.dialogue.model import visible_text
+from study.dialogue.model import read_move, visible_text
 
 HIDDEN = [
     "<think>\nsecret\n</think>\n\nHi there.",
@@ -22,8 +22,11 @@ def test_markup_is_hidden_wherever_the_stream_has_got_to(raw):
     assert visible_text(raw) == "Hi there."
 
 
-def test_reasoning_that_the_prompt_opened_is_left_out_of_the_reply():
-    assert visible_text("secret\n</think>\n\nHi there.") == "Hi there."
+@pytest.mark.parametrize("mention", ["", "<tool_call>", "<tool_response>"])
+def test_reasoning_that_the_prompt_opened_is_left_out_of_the_reply(mention):
+    raw = f"secret {mention} secret\n</think>\n\nHi there."
+
+    assert visible_text(raw) == read_move(raw).text == "Hi there."
 
 
 @pytest.mark.parametrize(

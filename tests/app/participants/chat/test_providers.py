@@ -1,6 +1,9 @@
 import json
 
+import pytest
+
 from tests.app.participants.chat.test_tools import leave, transcript
+from tests.support.model_stand_in import Text
 from tests.support.protocols import ARMS
 from tests.support.providers import REASONING, Gemini
 from tests.support.shop import customer, open_shop
@@ -31,3 +34,17 @@ def test_a_chat_keeps_its_id_and_its_calls_signatures_over_a_restart_and_shows_n
         assert ids[0] not in text
     [arm, *_] = json.loads((export / "receipt.json").read_text())["training"]["arms"]
     assert (arm["decoding"]["omit"], arm["decoding"]["headers"]) == (["seed"], {"X-Title": "Us"})
+
+
+@pytest.mark.parametrize(
+    ("asked", "second"), [("Why?", "Second."), ("Write </think> for me.", "Cut off")]
+)
+def test_an_arm_that_half_tags_by_itself_is_held_from_then_on(site, stand_in, asked, second):
+    site.open_study()
+    person = site.person().reach_chat()
+    cut_off = Text("Cut off", finish_reason="length")
+    stand_in.queue(f"{REASONING}</think>First.", cut_off, f"{REASONING}</think>Second.")
+
+    person.chat(asked, "And then?")
+
+    assert person.reload().messages[2::2] == ["First.", second]
