@@ -140,7 +140,7 @@ def _about_tokens(recipe: Recipe, *, has_tokenizer: bool) -> Iterator[str]:
     yield (
         f"A typical reply has {sizing.TYPICAL_REPLY[AGENT]} tokens from the agent and "
         f"{sizing.TYPICAL_REPLY[USER]} from the user, or `max_tokens` if that is less. At most, "
-        "every reply has `max_tokens`."
+        "every reply has `max_tokens`, and any `reasoning_tokens`."
     )
     if task.stop_markers:
         yield (

@@ -1,9 +1,9 @@
 """The tokens that each model reads and writes in each phase of a run."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import chain, product
 from pathlib import Path
 from statistics import fmean
@@ -25,6 +25,9 @@ PHASES_OF_A_STEP = ("rollouts", "update")
 # About what a control agent says in a turn.
 _A_LINE = Decoding(max_tokens=24)
 
+# Each role's side of a few episodes.
+Sides = dict[str, list[Side]]
+
 
 @dataclass(frozen=True)
 class Usage:
@@ -43,12 +46,20 @@ class Budget:
     data: Path
 
     @cached_property
-    def training(self) -> dict[str, list[Side]]:
-        """Each role's side of a training episode."""
+    def training(self) -> Sides:
+        """Training episodes with each of their users."""
+        each = self._in_training.values()
+        return {role: [side for sides in each for side in sides[role]] for role in (AGENT, USER)}
+
+    @cached_property
+    def _in_training(self) -> dict[str, Sides]:
+        shared = self.recipe.rollouts.simulator_decoding
+        return self._by_user(self._training_users, shared, self._training_sides)
+
+    def _training_sides(self, simulator: Decoding) -> Sides:
         plan, scenarios = self.recipe.rollouts, self.sizer.task.scenarios("train")
-        decodings = plan.policy_decoding, plan.simulator_decoding
         limits, parts = training_limits(self.recipe), self.recipe.method.policy_parts
-        sides = self.sizer.episodes(scenarios, limits, *decodings, self._user)
+        sides = self.sizer.episodes(scenarios, limits, plan.policy_decoding, simulator, self._user)
         if USER not in parts:
             return sides
         episodes = zip(*(sides[role] for role in parts), strict=True)
@@ -104,16 +115,15 @@ class Budget:
         limits, stated = limits_for(task, [agents]), len(task.stated_decisions())
         trained_with = [self._frozen, *(one.name for one in recipe.ensemble_in_use)]
         on_panel = [one.name for one in recipe.panel.simulators if recipe.check.panel]
-        decodings = dict.fromkeys(on_panel, recipe.panel.simulator_decoding)
-        decodings |= dict.fromkeys(trained_with, recipe.rollouts.simulator_decoding)
-        for name, decoding in decodings.items():
-            sides = self.sizer.episodes(scenarios, limits, _A_LINE, decoding)[USER]
+        play = partial(self.sizer.episodes, scenarios, limits, _A_LINE)
+        checked = self._by_user(on_panel, recipe.panel.simulator_decoding, play)
+        checked |= self._by_user(trained_with, recipe.rollouts.simulator_decoding, play)
+        for name, both in checked.items():
+            sides = both[USER]
             # A decision is a side's last request.
             decisions = [Side(side.prompts[-1:], side.replies[-1:]) for side in sides]
             for own, times in ((sides, len(agents)), (decisions, stated)):
-                prompt = fmean(sum(side.prompts) for side in own)
-                reply = fmean(sum(side.replies) for side in own)
-                yield Usage("check", name, episodes * times * prompt, episodes * times * reply)
+                yield self._usage("check", name, own, episodes * times)
 
     def _lesson_tokens(self, plan: WarmStart, roles: Sequence[str]) -> float:
         """Lessons that branch off one chat share their opening, which is computed once."""
@@ -131,11 +141,11 @@ class Budget:
     def _steps(self) -> Iterator[Usage]:
         recipe, plan = self.recipe, self.recipe.rollouts
         episodes = recipe.steps * plan.scenarios * plan.group_size
-        yield from _played("rollouts", self.training, self._training_users, episodes)
+        yield from self._played("rollouts", self._in_training, episodes)
         if isinstance(method := recipe.method, SelfTraining):
             groups = recipe.steps * plan.scenarios
             kept = recipe.update.passes * groups * method.most_kept(plan.group_size)
-            yield from _played("update", {AGENT: self.training[AGENT], USER: [Side()]}, [], kept)
+            yield self._usage("update", POLICY, self.training[AGENT], kept)
             return
         for role, model in zip(self.learning_roles, (POLICY, TRAINED_USER), strict=False):
             learnt = episodes * fmean(sum(side.replies) for side in self.training[role])
@@ -148,33 +158,50 @@ class Budget:
         times = 1 + math.ceil(recipe.steps / recipe.selection.every)
         uses = ("selection", "held-out") if recipe.selection.watch_held_out else ("selection",)
         names = [one.name for one in recipe.panel.simulators if one.use in uses]
-        sides = self.sizer.episodes(
+        play = partial(
+            self.sizer.episodes,
             self.sizer.task.scenarios("selection"),
             training_limits(recipe) if recipe.selection.short_chats else self.sizer.task.limits,
             plan.policy_decoding,
-            plan.simulator_decoding,
         )
-        users = self._training_users
-        yield from _played(
-            "evaluation", sides, names, times * len(names) * recipe.selection.episodes
-        )
-        yield from _played(
-            "evaluation", self.training, users, times * probes.scenarios * probes.seeds**2
-        )
-        openings = [Side(side.prompts[:1], side.replies[:1]) for side in self.training[USER]]
-        yield from _played(
-            "evaluation", {AGENT: [Side()], USER: openings}, users, times * probes.replies
-        )
+        users = self._by_user(names, plan.simulator_decoding, play)
+        yield from self._played("evaluation", users, times * len(names) * recipe.selection.episodes)
+        users = self._in_training
+        yield from self._played("evaluation", users, times * probes.scenarios * probes.seeds**2)
+        for name, sides in users.items():
+            openings = [Side(side.prompts[:1], side.replies[:1]) for side in sides[USER]]
+            yield self._usage("evaluation", name, openings, times * probes.replies / len(users))
 
     def _panel(self) -> Iterator[Usage]:
         recipe, panel, task = self.recipe, self.recipe.panel, self.sizer.task
         # The final checkpoint plays too, unless it is the selected one.
         policies = 2 if recipe.steps > recipe.selection.every else 1
         names = [self._frozen, *(one.name for one in panel.simulators)]
-        sides = self.sizer.episodes(
-            task.panel_scenarios(), task.limits, panel.policy_decoding, panel.simulator_decoding
+        play = partial(
+            self.sizer.episodes, task.panel_scenarios(), task.limits, panel.policy_decoding
         )
-        yield from _played("panel", sides, names, policies * len(names) * panel.episodes)
+        users = self._by_user(names, panel.simulator_decoding, play)
+        yield from self._played("panel", users, policies * len(names) * panel.episodes)
+
+    def _by_user(
+        self, names: Sequence[str], shared: Decoding, play: Callable[[Decoding], Sides]
+    ) -> dict[str, Sides]:
+        """Each plays with its own decoding, if it has one."""
+        own, play = {one.name: one.decoding for one in self.recipe.needed_members}, cache(play)
+        return {name: play(own.get(name) or shared) for name in names}
+
+    def _played(self, phase: str, users: dict[str, Sides], episodes: int) -> Iterator[Usage]:
+        """The users share the episodes equally."""
+        for name, sides in users.items():
+            yield self._usage(phase, POLICY, sides[AGENT], episodes / len(users))
+            yield self._usage(phase, name, sides[USER], episodes / len(users))
+
+    def _usage(self, phase: str, model: str, sides: Sequence[Side], times: float) -> Usage:
+        endpoint = {one.name: one.endpoint for one in self.recipe.needed_members}.get(model)
+        reasoning = (endpoint.reasoning_tokens or 0) if endpoint and self.sizer.longest else 0
+        prompt = fmean(sum(side.prompts) for side in sides)
+        reply = fmean(sum(size + reasoning for size in side.replies) for side in sides)
+        return Usage(phase, model, times * prompt, times * reply)
 
     @property
     def _frozen(self) -> str:
@@ -201,15 +228,3 @@ class Budget:
 
     def _user(self, model: ChatModel, decoding: Decoding) -> Prompted:
         return self.recipe.method.players(model, decoding)[0]
-
-
-def _played(
-    phase: str, sides: dict[str, list[Side]], users: Sequence[str], episodes: int
-) -> Iterator[Usage]:
-    """The users share the episodes equally."""
-    for role, models in ((AGENT, [POLICY]), (USER, users)):
-        prompt = fmean(sum(side.prompts) for side in sides[role])
-        reply = fmean(sum(side.replies) for side in sides[role])
-        for model in models:
-            share = episodes / len(models)
-            yield Usage(phase, model, share * prompt, share * reply)

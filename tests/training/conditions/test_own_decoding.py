@@ -1,6 +1,7 @@
 from types import SimpleNamespace
 
 from training.conditions.rollouts import SimulatorSampler
+from training.estimate import dry_run
 
 
 def test_a_training_simulator_keeps_its_own_decoding(brief, hosted):
@@ -13,3 +14,18 @@ def test_a_training_simulator_keeps_its_own_decoding(brief, hosted):
 
     # The toy recipe's simulators are at 0.2.
     assert {name: user.decoding.temperature for name, user in met} == {"cool": 0.1, "usual": 0.2}
+
+
+def test_a_dry_run_allows_for_a_simulators_own_decoding_and_reasoning(brief, hosted, tmp_path):
+    wordy, thinker = hosted("wordy") | {"decoding": {"max_tokens": 80}}, hosted("thinker")
+    thinker["endpoint"]["reasoning_tokens"] = 1000
+    recipe = brief("ensemble", simulator=hosted("usual"), ensemble=[wordy, thinker])
+
+    rows = dry_run(recipe, home=tmp_path, data=tmp_path)["tokens"]["rows"]
+
+    most = {row["model"]: row["most_reply"] for row in rows if row["phase"] == "rollouts"}
+    # Each has a third of 16 episodes, with two turns and a decision of 5 tokens.
+    an_episode = {"usual": 2 * 8 + 5, "wordy": 2 * 80 + 5, "thinker": 2 * 1008 + 1005}
+    assert {name: most[name] for name in an_episode} == {
+        name: round(16 / 3 * tokens) for name, tokens in an_episode.items()
+    }
