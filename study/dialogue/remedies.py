@@ -55,6 +55,9 @@ async def explained(error: ModelError, connections: Connections, endpoint: Endpo
         found = re.match(r"HTTP (\d{3}):", cause)
         status = int(found[1]) if found else None
         remedy = _for_the_key(status, cause, endpoint)
+        if status in (None, 407) and connections.proxy_for(endpoint.url) and not _has_begun(cause):
+            variable = f"{endpoint.url.partition(':')[0].upper()}_PROXY"
+            remedy = f"It is reached through a proxy. Check `url` and {variable}, or use NO_PROXY."
         if remedy is None and status and status < 500:
             remedy = _for_the_name(status, cause, endpoint, await models_at(connections, endpoint))
         remedy = remedy or _for_the_request(status, cause, endpoint)
@@ -118,7 +121,7 @@ def _for_the_name(
 
 
 def _for_the_request(status: int | None, cause: str, endpoint: Endpoint) -> str:
-    if status is None and "in mid-reply" not in cause:
+    if status is None and not _has_begun(cause):
         return "Check that the server is running, and that `url` is its address."
     if status is None or status >= 500:
         return _SEE_ITS_LOG
@@ -141,6 +144,10 @@ def _for_the_request(status: int | None, cause: str, endpoint: Endpoint) -> str:
     if re.search(r"\btools\b", cause):
         return "This task needs a model that can call tools. Correct `model`."
     return _or_a_preset(endpoint, "Put what it refuses in `omit`, or what it needs in `fields`.")
+
+
+def _has_begun(cause: str) -> bool:
+    return "in mid-reply" in cause
 
 
 def _first_named(cause: str, names: list[str]) -> str | None:

@@ -314,7 +314,7 @@ ROWS = {
 }
 
 
-def played(task, agent, user, *, player=Prompted):
+def played(task, agent, user, *, player=Prompted, scenario=None):
     """Play a short episode between two endpoints. `player` may be `Verbalized`."""
 
     async def connected():
@@ -323,6 +323,7 @@ def played(task, agent, user, *, player=Prompted):
                 AGENT: Prompted(connections.model(agent), Decoding()),
                 USER: player(connections.model(user), Decoding()),
             }
-            return await play(task, task.panel_scenarios()[0], players, limits=Limits(2, 2), seed=1)
+            met = scenario or task.panel_scenarios()[0]
+            return await play(task, met, players, limits=Limits(2, 2), seed=1)
 
     return asyncio.run(connected())

@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -5,11 +6,13 @@ import pytest
 from app.recruiting.prolific.client import Client, ProlificError
 from study.common.errors import UserError
 from study.common.proxies import proxy_for
+from study.dialogue.client import Connections
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import ModelError
+from study.dialogue.remedies import explained
 from tests.study.dialogue.test_client import reply
 from tests.support.model_stand_in import default_reply
-from tests.support.proxy import proxy_to
+from tests.support.proxy import proxy_to, tls_for
 
 
 @pytest.fixture(autouse=True)
@@ -52,6 +55,29 @@ def test_the_proxy_sees_no_key_for_https_and_its_password_is_in_no_error(proxied
     assert "sesame" not in "".join(proxied)
     assert "hunter2" not in f"{model.value} {recruiter.value}"
     assert not recruiter.value.in_doubt
+    far = Endpoint(url="https://models.invalid/v1", model="m")
+    assert "HTTPS_PROXY" in str(asyncio.run(explained(model.value, Connections(), far)))
+
+
+def test_a_tunnel_carries_requests_to_a_server_that_is_trusted(stand_in, monkeypatch, tmp_path):
+    server, trusting = tls_for("far.invalid", tmp_path)
+    endpoint = Endpoint(url="https://far.invalid/v1", model="m", api_key_env="A_KEY")
+    monkeypatch.setenv("A_KEY", "sesame")
+    with proxy_to(stand_in.url, server) as (port, heads):
+        monkeypatch.setenv("HTTPS_PROXY", f"http://me:hunter2@127.0.0.1:{port}")
+        with pytest.raises(ModelError, match="certificate"):
+            reply(endpoint, 1)
+        # Each library's copy of the system's certificates is made once for the process.
+        monkeypatch.setattr("aiohttp.connector._SSL_CONTEXT_VERIFIED", trusting)
+        monkeypatch.setattr("app.recruiting.prolific.client._tls", lambda: trusting)
+
+        assert reply(endpoint, 1).text == default_reply("m")
+        assert Client("https://far.invalid/v1", "sesame").get("models")["object"] == "list"
+
+    [sent] = [request.headers for request in stand_in.requests]
+    assert (sent["Authorization"], sent["Proxy-Authorization"]) == ("Bearer sesame", None)
+    assert [head.split()[:2] for head in heads] == [["CONNECT", "far.invalid:443"]] * 3
+    assert "sesame" not in "".join(heads)
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,7 @@ from tests.study.dialogue.test_client import HELLO, call, choose, list_two, repl
 from tests.study.dialogue.test_tools import Bank
 from tests.support.model_stand_in import Calls, Raw, Text, Whole, default_reply, delta
 from tests.support.providers import KEY, KEY_VARIABLE, REASONING, ROWS, played
+from tests.support.shop import FIND, KETTLE, LOOK, RETURN
 
 PERSUASION = TASKS["persuasion"]
 
@@ -44,6 +45,23 @@ def test_its_settings_complete_a_chat_a_decision_a_list_and_a_round_of_tools(end
     assert REASONING not in json.dumps(as_plain(with_tools))
     assert shown[-1] == default_reply(AGENT)
     assert all(shown[-1].startswith(text) for text in shown)
+
+
+@pytest.mark.parametrize(
+    "row", ["openai-tools", "gemini", "deepseek", "openrouter", "half-tagged", "never-streams"]
+)
+def test_its_settings_let_an_agent_solve_a_scenario_of_the_shop(row):
+    task = TASKS["customer-service"]
+    [kettle] = [one for one in task.scenarios_for_people() if one.id == KETTLE]
+    with ROWS[row].server() as server:
+        server.queue(Calls(FIND, LOOK), "Shall I?", Calls(RETURN), "It is done.", model=AGENT)
+        agent, user = (server.endpoint(role, **ROWS[row].settings) for role in (AGENT, USER))
+
+        episode = played(task, agent, user, scenario=kettle)
+
+    assert episode.outcomes["success"] == 1
+    assert spoken(episode.events)[-1].text == "It is done."
+    assert REASONING not in json.dumps(as_plain(episode))
 
 
 @pytest.mark.parametrize(
