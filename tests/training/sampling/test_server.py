@@ -5,7 +5,7 @@ import httpx
 import pytest
 
 from study.dialogue.client import Connections, Retries
-from study.dialogue.endpoint import Endpoint
+from study.dialogue.endpoint import LocalEndpoint
 from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.model import Decoding, ModelError, with_user_text
 from study.runs.manifest import open_run
@@ -50,7 +50,7 @@ def served(url, trained):
     def call(ask, name=trained.name, **settings):
         async def connected():
             async with Connections(Retries(attempts=1)) as connections:
-                endpoint = Endpoint(url=f"{url}/v1", model=name, **settings)
+                endpoint = LocalEndpoint(url=f"{url}/v1", model=name, **settings)
                 return await ask(connections.model(endpoint))
 
         return asyncio.run(connected())
