@@ -41,7 +41,7 @@ class ModelRouter:
         if isinstance(source, Weights):
             return self.sampled(source)
         names = (one.name for one in self._recipe.needed_members if one.endpoint == source)
-        on_usage = self._ledger and partial(self._ledger.add, next(names, source.model))
+        on_usage = partial(self._ledger.add, next(names, source.model)) if self._ledger else None
         return self._connections.model(source, on_usage)
 
     async def unload(self, weights: Weights) -> None:

@@ -73,7 +73,8 @@ def is_reason(message: str) -> bool:
 
 
 def collect(dialogues: Iterable[Sequence[Event]]) -> Phrases:
-    openings, talk, persuaders, persuadees = [], [], [], []
+    openings, persuaders, persuadees = [], [], []
+    talk: list[Exchange] = []
     for events in dialogues:
         turns = [_sentences(message.text) for message in spoken(events)]
         persuaders += [sentence for turn in turns[::2] for sentence in turn]
