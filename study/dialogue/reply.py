@@ -43,7 +43,8 @@ class ReplyReader:
     def __init__(self, max_tokens: int, *, has_tools: bool, is_held: bool) -> None:
         self._max_tokens, self._has_tools, self._is_held = max_tokens, has_tools, is_held
         self._reply, self._calls, self._refused = Reply(), StreamedCalls(), False
-        self._reasoned_characters = 0
+        # `_start` is where a held reply's reasoning ended.
+        self._reasoned_characters = self._start = 0
         # The reasoning that some servers want back with a call, under the names that they use.
         self._echo: dict[str, Any] = {}
         # Some servers send running totals with every chunk, so only the last counts.
@@ -103,7 +104,7 @@ class ReplyReader:
 
     def so_far(self) -> str:
         """Return what a person may see of the unfinished reply."""
-        raw = "" if self._in_reasoning() else self._reply.raw
+        raw = "" if self._in_reasoning() else self._reply.raw[self._start :]
         if not self._has_tools:
             self.shown = visible_text(raw, unfinished=True)
         else:
@@ -115,7 +116,7 @@ class ReplyReader:
     def reply(self) -> Reply:
         reply = self._reply
         is_cut_off = self._in_reasoning() and reply.finish_reason not in ("stop", "tool_calls")
-        raw = "" if is_cut_off else reply.raw
+        raw = "" if is_cut_off else reply.raw[self._start :]
         move = read_move(raw) if self._has_tools else Move(visible_text(raw))
         reply.text, reply.reasoned = move.text, is_cut_off or bool(self._reasoned_characters)
         reply.calls = self._calls.joined_with(move.calls) if self._has_tools else ()
@@ -133,7 +134,9 @@ class ReplyReader:
 
     def _in_reasoning(self) -> bool:
         if self._is_held:
-            self._is_held = not any(tag[1] for tag in REASONING_TAG.finditer(self._reply.raw))
+            closings = (tag.end() for tag in REASONING_TAG.finditer(self._reply.raw) if tag[1])
+            self._start = next(closings, 0)
+            self._is_held = not self._start
         return self._is_held
 
 

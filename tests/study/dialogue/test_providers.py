@@ -136,6 +136,15 @@ def test_a_held_reply_with_no_reasoning_is_shown_when_it_ends(stand_in):
     assert (set(shown[:-1]), shown[-1]) == ({""}, "Hello there.")
 
 
+def test_held_reasoning_may_mention_its_own_tag(stand_in):
+    stand_in.queue("I must not write <think> here.</think>Hello.")
+    shown = []
+
+    answer = reply(stand_in.endpoint(starts_in_reasoning=True), on_text=shown.append)
+
+    assert {answer.text, *shown} - {""} == {"Hello."}
+
+
 def test_a_call_that_is_only_thought_about_is_not_made(stand_in):
     stand_in.queue('I could send <tool_call>{"name": "pay"}</tool_call></thinking>No need.')
 
