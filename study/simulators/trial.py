@@ -239,7 +239,8 @@ async def simulator_problems(
                 f"Simulators {owner!r} and {name!r} both answered as {result[1]!r}, so they are "
                 "one model. Correct `model`, or remove one."
             )
-    return problems
+    # One simulator may be cast in two parts, and fail alike in both.
+    return list(dict.fromkeys(problems))
 
 
 async def require_simulators(

@@ -251,11 +251,12 @@ def try_hosted_simulators(recipe: Recipe) -> None:
     def as_in_training(model: ChatModel, decoding: Decoding) -> Prompted:
         return recipe.method.players(model, decoding)[0]
 
+    # The frozen simulator also sits on the panel, where it is asked for plain replies.
+    frozen = [recipe.simulator] if recipe.simulator else []
+    trained_with, on_panel = [*frozen, *recipe.ensemble_in_use], [*frozen, *recipe.panel.simulators]
     cast = [
-        Casting(one, recipe.panel.simulator_decoding)
-        if one in recipe.panel.simulators
-        else Casting(one, rollouts.simulator_decoding, as_in_training)
-        for one in recipe.needed_members
+        *(Casting(one, rollouts.simulator_decoding, as_in_training) for one in trained_with),
+        *(Casting(one, recipe.panel.simulator_decoding) for one in on_panel),
     ]
     asyncio.run(require_simulators(task, task.panel_scenarios(), cast))
 

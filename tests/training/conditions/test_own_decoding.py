@@ -1,7 +1,12 @@
 from types import SimpleNamespace
 
+import pytest
+
+from study.common.errors import UserError
+from tests.support.providers import HalfTagged
 from training.conditions.rollouts import SimulatorSampler
 from training.estimate import dry_run
+from training.trainer.run_setup import try_hosted_simulators
 
 
 def test_a_training_simulator_keeps_its_own_decoding(brief, hosted):
@@ -29,3 +34,11 @@ def test_a_dry_run_allows_for_a_simulators_own_decoding_and_reasoning(brief, hos
     assert {name: most[name] for name in an_episode} == {
         name: round(16 / 3 * tokens) for name, tokens in an_episode.items()
     }
+
+
+def test_a_simulator_that_lists_in_training_is_also_tried_as_the_panel_will_ask(brief, hosted):
+    with HalfTagged() as server:
+        frozen = hosted("frozen") | {"endpoint": {"url": server.url, "model": "frozen"}}
+
+        with pytest.raises(UserError, match=r"'frozen': .*`starts_in_reasoning`"):
+            try_hosted_simulators(brief("verbalized", simulator=frozen))
