@@ -24,6 +24,7 @@ from app.studies import amendments, data_lock, lifecycle, preflight, registratio
 from app.studies.creation import create_draft
 from app.studies.readiness import retrained_since, store_weights
 from app.studies.records.counts import count
+from study.common.errors import UserError
 from study.protocol.advice import advice
 from study.protocol.changes import plan_changes
 from study.protocol.load import ProtocolFile, open_protocol
@@ -47,7 +48,8 @@ def template(
     stdout.out(Path(open_protocol(name).source).read_text(encoding="utf-8"), end="")
 
 
-_TRYING = "Playing a trial chat with each arm and simulator…"
+_TRYING = "Playing the trial chats…"
+_NOT_TRIED = "not tried. To download and try it, add --local-simulators"
 
 
 def create(
@@ -78,10 +80,17 @@ def create(
 def check(
     what: Annotated[str, typer.Argument(metavar="PROTOCOL|STUDY", help="A file or a name.")],
     offline: Annotated[bool, typer.Option("--offline", help="Don't contact any model.")] = False,
+    local_simulators: Annotated[
+        bool,
+        typer.Option("--local-simulators", help="Download and try the panel's local models too."),
+    ] = False,
     function: Functions = None,
 ) -> None:
-    """Check a protocol or a study, and play a trial chat with each arm and simulator."""
+    """Check a protocol or a study, and play a trial chat with each arm and hosted simulator."""
+    if offline and local_simulators:
+        raise UserError("With --offline no model plays. Leave out that, or --local-simulators.")
     settings, plan = Settings(), None
+    tried = preflight.all_simulators if local_simulators else preflight.hosted_simulators
     if not (Path(what).is_file() or function):
         with open_database(settings) as database, database.read() as db:
             if found := lifecycle.lookup(db, what):
@@ -94,13 +103,13 @@ def check(
         if not offline:
             store_weights(settings, resolved)
             stderr.print(_TRYING)
-            simulators, arms = preflight.playable_simulators(plan), plan.protocol.arm_names
+            simulators, arms = tried(plan), plan.protocol.arm_names
             with closing(LocalServer(settings)) as local:
                 plan = preflight.run_preflight(plan, local, simulators=simulators, vetted=arms)
     elif not offline:
         stderr.print(_TRYING)
         with _database_and_models() as (database, local):
-            plan = preflight.check(database, local, what, actor=COMMAND_LINE)
+            plan = preflight.check(database, local, what, actor=COMMAND_LINE, simulators=tried)
     _warn(protocol := plan.protocol)
     stdout.print(f"{protocol.title}: a valid protocol for {protocol.sample.target} participants.")
     for arm in plan.arms:
@@ -113,9 +122,8 @@ def check(
     if plan.panel:
         names = ", ".join(member.name for member in plan.panel.simulators)
         stdout.print(f"Its panel: {names}, each with {plan.panel_episodes} episodes an arm.")
-        tried = preflight.playable_simulators(plan)
         for member in () if offline else plan.panel.simulators:
-            outcome = "it plays" if member in tried else "not tried, for lack of the `train` extra"
+            outcome = "it plays" if member in tried(plan) else _NOT_TRIED
             stdout.print(f"  {member.name}: {outcome}")
     else:
         stdout.print("It has no panel of simulators.")

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from sqlalchemy.orm import Session
 
-from app.jobs.processes import LocalServer, can_run_models
+from app.jobs.processes import LocalServer
 from app.storage.audit import latest, log
 from app.storage.database import Database
 from app.storage.tables import Status, Study
@@ -40,13 +40,11 @@ def no_simulators(plan: ResolvedProtocol) -> list[Member]:
 
 def hosted_simulators(plan: ResolvedProtocol) -> list[Member]:
     """Local ones may be gigabytes to download, and are tried before their panel plays."""
-    return [one for one in (plan.panel.simulators if plan.panel else ()) if one.endpoint]
+    return [one for one in all_simulators(plan) if one.endpoint]
 
 
-def playable_simulators(plan: ResolvedProtocol) -> list[Member]:
-    if plan.panel and can_run_models():
-        return list(plan.panel.simulators)
-    return hosted_simulators(plan)
+def all_simulators(plan: ResolvedProtocol) -> list[Member]:
+    return list(plan.panel.simulators if plan.panel else ())
 
 
 def run_preflight(
@@ -116,7 +114,7 @@ def check(
     name: str,
     *,
     actor: str,
-    simulators: Simulators = playable_simulators,
+    simulators: Simulators = hosted_simulators,
     require: Callable[[Study], None] = lifecycle.require_finished,
 ) -> ResolvedProtocol:
     """Log how a study's preflight went, and return its plan with what the servers reported.

@@ -37,9 +37,7 @@ def register(
                 "The draft has changed since you opened this page. Read it again first."
             )
 
-    checked = preflight.check(
-        database, local, name, actor=actor, simulators=preflight.hosted_simulators, require=require
-    )
+    checked = preflight.check(database, local, name, actor=actor, require=require)
     with database.write() as db:
         register_checked(db, study := lifecycle.find(db, name), checked, link=link, actor=actor)
         return study.current.sha256

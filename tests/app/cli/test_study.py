@@ -44,6 +44,28 @@ def test_a_studys_life_from_a_file_to_an_export(site, protocol, tmp_path):
     assert "create a new study" in refusal("study", "open", "persuasion")
 
 
+def test_a_check_loads_no_local_simulator_unless_it_is_asked_to(stand_in, tmp_path, monkeypatch):
+    loaded = []
+
+    def serve(_, names):
+        loaded.extend(names)
+        return stand_in.url
+
+    monkeypatch.setattr("app.jobs.processes.LocalServer.wait_for", serve)
+    member = {"family": "f", "use": "held-out"}
+    simulators = [
+        member | {"name": "far", "endpoint": {"url": stand_in.url, "model": "far"}},
+        member | {"name": "near", "weights": {"base": "maker/huge", "revision": "0" * 40}},
+    ]
+    file = write_protocol(tmp_path, protocol_data(stand_in.url, panel={"simulators": simulators}))
+
+    told = succeeds("study", "check", file).stdout
+    assert ("far: it plays" in told, "near: not tried" in told, loaded) == (True, True, [])
+
+    assert "near: it plays" in succeeds("study", "check", file, "--local-simulators").stdout
+    assert len(loaded) == 1
+
+
 @pytest.mark.parametrize("keys", [1, 2])
 def test_half_a_pace_gets_a_warning(tmp_path, keys):
     pace = dict([("first_words_seconds", 1.5), ("characters_per_second", 60)][:keys])
