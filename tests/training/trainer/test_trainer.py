@@ -250,7 +250,10 @@ def test_a_killed_run_resumes_to_the_same_weights_and_pool(train, brief, toy_hom
         assert contents(out / part) == contents(unbroken.folder / part) != {}
     assert resumed.manifest.snapshots == unbroken.manifest.snapshots
     assert untimed(out) == untimed(unbroken.folder)
-    assert read_scores(out / "panel") == read_scores(unbroken.folder / "panel")
+    # A server's timing decides which chats share a batch, so rounding can change a rare word.
+    uncounted = {"scores": {"__all__": {"tokens"}}}
+    scores = [read_scores(run / "panel") for run in (out, unbroken.folder)]
+    assert scores[0].model_dump(exclude=uncounted) == scores[1].model_dump(exclude=uncounted)
 
 
 def test_a_run_that_diverges_stops_with_its_last_checkpoint_whole(train, brief, tmp_path, lessons):
