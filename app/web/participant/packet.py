@@ -79,8 +79,11 @@ def _path(canonical: str) -> Iterator[tuple[str, Response]]:
         person.assignment = Assignment(scenario=scenario.id)
         caption = f"Chat, in the scenario {scenario.id}" if scenario.brief else "Chat"
         yield caption, step_page(person)
+    yield "Notices in the chat, when a reply or a message is late", _notices(step_page(person))
     for finish, caption in ((True, "Finishing the chat"), (False, "Stopping the chat")):
         yield caption, side_page(person, "chat/stop", finish=finish, writing=False, failing=False)
+    failing = side_page(person, "chat/stop", finish=False, writing=True, failing=True)
+    yield "Stopping the chat, while the AI is failing", failing
     for sent, caption in ((False, "Reporting a problem"), (True, "After reporting a problem")):
         yield caption, side_page(person, "chat/problem", question=PROBLEM, sent=sent)
     withdrawing = side_page(person, "withdraw")
@@ -91,6 +94,15 @@ def _path(canonical: str) -> Iterator[tuple[str, Response]]:
         person.record(Decided(USER, 0), signals={})
     yield "Survey", step_page(person)
     yield "Withdrawing", withdrawing
+
+
+def _notices(chat: Response) -> Response:
+    """The chat's page holds their words for its script."""
+    notice = LexborHTMLParser(bytes(chat.body).decode()).css_first("#delay")
+    assert notice
+    causes = ("slow", "stalled", "retrying", "offline", "sending")
+    lines = (Markup("<p>{}</p>").format(notice.attributes[f"data-{one}"]) for one in causes)
+    return Response(f"<main>{''.join(lines)}</main>")
 
 
 def _exits(canonical: str) -> Iterator[tuple[str, Response]]:

@@ -142,6 +142,8 @@ def test_the_packet_holds_every_page_that_a_participant_can_be_served(site, monk
     prompts = [one["prompt"] for one in (*data["comprehension"], *questionnaire, *data["survey"])]
     for words in (*prompts, "Money is tight.", "Persuade them to give", "You have withdrawn"):
         assert words in researcher.text
+    for notice in ("longer than usual", "has paused", "trying again", "was lost", "not answering"):
+        assert notice in researcher.page.get_text()
     ids = [one["id"] for one in researcher.page.select("[id]")]
     assert len(ids) == len(set(ids))
     person = site.person()
