@@ -14,6 +14,16 @@ def say(page, text):
     press(page, "Send")
 
 
+def shows_below_the_cards_button(page):
+    size, strips = page.viewport_size, set()
+    page.set_viewport_size(size | {"height": 300})
+    for top in (0, 12, 24):
+        page.locator(".brief-body").evaluate("(card, top) => { card.scrollTop = top; }", top)
+        strips.add(page.screenshot(clip={"x": 16, "y": 286, "width": 300, "height": 14}))
+    page.set_viewport_size(size)
+    return len(strips) > 1
+
+
 @pytest.mark.parametrize("screen", ["desktop", "phone"])
 def test_a_person_returns_a_kettle_across_a_restart_and_it_is_scored_a_success(
     site, stand_in, page, inspect, screen
@@ -32,6 +42,7 @@ def test_a_person_returns_a_kettle_across_a_restart_and_it_is_scored_a_success(
     expect(page.locator(".copied")).to_be_visible()
     inspect("service-card")
     if screen == "phone":
+        assert not shows_below_the_cards_button(page)
         press(page, "Go to the chat")
     stand_in.queue(Calls(FIND, LOOK), found := Text("Is it the red kettle?", threading.Event(), 0))
     say(page, f"I want to return my kettle. I am {page.evaluate('navigator.clipboard.readText()')}")
