@@ -14,8 +14,8 @@ from markupsafe import Markup
 
 from study.dialogue.model import storable
 
-# A reply with more of either is shown as it was written.
-MAX_CHARACTERS, MAX_PARTS = 50_000, 20_000
+# A reply that passes any of these is shown as it was written.
+MAX_CHARACTERS, MAX_PARTS, MAX_DEPTH = 50_000, 20_000, 20
 
 _SCROLLS = 'class="sideways" tabindex="0" role="group"'
 _TABLE, _END_TABLE = f'<div {_SCROLLS} aria-label="Table" dir="auto"><table>', "</table></div>"
@@ -33,6 +33,7 @@ _TAGS = {
     "Emphasis": ("<em>", "</em>"),
     "Strong": ("<strong>", "</strong>"),
 }
+_AS_WRITTEN = '\n<p class="words">'
 _BREAKS = {"SoftBreak": "<br>\n", "HardBreak": "<br>\n", "Rule": "\n<hr>"}
 
 # The parser takes this for a letter, and it is removed afterwards. It goes wherever Markdown's
@@ -54,12 +55,15 @@ _TO_GUARD = re.compile(
 _PLAIN = re.compile(r"(?<=[^\W\d_])(?: ?[^\W_]| ?[,.?’])++")
 # Up to the last empty line after which no list or quotation can go on.
 _DONE = re.compile(r".*\n\n(?=[^\W\d_]|[#|]|\*\*)", re.DOTALL)
+_HAS_WORDS = re.compile(r">\s*+[^<]")
 _NUMBER = re.compile(rb"\s*(\d+)")
 _PARSER = pyromark.Markdown(options=pyromark.Options.ENABLE_TABLES)
 
 
 def reply(text: str) -> Markup:
-    return Markup("".join(_parts(text)).replace(_GUARD, "").lstrip())
+    html = "".join(_parts(text)).replace(_GUARD, "")
+    # Marks with no words, such as "###", would leave an empty bubble.
+    return Markup((html if _HAS_WORDS.search(html) else "".join(_as_written(text))).lstrip())
 
 
 class GrowingReply:
@@ -69,24 +73,30 @@ class GrowingReply:
         self._text = self._html = ""
         # The start of the text that no later word can change.
         self._done_text = self._done_html = ""
+        # Of the latest render: its tags and runs of text, and one for every 100 characters.
+        self.effort = 0
 
     def render(self, text: str) -> str:
         """The HTML ends at its last words, with its tags left open, so that it mostly grows."""
-        before, self._text = self._text, text
+        before, self._text, self.effort = self._text, text, 0
         if not text.startswith(before):
             self._done_text = self._done_html = ""
         elif self._html.endswith(before[-8:]) and _PLAIN.fullmatch(text, len(before)):
             self._html += text[len(before) :]
             return self._html
         if len(text) > MAX_CHARACTERS or len(self._done_html) > 10 * MAX_CHARACTERS:
-            self._html = "".join(_as_written(text)[:-1])
+            self._html, self.effort = "".join(_as_written(text)[:-1]), len(text) // 100
             return self._html
         rest = text[len(self._done_text) :]
         if (done := _DONE.match(rest)) and not _is_in_code(done[0]):
             self._done_text += done[0]
             self._done_html += "".join(_parts(done[0]))
             rest = rest[done.end() :]
-        html = self._done_html + "".join(_parts(_settled(rest)))
+        parts = _parts(_settled(rest))
+        # It may have been read up to a limit before it was given up.
+        is_given_up = parts[:1] == [_AS_WRITTEN]
+        self.effort = (MAX_PARTS if is_given_up else len(parts)) + len(rest) // 100
+        html = self._done_html + "".join(parts)
         end = len(html)
         while html.endswith((">", ">\n"), 0, end):
             end = html.rindex("<", 0, end)
@@ -97,7 +107,9 @@ class GrowingReply:
 def _parts(text: str) -> list[str]:
     if len(text) > MAX_CHARACTERS:
         return _as_written(text)
-    guarded = _TO_GUARD.sub(lambda found: found[0] + _GUARD, f"\n{storable(text)}")
+    # After a lone carriage return, the parser can drop the rest of the line.
+    lines = storable(text).replace("\r\n", "\n").replace("\r", "\n")
+    guarded = _TO_GUARD.sub(lambda found: found[0] + _GUARD, f"\n{lines}")
     source, parts = guarded.encode(), []
     # For each element that is open, its name and what closes it.
     within: list[tuple[str, str]] = []
@@ -114,13 +126,13 @@ def _parts(text: str) -> list[str]:
             parts.append(words)
         elif "Start" in event:
             within.append(_open(event["Start"], source, at["start"], within, parts))
-            if len(parts) > MAX_PARTS:
+            if len(parts) > MAX_PARTS or len(within) > MAX_DEPTH:
                 return _as_written(text)
         elif "End" in event:
             name, closing = within.pop()
             if name == "TableCell":
                 cell_end = at["end"]
-            elif name == "TableRow" and (extra := source[cell_end : at["end"]].strip(b"| \t\r\n")):
+            elif name == "TableRow" and (extra := source[cell_end : at["end"]].strip(b"| \t\n")):
                 # The parser drops the cells that the table's head has no column for.
                 parts += ["<td>", escape(extra.decode()), "</td>"]
             parts.append(closing)
@@ -156,7 +168,7 @@ def _open(
 
 
 def _as_written(text: str) -> list[str]:
-    return ['\n<p class="words">', escape(text), "</p>"]
+    return [_AS_WRITTEN, escape(text), "</p>"]
 
 
 _ONLY_MARKUP = re.compile(r"[\s>#*_`|:+=-]*+(?:\d\d?[.)]?\s*+)?")

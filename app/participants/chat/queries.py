@@ -22,7 +22,7 @@ from app.storage.database import session_on
 from app.storage.tables import EVENT, ProtocolVersion
 from study.dialogue.episode import AGENT, USER, Called, Event, Failed
 from study.dialogue.loop import failed_try, next_action
-from study.dialogue.task import Speak
+from study.dialogue.task import Action, Speak
 from study.protocol.resolved import ResolvedProtocol, ServedArm
 
 _LOCK = "UPDATE participants SET idle_since = :now WHERE token = :token AND exit IS NULL"
@@ -80,10 +80,13 @@ class Chat:
     asked_at: float
 
     @cached_property
+    def action(self) -> Action:
+        return next_action(self.plan.task, self.events, self.plan.limits)
+
+    @property
     def speaker(self) -> str | None:
         """None once the chat is over."""
-        action = next_action(self.plan.task, self.events, self.plan.limits)
-        return action.role if isinstance(action, Speak) else None
+        return self.action.role if isinstance(self.action, Speak) else None
 
     @property
     def reply_key(self) -> tuple[int, int]:

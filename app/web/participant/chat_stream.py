@@ -8,7 +8,6 @@ has ended. A stream that stops without either is opened again.
 
 import asyncio
 import json
-import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -30,8 +29,8 @@ from study.dialogue.loop import is_looking_up
 POLL_SECONDS = 0.25
 # Proxies close a connection that stays silent for long.
 KEEP_ALIVE_SECONDS = 10
-# A reply that is slow to render is rendered less often, so that it can't hog the event loop.
-QUICK_SECONDS, SHARE_OF_TIME = 0.001, 0.02
+# A reply that takes more effort to render is rendered less often, so that it can't hog the loop.
+SMALL_EFFORT, EFFORT_A_SECOND = 500, 10_000
 _STILL_HERE = b": waiting\n\n"
 
 
@@ -81,13 +80,12 @@ class ChatStream(Response):
                         if live.text == text and not live.over:
                             yield _STILL_HERE
                         continue
-                    text, before, began = live.text, html, time.thread_time()
+                    text, before = live.text, html
                     html = reply.render(text)
-                    took = time.thread_time() - began
                     grew = before and html.startswith(before)
                     yield _event("append", html[len(before) :]) if grew else _event("replace", html)
-                    if took > QUICK_SECONDS:
-                        await asyncio.sleep(min(took / SHARE_OF_TIME, 1))
+                    if reply.effort > SMALL_EFFORT:
+                        await asyncio.sleep(min(reply.effort / EFFORT_A_SECOND, 1))
                 after = live.result
             elif replies.is_ending or await request.is_disconnected():
                 return
@@ -99,7 +97,7 @@ class ChatStream(Response):
 
     def _conversation(self, chat: Chat) -> bytes:
         said = transcript.read(chat.plan.task, chat.events, chat.keys, chat.signals, self._known)
-        context = conversation(chat.plan, chat.events, said, self._known)
+        context = conversation(chat.plan, chat.events, chat.action, said, self._known)
         context |= {"here": f"/p/{chat.token}", "errors": {"text": self._error}}
         self._known += len(said)
         return _event("conversation", fragment("participant/chat/conversation.html", context))

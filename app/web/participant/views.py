@@ -11,7 +11,7 @@ from fastapi import Response
 from app.participants.chat import transcript
 from app.participants.chat.messages import present_failure
 from app.participants.chat.transcript import Message
-from app.participants.journey import Step, comprehension_tries, current_step
+from app.participants.journey import Step, action_for, comprehension_tries, current_step
 from app.participants.places import exit_on_withdrawing
 from app.participants.waiting_room import LONGEST_WAIT_MINUTES
 from app.recruiting.recruiters import RECRUITERS
@@ -20,8 +20,8 @@ from app.storage.tables import Participant
 from app.studies.records.statuses import Exit, completion_code
 from app.web.pages import render
 from study.dialogue.episode import USER, Event, spoken
-from study.dialogue.loop import is_looking_up, next_action
-from study.dialogue.task import Speak
+from study.dialogue.loop import is_looking_up
+from study.dialogue.task import Action, Speak
 from study.protocol.resolved import ResolvedProtocol
 
 # How long a reply may be silent, beyond the protocol's own pace, before the page says so.
@@ -74,15 +74,18 @@ def _layout(participant: Participant, step: Step) -> dict[str, Any]:
 
 
 def conversation(
-    plan: ResolvedProtocol, events: Sequence[Event], said: Mapping[int, Message], known: int = 0
+    plan: ResolvedProtocol,
+    events: Sequence[Event],
+    action: Action,
+    said: Mapping[int, Message],
+    known: int = 0,
 ) -> dict[str, Any]:
     """`known` is how many messages the browser has already, which `said` leaves out."""
-    action = next_action(plan.task, events, limits := plan.limits)
     return {
         "known": known,
         "messages": list(said.values()),
         "sent": sum(message.role == USER for message in spoken(events)),
-        "limits": limits,
+        "limits": plan.limits,
         "waiting": isinstance(action, Speak) and action.role != USER,
         "looking_up": is_looking_up(plan.task, events),
         "may_finish": isinstance(action, Speak) and action.may_finish,
@@ -118,7 +121,8 @@ def step_page(participant: Participant, *, place: int = 0, **context: Any) -> Re
         assert participant.assignment
         brief = participant.plan.scenario(participant.assignment.scenario).brief
         events = participant.events
-        context |= conversation(participant.plan, events, transcript.of(participant, events))
+        said = transcript.of(participant, events)
+        context |= conversation(participant.plan, events, action_for(participant), said)
         context |= _delays(participant) if step.name == "chat" else {}
         context |= {"left_in_mid_reply": transcript.left_in_mid_reply(participant)}
         context |= {"brief": brief, "key": secrets.token_hex(12)}

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.web.markdown import GrowingReply, page_text, reply
+from app.web.participant.chat_stream import SMALL_EFFORT
 
 TAGS = "p br hr em strong code pre ul ol li blockquote div table thead tbody tr th td"
 ATTRIBUTES = "class dir value scope tabindex role aria-label"
@@ -69,6 +70,10 @@ def test_the_subset():
         "+ $5 for postage",
         "1969. That was the year.",
         "42.",
+        "-",
+        "###",
+        "> *",
+        "```\n```",
     ],
 )
 def test_what_only_looks_like_markup_is_shown_as_written(text):
@@ -83,6 +88,8 @@ def test_what_only_looks_like_markup_is_shown_as_written(text):
         ("[Run](javascript:alert(1))", "Run (javascript:alert(1))"),
         ("**Note:**this, 是**“重点”**的", "Note:this, 是“重点”的"),
         ("| a |\n|-|\n| b<br>c | spare |", "a b c spare"),
+        ("    one\r\n\rtwo", "one two"),
+        ("\t]```one\r\n\rtwo&lt;_*1.     ", "]```one two&lt;_*1."),
     ],
 )
 def test_an_address_or_a_spare_cell_becomes_text(text, words):
@@ -128,11 +135,19 @@ def test_no_markup_shows_while_a_reply_is_written_and_it_ends_as_it_is_stored():
 
 @pytest.mark.parametrize(
     "text",
-    [">" * 30_000, "|a" * 500 + "\n" + "|-" * 500 + "\nb" * 500, "*a " * 20_000],
+    [">" * 100 + "a", "|a" * 500 + "\n" + "|-" * 500 + "\nb" * 500, "*a " * 20_000],
     ids=["deep", "cells", "long"],
 )
 def test_a_reply_that_would_swamp_the_page_is_shown_as_written(text):
     assert [(one.name, one.get_text()) for one in parsed(reply(text))(True)] == [("p", text)]
+
+
+def test_only_the_unfinished_block_counts_as_effort():
+    growing, table = GrowingReply(), "|a|b|\n|-|-|\n" + "|c|d|\n" * 200
+    growing.render(table)
+    assert growing.effort > SMALL_EFFORT
+    growing.render(f"{table}\nThat is **all")
+    assert growing.effort < SMALL_EFFORT
 
 
 def test_a_researchers_page_has_tables_and_links_and_no_inline_style():
