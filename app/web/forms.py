@@ -1,9 +1,9 @@
-"""Reads a request's body within our limits, and has Starlette parse the form in it."""
+"""Reads a request's body within our limits, and the form in it."""
 
 import asyncio
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
-from urllib.parse import quote_from_bytes
+from urllib.parse import parse_qsl, quote_from_bytes
 
 from fastapi import Depends, Request
 from starlette.datastructures import ImmutableMultiDict
@@ -66,21 +66,27 @@ def _check_size(size: int, limit: int) -> None:
 
 
 async def read_form(request: Request) -> Form:
-    body, most = await read_body(request), MAX_UPLOAD_FIELDS
-    if not request.headers.get("content-type", "").lower().startswith("multipart/"):
-        # Counted before parsing, which would hold up the event loop.
-        if body.count(b"&") >= MAX_FIELDS:
-            raise TooLarge("That form has too many fields", f"The limit is {MAX_FIELDS:,}.")
-        # Escaped as a browser would, since Starlette reads any other bytes as Latin-1.
-        body, most = quote_from_bytes(body, safe=_ASCII).encode(), MAX_FIELDS
-        _check_size(len(body), MAX_BODY_BYTES)
+    body, kind = await read_body(request), request.headers.get("content-type", "").lower()
+    if kind.startswith("multipart/"):
+        return await _read_upload(request, body)
+    # Counted before parsing, which would hold up the event loop.
+    if body.count(b"&") >= MAX_FIELDS:
+        raise TooLarge("That form has too many fields", f"The limit is {MAX_FIELDS:,}.")
+    # Escaped as a browser would, so that the limit is the same for every sender.
+    escaped = quote_from_bytes(body, safe=_ASCII)
+    _check_size(len(escaped), MAX_BODY_BYTES)
+    is_form = kind.startswith("application/x-www-form-urlencoded")
+    fields = parse_qsl(escaped, keep_blank_values=True) if is_form else []
+    return Form([(name, storable(value)) for name, value in fields])
 
+
+async def _read_upload(request: Request, body: bytes) -> Form:
     async def replay() -> Message:
         return {"type": "http.request", "body": body}
 
-    texts, uploads = [], {}
+    texts, uploads, again = [], {}, Request(request.scope, replay)
     try:
-        async with Request(request.scope, replay).form(max_files=1, max_fields=most) as sent:
+        async with again.form(max_files=1, max_fields=MAX_UPLOAD_FIELDS) as sent:
             for name, value in sent.multi_items():
                 if isinstance(value, str):
                     texts.append((name, storable(value)))

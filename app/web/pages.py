@@ -1,6 +1,6 @@
 """What every route needs: templates and redirects."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any
@@ -65,7 +65,13 @@ def _static(name: str) -> str:
     return f"/static/{name}?v={file_digest(BUNDLED / 'static' / name)[:10]}"
 
 
-_templates = Environment(
+class _Templates(Environment):
+    def make_globals(self, d: MutableMapping[str, Any] | None) -> dict[str, Any]:
+        """Jinja's own ChainMap is slow to copy, which every include and import does."""
+        return {**self.globals, **(d or {})}
+
+
+_templates = _Templates(
     loader=FileSystemLoader(BUNDLED / "templates"),
     autoescape=True,
     undefined=StrictUndefined,

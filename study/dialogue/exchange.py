@@ -32,6 +32,7 @@ SILENCES_A_REPLY = 10
 # With more streams than this, each is read a few tokens at a time after its first words.
 CROWD = 20
 GATHER_SECONDS, GATHER_BEAT_SECONDS = (0.06, 0.11), 0.02
+_DATA = re.compile(rb"^data:[ \t\r]*+(?!\[DONE\])(.+)", re.MULTILINE)
 _WORTH_RETRYING = (408, 409, 425)
 # How OpenAI, Anthropic, Gemini and OpenRouter say that the credit or the day's quota is gone.
 _NO_QUOTA = re.compile(
@@ -175,10 +176,8 @@ async def _events(response: aiohttp.ClientResponse) -> AsyncIterator[list[dict[s
         if is_whole is None and (start := rest.lstrip()):
             is_whole = start.startswith(b"{")
         if not is_whole:
-            *lines, rest = rest.split(b"\n")
-            data = (line[5:].strip() for line in lines if line.startswith(b"data:"))
-            kept = (one for one in data if one not in (b"", b"[DONE]"))
-            yield json.loads(b"[%b]" % b",".join(kept))
+            lines, _, rest = rest.rpartition(b"\n")
+            yield json.loads(b"[%b]" % b",".join(_DATA.findall(lines)))
         if len(rest) > MAX_LINE_BYTES:
             raise ValueError("a line never ends")
     if is_whole:
