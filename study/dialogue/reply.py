@@ -42,6 +42,7 @@ class Reply:
 class ReplyReader:
     def __init__(self, max_tokens: int, *, has_tools: bool, is_held: bool) -> None:
         self._max_tokens, self._has_tools, self._is_held = max_tokens, has_tools, is_held
+        self._limit = max(MAX_CHARACTERS_A_TOKEN * max_tokens, LEAST_REPLY_LIMIT)
         self._reply, self._calls, self._refused = Reply(), StreamedCalls(), False
         # `_start` is where a held reply's reasoning ended.
         self._reasoned_characters = self._start = 0
@@ -62,10 +63,12 @@ class ReplyReader:
     def add(self, chunk: Mapping[str, Any]) -> None:
         """Take a chunk of a stream, or the whole of a reply that was not streamed."""
         reply = self._reply
-        reply.model = _name(chunk.get("model")) or reply.model
+        if (model := chunk.get("model")) != reply.model:
+            reply.model = _name(model) or reply.model
         self.usage = chunk.get("usage") or self.usage
         for choice in chunk.get("choices") or ():
-            reply.finish_reason = _name(choice.get("finish_reason")) or reply.finish_reason
+            if reason := choice.get("finish_reason"):
+                reply.finish_reason = _name(reason)
             if logprobs := choice.get("logprobs"):
                 reply.logprobs += logprobs.get("content") or ()
             if delta := choice.get("delta"):
@@ -74,11 +77,10 @@ class ReplyReader:
                 calls = enumerate(message.get("tool_calls") or ())
                 self._add_delta(message | {"tool_calls": [one | {"index": n} for n, one in calls]})
                 reply.finish_reason = reply.finish_reason or "stop"
-        limit = max(MAX_CHARACTERS_A_TOKEN * self._max_tokens, LEAST_REPLY_LIMIT)
-        if len(reply.raw) + self._calls.characters > limit:
+        if len(reply.raw) + self._calls.characters > self._limit:
             raise ModelError(
                 f"the server ignored max_tokens = {self._max_tokens}, and its reply passed the "
-                f"limit of {limit:,} characters"
+                f"limit of {self._limit:,} characters"
             )
 
     def _add_delta(self, delta: Mapping[str, Any]) -> None:
@@ -91,6 +93,9 @@ class ReplyReader:
                     self._reply.raw += part["text"]
                 else:
                     self._reasoned_characters += 1
+        # Nearly every delta has nothing else.
+        if content and len(delta) == 1:
+            return
         self._reasoned_characters += len(delta.get("reasoning") or "")
         if (reasoning := delta.get("reasoning_content")) is not None:
             self._reasoned_characters += len(reasoning)
