@@ -87,7 +87,7 @@ def test_a_simulator_that_cannot_list_replies_is_refused_before_the_run_is_laid_
     train, brief, hosted, stand_in, tmp_path
 ):
     recipe, stand_in.spares_preflight = brief("verbalized", simulator=hosted("frozen")), False
-    stand_in.queue(*["Only words."] * 9, model="frozen")
+    stand_in.queue(*["Only words."] * 30, model="frozen")
 
     with pytest.raises(UserError, match=r"Simulator 'frozen': unreadable reply.*Only words"):
         train(recipe, tmp_path / "run")
