@@ -38,7 +38,7 @@ def test_every_command_in_the_table_loads_and_is_listed():
     for *group, name in paths(cli):
         assert sim2human(*group, name, "--help").status == 0
         listed = f"│ {name} " in sim2human(*group, "--help").stdout
-        assert listed == (name not in ("model-server", "worker"))
+        assert listed == (name not in ("model-server", "function-server", "worker"))
 
 
 def test_a_mistyped_command_gets_a_suggestion():
