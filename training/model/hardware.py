@@ -44,7 +44,7 @@ def gpu_warning() -> str | None:
     cause = "CUDA did not start"
     try:
         # Unlike `is_available`, this says why.
-        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.init()
     except RuntimeError as error:
         cause = re.split(r"\.\s|\n", str(error))[0]
     remedy = (
