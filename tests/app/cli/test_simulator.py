@@ -202,4 +202,6 @@ def test_a_dialogue_that_is_too_long_is_named(tmp_path):
 
     assert "1 dialogue had more than 120 tokens: 'epic'. Only the turns that fit" in result.stderr
     assert json.loads((tmp_path / "out" / "simulator.json").read_text())["cut"] == 1
+    hardware = json.loads((tmp_path / "out" / "training.json").read_text())["hardware"]
+    assert f"PU: {hardware}\n" in result.stderr
     assert (hopeless.status, "Raise --max-tokens" in hopeless.stderr) == (1, True)

@@ -83,3 +83,15 @@ def test_a_run_that_has_lost_its_copy_can_still_be_an_arm(site, home, original, 
     with site.database.read() as db:
         panel = lifecycle.find(db, "later").current.plan.panel
     assert [one.name for one in (panel.simulators if panel else ())] == others
+
+
+@pytest.mark.parametrize(
+    "log", ['{"losses": []}', '{"hardware": "An abacus", "gpu_warning": null}']
+)
+def test_its_page_names_the_hardware_if_that_was_recorded(site, original, log):
+    (original / "training.json").write_text(log)
+
+    (editor := site.researcher("editor")).get(DELETE.removesuffix("/delete"))
+
+    assert "Fitted to" in editor.text
+    assert ("Fitted on An abacus." in editor.text) == ("hardware" in log)
