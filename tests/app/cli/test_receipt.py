@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.cli import sim2human
 
-KEYS = {"simulators", "uses", "results", "diversity", "training", "humans"}
+KEYS = {"simulators", "uses", "results", "diversity", "training", "checks", "humans"}
 
 
 def test_runs_alone_give_both_files_and_print_the_warnings(tmp_path, home):
@@ -13,7 +13,7 @@ def test_runs_alone_give_both_files_and_print_the_warnings(tmp_path, home):
     receipt = json.loads((tmp_path / "new/receipt/receipt.json").read_text())
     assert set(receipt) == KEYS | {"format", "software", "warnings"}
     assert (outcome.status, receipt["format"], receipt["humans"]) == (0, 1, None)
-    [warning] = receipt["warnings"]
+    *_, warning = receipt["warnings"]
     assert f"Warning (one_seed): {warning['message']}" in outcome.stdout
     assert (
         "Nothing in it is evidence about people"
