@@ -111,7 +111,7 @@ def resolve(
     if faults:
         raise InvalidDocument(file.source, faults)
     if warm_start is None:
-        found.weights.append(warm_start := open_run(f"{SHIPPED_PREFIX}base").weights(0))
+        found.weights.append(warm_start := _simulated_user(open_run(f"{SHIPPED_PREFIX}base")))
     # The editor asks about protocols whose other parts don't fit together yet.
     plan = ResolvedProtocol.model_construct(
         protocol=protocol,

@@ -86,9 +86,8 @@ class Budget:
         yield from self._panel()
 
     def _warm_starts(self) -> Iterator[Usage]:
-        plan = self.recipe.warm_start
-        both = self.recipe.teaches_the_user
-        yield from self._warm_start(POLICY, plan, (AGENT, USER) if both else (AGENT,))
+        for roles in self.recipe.warm_start_roles:
+            yield from self._warm_start(POLICY, self.recipe.warm_start, roles)
         for member in {one.name: one for one in self.recipe.needed_members}.values():
             if member.warm_start:
                 yield from self._warm_start(member.name, member.warm_start, (USER,))

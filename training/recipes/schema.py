@@ -1,11 +1,13 @@
 """A recipe: everything that decides what a run does."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, create_model, model_validator
 
 from study.common.documents import Document, repeated
 from study.common.errors import UserError
+from study.dialogue.episode import AGENT
 from study.dialogue.usage import MAX_BUDGET, require_prices
 from study.runs.conditions import CONDITIONS, ConditionName, usual_conditions
 from study.runs.conditions.condition import Condition
@@ -88,6 +90,18 @@ class Recipe(_WithSettings):
     @property
     def teaches_the_user(self) -> bool:
         return self.warm_start.teaches_the_user(TASKS[self.task])
+
+    @property
+    def warm_start_roles(self) -> list[Sequence[str]]:
+        """What each adapter of the warm start learns. The first is the policy."""
+        every = TASKS[self.task].roles
+        if not self.teaches_the_user:
+            return [[AGENT]]
+        # A policy that has learnt the user's objections says them itself.
+        apart = self.warm_start.has_lessons
+        if apart and self.simulator and not self.trains_its_own_user:
+            return [[AGENT]]
+        return [[AGENT], every] if apart else [every]
 
     @property
     def own_simulator_name(self) -> str:

@@ -134,15 +134,12 @@ def _training_scenarios(recipe: Recipe) -> tuple[str, ...]:
 def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Progress) -> None:
     task = TASKS[recipe.task]
     base = recipe.model.weights
-    started = warm_start(
-        base,
-        recipe.warm_start,
-        task=task,
-        roles=task.roles if recipe.teaches_the_user else [AGENT],
-        home=home,
-        data=data,
-        progress=progress,
-    )
+    warmed = [
+        warm_start(
+            base, recipe.warm_start, task=task, roles=roles, home=home, data=data, progress=progress
+        )
+        for roles in recipe.warm_start_roles
+    ]
     adapters = [
         _simulator_adapter(member, task, home=home, data=data, progress=progress)
         for member in recipe.needed_members
@@ -154,7 +151,9 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             copy_adapter(source, draft / path)
             return weights.model_copy(update={"adapter": path, "sha256": adapter_digest(source)})
 
-        start = adopt(base, started, checkpoint_path(0))
+        start = as_user = adopt(base, warmed[0], checkpoint_path(0))
+        if len(warmed) > 1:
+            as_user = adopt(base, warmed[1], "simulators/0")
         members: dict[str, Member] = {}
         for one, adapter in zip(recipe.needed_members, adapters, strict=True):
             if one.name not in members:
@@ -167,7 +166,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             name=recipe.own_simulator_name,
             family=recipe.model.family,
             use="training",
-            weights=start if recipe.teaches_the_user else base,
+            weights=as_user if recipe.teaches_the_user else base,
         )
         frozen = members[recipe.simulator.name] if recipe.simulator else own
         on_panel = (frozen, *(members[one.name] for one in recipe.panel.simulators))
@@ -199,7 +198,7 @@ def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Prog
             compute=Compute(
                 hardware=describe_hardware(),
                 gpu_warning=gpu_warning(),
-                warm_start_seconds=warm_start_seconds(started),
+                warm_start_seconds=sum(map(warm_start_seconds, warmed)),
             ),
         ).write(draft)
         for name in (METRICS_FILE, SAMPLES_FILE):

@@ -6,11 +6,16 @@ from study.dialogue.task import Lesson, Scenario
 from study.simulators.weights import Weights
 from study.tasks import TASKS
 from tests.support.needs import shared
+from training.recipes.load import load_recipe
 from training.recipes.tables import WarmStart
 
 pytest.importorskip("torch")
 
 TASK = TASKS["persuasion"]
+HOSTED = """[simulator]
+name = "far"
+family = "other"
+endpoint = { url = "http://127.0.0.1:9/v1", model = "far" }"""
 CHAT = [Said(AGENT, "hello"), Said(USER, "yes"), Said(AGENT, "please"), Said(USER, "no")]
 
 
@@ -39,3 +44,19 @@ def test_a_lesson_teaches_each_turn_as_often_as_its_weight(toy_home, tmp_path, m
     assert [one[:3] for one in words[2:]] == ["0.5"] * 3
     # The decision is learnt as it is drawn: among the task's options.
     assert [bool(turn.among) for _, turn in taught] == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ("", [[AGENT], [AGENT, USER]]),
+        ("warm_start.lessons = false", [[AGENT, USER]]),
+        ('warm_start.corpus = "none"', [[AGENT]]),
+        (HOSTED, [[AGENT]]),
+        (f'condition = "co-training"\n{HOSTED}', [[AGENT], [AGENT, USER]]),
+    ],
+)
+def test_the_policy_never_learns_the_users_lessons(tmp_path, changes, expected):
+    (path := tmp_path / "recipe.toml").write_text(f'extends = "small/single"\n{changes}')
+
+    assert [*map(list, load_recipe(str(path)).warm_start_roles)] == expected
