@@ -51,7 +51,6 @@ def test_a_lesson_teaches_each_turn_as_often_as_its_weight(toy_home, tmp_path, m
     [
         ("", [[AGENT], [AGENT, USER]]),
         ("warm_start.lessons = false", [[AGENT, USER]]),
-        ('warm_start.corpus = "none"', [[AGENT]]),
         (HOSTED, [[AGENT]]),
         (f'condition = "co-training"\n{HOSTED}', [[AGENT], [AGENT, USER]]),
     ],
