@@ -59,3 +59,23 @@ def test_the_policy_never_learns_the_users_lessons(tmp_path, changes, expected):
     (path := tmp_path / "recipe.toml").write_text(f'extends = "small/single"\n{changes}')
 
     assert [*map(list, load_recipe(str(path)).warm_start_roles)] == expected
+
+
+def test_a_co_trained_user_starts_from_the_simulator_and_not_the_policy(
+    brief, toy_home, tmp_path, steps
+):
+    from training.trainer.training_run import train
+
+    recipe = brief(
+        "co-training",
+        warm_start={"corpus": "p4g", "lessons": True, "dialogues": 4},
+        update={"steps": 1},
+    )
+
+    run = train(
+        recipe, tmp_path / "run", resume=False, home=toy_home, data=shared("data"), progress=quiet
+    )
+
+    [user], [(sampler, _)] = run.manifest.trained_against, steps
+    assert sampler.policy.sha256 == run.weights(0).sha256 != user.weights.sha256
+    assert sampler.simulators["co-trained"].sha256 == user.weights.sha256
