@@ -61,7 +61,7 @@ def origin(listener: socket.socket) -> str:
 def start_child(
     program: str | Path,
     *arguments: str,
-    python: str = sys.executable,
+    python: str | None = None,
     environment: Mapping[str, str] | None = None,
     without: re.Pattern[str] | None = None,
     **options: Any,
@@ -80,7 +80,7 @@ def start_child(
     # -P keeps a folder named `app` in the working directory from being imported.
     what = [str(program)] if isinstance(program, Path) else ["-P", "-m", program]
     return subprocess.Popen(
-        [python, "-u", *what, *arguments],
+        [python or sys.executable, "-u", *what, *arguments],
         env={name: one for name, one in variables.items() if not (without and without.match(name))},
         # Ctrl-C reaches the parent alone, which then stops its children in order.
         start_new_session=True,

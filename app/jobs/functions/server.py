@@ -12,7 +12,6 @@ import re
 import signal
 import socket
 import subprocess
-import sys
 import threading
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, nullcontext, suppress
@@ -56,7 +55,7 @@ class _Process:
                 module_name(file),
                 function.name,
                 *map(str, (function.timeout_seconds, FROZEN_SECONDS, self.import_seconds)),
-                python=function.python or sys.executable,
+                python=function.python,
                 without=_WITHHELD,
                 cwd=import_root(file),
                 pass_fds=[theirs.fileno()],

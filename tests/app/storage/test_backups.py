@@ -17,7 +17,7 @@ from app.storage.tables import LogEntry, Rating, Status
 from tests.support.cli import sim2human
 from tests.support.rating import add_raters, open_rated_study
 from tests.support.released_archive import released_database
-from tests.support.site import Site
+from tests.support.site import Site, wait_until
 from tests.support.transcripts import a_fit, planted
 
 CHANGED_BY_RESTORING = ("heartbeat", "passes", "studies", "study_log")
@@ -30,6 +30,10 @@ def dump(database):
             for name, table in Base.metadata.tables.items()
             if name not in CHANGED_BY_RESTORING
         }
+
+
+def requests_stored(site):
+    return sum(row.requests for row in dump(site.database)["model_usage"])
 
 
 def move_house(monkeypatch, tmp_path, url=""):
@@ -54,6 +58,8 @@ def test_a_study_carries_on_from_its_backup_on_either_database(
         db.add(Rating(participant_id=1, rater_id=1))
     person = site.person().reach_chat().chat('Ça "va"? 🙂 \\u0000')
     researcher, file = site.researcher(), tmp_path / "a folder/backup.zip"
+    # Tokens are stored on a timer.
+    wait_until(lambda: requests_stored(site) == len(stand_in.bodies))
     succeed("backup", "--out", file)
     assert (file.stat().st_mode & 0o777, list(file.parent.iterdir())) == (0o600, [file])
 

@@ -57,7 +57,9 @@ def console(routes):
     return [one for one in routes if one[1].startswith("/admin") and "/sign-in" not in one[1]]
 
 
-def dump(site, *, without=("heartbeat",)):
+def dump(site, *, without=()):
+    # These are written on a timer, and not by a request.
+    without = ("heartbeat", "model_usage", *without)
     with site.database.read() as db:
         tables = [table for name, table in Base.metadata.tables.items() if name not in without]
         return {table.name: db.execute(select(table)).all() for table in tables}
@@ -99,7 +101,7 @@ def test_nothing_under_admin_changes_without_its_own_forms_token(site, routes):
 def test_each_role_is_held_to_what_it_may_do(site, routes, prolific):
     reader, editor = site.researcher("read-only"), site.researcher("editor")
     tokens = {reader: csrf_of(reader), editor: csrf_of(editor)}
-    before = dump(site, without=("heartbeat", "study_log"))
+    before = dump(site, without=("study_log",))
 
     for method, address in console(routes):
         if address not in OWN_ACCOUNT:
@@ -110,7 +112,7 @@ def test_each_role_is_held_to_what_it_may_do(site, routes, prolific):
                 address
             )
 
-    assert dump(site, without=("heartbeat", "study_log")) == before
+    assert dump(site, without=("study_log",)) == before
     with site.database.read() as db:
         assert db.scalar(select(Participant.prolific_pid)) not in reader.received
     assert prolific.studies == {}
@@ -153,13 +155,13 @@ def test_only_an_amendment_changes_a_registered_protocol_and_every_change_is_log
         if address == f"{HERE}/amend":
             continue
         fields = form_for(address) | offers if method == "POST" and "/admin" in address else {}
-        before, entries = dump(site, without=("heartbeat", "sign_in_tries")), len(site.log())
+        before, entries = dump(site, without=("sign_in_tries",)), len(site.log())
 
         response = owner.request(method, address, fields, files=upload if fields else None)
 
         assert response.status_code < 500, address
         assert versions(site) == registered, address
-        changed = dump(site, without=("heartbeat", "sign_in_tries")) != before
+        changed = dump(site, without=("sign_in_tries",)) != before
         # A preview is a visit, and its reply may be stored during a later request.
         if address.endswith("/preview"):
             site.person(response.url.path).read_reply()

@@ -69,7 +69,7 @@ def test_each_simulator_plays_with_its_own_decoding_or_else_the_panels(tmp_path,
     async def play():
         async with Connections() as connections:
             for planned in first.values():
-                await play_as_served(plan, planned, connections, None)
+                await play_as_served(plan, planned, connections, None, lambda *_: None)
 
     asyncio.run(play())
 

@@ -104,12 +104,9 @@ def test_the_editor_has_a_box_for_every_key_that_has_a_choice():
         if items := section.items:
             boxes |= {f"{items.key}.{one.key}" for one in items.boxes}
 
-    # A fitted simulator's record is read from its folder.
-    assert {key for key in keys_of(Protocol) if ".fit." not in key} - boxes == {
-        "format",
-        "name",
-        "ratings.answer",
-    }
+    # A fitted simulator's record is read from its folder, and only a file can name a function.
+    keys = {key for key in keys_of(Protocol) if ".fit." not in key and ".function." not in key}
+    assert keys - boxes == {"format", "name", "ratings.answer"}
 
 
 def test_saving_an_untouched_form_changes_nothing(site):
