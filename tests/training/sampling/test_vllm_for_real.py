@@ -113,7 +113,9 @@ def test_a_run_is_trained_from_vllm_and_then_served_by_it(tmp_path, toy_home, ho
         "warm_start": {"corpus": "toy", "dialogues": 8, "learning_rate": 5e-3, "lora": lora},
         "rollouts": {"scenarios": 2, "group_size": 4, "exchanges": 2, **decodings},
         "update": {"steps": 2, "learning_rate": 5e-3},
-        "selection": {"episodes": 2},
+        # A random model fails the check, and says nothing sensible in a whole chat.
+        "check": {"episodes": 0},
+        "selection": {"episodes": 2, "short_chats": True},
         "diagnostics": {"scenarios": 0, "replies": 2},
         "vllm": {"url": url, **KEY},
         "panel": {
@@ -176,6 +178,7 @@ def test_a_run_is_trained_from_vllm_and_then_served_by_it(tmp_path, toy_home, ho
             "name": name,
             "run": str(out),
             "step": step,
+            "known_faults": ["looping", "cut-short"],
             "endpoint": {"url": url, "model": name, **KEY},
         }
         for name, step in (("aardvark", 0), ("trained = yes", 2))
