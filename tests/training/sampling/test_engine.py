@@ -123,6 +123,7 @@ def test_a_full_prefix_cache_forgets_its_oldest_sequence():
     assert cache.nearest("simulator", [1, 2]) == []
 
 
+@pytest.mark.downloads
 def test_the_demos_model_agrees_with_transformers(tmp_path):
     weights = open_run("demo/base").weights(0)
     cached = try_to_load_from_cache(weights.base, "model.safetensors", revision=weights.revision)
