@@ -20,7 +20,7 @@ def test_a_researcher_tries_out_assumptions(site, page, inspect):
     page.goto(site.sign_in_link())
     page.get_by_role("button", name="Sign in").click()
     page.goto("/admin/studies/persuasion")
-    page.get_by_role("link", name="Planning", exact=True).click()
+    page.get_by_label("This study").get_by_role("link", name="Planning").click()
     expect(page.get_by_text("The power is not known yet")).to_be_visible()
 
     page.get_by_label("Expected SD").fill("0.6")
