@@ -25,7 +25,8 @@ RELEASED = Path(__file__).parents[3] / "released/0.1.0.tar.xz"
 @pytest.fixture(autouse=True)
 def simulators_are_never_asked(monkeypatch):
     """Their addresses here are other people's, and the preflight would send requests to them."""
-    monkeypatch.setattr("app.studies.preflight.hosted_simulators", lambda _: [])
+    for module in ("app.studies.preflight", "study.protocol.preflight"):
+        monkeypatch.setattr(f"{module}.cast_of", lambda *_: [])
 
 
 def private_protocol(site, url):
