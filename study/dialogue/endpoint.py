@@ -261,6 +261,11 @@ class Endpoint(Document):
         return PRESETS[given["provider"]].keys | written
 
     @property
+    def is_vllm(self) -> bool:
+        """It answers under the name that was asked for, and shows its log-probabilities."""
+        return self.dialect == "vllm" and self.provider in (None, "vllm")
+
+    @property
     def has_prices(self) -> bool:
         return self.input_price is not None
 

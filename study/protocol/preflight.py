@@ -122,15 +122,10 @@ def in_the_editors_words(report: str) -> str:
     return re.sub("|".join(map(re.escape, words)), lambda found: words[found[0]], report)
 
 
-def _is_vllm(endpoint: Endpoint) -> bool:
-    """It answers under the name that was asked for, and shows its log-probabilities."""
-    return endpoint.dialect == "vllm" and endpoint.provider in (None, "vllm")
-
-
 def _reported_name(trial: ArmTrial) -> str | None:
     asked, registered = trial.endpoint.model, trial.checkpoint.reported_model
     names = list(dict.fromkeys(reply.model for reply in trial.replies if reply.model)) or [""]
-    if _is_vllm(trial.endpoint) and (others := [name for name in names if name != asked]):
+    if trial.endpoint.is_vllm and (others := [name for name in names if name != asked]):
         raise UserError(
             f"{asked!r} was asked for, and {others[0]!r} answered. Correct `model`, or choose a "
             "`provider` if the server is not vLLM."
@@ -151,7 +146,7 @@ def _reported_name(trial: ArmTrial) -> str | None:
 async def _probe(trial: ArmTrial) -> Reply | None:
     """vLLM can answer for an adapter with its base model, and only the numbers show it."""
     plan, endpoint, connections = trial.plan, trial.endpoint, trial.connections
-    if not _is_vllm(endpoint):
+    if not endpoint.is_vllm:
         return None
     opening = plan.agent_view(trial.arm.name, plan.pool[0].id, [])
     tools = tools_for(plan.task, plan.pool[0], AGENT)

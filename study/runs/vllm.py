@@ -111,9 +111,8 @@ def is_loopback(url: str) -> bool:
 
 def is_hub_model_here(endpoint: Endpoint) -> bool:
     """Whether an endpoint names a Hugging Face model, on a vLLM of this machine."""
-    is_vllm = endpoint.dialect == "vllm" and endpoint.provider in (None, "vllm")
     is_here = re.fullmatch(r"http://[^/]+/v1", endpoint.url) and is_loopback(endpoint.url)
-    return bool(is_vllm and is_here and _HUB_NAME.fullmatch(endpoint.model))
+    return bool(endpoint.is_vllm and is_here and _HUB_NAME.fullmatch(endpoint.model))
 
 
 def free_urls(taken: Collection[str]) -> Iterator[str]:
