@@ -43,12 +43,14 @@ def trainer_memory(
     tokens, replies = (max((batch[at] for batch in batches), default=0) for at in (0, 1))
     recompute = recipe.update.recompute
     scored = min(replies, LOGITS_A_CHUNK) if recompute else replies
+    # Our sampler keeps its keys in 32 bits.
+    cached_bytes = (FLOAT + number_bytes) // 2
     return {
         "weights": number_bytes * sum(map(parameters, [shape, *others])),
         "adapters_and_optimiser": FLOAT * copies * adapter_parameters(shape, lora),
         "activations": activations(shape, lora, tokens, number_bytes, recompute=recompute),
         "logits": FLOAT * COPIES_OF_LOGITS * scored * shape.vocab_size,
-        "key_value_cache": 0 if recipe.vllm else _step_cache(shape, typical, number_bytes),
+        "key_value_cache": 0 if recipe.vllm else _step_cache(shape, typical, cached_bytes),
     }
 
 

@@ -12,7 +12,7 @@ import torch
 
 from study.common.errors import UserError
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 _OMP_PAUSE_SOFT = 1
 # Only torch's own GPU allocator raises an error with a type of its own.
 _ALLOCATION_FAILED = re.compile("can't allocate memory|CUDA error: out of memory|_ALLOC_FAILED")
@@ -109,8 +109,10 @@ def keep_freed_memory() -> None:
     """Stop glibc from returning each large tensor to the kernel, only to fault it in again."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, -1)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        # The sampler's thread would have an arena of its own, which ignores both.
+        libc.mallopt(_M_ARENA_MAX, 1)
 
 
 def dismiss_helper_threads() -> None:

@@ -5,6 +5,7 @@ laid out as a tree in which a token attends to its ancestors alone.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -17,8 +18,8 @@ from training.model.backbone import Backbone
 from training.model.passes import Trunk
 from training.model.tokens import Turn, shared_length
 
-# How many tokens' logits exist at once when activations are recomputed.
-LOGITS_A_CHUNK = 512
+# So many tokens' logits fit a CPU's cache. When activations are recomputed, no more exist at once.
+LOGITS_A_CHUNK = 128
 
 
 def micro_batches(turns: Sequence[Turn], max_tokens: int) -> Iterator[list[int]]:
@@ -124,13 +125,12 @@ class _Scorer:
             return -cross_entropy(logits, targets, reduction="none")
 
         states = rows.index_select(0, self._places)
-        if not self._recompute:
-            return score(states, self._targets, 0)
         starts = range(0, len(states), LOGITS_A_CHUNK)
         chunks = zip(
             *(one.split(LOGITS_A_CHUNK) for one in (states, self._targets)), starts, strict=True
         )
-        return torch.cat([checkpoint(score, *chunk, use_reentrant=False) for chunk in chunks])
+        run = partial(checkpoint, score, use_reentrant=False) if self._recompute else score
+        return torch.cat([run(*chunk) for chunk in chunks])
 
 
 def _ruled_out(among: Sequence[list[int]], logits: Tensor) -> Tensor:

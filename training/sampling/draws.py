@@ -60,7 +60,8 @@ def draw(logits: Tensor, draws: dict[int, Draw]) -> dict[int, Drawn | FloatingPo
 def _draw_alike(logits: Tensor, decoding: Decoding, uniforms: Tensor) -> Tensor:
     # The floor keeps a token that the model rules out from making the entropy NaN.
     logprobs = (logits / (decoding.temperature or 1.0)).log_softmax(1).clamp_(min=-1e30)
-    shares = logprobs.exp()
+    # On AMD's processors, `exp` is several times slower than this.
+    shares = logprobs.softmax(1)
     if decoding.temperature == 0:
         tokens = logits.argmax(1, keepdim=True)
     elif decoding.top_p < 1:

@@ -1,8 +1,9 @@
 """The two ways to take a step: all requests in one packed pass, or each by itself."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from inspect import signature
+from itertools import accumulate
 from typing import Any
 
 import torch
@@ -11,13 +12,13 @@ from torch import Tensor
 from training.model.backbone import Backbone
 from training.model.hardware import memory_bytes
 from training.model.tokens import shared_length
-from training.sampling.kv_cache import Extension, Extensions, KeyValues, PrefixCache, Slots
+from training.sampling.kv_cache import PAGE, Extension, Extensions, Pages, Prefix, pages_for
 
 # Bounds the pause that a long prompt causes in the replies that are streaming.
 MAX_TOKENS_A_STEP = 256
 WORTH_WAITING_TOKENS = 16
-# Of the device's memory, for running sequences, and as much again for finished ones.
-MEMORY_SHARE = 1 / 8
+# Of the device's memory. Running sequences may take half of this, and finished ones the rest.
+MEMORY_SHARE = 1 / 4
 
 
 @dataclass(eq=False)
@@ -31,23 +32,16 @@ class Request:
 
 class PackedRunner:
     def __init__(self, backbone: Backbone) -> None:
-        self._passes = backbone.passes
-        max_bytes = int(MEMORY_SHARE * memory_bytes(backbone.device))
-        self._prefixes = PrefixCache(max_bytes)
-        self._slots = Slots(backbone.model, max_bytes)
-        # The request that holds each slot.
-        self._owners: list[Request | None] = []
+        self._backbone, self._passes = backbone, backbone.passes
+        self.clear()
 
     def step(self, requests: Sequence[Request]) -> tuple[list[Request], Tensor]:
         """Return the requests whose logits are ready, and those logits."""
         # Those that don't fit wait for earlier ones, and keep their work in the prefix cache.
-        count, longest = 0, 0
-        for request in requests:
-            if count and not self._slots.fit(count + 1, max(longest, len(request.wanted))):
-                break
-            count, longest = count + 1, max(longest, len(request.wanted))
-        self.keep_only(requests[:count])
-        stops = self._schedule(requests[:count])
+        sizes = accumulate(pages_for(len(request.wanted)) for request in requests)
+        requests = requests[: max(1, sum(2 * size <= self._pages.limit for size in sizes))]
+        self.keep_only(requests)
+        stops = self._schedule(requests)
 
         tokens: list[int] = []
         positions: list[int] = []
@@ -55,15 +49,17 @@ class PackedRunner:
         extensions: list[Extension] = []
         ready: dict[Request, int] = {}
         for request in sorted(stops, key=lambda one: one.adapter):
-            start, stop = len(request.computed), stops[request]
-            extensions.append(Extension(self._owners.index(request), start, stop, len(tokens)))
+            start, stop, pages = len(request.computed), stops[request], self._running[request]
+            while len(pages) < pages_for(stop):
+                pages.append(self._pages.new(self._running.values()))
+            extensions.append(Extension(pages, start, stop, len(tokens)))
             tokens += request.wanted[start:stop]
             positions += range(start, stop)
             adapters += [request.adapter] * (stop - start)
             request.computed = request.wanted[:stop]
             if stop == len(request.wanted):
                 ready[request] = len(tokens) - 1
-        layout = Extensions(self._slots, extensions)
+        layout = Extensions(self._pages, extensions)
         hidden = self._passes.hidden(
             tokens, positions=positions, adapters=adapters, layout=layout, rows=[*ready.values()]
         )
@@ -73,85 +69,52 @@ class PackedRunner:
 
     def keep_only(self, requests: Sequence[Request]) -> None:
         staying = set(requests)
-        for slot, request in enumerate(self._owners):
-            if request and request not in staying:
-                layers = [layer.clone() for layer in self._slots.read(slot, len(request.computed))]
-                self._prefixes.keep(request.adapter, KeyValues(request.computed, layers))
-                self._slots.erase(slot, 0, len(request.computed))
-                self._owners[slot] = None
-        if not requests:
-            self._owners = []
-            self._slots.free()
+        for request in [one for one in self._running if one not in staying]:
+            prefix = Prefix(request.computed, self._running.pop(request))
+            self._pages.prefixes.keep(request.adapter, prefix)
 
     def clear(self) -> None:
-        self._owners = []
-        self._slots.free()
-        self._prefixes.clear()
+        max_bytes = int(MEMORY_SHARE * memory_bytes(self._backbone.device))
+        self._pages = Pages(self._backbone.model, max_bytes)
+        # The pages of each request that has started.
+        self._running: dict[Request, list[int]] = {}
 
     def _schedule(self, requests: Sequence[Request]) -> dict[Request, int]:
-        """Give slots to the requests that start now, and say how far each with a slot will get."""
+        """Start the requests that can, and say how far each that has started will get."""
         stops: dict[Request, int] = {}
-        arrivals: dict[Request, Request | KeyValues | None] = {}
         budget = MAX_TOKENS_A_STEP
-        started = [request for request in self._owners if request]
         for request in requests:
             # The last token is always computed, since its logits are what is wanted.
             reusable = request.wanted[:-1]
-            if request not in started:
+            if request not in self._running:
                 if budget <= 0:
                     continue
-                peers = [other for other in started if other.adapter == request.adapter]
-                length, source = self._best_source(request.adapter, reusable, peers, arrivals)
+                peers = [other for other in self._running if other.adapter == request.adapter]
+                offers = [
+                    Prefix([], []),
+                    *self._pages.prefixes.nearest(request.adapter, reusable),
+                    *(Prefix(other.computed, self._running[other]) for other in peers),
+                ]
+                best = max(offers, key=lambda offer: shared_length(offer.tokens, reusable))
+                length = shared_length(best.tokens, reusable)
                 soon = max((shared_length(other.wanted, reusable) for other in peers), default=0)
                 if soon > length + WORTH_WAITING_TOKENS:
                     continue
-                request.computed, arrivals[request] = reusable[:length], source
-                started.append(request)
-            elif request.computed != reusable:
-                length = shared_length(request.computed, reusable)
-                if length < len(request.computed):
-                    self._slots.erase(self._owners.index(request), length, len(request.computed))
-                    request.computed = reusable[:length]
+                self._begin(request, length, best.pages)
+            elif (length := shared_length(request.computed, reusable)) < len(request.computed):
+                self._begin(request, length, self._running[request])
             stops[request] = min(len(request.wanted), len(request.computed) + max(budget, 1))
             budget -= stops[request] - len(request.computed)
-        self._assign_slots(arrivals, len(stops), max(len(request.wanted) for request in stops))
         return stops
 
-    def _best_source(
-        self,
-        adapter: str,
-        tokens: list[int],
-        peers: Sequence[Request],
-        arriving: Container[Request],
-    ) -> tuple[int, Request | KeyValues | None]:
-        offers: list[tuple[int, Request | KeyValues | None]] = [(0, None)]
-        for kept in self._prefixes.nearest(adapter, tokens):
-            offers.append((shared_length(kept.tokens, tokens), kept))
-        for peer in peers:
-            if peer not in arriving:
-                offers.append((shared_length(peer.computed, tokens), peer))
-        return max(offers, key=lambda offer: offer[0])
-
-    def _assign_slots(
-        self, arrivals: dict[Request, Request | KeyValues | None], count: int, length: int
-    ) -> None:
-        """Fill the first `count` slots, so that attention reads no empty one."""
-        slots, owners = self._slots, self._owners
-        for slot, request in enumerate(owners[count:], count):
-            if request:
-                hole, held = owners.index(None), len(request.computed)
-                slots.write(hole, slots.read(slot, held), held)
-                slots.erase(slot, 0, held)
-                owners[hole] = request
-        self._owners = owners = owners[:count] + [None] * (count - len(owners))
-        slots.reserve(count, length)
-        for request, source in arrivals.items():
-            hole, held = owners.index(None), len(request.computed)
-            owners[hole] = request
-            if isinstance(source, Request):
-                slots.write(hole, slots.read(owners.index(source), held), held)
-            elif source:
-                slots.write(hole, source.layers, held)
+    def _begin(self, request: Request, length: int, source: list[int]) -> None:
+        """Go on from the first `length` tokens in these pages, which others may be using."""
+        request.computed = request.wanted[:length]
+        self._running[request] = pages = source[: pages_for(length)]
+        if length % PAGE:
+            own = self._pages.new(self._running.values())
+            self._pages.copy(pages[-1], own)
+            pages[-1] = own
 
 
 class PlainRunner:

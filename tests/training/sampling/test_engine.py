@@ -22,7 +22,7 @@ from training.model.backbone import NO_ADAPTER, Backbone
 from training.model.logprobs import logprobs_beside_reference
 from training.sampling import programs
 from training.sampling.engine import Engine
-from training.sampling.kv_cache import KeyValues, PrefixCache
+from training.sampling.kv_cache import Prefix, PrefixCache
 from training.sampling.local import LocalModels
 
 pytestmark = pytest.mark.usefixtures("full_precision")
@@ -62,18 +62,29 @@ def toy_engine(toy_home):
 @pytest.mark.parametrize("room", [300, 1200, 10**6])
 def test_replies_are_right_however_little_memory_there_is(toy_home, monkeypatch, room):
     monkeypatch.setattr(
-        "training.sampling.runners.memory_bytes", lambda _: 8 * room * TOY_BYTES_A_TOKEN
+        "training.sampling.runners.memory_bytes", lambda _: 4 * room * TOY_BYTES_A_TOKEN
     )
     engine, plain, held = toy_engine(toy_home), plain_model(toy_home), []
     engine.backbone.model.get_input_embeddings().register_forward_hook(
-        lambda *_: held.append(sum(layer.nbytes for layer in engine._runner._slots.layers))
+        lambda *_: held.append(sum(k.nbytes + v.nbytes for k, v in engine._runner._pages.layers))
     )
 
     for turn in chats([engine], 14):
         expected = plain_logprobs(plain, turn.prompt, turn.completion, 2)
         assert turn.logprobs == pytest.approx(expected, abs=1e-4)
-    # One sequence may always run, and the longest needs room for 512 tokens.
-    assert max(held) <= max(room, 512) * TOY_BYTES_A_TOKEN
+    # One sequence may always run, and the longest needs 512 tokens and a page to copy into.
+    assert max(held) <= max(room, 576) * TOY_BYTES_A_TOKEN
+
+
+def test_what_a_page_held_before_never_reaches_a_reply(toy_home, monkeypatch):
+    monkeypatch.setattr(
+        torch.Tensor, "new_empty", lambda like, *size: like.new_zeros(*size).fill_(torch.nan)
+    )
+    plain = plain_model(toy_home)
+
+    for turn in chats([toy_engine(toy_home)], 6):
+        expected = plain_logprobs(plain, turn.prompt, turn.completion, 2)
+        assert turn.logprobs == pytest.approx(expected, abs=1e-4)
 
 
 def test_results_do_not_depend_on_how_long_each_engines_steps_take(toy_home):
@@ -113,11 +124,12 @@ def test_a_cancelled_request_leaves_its_neighbours_right(toy_home):
         assert turn.logprobs == pytest.approx(expected, abs=1e-4)
 
 
-def test_a_full_prefix_cache_forgets_its_oldest_sequence():
-    cache = PrefixCache(max_bytes=12)
+def test_a_full_prefix_cache_forgets_its_oldest_sequence(monkeypatch):
+    monkeypatch.setattr("training.sampling.kv_cache.MAX_SEQUENCES", 3)
+    cache = PrefixCache()
     # The third replaces the first, which it extends, and the fourth adds nothing.
     for tokens in ([1, 2], [5], [1, 2, 3], [1], [7], [0]):
-        cache.keep("policy", KeyValues(tokens, [torch.zeros(1)]))
+        cache.keep("policy", Prefix(tokens, []))
 
     assert [kept.tokens for kept in cache.nearest("policy", [5, 6])] == [[1, 2, 3], [7]]
     assert cache.nearest("simulator", [1, 2]) == []
