@@ -1,8 +1,9 @@
-"""Times five-turn dialogues in our sampler and in `transformers.generate`, then a training step.
+"""Times five-turn dialogues in our sampler and in its peers, then a training step.
 
-python benchmarks/rollouts.py [--quick] [--json] [--model NAME] [--random-weights]
+    python benchmarks/rollouts.py [--quick] [--json] [--model NAME] [--random-weights]
+        [--vllm COMMAND] [--llama-cpp COMMAND]
 
-docs/development/sampler.md gives the method.
+docs/methods/performance.md gives the method.
 """
 
 import argparse
@@ -10,15 +11,19 @@ import asyncio
 import json
 import sys
 import tempfile
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import PeftModel
+from transformers import AutoTokenizer
 
 # Run as a script, Python would look only in this folder.
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from benchmarks.sampler import peers
 from benchmarks.sampler.dialogues import EXCHANGES, Dialogue, Workload
 from benchmarks.sampler.measures import Stopwatch, largest_gap, product_limit, watch_products
 from benchmarks.sampler.models import SMOL, load_twice, save_random_adapter
@@ -31,20 +36,27 @@ from training.sampling.engine import Engine
 from training.trainer.grpo import Learner, Trajectory
 from training.trainer.process_group import ProcessGroup
 
-TARGET_RATIO = 2.5
+TARGET_RATIO = 4.5
 # How far our log-probabilities may be from transformers'.
 MAX_GAP = {torch.float32: 1e-3, torch.bfloat16: 0.5}
-# To end in time on any machine, a quick run keeps this share of the model's layers, and plays one
-# dialogue for each so many GFLOP/s.
-QUICK_DEPTH, QUICK_GFLOPS_A_DIALOGUE = 1 / 3, 20
+# A quick run keeps this share of the layers and of the vocabulary, and all of the workload, so
+# that each kind of work has about its true share of the time.
+QUICK_SHARE = 1 / 10
 
 
-def choose_workload(options: argparse.Namespace, limit: float) -> Workload:
-    if not options.quick:
-        return Workload(options.groups, options.group_size, *options.tokens)
-    dialogues = min(max(round(limit / QUICK_GFLOPS_A_DIALOGUE), 4), 16)
-    groups = 1 if dialogues <= 8 else 2
-    return Workload(groups, dialogues // groups, agent_tokens=8, user_tokens=6)
+def other_servers(
+    options: argparse.Namespace, plain: Any, played: list[Dialogue]
+) -> Iterator[peers.Peer]:
+    if not (options.vllm or options.llama_cpp):
+        return
+    context = 1 + max(sum(turn) for one in played for turn in one.lengths())
+    with tempfile.TemporaryDirectory() as name:
+        plain.save_pretrained(folder := Path(name))
+        AutoTokenizer.from_pretrained(options.model).save_pretrained(folder)
+        if options.vllm:
+            yield peers.vllm(options.vllm, folder, context)
+        if options.llama_cpp:
+            yield peers.llama_cpp(options.llama_cpp, folder, context, len(played))
 
 
 def time_update(
@@ -69,9 +81,9 @@ def time_update(
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
-    depth = QUICK_DEPTH if options.quick else 1
+    share = QUICK_SHARE if options.quick else 1
     backbone, plain = load_twice(
-        options.model, random_weights=options.random_weights, depth=depth, fp32=options.fp32
+        options.model, random_weights=options.random_weights, share=share, fp32=options.fp32
     )
     with tempfile.TemporaryDirectory() as folder:
         save_random_adapter(backbone, Path(folder), options.modules)
@@ -79,26 +91,33 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
             backbone.load_adapter(name, Path(folder))
         plain = PeftModel.from_pretrained(plain, folder).merge_and_unload().eval()
     limit = product_limit(backbone.device, backbone.model.dtype)
-    workload = choose_workload(options, limit)
-    ours, theirs = workload.dialogues(backbone.tokens), workload.dialogues(backbone.tokens)
+    workload = Workload(options.groups, options.group_size, *options.tokens)
+    ours = workload.dialogues(backbone.tokens)
     # Every reply runs to its full length, so that both sides write as many tokens.
     backbone.tokens.stop_ids = frozenset()
 
     warm_up = Workload(1, 1, 2, 2)
     asyncio.run(play_with_engine(Engine(backbone), warm_up.dialogues(backbone.tokens), 1))
-    play_with_generate(plain, warm_up.dialogues(backbone.tokens), 1)
     watch = Stopwatch(backbone.device)
     with watch_products(backbone) as operations, watch.phase("rollouts"):
         asyncio.run(play_with_engine(Engine(backbone), ours, EXCHANGES))
-    with watch.phase("generate"):
-        play_with_generate(plain, theirs, EXCHANGES)
-    generate_seconds, seconds = watch.seconds.pop("generate"), watch.seconds["rollouts"]
-
-    gap = largest_gap(plain, ours[-1].turns[AGENT])
-    if [one.lengths() for one in ours] != [one.lengths() for one in theirs]:
-        sys.exit("The two sides' prompts or replies differ in length, so the times don't compare.")
+    gap, seconds = largest_gap(plain, ours[-1].turns[AGENT]), watch.seconds["rollouts"]
     if not gap <= MAX_GAP[backbone.model.dtype]:
         sys.exit(f"Our log-probabilities are up to {gap:.2g} from transformers'.")
+    others = Stopwatch(backbone.device)
+
+    def time_peer(name: str, play: Callable[[list[Dialogue], int], object]) -> None:
+        theirs = workload.dialogues(backbone.tokens)
+        play(warm_up.dialogues(backbone.tokens), 1)
+        with others.phase(name):
+            play(theirs, EXCHANGES)
+        if [one.lengths() for one in ours] != [one.lengths() for one in theirs]:
+            sys.exit(f"{name}'s prompts or replies differ in length, so the times don't compare.")
+
+    time_peer("generate", partial(play_with_generate, plain))
+    for peer in other_servers(options, plain, ours):
+        with peer.server:
+            time_peer(peer.name, peer.play)
     del plain
     update = Update(
         steps=1,
@@ -110,7 +129,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
 
     written = sum(reply for one in ours for _, reply in one.lengths())
     return {
-        "ratio": generate_seconds / seconds,
+        "ratio": others.seconds["generate"] / seconds,
         "hardware": describe_hardware(),
         "model": options.model,
         "number_type": str(backbone.model.dtype).removeprefix("torch."),
@@ -119,7 +138,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         **vars(workload),
         "written_tokens": written,
         "tokens_a_second": written / seconds,
-        "generate_tokens_a_second": written / generate_seconds,
+        "others_tokens_a_second": {name: written / own for name, own in others.seconds.items()},
         "logprob_gap": gap,
         "limit_gflops": limit,
         "gflops": sum(operations) / seconds / 1e9,
@@ -135,9 +154,11 @@ def show(found: dict[str, Any]) -> None:
         f"{found['groups']} x {found['group_size']} dialogues of {EXCHANGES} exchanges, with "
         f"replies of {found['agent_tokens']} and {found['user_tokens']} tokens"
     )
-    print(f"generate: {found['generate_tokens_a_second']:.1f} tokens/s")
-    print(f"ours:     {found['tokens_a_second']:.1f} tokens/s")
-    print(f"ratio:    {found['ratio']:.2f} (the target is {TARGET_RATIO})")
+    ours = found["tokens_a_second"]
+    print(f"{'ours':10}{ours:8.1f} tokens/s")
+    for name, theirs in found["others_tokens_a_second"].items():
+        print(f"{name:10}{theirs:8.1f} tokens/s; ours is {ours / theirs:.2f} times that")
+    print(f"The target is {TARGET_RATIO} times generate, and to be ahead of the others.")
     print(f"Log-probabilities are within {found['logprob_gap']:.1e} of transformers'.")
     print(
         f"Rollouts ran at {found['gflops']:.0f} GFLOP/s, which is "
@@ -157,7 +178,7 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--quick", action="store_true", help="fewer layers, dialogues and tokens")
+    parser.add_argument("--quick", action="store_true", help="a tenth of the model")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--model", default=SMOL, help="a name on Hugging Face, or a folder")
     parser.add_argument(
@@ -166,6 +187,12 @@ def main() -> None:
         help="build the model from its config; the default and Qwen3-4B need no network",
     )
     parser.add_argument("--fp32", action="store_true", help="even where bf16 is native")
+    parser.add_argument("--vllm", metavar="COMMAND", help="a vllm program, with any options")
+    parser.add_argument(
+        "--llama-cpp",
+        metavar="COMMAND",
+        help="build/bin/llama-server in llama.cpp's source, with any options",
+    )
     parser.add_argument("--groups", type=positive, default=4)
     parser.add_argument("--group-size", type=positive, default=8)
     parser.add_argument(
@@ -175,6 +202,10 @@ def main() -> None:
     parser.add_argument("--micro-batch-tokens", type=positive, default=640)
     parser.add_argument("--recompute", action="store_true", help="recompute activations")
     options = parser.parse_args()
+    if (options.quick or options.random_weights) and (options.vllm or options.llama_cpp):
+        parser.error(
+            "the other servers need the real model: leave out --quick and --random-weights"
+        )
     found = measure(options)
     if options.json:
         print(json.dumps(found))

@@ -45,26 +45,29 @@ SIZES: dict[str, dict[str, Any]] = {
 
 
 def load_twice(
-    name: str, *, random_weights: bool, depth: float, fp32: bool
+    name: str, *, random_weights: bool, share: float, fp32: bool
 ) -> tuple[Backbone, Any]:
-    """Keep the share `depth` of the model's layers."""
+    """Keep this share of the model's layers, and of the tokens that it can write."""
     logging.disable_progress_bar()
     keep_freed_memory()
     plain, tokenizer = (_random_model(name), _word_tokenizer()) if random_weights else _load(name)
     if fp32:
         plain.float()
     config = plain.config.get_text_config()
-    kept = math.ceil(depth * config.num_hidden_layers)
+    kept = math.ceil(share * config.num_hidden_layers)
     if kept < config.num_hidden_layers:
         stacks = [one for one in plain.modules() if isinstance(one, torch.nn.ModuleList)]
         del next(one for one in stacks if len(one) == config.num_hidden_layers)[kept:]
         config.num_hidden_layers = kept
+        head = plain.get_output_embeddings()
+        head.out_features = math.ceil(share * head.out_features)
+        head.weight = torch.nn.Parameter(head.weight[: head.out_features].clone())
     return Backbone(deepcopy(plain), tokenizer), plain
 
 
 def save_random_adapter(backbone: Backbone, folder: Path, modules: Sequence[str]) -> None:
-    # The small recipes adapt 12 of 30 layers.
-    top = math.ceil(len(backbone.passes.layers) * 12 / 30) or None
+    # The small recipes adapt half of the layers.
+    top = math.ceil(len(backbone.passes.layers) / 2) or None
     backbone.new_adapter("random", Lora(modules=tuple(modules), top_layers=top), seed=0)
     for weight in backbone.trainable("random").values():
         torch.nn.init.normal_(weight, std=0.02)
