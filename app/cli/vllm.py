@@ -54,7 +54,7 @@ def _serving(what: str) -> Serving:
     if os.path.isfile(what):  # noqa: PTH113
         if {"extends", "condition"} & parse_toml(read_text(Path(what)), source=what).keys():
             return serve_recipe(load_recipe(what))
-    elif what.endswith(".toml"):
+    elif what.lower().endswith(".toml"):
         raise UserError(f"There is no file {what}. Check the path.")
     elif "/" in what:
         return serve_recipe(load_recipe(what))

@@ -73,7 +73,7 @@ def subjects_in(reference: str) -> Subjects | None:
     if has("manifest.json") or reference.startswith(SHIPPED_PREFIX):
         run = open_run(reference)
         return subjects_of(run.manifest, run.folder)
-    if path.suffix == ".toml":
+    if path.suffix.lower() == ".toml":
         panel = validate(Panel, parse_toml(read_text(path), source=reference), source=reference)
         return Subjects([(one, panel.simulator_decoding) for one in panel.simulators], path.parent)
     if has(FIT_FILE):

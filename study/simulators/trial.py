@@ -5,6 +5,7 @@ With a script in the other part, whatever goes wrong is this model's, and costs 
 
 import asyncio
 import json
+import math
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,7 @@ from study.dialogue.play import Player, Prompted, play
 from study.dialogue.remedies import explained
 from study.dialogue.task import Limits, Scenario, Task
 from study.dialogue.tools import ToolSpec
+from study.dialogue.usage import Usage
 from study.simulators.fitted_player import as_simulator
 from study.simulators.members import Member
 
@@ -38,6 +40,8 @@ SIMULATOR_TURNS = 2
 SIMULATOR_TRIES = 3
 # Enough for a model to get to the end of its reasoning about a greeting.
 ROOM_TO_REASON = 1024
+# Servers differ in whether they count the tokens that frame a reply.
+SPARE_TOKENS = 8
 
 # They suit any task, and each asks for something new, so a sound model has no cause to repeat.
 LINES = {
@@ -78,15 +82,34 @@ class Tried(RemoteModel):
 
     replies: list[Reply] = field(default_factory=list)
     _first_asked: tuple[Sequence[ChatMessage], Decoding] | None = None
+    # The limit on the reply that is under way.
+    _allowed: float = math.inf
+    _overrun: str = ""
 
     async def reply(
         self, messages: Sequence[ChatMessage], decoding: Decoding, **options: Any
     ) -> Reply:
         self._first_asked = self._first_asked or (messages, decoding)
+        self._allowed = decoding.max_tokens + (self.endpoint.reasoning_tokens or 0)
         self.replies.append(reply := await super().reply(messages, decoding, **options))
+        self._allowed = math.inf
         return reply
 
-    async def require_reasoning_told_apart(self) -> None:
+    def _add_usage(self, usage: Usage) -> None:
+        super()._add_usage(usage)
+        written = usage.reply_tokens - usage.reasoning_tokens
+        if not usage.estimated and written > self._allowed + SPARE_TOKENS:
+            self._overrun = f"it wrote {written:,} tokens where {self._allowed:,} were allowed"
+
+    async def require_sound_replies(self) -> None:
+        if self._overrun:
+            raise UserError(
+                f"{self._overrun}, so its server ignores the limit. If its provider has a preset, "
+                'choose that with `provider`. Otherwise, try "max_completion_tokens" in `omit`.'
+            )
+        await self._require_reasoning_told_apart()
+
+    async def _require_reasoning_told_apart(self) -> None:
         """Reasoning with no opening tag looks like a reply until it ends, if it ever does."""
         if self.endpoint.starts_in_reasoning or not (self.replies and self._first_asked):
             return
@@ -222,7 +245,7 @@ async def simulator_problems(
             )
             if episode.stop_reason is not StopReason.UNREADABLE_SIMULATOR:
                 break
-        await model.require_reasoning_told_apart()
+        await model.require_sound_replies()
         if error := error_in(episode):
             raise await explained(error, connections, endpoint)
         name = next((reply.model for reply in model.replies if reply.model), None)
