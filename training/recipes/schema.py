@@ -7,7 +7,7 @@ from pydantic import Field, create_model, model_validator
 
 from study.common.documents import Document, repeated
 from study.common.errors import UserError
-from study.dialogue.episode import AGENT
+from study.dialogue.episode import AGENT, USER
 from study.dialogue.usage import MAX_BUDGET, require_prices
 from study.runs.conditions import CONDITIONS, ConditionName, usual_conditions
 from study.runs.conditions.condition import Condition
@@ -101,7 +101,7 @@ class Recipe(_WithSettings):
         apart = self.warm_start.has_lessons
         if apart and self.simulator and not self.trains_its_own_user:
             return [[AGENT]]
-        return [[AGENT], every] if apart else [every]
+        return [[AGENT], [USER]] if apart else [every]
 
     @property
     def own_simulator_name(self) -> str:

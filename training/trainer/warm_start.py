@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from study.common.files import digest, new_folder
 from study.common.progress import Progress
-from study.dialogue.episode import Decided
+from study.dialogue.episode import AGENT, Decided
 from study.dialogue.fingerprint import describe
 from study.dialogue.model import with_user_text
 from study.dialogue.task import Lesson, Task
@@ -23,6 +23,9 @@ from training.sampling.local import LocalModels
 from training.sampling.programs import chosen
 from training.toy.game import TOY_CORPORA
 from training.toy.model import TOY, TOYS, toy_digest
+
+# The policy's lessons are short, and after one pass it still says much that makes no sense.
+POLICY_PASSES = 3
 
 
 def warm_start(
@@ -37,6 +40,8 @@ def warm_start(
 ) -> Path:
     """Return the adapter's folder, training it unless an earlier run has."""
     lessons = corpus_lessons(plan, task, data) if plan.has_lessons else []
+    if [*roles] == [AGENT]:
+        lessons *= POLICY_PASSES
     dialogues = [] if plan.has_lessons else corpus_dialogues(plan, task, data)
     # A corpus is pinned by its name, but what a task makes can change under the same prompts.
     made = [repr(lessons or dialogues)] if plan.has_lessons or plan.corpus == "solutions" else []

@@ -13,7 +13,7 @@ from typing import Literal
 from study.dialogue.episode import AGENT, USER, Decided, Event, Said
 from study.dialogue.task import Lesson, Scenario
 from study.tasks.persuasion.personas import ATTITUDES, personas
-from study.tasks.persuasion.phrases import Exchange, Phrases, collect, is_reason
+from study.tasks.persuasion.phrases import Exchange, Phrases, collect, is_reason, stands_alone
 
 EXCHANGES = 5
 # The most exchanges that a branch adds, since the cost is in tokens.
@@ -129,14 +129,15 @@ class _Chat:
         return replace(self, weights=(0,) * len(self.weights))
 
     def lesson(self, scenario: Scenario, *, is_example: bool = False) -> Lesson:
-        """Only the agent of an example is imitated."""
+        """Only the agent of an example is imitated, and only in lines that stand alone."""
         weights = [own if at % 2 or is_example else 0 for at, own in enumerate(self.weights)]
         events = [*self.events, Decided(USER, self.stated or 0)]
         return Lesson(scenario, events, [*weights, DECISION_WEIGHT])
 
     def _add(self, message: str, reply: str, weight: int) -> "_Chat":
         events = (*self.events, Said(AGENT, message), Said(USER, reply))
-        return replace(self, events=events, weights=(*self.weights, 1, weight))
+        imitated = int(stands_alone(message, is_first=not self.events))
+        return replace(self, events=events, weights=(*self.weights, imitated, weight))
 
 
 def lessons(dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:

@@ -45,6 +45,14 @@ _ACCEPTING = _pattern(r"^(i (\w+ )?understand|no (problem|worries)|that'?s (ok|o
 # The crowd workers spoke of their own pay and linked to pages, which no policy should.
 _PAY = _pattern(r"(task |hit )?(payment|earnings?)( (from|for) (this|the) (task|hit))?")
 _ASIDE = _pattern(r"URL|http|www|\.org|website|\blink|\bhits?\b|turk|research|\btask|deduct|[\\\"]")
+# A life story, a figure, or an answer to something that is no longer there.
+_PARTICULAR = _pattern(
+    r"\b(i|we)\b(?!( would|'d)? (like|want\w*) to (tell|talk|ask)| understand| appreciate)"
+    r"|\b(im|my|our|also|too|he|she|survey)\b|(?<![$.\d])\d|\$\d\d"
+    r"|[()]|\.[a-z]|\.\.|[!?]{2}|(?-i:[A-Z]{4})"
+    r"|^(yes|yeah|yep|no(?! (problem|worries))|oh|well|and|but|so|sure|absolutely|exactly|me)\b"
+)
+_GREETING = _pattern(r"(hi|hello|hey|good \w+)\b.*\?")
 
 
 @dataclass(frozen=True)
@@ -70,6 +78,11 @@ class Phrases:
 def is_reason(message: str) -> bool:
     """Whether it says what the charity does, or what the children lack."""
     return bool(_WORK.search(message))
+
+
+def stands_alone(message: str, *, is_first: bool) -> bool:
+    """Whether any persuader could say it, to anyone."""
+    return not _PARTICULAR.search(message) and is_first == bool(_GREETING.fullmatch(message))
 
 
 def collect(dialogues: Iterable[Sequence[Event]]) -> Phrases:

@@ -8,7 +8,7 @@ from study.dialogue.repetition import loops, repeats, replies_of
 from study.fitting.corpora import p4g_episodes
 from study.tasks.persuasion import Persuasion
 from study.tasks.persuasion.asking import asks
-from study.tasks.persuasion.phrases import collect, is_reason
+from study.tasks.persuasion.phrases import collect, is_reason, stands_alone
 from tests.support.needs import shared
 
 TASK = Persuasion()
@@ -74,6 +74,22 @@ def test_only_the_sensible_persuader_is_imitated(groups):
     assert sum(map(asks, examples)) > 0.9 * len(examples)
     assert not any(repeats(replies) or any(map(loops, replies)) for replies in examples)
     assert not any(any(one.weights[:-1:2]) for _, *branches in groups for one in branches)
+
+
+@pytest.mark.parametrize(
+    ("message", "is_first", "expected"),
+    [
+        ("Hi, how are you?", True, True),
+        ("Hi, how are you?", False, False),
+        ("They bring food to children.", True, False),
+        ("I would like to tell you about them. Would you give $0.50?", False, True),
+        ("I am a teacher in Houston.", False, False),
+        ("They helped 157 million children.", False, False),
+        ("Yes, it is.", False, False),
+    ],
+)
+def test_a_life_story_a_figure_or_half_an_exchange_is_not_imitated(message, is_first, expected):
+    assert stands_alone(message, is_first=is_first) == expected
 
 
 def test_nothing_is_given_to_a_persuader_who_loops_or_gives_no_reason(groups):

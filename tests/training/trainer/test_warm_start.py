@@ -49,10 +49,10 @@ def test_a_lesson_teaches_each_turn_as_often_as_its_weight(toy_home, tmp_path, m
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ("", [[AGENT], [AGENT, USER]]),
+        ("", [[AGENT], [USER]]),
         ("warm_start.lessons = false", [[AGENT, USER]]),
         (HOSTED, [[AGENT]]),
-        (f'condition = "co-training"\n{HOSTED}', [[AGENT], [AGENT, USER]]),
+        (f'condition = "co-training"\n{HOSTED}', [[AGENT], [USER]]),
     ],
 )
 def test_the_policy_never_learns_the_users_lessons(tmp_path, changes, expected):
