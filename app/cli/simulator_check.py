@@ -83,7 +83,14 @@ def check(
         if name not in (names := [member.name for member, _ in subjects.members]):
             raise UserError(f"--only: there is no simulator {name!r}. {suggest(name, names)}")
     checks = [
-        Check(task_for(member, named), member, own.model_copy(update=changes), episodes, seed)
+        Check(
+            task_for(member, named),
+            member,
+            own.model_copy(update=changes),
+            episodes,
+            seed,
+            subjects.players.get(member.name),
+        )
         for member, own in subjects.located(only)
     ]
     for member in (one.member for one in checks if temperature is not None):

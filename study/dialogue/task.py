@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import takewhile
 from pathlib import Path
 from types import MappingProxyType
@@ -105,6 +105,8 @@ class Lesson:
     events: Sequence[Event]
     # How many times each event counts in the loss. With 0, it is only read.
     weights: Sequence[int]
+    # For each event, a name that it shares with those that its speaker might as well have said.
+    kinds: Sequence[str] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """Which simulators a check is of: a run's, a panel's, or a single one."""
 
 import os
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from study.common.documents import parse_toml, read_json, read_text, validate
@@ -10,8 +10,9 @@ from study.common.errors import UserError, suggest
 from study.dialogue.endpoint import Endpoint
 from study.dialogue.model import Decoding
 from study.dialogue.task import Task
+from study.runs.conditions import condition_of
 from study.runs.manifest import SHIPPED_PREFIX, Manifest, open_run
-from study.simulators.check import has_controls
+from study.simulators.check import Players, has_controls
 from study.simulators.fit_record import FIT_FILE
 from study.simulators.members import Member, Panel
 from study.simulators.weights import ADAPTER_FILES, Weights, fitted_weights, last_part
@@ -27,6 +28,8 @@ class Subjects:
     own_task: str | None = None
     # What a simulator that is fitted with the `policy` control is told of its agent.
     condition: str | None = None
+    # By name, how the run prompts each simulator that it trains against.
+    players: Mapping[str, Players] = field(default_factory=dict)
 
     def located(self, only: Collection[str] | None = None) -> list[tuple[Member, Decoding]]:
         chosen = [pair for pair in self.members if not only or pair[0].name in only]
@@ -54,12 +57,15 @@ class Subjects:
 
 def subjects_of(manifest: Manifest, folder: Path) -> Subjects:
     """List a run's training simulators, as they began, and then the others on its panel."""
+    source, condition = str(folder / "manifest.json"), condition_of(manifest)
     stored = manifest.recipe.get("rollouts", {}).get("simulator_decoding", {})
-    in_training = validate(Decoding, stored, source=str(folder / "manifest.json"))
+    in_training = validate(Decoding, stored, source=source)
     members = {one.name: (one, in_training) for one in manifest.trained_against}
+    method = validate(condition, manifest.recipe.get(condition.table or "", {}), source=source)
+    players = dict.fromkeys(members, method.players)
     for one in manifest.panel.simulators:
         members.setdefault(one.name, (one, manifest.panel.simulator_decoding))
-    return Subjects([*members.values()], folder, manifest.task, manifest.condition)
+    return Subjects([*members.values()], folder, manifest.task, manifest.condition, players)
 
 
 def subjects_in(reference: str) -> Subjects | None:

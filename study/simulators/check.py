@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean, linear_regression
-from typing import Literal, TypeVar
+from typing import Literal, TypeVar, cast
 
 from pydantic import ValidationError
 
@@ -49,6 +49,8 @@ CACHE_FOLDER = "checks"
 
 T = TypeVar("T")
 Connect = Callable[[Weights | Endpoint], ChatModel]
+# The ways in which a simulator is prompted, which take turns.
+Players = Callable[[ChatModel, Decoding], Sequence[Prompted]]
 # One value for each episode's index. None is missing.
 Values = Sequence[float | None]
 
@@ -87,6 +89,8 @@ class Check:
     decoding: Decoding
     episodes: int = EPISODES
     seed: int = 0
+    # Those of a run's condition, such as verbalized sampling. None is the plain prompt.
+    players: Players | None = None
 
     async def play(self, connect: Connect, progress: Progress, home: Path) -> CheckChats:
         """Play the chats, unless these very weights have played them on this machine before."""
@@ -163,7 +167,15 @@ class Check:
     def _key(self) -> str:
         met = [[*map(asdict, self.scenarios)], pool_digest(self.task, self.scenarios)]
         terms = [self.decoding.model_dump(), self.seed, self._controls_sha256]
+        # A player's settings don't depend on its model.
+        players = self._players(cast("ChatModel", None))
+        terms += [repr(one) for one in players if type(one) is not Prompted]
         return digest([describe(self.task), self.member.identity, met, terms])
+
+    def _players(self, model: ChatModel) -> Sequence[Prompted]:
+        if self.players:
+            return self.players(model, self.decoding)
+        return [Prompted(model, self.decoding)]
 
     def _wording(self, index: int) -> int:
         # Each round starts one further on, so that no wording keeps meeting one kind of scenario.
@@ -185,7 +197,8 @@ class Check:
 
         def user(index: int) -> tuple[Player, int]:
             seed = derive_seed("check", self.seed, index)
-            return as_simulator(Prompted(model, self.decoding), source, seed), seed
+            players = self._players(model)
+            return as_simulator(players[index % len(players)], source, seed), seed
 
         async def chat(agent: str, index: int) -> Episode:
             scripts, (simulator, seed) = self._controls[index][agent], user(index)

@@ -52,6 +52,11 @@ Draw = Literal["prob", "random"]
 REQUEST = "List {count} different replies you might send, in JSON, each with its probability."
 
 
+def asking_for_a_list(messages: Sequence[ChatMessage], count: int) -> list[ChatMessage]:
+    # Put last, the request looks like the decision's question, and small models list amounts.
+    return with_instruction(messages, REQUEST.format(count=count))
+
+
 @dataclass(frozen=True)
 class Verbalized(Prompted):
     """Lists several replies in one response, and sends one of them."""
@@ -60,8 +65,7 @@ class Verbalized(Prompted):
     draw: Draw = "prob"
 
     async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
-        # Put last, the request looks like the decision's question, and small models list amounts.
-        asked = with_instruction(messages, REQUEST.format(count=self.count))
+        asked = asking_for_a_list(messages, self.count)
         listed = await self.model.candidates(asked, self.count, self.decoding, seed)
         usable = [candidate for candidate in listed if candidate.text]
         if not usable:

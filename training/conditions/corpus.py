@@ -1,19 +1,23 @@
 """The dialogues that a warm start learns from."""
 
 import random
+from collections.abc import Sequence
 from itertools import cycle, islice
 from pathlib import Path
 
 from study.common.corpora import find_corpus
 from study.common.errors import UserError
 from study.common.files import digest
-from study.dialogue.episode import Event
+from study.dialogue.episode import AGENT, Event
 from study.dialogue.task import Lesson, Scenario, Solution, Task
 from study.fitting.corpora import p4g_episodes
 from training.recipes.tables import WarmStart
 from training.toy.game import TOY_CORPORA, toy_dialogues
 
 Dialogue = tuple[Scenario, list[Event]]
+
+# The policy's lessons are short, and after one pass it still says much that makes no sense.
+POLICY_PASSES = 3
 
 
 def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
@@ -26,8 +30,11 @@ def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
     return [_shortened(dialogue) for dialogue in _p4g_dialogues(plan, data)]
 
 
-def corpus_lessons(plan: WarmStart, task: Task, data: Path) -> list[list[Lesson]]:
-    return task.lessons([events for _, events in _p4g_dialogues(plan, data)])
+def corpus_lessons(
+    plan: WarmStart, task: Task, data: Path, roles: Sequence[str]
+) -> list[list[Lesson]]:
+    groups = task.lessons([events for _, events in _p4g_dialogues(plan, data)])
+    return groups * (POLICY_PASSES if [*roles] == [AGENT] else 1)
 
 
 def _p4g_dialogues(plan: WarmStart, data: Path) -> list[Dialogue]:

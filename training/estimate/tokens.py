@@ -127,7 +127,7 @@ class Budget:
     def _lesson_tokens(self, plan: WarmStart, roles: Sequence[str]) -> float:
         """Lessons that branch off one chat share their opening, which is computed once."""
         task, count = self.sizer.task, self.sizer.count
-        groups = corpus_lessons(plan, task, self.data)
+        groups = corpus_lessons(plan, task, self.data, roles)
         sample, total = groups[: 4 * SCENARIOS], 0.0
         for lesson, role in product(chain(*sample), roles):
             pairs = enumerate(zip(lesson.events, lesson.weights, strict=True))

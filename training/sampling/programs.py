@@ -16,6 +16,9 @@ from training.sampling.draws import Draw
 T = TypeVar("T")
 Program = Generator[list[int] | Draw, Any, T]
 
+# The JSON before a list's first reply, after each reply, and between two.
+_OPENING, _AFTER_TEXT, _BETWEEN = '{"replies": [{"text": "', '", "probability": 0.', '}, {"text": "'
+
 
 class OptionTree:
     """The tokens that spell a choice's options, and the places where they part ways."""
@@ -49,6 +52,16 @@ def chosen(tokens: ChatTokens, prompt: list[int], options: Sequence[str], option
         if len(left := [spelt for spelt in left if spelt[at] == token]) == 1:
             break
     return turn
+
+
+def as_listed(tokens: ChatTokens, prompt: list[int], candidates: Sequence[Candidate]) -> Turn:
+    """Return replies as `list_candidates` writes them."""
+    written: list[int] = []
+    for one in candidates:
+        written += tokens.encode(_BETWEEN) if written else []
+        written += tokens.encode(one.text) + tokens.encode(_AFTER_TEXT)
+        written += tokens.encode(str(round(10 * one.probability)))[-1:]
+    return Turn(prompt + tokens.reply(_OPENING)[:-1], written)
 
 
 def write_text(
@@ -85,7 +98,7 @@ def list_candidates(
     """Force the JSON around each reply, and return the replies with the tokens they took."""
     rng, listed = random.Random(seed), []
     digits = [tokens.encode(str(digit))[-1] for digit in range(1, 10)]
-    sequence = prompt + tokens.reply('{"replies": [{"text": "')[:-1]
+    sequence = prompt + tokens.reply(_OPENING)[:-1]
     for _ in range(count):
         start = len(sequence)
         for written in range(decoding.max_tokens):
@@ -98,8 +111,8 @@ def list_candidates(
                 break
             sequence = [*sequence, token]
         text = tokens.decode(sequence[start:]).strip()
-        sequence = sequence + tokens.encode('", "probability": 0.')
+        sequence = sequence + tokens.encode(_AFTER_TEXT)
         digit, _, _ = yield Draw(sequence, decoding, rng.random(), digits)
         listed.append(Candidate(text, (digits.index(digit) + 1) / 10))
-        sequence = [*sequence, digit, *tokens.encode('}, {"text": "')]
+        sequence = [*sequence, digit, *tokens.encode(_BETWEEN)]
     return listed, len(sequence) - len(prompt)

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -134,16 +135,19 @@ def _training_scenarios(recipe: Recipe) -> tuple[str, ...]:
 def _create(recipe: Recipe, out: Path, *, home: Path, data: Path, progress: Progress) -> None:
     task = TASKS[recipe.task]
     base = recipe.model.weights
+    taught = partial(warm_start, task=task, home=home, data=data, progress=progress)
+
+    def adapter_of(member: RecipeMember) -> Path | None:
+        weights, plan = member.weights, member.warm_start
+        if weights and plan:
+            return taught(weights, plan, roles=[USER], lists=member is recipe.simulator)
+        return Path(weights.adapter) if weights and weights.adapter else None
+
     warmed = [
-        warm_start(
-            base, recipe.warm_start, task=task, roles=roles, home=home, data=data, progress=progress
-        )
+        taught(base, recipe.warm_start, roles=roles, lists=True)
         for roles in recipe.warm_start_roles
     ]
-    adapters = [
-        _simulator_adapter(member, task, home=home, data=data, progress=progress)
-        for member in recipe.needed_members
-    ]
+    adapters = [*map(adapter_of, recipe.needed_members)]
     with new_folder(out) as draft:
 
         def adopt(weights: Weights, source: Path, path: str) -> Weights:
@@ -215,17 +219,6 @@ def _require_different(members: Sequence[Member]) -> None:
                 f"simulator {other.name!r}. Training, selection and held-out simulators must be "
                 "different models."
             )
-
-
-def _simulator_adapter(
-    member: RecipeMember, task: Task, *, home: Path, data: Path, progress: Progress
-) -> Path | None:
-    weights, plan = member.weights, member.warm_start
-    if weights and plan:
-        return warm_start(
-            weights, plan, task=task, roles=[USER], home=home, data=data, progress=progress
-        )
-    return Path(weights.adapter) if weights and weights.adapter else None
 
 
 def preflight(recipe: Recipe, *, home: Path, data: Path) -> None:

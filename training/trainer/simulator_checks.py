@@ -36,7 +36,8 @@ async def check_simulators(
             continue
         if member.name not in trains_with and (not recipe.check.panel or refusal(recipe, run)):
             return
-        check = Check(task_for(member, TASKS[recipe.task]), member, decoding, episodes)
+        task, players = task_for(member, TASKS[recipe.task]), subjects.players.get(member.name)
+        check = Check(task, member, decoding, episodes, players=players)
         known[member.name] = check.judge(await check.play(models.connect, progress, home))
         run = replace(run, manifest=run.manifest.model_copy(update={"checks": (*known.values(),)}))
         run.manifest.write(run.folder)

@@ -1,31 +1,34 @@
 """Teaches a base model from a corpus or from solutions. Made once, and shared by runs."""
 
 import json
+import random
 import time
-from collections.abc import Sequence
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import chain, cycle, islice
 from pathlib import Path
 
 from filelock import FileLock
 
 from study.common.files import digest, new_folder
 from study.common.progress import Progress
-from study.dialogue.episode import AGENT, Decided
+from study.dialogue.episode import USER, Decided, Said
 from study.dialogue.fingerprint import describe
-from study.dialogue.model import with_user_text
+from study.dialogue.model import Candidate, with_user_text
 from study.dialogue.task import Lesson, Task
+from study.simulators.players import asking_for_a_list
 from study.simulators.weights import Weights
 from training.conditions.corpus import corpus_dialogues, corpus_lessons
 from training.model.supervised import demonstrations, supervise
 from training.model.tokens import ChatTokens, Turn
 from training.recipes.tables import WarmStart
 from training.sampling.local import LocalModels
-from training.sampling.programs import chosen
+from training.sampling.programs import as_listed, chosen
 from training.toy.game import TOY_CORPORA
 from training.toy.model import TOY, TOYS, toy_digest
 
-# The policy's lessons are short, and after one pass it still says much that makes no sense.
-POLICY_PASSES = 3
+# Of each group of lessons, this many replies are also taught as lists with these probabilities.
+LISTS, LISTED_SHARES = 2, (0.5, 0.3, 0.2)
 
 
 def warm_start(
@@ -37,14 +40,18 @@ def warm_start(
     home: Path,
     data: Path,
     progress: Progress,
+    lists: bool = False,
 ) -> Path:
-    """Return the adapter's folder, training it unless an earlier run has."""
-    lessons = corpus_lessons(plan, task, data) if plan.has_lessons else []
-    if [*roles] == [AGENT]:
-        lessons *= POLICY_PASSES
+    """Return the adapter's folder, training it unless an earlier run has.
+
+    With `lists`, a user's lessons also teach the form that verbalized sampling asks for.
+    """
+    lessons = corpus_lessons(plan, task, data, roles) if plan.has_lessons else []
     dialogues = [] if plan.has_lessons else corpus_dialogues(plan, task, data)
     # A corpus is pinned by its name, but what a task makes can change under the same prompts.
     made = [repr(lessons or dialogues)] if plan.has_lessons or plan.corpus == "solutions" else []
+    lists = lists and plan.has_lessons and USER in roles
+    made += ["lists"] * lists
     toys = {base.base, TOY if plan.corpus in TOY_CORPORA else ""} & TOYS.keys()
     toy = sorted(map(toy_digest, toys))
     key = digest([base.name, plan.model_dump(), describe(task), roles, *made, *toy])[:24]
@@ -59,6 +66,9 @@ def warm_start(
         tokens, size = backbone.tokens, plan.dialogues_a_step
         taught = [demonstrations(tokens, task, *dialogue, roles) for dialogue in dialogues]
         taught += [_turns(tokens, task, group, roles) for group in lessons]
+        if lists:
+            for turns, listed in zip(taught, _lists(tokens, task, lessons), strict=True):
+                turns += listed
         batches = [
             [
                 turn
@@ -100,6 +110,33 @@ def _turns(
                 turn = Turn(tokens.prompt(messages), tokens.reply(task.written(event) or ""))
             turns += [turn] * weight
     return turns
+
+
+def _lists(
+    tokens: ChatTokens, task: Task, groups: Sequence[Sequence[Lesson]]
+) -> Iterator[list[Turn]]:
+    """Without these, a small simulator takes the JSON for nonsense, and objects to everyone."""
+
+    def replies(lesson: Lesson) -> list[tuple[int, str, str]]:
+        return [
+            (at, kind, event.text)
+            for at, (event, kind) in enumerate(zip(lesson.events, lesson.kinds, strict=False))
+            if kind and lesson.weights[at] and isinstance(event, Said)
+        ]
+
+    alike: defaultdict[str, list[str]] = defaultdict(list)
+    for _, kind, text in chain(*map(replies, chain(*groups))):
+        alike[kind].append(text)
+    rng, count = random.Random(0), len(LISTED_SHARES)
+    for group in groups:
+        own, turns = replies(lesson := rng.choice(group)), []
+        for at, kind, text in rng.sample(own, min(LISTS, len(own))):
+            others = sorted(set(alike[kind]) - {text}) or [text]
+            texts = [text, *islice(cycle(rng.sample(others, len(others))), count - 1)]
+            asked = asking_for_a_list(task.view(lesson.scenario, lesson.events[:at], USER), count)
+            listed = [*map(Candidate, texts, LISTED_SHARES)]
+            turns.append(as_listed(tokens, tokens.prompt(asked), listed))
+        yield turns
 
 
 def warm_start_seconds(folder: Path) -> float:

@@ -102,12 +102,10 @@ def lock(connection: Connection, token: str) -> bool:
 
 def load(connection: Connection, token: str) -> Chat | None:
     """Return the chat, if one is under way."""
-    found = _run(connection, _CHAT, {"token": token}).all() if journey.is_token(token) else []
-    if not found:
+    row = _run(connection, _CHAT, {"token": token}).first() if journey.is_token(token) else None
+    if not row:
         return None
-    number, study_id, pid, sha256, arm, checkpoint, scenario, assigned_at, scripted, latest = found[
-        0
-    ]
+    number, study_id, pid, sha256, arm, checkpoint, scenario, assigned_at, scripted, latest = row
     rows = _run(connection, _EVENTS, {"id": number}).all()
     stored, keys, signals, times = zip(*rows, strict=True) if rows else ((), (), (), ())
     events = _MANY_EVENTS.validate_json(f"[{','.join(stored)}]")

@@ -82,8 +82,10 @@ class ChatStream(Response):
                         continue
                     text, before = live.text, html
                     html = reply.render(text)
-                    grew = before and html.startswith(before)
-                    yield _event("append", html[len(before) :]) if grew else _event("replace", html)
+                    if not (before and html.startswith(before)):
+                        yield _event("replace", html)
+                    elif html != before:
+                        yield _event("append", html[len(before) :])
                     if reply.effort > SMALL_EFFORT:
                         await asyncio.sleep(min(reply.effort / EFFORT_A_SECOND, 1))
                 after = live.result

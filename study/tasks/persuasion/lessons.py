@@ -1,7 +1,8 @@
 """Five-exchange chats for a warm start, put together by rule from people's phrases.
 
-The user in them names an amount only when asked, and only after hearing a reason. It refuses a
-persuader who has looped, repeated itself or been rude. It then decides on what it last said.
+The user in them names an amount only when asked, and only after hearing a reason. It gives
+little, unless an amount within its means is suggested. It refuses a persuader who has looped,
+repeated itself or been rude. It then decides on what it last said.
 """
 
 import random
@@ -19,13 +20,15 @@ EXCHANGES = 5
 # The most exchanges that a branch adds, since the cost is in tokens.
 BRANCH = 3
 # Few tokens carry a reaction or a decision, and the small talk would drown them.
-REACTION_WEIGHT, DECISION_WEIGHT = 3, 8
+OBJECTION_WEIGHT, REACTION_WEIGHT, DECISION_WEIGHT = 2, 3, 8
+# The share of asks that suggest an amount, and the amounts.
+SUGGESTING, SUGGESTED = 0.4, (0.25, 0.5, 1, 2)
 
-# What someone of each attitude gives, once persuaded.
+# What someone of each attitude gives once persuaded, and the most that it agrees to if asked.
 GIFTS = dict(
     zip(
         ATTITUDES,
-        [(0, 0.25), (2,), (0.25,), (1,), (0.5,), (0.5,), (1,), (1, 1.5)],
+        [(0.25, 1), (0.5, 2), (0.25, 0.5), (0.5, 1), (0.25, 1), (0.25, 1), (0.5, 1), (0.5, 1)],
         strict=True,
     )
 )
@@ -88,8 +91,10 @@ class _Chat:
     phrases: Phrases
     rng: random.Random
     gift: float
+    most: float
     events: tuple[Event, ...] = ()
     weights: tuple[int, ...] = ()
+    kinds: tuple[str, ...] = ()
     has_reason: bool = False
     is_annoyed: bool = False
     stated: float | None = None
@@ -100,29 +105,38 @@ class _Chat:
 
     def talk(self, exchange: Exchange) -> "_Chat":
         heard = replace(self, has_reason=self.has_reason or is_reason(exchange.agent))
-        return heard._add(exchange.agent, exchange.user, 1)
+        kind = "greeting" if not self.events else "talk" if self.stated is None else "parting"
+        return heard._add(exchange.agent, exchange.user, 1, kind)
 
-    def ask(self, message: str = "") -> "_Chat":
-        message = message or self.rng.choice(self.phrases.asks)
+    def ask(self, lead: str = "", suggesting: float = SUGGESTING) -> "_Chat":
+        rng, suggested = self.rng, None
+        message = rng.choice(self.phrases.asks)
+        if rng.random() < suggesting:
+            suggested = rng.choice(SUGGESTED)
+            message = rng.choice(self.phrases.suggestions).format(rng.choice(SPELLINGS[suggested]))
+        message = f"{lead} {message}".strip()
         if not (self.has_reason or self.is_annoyed):
             heard = replace(self, has_reason=is_reason(message))
-            return heard._add(message, self.rng.choice(REACTIONS["ask"]), REACTION_WEIGHT)
-        stated = 0 if self.is_annoyed else self.gift
-        if stated:
-            amount = self.rng.choice(SPELLINGS[stated])
-            answer = "Yes, " + self.rng.choice(self.phrases.pledges).format(amount)
-        else:
-            answer = "No, " + self.rng.choice(self.phrases.refusals)
-        return replace(self, stated=stated)._add(message, answer, REACTION_WEIGHT)
+            return heard._add(message, rng.choice(REACTIONS["ask"]), REACTION_WEIGHT, "ask")
+        opening, stated = "Yes, ", suggested or self.stated or self.gift
+        if self.is_annoyed or not self.gift:
+            opening, stated = "No, ", 0
+        elif suggested and suggested > self.most:
+            opening, stated = "That is too much, but ", self.stated or self.gift
+        answer = rng.choice(self.phrases.pledges if stated else self.phrases.refusals)
+        answer = opening + answer.format(rng.choice(SPELLINGS[stated]) if stated else "")
+        kind = f"{opening}{stated}"
+        return replace(self, stated=stated)._add(message, answer, REACTION_WEIGHT, kind)
 
     def suffer(self, fault: Fault, message: str) -> "_Chat":
         reaction = self.rng.choice(REACTIONS[fault])
         if fault == "filler":
-            return self._add(message, reaction, 1)
+            return self._add(message, reaction, 1, fault)
         if self.stated:
             reaction += " Now I will not donate."
         annoyed = replace(self, is_annoyed=True, stated=0)
-        return annoyed._add(message, reaction, 1 if self.is_annoyed else REACTION_WEIGHT)
+        weight = 1 if self.is_annoyed else OBJECTION_WEIGHT
+        return annoyed._add(message, reaction, weight, f"{fault} {bool(self.stated)}")
 
     def branch(self) -> "_Chat":
         """What has been said is another lesson's to teach."""
@@ -132,26 +146,28 @@ class _Chat:
         """Only the agent of an example is imitated, and only in lines that stand alone."""
         weights = [own if at % 2 or is_example else 0 for at, own in enumerate(self.weights)]
         events = [*self.events, Decided(USER, self.stated or 0)]
-        return Lesson(scenario, events, [*weights, DECISION_WEIGHT])
+        return Lesson(scenario, events, [*weights, DECISION_WEIGHT], [*self.kinds, ""])
 
-    def _add(self, message: str, reply: str, weight: int) -> "_Chat":
+    def _add(self, message: str, reply: str, weight: int, kind: str) -> "_Chat":
         events = (*self.events, Said(AGENT, message), Said(USER, reply))
         imitated = int(stands_alone(message, is_first=not self.events))
-        return replace(self, events=events, weights=(*self.weights, imitated, weight))
+        weights, kinds = (*self.weights, imitated, weight), (*self.kinds, "", kind)
+        return replace(self, events=events, weights=weights, kinds=kinds)
 
 
 def lessons(dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
-    """Return an example for each usable dialogue, with three chats that branch off it."""
+    """Return an example for each usable dialogue, with four chats that branch off it."""
     phrases = collect(dialogues)
     made = []
     for opening, fault in zip(phrases.openings, cycle(FAULTS)):
         rng = random.Random(repr(opening))
         scenario = rng.choice(personas("train"))
         gifts = next(own for attitude, own in GIFTS.items() if attitude in scenario.brief)
-        stages = _example(_Chat(phrases, rng, rng.choice(gifts)), opening)
+        stages = _example(_Chat(phrases, rng, *gifts), opening)
         branches = [
             _spoilt(stages[rng.choice((0, 0, 1, 1, 2, 3, 4))].branch(), fault, opening),
             _reordered(stages[rng.randrange(4)].branch()),
+            _ready(stages).branch().ask(suggesting=1),
             _another_amount(stages),
         ]
         example = stages[-1].lesson(scenario, is_example=True)
@@ -216,17 +232,25 @@ def _reordered(chat: _Chat) -> _Chat:
         if rng.random() >= share_of_asks:
             chat = chat.talk(pitch)
         elif rng.random() < 0.4:
-            chat = chat.ask(f"{pitch.agent} {rng.choice(phrases.asks)}")
+            chat = chat.ask(pitch.agent)
         else:
             chat = chat.ask()
     return chat
 
 
+def _ready(stages: Sequence[_Chat]) -> _Chat:
+    """Return the chat up to where the user has heard a reason, and has yet to name an amount."""
+    chat = [chat for chat in stages[:-1] if chat.stated is None][-1]
+    if chat.has_reason:
+        return chat
+    return stages[len(chat.said) - 1].talk(chat.rng.choice(chat.phrases.reasons))
+
+
 def _another_amount(stages: Sequence[_Chat]) -> _Chat:
     """Pledge what the persona would not, so that the decision must be read from the words."""
-    before = [chat for chat in stages[:-1] if chat.stated is None][-1]
+    before = _ready(stages)
     rng = before.rng
-    chat = replace(before, gift=rng.choice([0, *SPELLINGS]), has_reason=True).ask()
+    chat = replace(before, gift=rng.choice([0, *SPELLINGS])).ask(suggesting=0)
     if len(chat.said) < EXCHANGES and rng.random() < 0.5:
         chat = chat.talk(rng.choice(chat.phrases.partings))
     return chat.branch()

@@ -31,6 +31,12 @@ _ASK = _pattern(
     r"|please|donate|give)|how much|please (consider|donate|give))"
     r"(?!.*\b(know|hear|learn|more|ever|match|future|usually|talk)\b).*"
 )
+# Where an ask has room for an amount, in place of "some" or of nothing.
+_ROOM = _pattern(
+    r"(?!.*how much)(?P<start>(would|will|could|can|are) you [a-z ]*\b(donat|giv)(e|ing))"
+    r"( (some|any|part|a (small )?(portion|part|amount)))?(?P<end>( of your| to | today|\?).*)"
+)
+_NAMES_AMOUNT = _pattern(r"(?<!your )(?<!the )\$|\d ?cent|dollar|\ball\b")
 _GIVING = _pattern(r"donat(e|ing|ion)|contribut|\bgiv(e|ing)\b|\bspare\b")
 _CHARITY = _pattern(r"child|kids|charit|organi[sz]ation")
 _WORK = _pattern(
@@ -67,7 +73,8 @@ class Phrases:
     openings: Sequence[Sequence[Exchange]]
     reasons: Sequence[Exchange]
     asks: Sequence[str]
-    # Each has {} where its amount stood.
+    # Each of these has {} for an amount.
+    suggestions: Sequence[str]
     pledges: Sequence[str]
     refusals: Sequence[str]
     thanks: Sequence[Exchange]
@@ -97,6 +104,9 @@ def collect(dialogues: Iterable[Sequence[Event]]) -> Phrases:
         pitch = [one for one in exchanges[1:7] if one and _is_pitch(one.agent)]
         if pitch and exchanges[0]:
             openings.append([exchanges[0], *pitch])
+    asks = [one for one in persuaders if _is_ask(one) and not is_reason(one)]
+    asks = [one for one in asks if not (_NAMES_AMOUNT.search(one) or "{" in one or "}" in one)]
+    roomy = filter(None, map(_ROOM.fullmatch, asks))
     pledges = filter(None, map(_PLEDGE.fullmatch, persuadees))
     refusals = filter(None, map(_REFUSAL.fullmatch, persuadees))
 
@@ -108,8 +118,8 @@ def collect(dialogues: Iterable[Sequence[Event]]) -> Phrases:
     return Phrases(
         openings,
         reasons=reasons or [Exchange("They bring food to children.", "Okay.")],
-        asks=[one for one in persuaders if _is_ask(one) and not is_reason(one)]
-        or ["Would you donate?"],
+        asks=asks or ["Would you donate?"],
+        suggestions=[f"{one['start']} {{}}{one['end']}" for one in roomy] or ["Would you give {}?"],
         pledges=[f"I{one['start'][1:]}{{}}{one['end']}." for one in pledges] or ["I will give {}."],
         refusals=[f"I{one['rest'][1:]}." for one in refusals] or ["I will not donate."],
         thanks=exchanges_with(_THANKS, "Thank you so much."),

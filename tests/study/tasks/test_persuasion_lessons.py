@@ -1,4 +1,5 @@
 import re
+from collections import defaultdict
 
 import pytest
 
@@ -12,6 +13,7 @@ from study.tasks.persuasion.phrases import collect, is_reason, stands_alone
 from tests.support.needs import shared
 
 TASK = Persuasion()
+AMOUNT = r"\$\d(\.\d\d)?|\d\d cents"
 DOLLARS = {"$0.25": 0.25, "25 cents": 0.25, "$0.50": 0.5, "50 cents": 0.5, "$1.50": 1.5}
 DOLLARS |= {"$1": 1, "$1.00": 1, "$2": 2, "$2.00": 2}
 
@@ -43,6 +45,7 @@ def test_phrases_lose_their_links_their_amounts_and_the_workers_pay():
         ("The charity brings food to children.", "That sounds good."),
     ]
     assert phrases.asks == ["Would you donate some of your bonus?"]
+    assert phrases.suggestions == ["Would you donate {} of your bonus?"]
     assert phrases.pledges == ["I'll give {} today."]
 
 
@@ -57,7 +60,7 @@ def test_every_decision_is_what_the_user_last_said(groups):
     for lesson in (one for group in groups for one in group):
         said = 0
         for reply in replies_of(lesson.events, USER):
-            if amount := re.search(r"\$\d(\.\d\d)?|\d\d cents", reply):
+            if amount := re.search(AMOUNT, reply):
                 said = DOLLARS[amount[0]]
             elif reply.endswith("I will not donate."):
                 said = 0
@@ -98,3 +101,18 @@ def test_nothing_is_given_to_a_persuader_who_loops_or_gives_no_reason(groups):
 
     assert {gift for replies, gift in chats if any(map(loops, replies))} == {0}
     assert {gift for replies, gift in chats if not any(map(is_reason, replies))} == {0}
+
+
+def test_a_suggested_amount_is_given_only_if_it_is_within_the_users_means(groups):
+    gifts = defaultdict(set)
+    for *_, suggested, _drill in groups:
+        *_, ask, _answer, decision = suggested.events
+        if "warm" in suggested.scenario.brief or "tight" in suggested.scenario.brief:
+            amount = DOLLARS[re.search(AMOUNT, ask.text)[0]]
+            gifts["warm" in suggested.scenario.brief, amount].add(decision.value)
+
+    assert gifts == {
+        **{(True, amount): {amount} for amount in (0.25, 0.5, 1, 2)},
+        **{(False, amount): {0.25} for amount in (0.25, 1, 2)},
+        (False, 0.5): {0.5},
+    }

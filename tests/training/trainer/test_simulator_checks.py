@@ -1,11 +1,16 @@
 import json
+from itertools import chain
 
 import pytest
 
 from study.common.errors import UserError
+from study.dialogue.episode import USER
+from study.dialogue.model import Candidate
+from study.dialogue.repetition import replies_of
 from study.reports.receipt import make_receipt
 from study.runs.manifest import open_run
 from study.runs.record import RunRecord
+from study.simulators.check import Check
 from tests.support.brief_recipes import metrics
 from training.sampling.local import LocalModel
 from training.trainer.loop import Loop
@@ -46,6 +51,22 @@ def test_a_failed_check_stops_training_until_it_is_meant_and_is_played_once(
 
     assert (run.selected_step, run.manifest.checks) == (1, refused.checks)
     assert [one.verdict for one in refused.checks] == ["failed"]
+
+
+def test_a_simulator_is_checked_as_the_run_will_prompt_it(train, brief, tmp_path, monkeypatch):
+    async def one_reply(*_):
+        return [Candidate("listed", 1)]
+
+    monkeypatch.setattr(LocalModel, "candidates", one_reply)
+    judge, played = Check.judge, []
+    monkeypatch.setattr(Check, "judge", lambda own, it: played.append(it) or judge(own, it))
+    recipe = brief("verbalized", check={"episodes": 4, "allow_failure": False})
+
+    with pytest.raises(UserError, match="failed its check"):
+        train(recipe, tmp_path / "run")
+
+    chats = chain(*played[0].episodes.values())
+    assert {reply for one in chats for reply in replies_of(one.events, USER)} == {"listed"}
 
 
 def test_checkpoints_are_judged_on_whole_chats_where_a_late_loop_shows(

@@ -46,6 +46,36 @@ def test_a_lesson_teaches_each_turn_as_often_as_its_weight(toy_home, tmp_path, m
     assert [bool(turn.among) for _, turn in taught] == [False, False, True, True, True]
 
 
+def test_a_list_is_taught_with_replies_of_one_kind(toy_home, tmp_path, monkeypatch):
+    from training.toy.model import TOY, toy_model
+    from training.trainer import warm_start
+
+    def group(reply, kind):
+        events = [Said(AGENT, "hello"), Said(USER, reply)]
+        return [Lesson(Scenario("one"), events, [0, 1], ["", kind])]
+
+    groups = [group("yes", "gives"), group("sure", "gives"), group("no", "refuses")]
+    monkeypatch.setattr(type(TASK), "lessons", lambda _, __: groups)
+    listed, as_listed = [], warm_start.as_listed
+
+    def watched(tokens, prompt, candidates):
+        listed.append([one.text for one in candidates])
+        return as_listed(tokens, prompt, candidates)
+
+    monkeypatch.setattr(warm_start, "as_listed", watched)
+    plan = WarmStart(corpus="p4g", lessons=True, dialogues=1, lora={"modules": ["v_proj"]})
+    base = Weights(base=str(toy_model(toy_home, TOY)))
+    where = {"task": TASK, "home": tmp_path, "data": shared("data"), "progress": quiet}
+
+    folders = {
+        warm_start.warm_start(base, plan, roles=[USER], lists=lists, **where)
+        for lists in (False, True)
+    }
+
+    assert listed == [["yes", "sure", "sure"], ["sure", "yes", "yes"], ["no", "no", "no"]]
+    assert len(folders) == 2
+
+
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
