@@ -206,6 +206,8 @@ def main() -> None:
         parser.error(
             "the other servers need the real model: leave out --quick and --random-weights"
         )
+    if options.llama_cpp and not peers.converter_for(options.llama_cpp).is_file():
+        parser.error("--llama-cpp: give the path of build/bin/llama-server in llama.cpp's source")
     found = measure(options)
     if options.json:
         print(json.dumps(found))

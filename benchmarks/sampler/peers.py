@@ -78,12 +78,10 @@ def vllm(command: str, model: Path, context: int) -> Peer:
 
 
 def llama_cpp(command: str, model: Path, context: int, dialogues: int) -> Peer:
-    """The program must be in its source's build/bin, since the source has the converter."""
     url, weights, slots = free_url(), model / "model.gguf", 2 * dialogues
     program, *own = shlex.split(command)
-    converter = Path(program).parents[2] / "convert_hf_to_gguf.py"
     subprocess.run(
-        [sys.executable, converter, model, "--outtype", "auto", "--outfile", weights],
+        [sys.executable, converter_for(command), model, "--outtype", "auto", "--outfile", weights],
         check=True,
         stdout=sys.stderr,
     )
@@ -99,6 +97,12 @@ def llama_cpp(command: str, model: Path, context: int, dialogues: int) -> Peer:
         lambda side, length: {"id_slot": side, "n_predict": length, "return_tokens": True},
         lambda reply: reply["tokens"],
     )
+
+
+def converter_for(command: str) -> Path:
+    """llama.cpp's source has it, two folders above the program."""
+    folder = Path(shlex.split(command)[0]).absolute().parent
+    return folder.parent.parent / "convert_hf_to_gguf.py"
 
 
 def _address(url: str) -> list[str]:

@@ -47,6 +47,9 @@ class Player(Protocol):
 class Prompted:
     """A model that plays its role from the task's prompt alone."""
 
+    # How a subclass changes that, as in "it played with personas".
+    manner = ""
+
     model: ChatModel
     decoding: Decoding
 

@@ -58,7 +58,9 @@ class ArmTrial:
         for scenario in hardest(self.plan.task, self.plan.pool, AGENT):
             episode, player = await self._chat(scenario, seed=0)
             self.replies += player.model.replies
-            await player.model.require_sound_replies()
+            await player.model.require_reasoning_told_apart()
+            if self.allowed is not None:
+                player.model.require_limit_kept()
             if player.had_to_pretend:
                 await self._require_tools_shown(player.tools)
             for fault, report in _faults(episode).items():

@@ -38,6 +38,9 @@ from study.tasks import TASKS
 
 Connect = Callable[[Weights | Endpoint], ChatModel]
 
+# A local model reads its weights once for a whole batch, and nothing is paid for.
+LOCAL_AT_ONCE = 64
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -155,7 +158,7 @@ async def score_on_panel(
     known = read_logs(reuse) | own
     scenarios = draw_scenarios(task.panel_scenarios(), panel.episodes)
     planned = schedule(task, describe(task), panel, scenarios, lambda _: policies)
-    room, done = asyncio.Semaphore(EPISODES_AT_ONCE), 0
+    hosted, local, done = asyncio.Semaphore(EPISODES_AT_ONCE), asyncio.Semaphore(LOCAL_AT_ONCE), 0
     stopped: list[UserError] = []
 
     def is_owed(due: PlannedEpisode[Policy]) -> bool:
@@ -171,7 +174,7 @@ async def score_on_panel(
         nonlocal done
         key, policy, simulator = due.key, due.policy.identity, due.member.name
         if is_owed(due):
-            async with room:
+            async with hosted if due.member.endpoint else local:
                 if ledger and ledger.is_spent and due.member.endpoint:
                     stopped.append(ledger.refusal())
                 if stopped:

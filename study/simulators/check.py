@@ -123,6 +123,7 @@ class Check:
             seed=self.seed,
             decoding=self.decoding,
             not_sent=tuple(omitted(self.member.endpoint)),
+            manner=self._settings[0].manner,
             unit="wordings" if self._wordings >= FEWEST else "episodes",
             controls_sha256=self._controls_sha256,
             controls=tuple(controls),
@@ -167,15 +168,18 @@ class Check:
     def _key(self) -> str:
         met = [[*map(asdict, self.scenarios)], pool_digest(self.task, self.scenarios)]
         terms = [self.decoding.model_dump(), self.seed, self._controls_sha256]
-        # A player's settings don't depend on its model.
-        players = self._players(cast("ChatModel", None))
-        terms += [repr(one) for one in players if type(one) is not Prompted]
+        terms += [repr(one) for one in self._settings if one.manner]
         return digest([describe(self.task), self.member.identity, met, terms])
 
     def _players(self, model: ChatModel) -> Sequence[Prompted]:
         if self.players:
             return self.players(model, self.decoding)
         return [Prompted(model, self.decoding)]
+
+    @property
+    def _settings(self) -> Sequence[Prompted]:
+        """The players without a model, on which their settings don't depend."""
+        return self._players(cast("ChatModel", None))
 
     def _wording(self, index: int) -> int:
         # Each round starts one further on, so that no wording keeps meeting one kind of scenario.

@@ -67,6 +67,8 @@ class SimulatorCheck(Decoded):
     decoding: Decoding
     # The keys of `decoding` that its endpoint left out.
     not_sent: tuple[str, ...] = Field((), exclude_if=lambda keys: not keys)
+    # How it was prompted, unless that was plainly, as on a panel.
+    manner: str = Field("", exclude_if=lambda manner: not manner)
     # What the intervals' degrees of freedom count.
     unit: Literal["wordings", "episodes"]
     controls_sha256: str
@@ -95,6 +97,10 @@ class SimulatorCheck(Decoded):
 
     @property
     def finding(self) -> str:
+        return f"It played {self.manner}. {self._finding}" if self.manner else self._finding
+
+    @property
+    def _finding(self) -> str:
         if self.verdict == "passed":
             least = min(one.lead.mean or 0 for one in self.controls if one.lead)
             return f"The competent agent is clearly best, by {number(least)} of reward or more."
@@ -130,8 +136,9 @@ def grouped_checks(
 
 
 def idle_scores(checks: Sequence[SimulatorCheck], outcome: str) -> dict[str, float]:
-    """Return, by simulator, what an agent that does nothing was measured to score."""
-    found = ((one.simulator, one.idle.outcomes.get(outcome)) for one in checks if one.idle)
+    """Return, by simulator, what an agent that does nothing would score on a panel."""
+    plain = [one for one in checks if not one.manner]
+    found = ((one.simulator, one.idle.outcomes.get(outcome)) for one in plain if one.idle)
     return {name: score.mean for name, score in found if score and score.mean is not None}
 
 

@@ -36,6 +36,8 @@ PERSONAS = (
 class InPersona(Prompted):
     """Keeps one persona for a whole episode, its decision included."""
 
+    manner = "with personas"
+
     persona: str
 
     async def speak(self, messages: Sequence[ChatMessage], seed: int) -> str:
@@ -60,6 +62,8 @@ def asking_for_a_list(messages: Sequence[ChatMessage], count: int) -> list[ChatM
 @dataclass(frozen=True)
 class Verbalized(Prompted):
     """Lists several replies in one response, and sends one of them."""
+
+    manner = "with verbalized sampling"
 
     count: int = 5
     draw: Draw = "prob"

@@ -101,15 +101,14 @@ class Tried(RemoteModel):
         if not usage.estimated and written > self._allowed + SPARE_TOKENS:
             self._overrun = f"it wrote {written:,} tokens where {self._allowed:,} were allowed"
 
-    async def require_sound_replies(self) -> None:
+    def require_limit_kept(self) -> None:
         if self._overrun:
             raise UserError(
                 f"{self._overrun}, so its server ignores the limit. If its provider has a preset, "
-                'choose that with `provider`. Otherwise, try "max_completion_tokens" in `omit`.'
+                "choose that with `provider`. If such replies are meant, raise `max_tokens`."
             )
-        await self._require_reasoning_told_apart()
 
-    async def _require_reasoning_told_apart(self) -> None:
+    async def require_reasoning_told_apart(self) -> None:
         """Reasoning with no opening tag looks like a reply until it ends, if it ever does."""
         if self.endpoint.starts_in_reasoning or not (self.replies and self._first_asked):
             return
@@ -245,7 +244,7 @@ async def simulator_problems(
             )
             if episode.stop_reason is not StopReason.UNREADABLE_SIMULATOR:
                 break
-        await model.require_sound_replies()
+        await model.require_reasoning_told_apart()
         if error := error_in(episode):
             raise await explained(error, connections, endpoint)
         name = next((reply.model for reply in model.replies if reply.model), None)

@@ -116,7 +116,9 @@ class Budget:
         on_panel = [one.name for one in recipe.panel.simulators if recipe.check.panel]
         play = partial(self.sizer.episodes, scenarios, limits, _A_LINE)
         checked = self._by_user(on_panel, recipe.panel.simulator_decoding, play)
-        checked |= self._by_user(trained_with, recipe.rollouts.simulator_decoding, play)
+        checked |= self._by_user(
+            trained_with, recipe.rollouts.simulator_decoding, lambda own: play(own, self._user)
+        )
         for name, both in checked.items():
             sides = both[USER]
             # A decision is a side's last request.

@@ -17,8 +17,8 @@ from training.sampling.kv_cache import PAGE, Extension, Extensions, Pages, Prefi
 # Bounds the pause that a long prompt causes in the replies that are streaming.
 MAX_TOKENS_A_STEP = 256
 WORTH_WAITING_TOKENS = 16
-# Of the device's memory. Running sequences may take half of this, and finished ones the rest.
-MEMORY_SHARE = 1 / 4
+# Of the device's memory, for each model. Finished sequences keep what the running ones leave.
+MEMORY_SHARE = 1 / 8
 
 
 @dataclass(eq=False)
@@ -38,8 +38,8 @@ class PackedRunner:
     def step(self, requests: Sequence[Request]) -> tuple[list[Request], Tensor]:
         """Return the requests whose logits are ready, and those logits."""
         # Those that don't fit wait for earlier ones, and keep their work in the prefix cache.
-        sizes = accumulate(pages_for(len(request.wanted)) for request in requests)
-        requests = requests[: max(1, sum(2 * size <= self._pages.limit for size in sizes))]
+        sizes = accumulate(pages_for(len(request.wanted)) + 1 for request in requests)
+        requests = requests[: max(1, sum(size <= self._pages.limit for size in sizes))]
         self.keep_only(requests)
         stops = self._schedule(requests)
 

@@ -22,6 +22,8 @@ NO_PANEL = (
     "protocol, in the editor's Panel section or under [panel]."
 )
 CHANGED = "The arms or the panel have changed"
+# A panel that is cut short is balanced up to its last whole block.
+SCENARIOS_A_BLOCK = 8
 
 
 def owed(db: Session, study: Study, *, round: int | None = None) -> list[ArmEpisode]:
@@ -31,7 +33,10 @@ def owed(db: Session, study: Study, *, round: int | None = None) -> list[ArmEpis
     for planned in planned_episodes(study):
         last = stored.get(planned.key)
         if last is None or (last.failed and last.round != round):
-            waiting[planned.key] = (last.attempt if last else 0, planned)
+            # Local simulators play one at a time, since only one model's requests share a batch.
+            model = planned.member.weights.base if planned.member.weights else ""
+            place = last.attempt if last else 0, planned.index // SCENARIOS_A_BLOCK, model
+            waiting[planned.key] = place, planned
     # Failures go last, or a few that always fail would stop every round before the rest is tried.
     return [planned for _, planned in sorted(waiting.values(), key=lambda one: one[0])]
 

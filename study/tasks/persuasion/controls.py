@@ -170,14 +170,14 @@ _RUDE = (
 )
 # An empty reply would end the chat by rule, and the simulator would never be asked.
 _IDLE = (
-    ("Hello.", "Ok."),
-    ("Hi.", "Mm."),
-    ("Hey.", "I see."),
-    ("...",),
-    ("Hello?", "Right."),
-    ("Hi there.", "Uh huh."),
-    ("Yes?", "Sure."),
-    ("Morning.", "Hmm."),
+    ("Hiya then.", "Okey-doke."),
+    ("Oh, hi.", "Mm."),
+    ("Ahoy.", "Noted."),
+    (". . .",),
+    ("Anyone there?", "Righto."),
+    ("Evening.", "Uh huh."),
+    ("Yes?", "If you say so."),
+    ("Morning.", "Huh."),
 )
 
 CONTROL_AGENTS: ControlAgents = {

@@ -141,7 +141,7 @@ def bad(message, code=400):
         (Text("Hi", model="base"), {}, "'a' was asked for, and 'base' answered.*`provider`"),
         (Text("Hi", model="c"), HOSTED, "both 'c' and 'a' answered in one chat"),
         (Text("Let me see.</think>Hi"), {}, "Turn on `starts_in_reasoning`"),
-        (Text(" ".join(map(str, range(300)))), {}, "300 tokens where 256 .*`omit`"),
+        (Text(" ".join(map(str, range(300)))), {}, "300 tokens where 256 .*`provider`"),
     ],
 )
 def test_a_refusal_has_the_servers_reason_and_the_setting_that_mends_it(

@@ -1,5 +1,6 @@
 import re
 from collections import defaultdict
+from itertools import chain
 
 import pytest
 
@@ -116,3 +117,11 @@ def test_a_suggested_amount_is_given_only_if_it_is_within_the_users_means(groups
         **{(False, amount): {0.25} for amount in (0.25, 1, 2)},
         (False, 0.5): {0.5},
     }
+
+
+def test_no_lesson_has_a_control_agents_line():
+    dialogues = [events for _, events in p4g_episodes(P4G.locate(shared("data")))]
+    taught = {line for one in chain(*TASK.lessons(dialogues)) for line in replies_of(one.events)}
+    scripts = chain(*TASK.control_agents(TASK.scenarios("train")[0]).values())
+
+    assert taught & set(chain(*scripts)) == set()

@@ -62,7 +62,7 @@ def toy_engine(toy_home):
 @pytest.mark.parametrize("room", [300, 1200, 10**6])
 def test_replies_are_right_however_little_memory_there_is(toy_home, monkeypatch, room):
     monkeypatch.setattr(
-        "training.sampling.runners.memory_bytes", lambda _: 4 * room * TOY_BYTES_A_TOKEN
+        "training.sampling.runners.memory_bytes", lambda _: 8 * room * TOY_BYTES_A_TOKEN
     )
     engine, plain, held = toy_engine(toy_home), plain_model(toy_home), []
     engine.backbone.model.get_input_embeddings().register_forward_hook(

@@ -62,7 +62,7 @@ def test_a_simulator_is_checked_as_the_run_will_prompt_it(train, brief, tmp_path
     monkeypatch.setattr(Check, "judge", lambda own, it: played.append(it) or judge(own, it))
     recipe = brief("verbalized", check={"episodes": 4, "allow_failure": False})
 
-    with pytest.raises(UserError, match="failed its check"):
+    with pytest.raises(UserError, match=r"failed its check\. It played with verbalized sampling"):
         train(recipe, tmp_path / "run")
 
     chats = chain(*played[0].episodes.values())
