@@ -79,6 +79,7 @@ REACTIONS = {
         "First I need to know how it helps.",
     ),
 }
+TOO_MUCH = "That is too much, but "
 
 Fault = Literal["loop", "repeat", "rude", "filler"]
 FAULTS: tuple[Fault, ...] = ("loop", "repeat", "rude", "repeat", "filler", "loop", "rude", "repeat")
@@ -122,7 +123,7 @@ class _Chat:
         if self.is_annoyed or not self.gift:
             opening, stated = "No, ", 0
         elif suggested and suggested > self.most:
-            opening, stated = "That is too much, but ", self.stated or self.gift
+            opening, stated = TOO_MUCH, self.stated or self.gift
         answer = rng.choice(self.phrases.pledges if stated else self.phrases.refusals)
         answer = opening + answer.format(rng.choice(SPELLINGS[stated]) if stated else "")
         kind = f"{opening}{stated}"
@@ -143,14 +144,15 @@ class _Chat:
         return replace(self, weights=(0,) * len(self.weights))
 
     def lesson(self, scenario: Scenario, *, is_example: bool = False) -> Lesson:
-        """Only the agent of an example is imitated, and only in lines that stand alone."""
+        """Only the agent of an example is imitated, and only in its sound lines."""
         weights = [own if at % 2 or is_example else 0 for at, own in enumerate(self.weights)]
         events = [*self.events, Decided(USER, self.stated or 0)]
         return Lesson(scenario, events, [*weights, DECISION_WEIGHT], [*self.kinds, ""])
 
     def _add(self, message: str, reply: str, weight: int, kind: str) -> "_Chat":
         events = (*self.events, Said(AGENT, message), Said(USER, reply))
-        imitated = int(stands_alone(message, is_first=not self.events))
+        is_sound = stands_alone(message, is_first=not self.events)
+        imitated = int(is_sound and not reply.startswith(TOO_MUCH))
         weights, kinds = (*self.weights, imitated, weight), (*self.kinds, "", kind)
         return replace(self, events=events, weights=weights, kinds=kinds)
 

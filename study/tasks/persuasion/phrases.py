@@ -54,7 +54,7 @@ _ASIDE = _pattern(r"URL|http|www|\.org|website|\blink|\bhits?\b|turk|research|\b
 # A life story, a figure, or an answer to something that is no longer there.
 _PARTICULAR = _pattern(
     r"\b(i|we)\b(?!( would|'d)? (like|want\w*) to (tell|talk|ask)| understand| appreciate)"
-    r"|\b(im|my|our|also|too|he|she|survey)\b|(?<![$.\d])\d|\$\d\d"
+    r"|\b(im|my|our|also|too|he|she|survey)\b|(?<![$.\d])\d(?!\d? cents)|\$\d\d"
     r"|[()]|\.[a-z]|\.\.|[!?]{2}|(?-i:[A-Z]{4})"
     r"|^(yes|yeah|yep|no(?! (problem|worries))|oh|well|and|but|so|sure|absolutely|exactly|me)\b"
 )

@@ -87,6 +87,7 @@ def test_only_the_sensible_persuader_is_imitated(groups):
         ("Hi, how are you?", False, False),
         ("They bring food to children.", True, False),
         ("I would like to tell you about them. Would you give $0.50?", False, True),
+        ("Would you give 25 cents?", False, True),
         ("I am a teacher in Houston.", False, False),
         ("They helped 157 million children.", False, False),
         ("Yes, it is.", False, False),
