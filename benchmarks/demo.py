@@ -56,6 +56,7 @@ def take_study(page: Page, link: str, screenshot: Path | None) -> list[float]:
         waits.append(first_words(page, "Send", number))
         if screenshot and number == 2:
             page.screenshot(path=screenshot)
+    print(*page.locator(".words").all_inner_texts(), "", sep="\n", file=sys.stderr)
     page.get_by_role("link", name="Finish the chat").click()
     press(page, "Finish the chat")
     page.get_by_label("How much").fill("0.50")

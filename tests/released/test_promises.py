@@ -10,6 +10,7 @@ import pytest
 
 from study.api import read_protocol
 from study.runs.manifest import open_run
+from study.simulators.episodes import read_logs
 from tests.released.interface import public_interface
 from tests.support.brief_recipes import contents
 from tests.support.cli import sim2human
@@ -110,6 +111,14 @@ def test_a_recipe_means_what_it_did(file):
     recipe = load_recipe(file).model_dump(mode="json")
 
     assert_holds(recipe, open_run(Path("run")).manifest.recipe)
+
+
+def test_a_runs_stored_episodes_are_not_played_again(home_with_toy, monkeypatch):
+    monkeypatch.setattr("study.simulators.episodes.PlannedEpisode.play", None)
+
+    run("panel run --out again")
+
+    assert read_logs([Path("again")]) == read_logs([Path("run/panel")])
 
 
 def test_a_run_plays_a_fitted_simulator_and_gets_a_receipt(home_with_toy):

@@ -29,7 +29,7 @@ def test_forty_scripted_participants_complete_ten_in_each_arm(home, tmp_path):
         assert {row["simulated"] for row in read_csv(table)} == {"true"}, table.name
     assert list(home.iterdir()) == []
     played = Counter((row["arm"], row["post_hoc"]) for row in read_csv(out / "panel.csv"))
-    assert played == {(arm, "false"): 3 * 16 for arm in arms}
+    assert played == {(arm, "false"): 3 * 80 for arm in arms}
 
     options = ("--arm", "arm", "--outcome", "donation", "--control", "single", "--json")
     again = json.loads(sim2human("contrast", out / "participants.csv", *options).stdout)

@@ -37,12 +37,12 @@ def test_what_the_protocol_leaves_out_comes_from_the_first_run(tmp_path):
         return resolve(file(tmp_path, panel=panel)).plan
 
     assert (names(plan()), plan().panel_episodes) == (
-        ["warm-start", "smollm2-360m", "gpt2-p4g"],
-        16,
+        ["warm-start", "smollm2-p4g", "gpt2-p4g"],
+        80,
     )
     assert (plan(episodes=50).panel_episodes, len(plan(episodes=50).personas)) == (50, 40)
     assert names(plan(simulators=[FAR])) == ["far"]
-    assert plan(simulators=[FAR]).panel.simulator_decoding.max_tokens == 40
+    assert plan(simulators=[FAR]).panel.simulator_decoding.max_tokens == 24
     assert names(plan(simulators=[FAR], keep_run_simulators=True)) == [*names(plan()), "far"]
     assert str(SHIPPED) not in plan().canonical()
     with pytest.raises(UserError, match="the run has a simulator so named"):
@@ -109,7 +109,7 @@ def test_weights_cannot_reach_another_place_in_two_steps_or_another_arm(tmp_path
 
 
 def test_a_simulators_weights_are_pinned_and_outlive_their_folder(tmp_path):
-    folder = shutil.copytree(SHIPPED / "single/simulators/2", tmp_path / "adapter")
+    folder = shutil.copytree(SHIPPED / "base/simulators/2", tmp_path / "adapter")
     near = FAR | {"name": "near", "weights": {"base": "gpt2", "adapter": "adapter"}}
     del near["endpoint"]
     first = resolve(file(tmp_path, panel={"simulators": [near]}))

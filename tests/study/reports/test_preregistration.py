@@ -85,7 +85,7 @@ def test_every_form_states_the_whole_plan(write, full):
         *full.plan.protocol.hypotheses,
         full.plan.arms[0].checkpoints[0].weights.sha256,
         "gpt2-p4g (family gpt2; held out): openai-community/gpt2",
-        "plays each arm 16 times, on the study's 2 scenarios",
+        "plays each arm 80 times, on the study's 2 scenarios",
         "reported the model as llama-0613",
         "temperature 0.7, top-p 1, at most 256 tokens a reply. System prompt: “Be brief.”",
         "Every other arm has the task's system prompt: “You are chatting online",

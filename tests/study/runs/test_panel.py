@@ -148,7 +148,7 @@ def test_a_folder_that_cannot_be_made_is_explained(score, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["demo/base", "demo/co-training"])
-def test_episodes_that_an_earlier_release_stored_are_all_reused(name, tmp_path):
+def test_a_shipped_runs_episodes_are_all_reused(name, tmp_path):
     run = open_run(name)
     task, policies, panel = line_up([run], None)
     stored = run.folder / "panel"

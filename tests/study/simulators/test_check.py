@@ -13,8 +13,8 @@ from study.simulators.members import Member
 from study.simulators.weights import Weights
 from study.tasks import TASKS
 from study.tasks.persuasion import Persuasion
-from study.tasks.persuasion.asking import asks
 from study.tasks.persuasion.controls import CONTROL_AGENTS, STATEMENTS
+from tests.support.asking import asks
 
 COMPETENT = [list(script) for script in CONTROL_AGENTS["competent"]]
 STATED = {words: amount for amount, wordings in STATEMENTS.items() for words in wordings}

@@ -1,6 +1,6 @@
 import pytest
 
-from study.tasks.persuasion.asking import asks
+from tests.support.asking import asks
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.repetition import loops, repeats, replies_of
 from study.fitting.corpora import p4g_episodes
 from study.tasks.persuasion import Persuasion
-from study.tasks.persuasion.asking import asks
 from study.tasks.persuasion.phrases import collect, is_reason, stands_alone
+from tests.support.asking import asks
 from tests.support.needs import shared
 
 TASK = Persuasion()

@@ -60,11 +60,11 @@ def test_a_simulator_is_checked_as_the_run_will_prompt_it(train, brief, tmp_path
     monkeypatch.setattr(LocalModel, "candidates", one_reply)
     judge, played = Check.judge, []
     monkeypatch.setattr(Check, "judge", lambda own, it: played.append(it) or judge(own, it))
-    recipe = brief("verbalized", check={"episodes": 4, "allow_failure": False})
+    check = {"episodes": 4, "panel": False, "allow_failure": True}
 
-    with pytest.raises(UserError, match=r"failed its check\. It played with verbalized sampling"):
-        train(recipe, tmp_path / "run")
+    run = train(brief("verbalized", update={"steps": 1}, check=check), tmp_path / "run")
 
+    assert run.manifest.checks[0].finding.startswith("It played with verbalized sampling.")
     chats = chain(*played[0].episodes.values())
     assert {reply for one in chats for reply in replies_of(one.events, USER)} == {"listed"}
 

@@ -12,7 +12,7 @@ from study.runs.manifest import SHIPPED
 from tests.support.model_stand_in import Status as Refused
 from tests.support.panel import PANEL, amend, asked_of, copy_study, create, play, snapshot, two_arms
 from tests.support.protocols import ARMS, protocol_data
-from tests.support.seeds import seeds
+from tests.support.seeds import copy_shipped, seeds
 
 GAVE = {"name": "gave", "source": "donation", "at_least": 0.01}
 
@@ -26,7 +26,7 @@ def with_seeds(site, **changes):
 
 @pytest.mark.usefixtures("each_database")
 def test_a_runs_episodes_and_record_outlive_its_folder_and_reach_a_copy(site):
-    run = shutil.copytree(SHIPPED / "single", site.folder / "mine")
+    run = copy_shipped("single", site.folder / "mine")
     data = protocol_data(arms=[{"name": ARMS[0], "run": "mine"}, {"name": "b", "run": "demo/base"}])
     create(site, data | {"outcomes": [*data["outcomes"], GAVE]})
     shutil.rmtree(run)
@@ -40,7 +40,7 @@ def test_a_runs_episodes_and_record_outlive_its_folder_and_reach_a_copy(site):
             one for one in taken.panel if (one["arm"], one["simulator"]) == (ARMS[0], "gpt2-p4g")
         ]
         decisions = [one["episode"]["events"][-1] for one in logged]
-        assert len(taken.panel) == 2 * 3 * 16
+        assert len(taken.panel) == 2 * 3 * 80
         assert [row["donation"] for row in rows] == [one["expected"] for one in decisions]
         assert [row["gave"] for row in rows] == [one["value"] > 0 for one in decisions]
         assert {row["gave"] for row in rows} == {0, 1}
@@ -55,7 +55,7 @@ def test_a_runs_episodes_and_record_outlive_its_folder_and_reach_a_copy(site):
     researcher.edit("arms", {"arms.0.decoding.temperature": "1.1"})
     assert {row["arm"] for row in snapshot(site).panel} == {"b"}
     researcher.edit("arms", {"arms.1.run": "demo/verbalized"})
-    assert len(snapshot(site).panel) == 3 * 16
+    assert len(snapshot(site).panel) == 3 * 80
     assert snapshot(site).conduct.runs["b"][0].name == "verbalized"
 
 

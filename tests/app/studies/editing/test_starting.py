@@ -3,8 +3,8 @@ import shutil
 import pytest
 import tomli_w
 
-from study.runs.manifest import SHIPPED
 from tests.support.protocols import ARMS, protocol_data
+from tests.support.seeds import copy_shipped
 
 NEW = "/admin/new-study"
 
@@ -24,8 +24,8 @@ def test_a_study_starts_from_a_built_in_protocol_with_its_weights_in_store(site)
 
     assert site.protocol("fresh").name == "fresh"
     assert site.protocol("fresh").arm_names == ["base", "single", "verbalized", "co-training"]
-    # Four arms, and two simulators besides the base arm's weights.
-    assert len(site.settings.model_store.names()) == 6
+    # Four arms and three simulators.
+    assert len(site.settings.model_store.names()) == 7
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -39,7 +39,7 @@ def test_a_study_starts_from_a_file_as_any_editor_saves_it(site, encoding):
 
 
 def test_a_copy_keeps_its_weights_when_the_run_has_gone(site, home):
-    shutil.copytree(SHIPPED / "single", home / "runs" / "mine")
+    copy_shipped("single", home / "runs" / "mine")
     arms = [{"name": ARMS[0], "run": "mine"}, {"name": "base", "run": "demo/base"}]
     researcher = site.researcher()
     create(researcher, toml(arms=arms).encode(), start="upload", name="first")
