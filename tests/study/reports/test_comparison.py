@@ -1,8 +1,11 @@
 import json
 import shutil
+from collections import defaultdict
+from statistics import fmean
 
 import pytest
 from bs4 import BeautifulSoup
+from scipy import stats
 
 from study.common.errors import UserError
 from study.reports.comparison import compare_runs
@@ -10,6 +13,7 @@ from study.reports.comparison.contents import contents
 from study.reports.comparison.entries import Scored, entries_of
 from study.reports.curves import mean_curve
 from study.runs.manifest import open_run, runs_in
+from study.simulators.episodes import read_logs
 from tests.support.receipt_runs import COLLAPSED_AT_16, bare, planted, warned
 
 
@@ -157,4 +161,11 @@ def test_the_shipped_runs_means_are_their_panels_own(tmp_path):
             at = found[run.manifest.condition]["selected" if score["selected"] else "final"]
             ours, theirs = at["simulators"][score["simulator"]], score["outcomes"]["donation"]
             assert 2 * ours["mean"] == pytest.approx(theirs["mean"])
-            assert 2 * ours["ci_high"] == pytest.approx(theirs["ci_high"])
+            # Each scenario is played twice, and counts once.
+            by_scenario = defaultdict(list)
+            for one in read_logs([run.folder / "panel"]).values():
+                if (one.policy, one.simulator) == (score["weights"], score["simulator"]):
+                    by_scenario[one.episode.scenario].append(one.episode.outcomes["donation"])
+            means = [*map(fmean, by_scenario.values())]
+            high = stats.ttest_1samp(means, 0).confidence_interval().high
+            assert 2 * ours["ci_high"] == pytest.approx(high)
