@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean
@@ -13,6 +13,7 @@ from study.common.errors import UserError
 from study.common.files import make_folder, require_empty, write_text
 from study.common.progress import Progress
 from study.dialogue.endpoint import Endpoint
+from study.dialogue.episode import Episode
 from study.dialogue.fingerprint import describe, pool_digest
 from study.dialogue.model import ChatModel, Decoding, OutOfQuota
 from study.dialogue.task import Measure, Scenario, Task
@@ -33,7 +34,7 @@ from study.simulators.members import Member, Panel
 from study.simulators.scores import SCORES_FILE, Estimate, PanelScore, PanelScores, read_scores
 from study.simulators.trial import Casting, require_simulators
 from study.simulators.weights import Weights
-from study.stats.summaries import summarise
+from study.stats.summaries import summarise, within_scale
 from study.tasks import TASKS
 
 Connect = Callable[[Weights | Endpoint], ChatModel]
@@ -226,7 +227,7 @@ def _score(
     played: Sequence[StoredEpisode],
     pool: str | None,
 ) -> PanelScore:
-    scored = [one.episode.outcomes for one in played if one.episode.outcomes is not None]
+    episodes = [one.episode for one in played]
     return PanelScore(
         policy=policy.name,
         step=policy.step,
@@ -236,19 +237,32 @@ def _score(
         simulator=member.name,
         family=member.family,
         use=member.use,
-        outcomes={
-            name: _estimate(values, task.measures[name])
-            for name, values in _by_measure(task, scored).items()
-        },
+        outcomes={name: _estimate(episodes, name, one) for name, one in task.measures.items()},
         pool_sha256=pool,
         stop_reasons=Counter(one.episode.stop_reason.value for one in played),
         tokens=sum(one.tokens for one in played),
     )
 
 
-def _estimate(values: Sequence[float], measure: Measure) -> Estimate:
-    ends = {"minimum": measure.minimum, "maximum": measure.maximum}
-    return Estimate(**asdict(summarise(values, binary=measure.binary, **ends)))
+def _estimate(episodes: Sequence[Episode], name: str, measure: Measure) -> Estimate:
+    from study.stats.seeds import seeded_mean
+
+    scored = [
+        (one.scenario, value)
+        for one in episodes
+        if (value := (one.outcomes or {}).get(name)) is not None
+    ]
+    scenarios, values = [one for one, _ in scored], [one for _, one in scored]
+    ends = measure.minimum, measure.maximum
+    found = summarise(values, binary=measure.binary, minimum=ends[0], maximum=ends[1])
+    if found.ci_low is not None and found.ci_high is not None and repeated(scenarios):
+        # Episodes of one scenario are alike, so they say less than their number implies.
+        wider = seeded_mean([[values]], scenarios)
+        if wider.mean is not None and wider.ci_low is not None and wider.ci_high is not None:
+            low, high = min(found.ci_low, wider.ci_low), max(found.ci_high, wider.ci_high)
+            low, high = within_scale(wider.mean, low, high, *ends)
+            found = replace(found, ci_low=low, ci_high=high)
+    return Estimate(**asdict(found))
 
 
 def _append(folder: Path, played: StoredEpisode) -> None:

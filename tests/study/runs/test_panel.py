@@ -70,6 +70,18 @@ def test_failed_episodes_are_counted_and_left_out_of_the_mean(score, stand_in, t
     assert read_scores(tmp_path).scores == (result,)
 
 
+def test_repeats_of_a_scenario_do_not_narrow_the_interval(score, stand_in, monkeypatch):
+    scenarios = Persuasion().scenarios("test")[:3]
+    monkeypatch.setattr(Persuasion, "panel_scenarios", lambda _: scenarios)
+    for amount in ("0.50", "0.25", "0.00") * 2:
+        stand_in.queue(*deciding(amount), model="user")
+
+    estimate = score("a", episodes=6).scores[0].outcomes["donation"]
+
+    # As for the three scenarios played once each.
+    assert (estimate.n, estimate.ci_high) == (6, pytest.approx(0.25 + 4.302653 * 0.25 / 3**0.5))
+
+
 def test_every_policy_meets_the_same_test_scenarios_and_seeds(score, stand_in, tmp_path):
     score("a", "b", episodes=3)
 
