@@ -58,7 +58,9 @@ def vllm(command: str, model: Path, context: int) -> Peer:
     url = free_url()
     program, *own = shlex.split(command)
     line = [program, "serve", model, *_address(url), "--max-model-len", context]
-    line += ["--enable-prefix-caching", "--generation-config", "vllm", "--disable-log-stats", *own]
+    line += ["--enable-prefix-caching", "--generation-config", "vllm", "--disable-log-stats"]
+    # Only whole blocks are reused in the next turn, and the default is 128 tokens.
+    line += ["--block-size", 32, *own]
     environment = {
         "VLLM_HOST_IP": "127.0.0.1",
         "VLLM_NO_USAGE_STATS": "1",
@@ -88,7 +90,7 @@ def llama_cpp(command: str, model: Path, context: int, dialogues: int) -> Peer:
     line = [program, "--model", weights, *_address(url), "--threads", torch.get_num_threads()]
     # Each side of each dialogue keeps a slot, and so its cache.
     line += ["--parallel", slots, "--ctx-size", slots * context, "--cache-ram", 0]
-    line += ["--no-kv-unified", "--flash-attn", "off", "--samplers", "temperature", *own]
+    line += ["--no-kv-unified", "--flash-attn", "on", "--samplers", "temperature", *own]
     return Peer(
         "llama.cpp",
         url,
