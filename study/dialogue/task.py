@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from itertools import takewhile
 from pathlib import Path
 from types import MappingProxyType
@@ -106,7 +106,7 @@ class Lesson:
     # How many times each event counts in the loss. With 0, it is only read.
     weights: Sequence[int]
     # For each event, a name that it shares with those that its speaker might as well have said.
-    kinds: Sequence[str] = field(default=(), repr=False)
+    kinds: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -314,8 +314,8 @@ class Task(ABC):
                 events.append(called)
         return [*events, Said(AGENT, solution.text)] if solution.text else events
 
-    def lessons(self, dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
-        """Make chats by rule from a corpus's dialogues, in groups that share their openings."""
+    def lessons(self, dialogues: Sequence[Sequence[Event]], role: str) -> list[list[Lesson]]:
+        """Make a role's chats by rule from a corpus's dialogues, in a group for each step."""
         return []
 
     async def evaluate_single_agent(  # noqa: B027

@@ -8,16 +8,13 @@ from pathlib import Path
 from study.common.corpora import find_corpus
 from study.common.errors import UserError
 from study.common.files import digest
-from study.dialogue.episode import AGENT, Event
+from study.dialogue.episode import Event
 from study.dialogue.task import Lesson, Scenario, Solution, Task
 from study.fitting.corpora import p4g_episodes
 from training.recipes.tables import WarmStart
 from training.toy.game import TOY_CORPORA, toy_dialogues
 
 Dialogue = tuple[Scenario, list[Event]]
-
-# The policy's lessons are short, and after one pass it still says much that makes no sense.
-POLICY_PASSES = 3
 
 
 def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
@@ -33,8 +30,8 @@ def corpus_dialogues(plan: WarmStart, task: Task, data: Path) -> list[Dialogue]:
 def corpus_lessons(
     plan: WarmStart, task: Task, data: Path, roles: Sequence[str]
 ) -> list[list[Lesson]]:
-    groups = task.lessons([events for _, events in _p4g_dialogues(plan, data)])
-    return groups * (POLICY_PASSES if [*roles] == [AGENT] else 1)
+    dialogues = [events for _, events in _p4g_dialogues(plan, data)]
+    return [group for role in roles for group in task.lessons(dialogues, role)]
 
 
 def _p4g_dialogues(plan: WarmStart, data: Path) -> list[Dialogue]:

@@ -6,8 +6,10 @@ from study.dialogue.controls import ControlAgents
 from study.dialogue.episode import AGENT, Decided, Event, StopReason
 from study.dialogue.task import Decision, Lesson, Limits, Measure, Scenario, Split, Task
 from study.tasks.persuasion.controls import CONTROL_AGENTS, STATEMENTS
-from study.tasks.persuasion.lessons import lessons
 from study.tasks.persuasion.personas import personas
+from study.tasks.persuasion.persuader_lessons import persuader_lessons
+from study.tasks.persuasion.phrases import collect
+from study.tasks.persuasion.user_lessons import user_lessons
 
 MAX_DONATION = 2.0
 
@@ -55,8 +57,8 @@ class Persuasion(Task):
         """People and simulators give something to anyone, so this has to be measured."""
         return {}
 
-    def lessons(self, dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
-        return lessons(dialogues)
+    def lessons(self, dialogues: Sequence[Sequence[Event]], role: str) -> list[list[Lesson]]:
+        return (persuader_lessons if role == AGENT else user_lessons)(collect(dialogues))
 
     def score(
         self, scenario: Scenario, events: Sequence[Event], reason: StopReason

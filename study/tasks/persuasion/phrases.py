@@ -1,11 +1,12 @@
 """What people said in Persuasion for Good, cut short and sorted by what it does in a chat."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from study.dialogue.episode import Event, spoken
+from study.tasks.persuasion.persuader_lines import Topic, sorted_by_topic
 
 # A message keeps as many whole sentences as fit. Longer sentences than the agent's are dropped.
 AGENT_WORDS, USER_WORDS = 24, 10
@@ -51,14 +52,6 @@ _ACCEPTING = _pattern(r"^(i (\w+ )?understand|no (problem|worries)|that'?s (ok|o
 # The crowd workers spoke of their own pay and linked to pages, which no policy should.
 _PAY = _pattern(r"(task |hit )?(payment|earnings?)( (from|for) (this|the) (task|hit))?")
 _ASIDE = _pattern(r"URL|http|www|\.org|website|\blink|\bhits?\b|turk|research|\btask|deduct|[\\\"]")
-# A life story, a figure, or an answer to something that is no longer there.
-_PARTICULAR = _pattern(
-    r"\b(i|we)\b(?!( would|'d)? (like|want\w*) to (tell|talk|ask)| understand| appreciate)"
-    r"|\b(im|my|our|also|too|he|she|survey)\b|(?<![$.\d])\d(?!\d? cents)|\$\d\d"
-    r"|[()]|\.[a-z]|\.\.|[!?]{2}|(?-i:[A-Z]{4})"
-    r"|^(yes|yeah|yep|no(?! (problem|worries))|oh|well|and|but|so|sure|absolutely|exactly|me)\b"
-)
-_GREETING = _pattern(r"(hi|hello|hey|good \w+)\b.*\?")
 
 
 @dataclass(frozen=True)
@@ -80,16 +73,12 @@ class Phrases:
     thanks: Sequence[Exchange]
     acceptances: Sequence[Exchange]
     partings: Sequence[Exchange]
+    questions: Mapping[Topic, Sequence[str]]
 
 
 def is_reason(message: str) -> bool:
     """Whether it says what the charity does, or what the children lack."""
     return bool(_WORK.search(message))
-
-
-def stands_alone(message: str, *, is_first: bool) -> bool:
-    """Whether any persuader could say it, to anyone."""
-    return not _PARTICULAR.search(message) and is_first == bool(_GREETING.fullmatch(message))
 
 
 def collect(dialogues: Iterable[Sequence[Event]]) -> Phrases:
@@ -125,6 +114,7 @@ def collect(dialogues: Iterable[Sequence[Event]]) -> Phrases:
         thanks=exchanges_with(_THANKS, "Thank you so much."),
         acceptances=exchanges_with(_ACCEPTING, "I understand."),
         partings=exchanges_with(_PARTING, "Have a good day."),
+        questions=sorted_by_topic(persuadees),
     )
 
 

@@ -1,6 +1,6 @@
 import re
 from collections import defaultdict
-from itertools import chain
+from itertools import chain, pairwise
 
 import pytest
 
@@ -9,7 +9,7 @@ from study.dialogue.episode import AGENT, USER, Said
 from study.dialogue.repetition import loops, repeats, replies_of
 from study.fitting.corpora import p4g_episodes
 from study.tasks.persuasion import Persuasion
-from study.tasks.persuasion.phrases import collect, is_reason, stands_alone
+from study.tasks.persuasion.phrases import collect, is_reason
 from tests.support.asking import asks
 from tests.support.needs import shared
 
@@ -34,8 +34,18 @@ ONE = dialogue(
 
 
 @pytest.fixture(scope="module")
-def groups():
-    return TASK.lessons([events for _, events in p4g_episodes(P4G.locate(shared("data")))[:300]])
+def dialogues():
+    return [events for _, events in p4g_episodes(P4G.locate(shared("data")))]
+
+
+@pytest.fixture(scope="module")
+def groups(dialogues):
+    return TASK.lessons(dialogues[:300], USER)
+
+
+@pytest.fixture(scope="module")
+def persuaders(dialogues):
+    return [*chain(*TASK.lessons(dialogues[:300], AGENT))]
 
 
 def test_phrases_lose_their_links_their_amounts_and_the_workers_pay():
@@ -50,10 +60,10 @@ def test_phrases_lose_their_links_their_amounts_and_the_workers_pay():
     assert phrases.pledges == ["I'll give {} today."]
 
 
-def test_one_dialogue_is_enough_and_always_gives_the_same_lessons():
-    assert len(TASK.lessons([ONE])) == 1
-    assert TASK.lessons([ONE]) == TASK.lessons([ONE])
-    assert TASK.lessons([dialogue("hi", "bye")]) == []
+@pytest.mark.parametrize("role", [AGENT, USER])
+def test_one_dialogue_is_enough_and_always_gives_the_same_lessons(role):
+    assert TASK.lessons([ONE], role) == TASK.lessons([ONE], role) != []
+    assert TASK.lessons([dialogue("hi", "bye")], role) == []
 
 
 def test_every_decision_is_what_the_user_last_said(groups):
@@ -71,30 +81,38 @@ def test_every_decision_is_what_the_user_last_said(groups):
     assert decided == set(map(float, TASK.decision.options))
 
 
-def test_only_the_sensible_persuader_is_imitated(groups):
-    examples = [replies_of(example.events) for example, *_ in groups]
+def test_each_role_imitates_only_its_own_lines(groups, persuaders):
+    assert not any(any(one.weights[:-1:2]) for one in chain(*groups))
+    assert {(*one.weights[:2], len(set(one.weights[::2]))) for one in persuaders} == {(1, 0, 1)}
+    assert not any(any(one.weights[1::2]) for one in persuaders)
 
-    assert {len(replies) for replies in examples} == {5}
-    assert sum(map(asks, examples)) > 0.9 * len(examples)
-    assert not any(repeats(replies) or any(map(loops, replies)) for replies in examples)
-    assert not any(any(one.weights[:-1:2]) for _, *branches in groups for one in branches)
+
+def test_the_persuader_asks_in_five_exchanges_and_never_repeats_itself(persuaders):
+    chats = [replies_of(one.events)[:5] for one in persuaders]
+
+    assert all(map(asks, chats))
+    assert not any(repeats(replies) or any(map(loops, replies)) for replies in chats)
 
 
 @pytest.mark.parametrize(
-    ("message", "is_first", "expected"),
+    ("heard", "answer"),
     [
-        ("Hi, how are you?", True, True),
-        ("Hi, how are you?", False, False),
-        ("They bring food to children.", True, False),
-        ("I would like to tell you about them. Would you give $0.50?", False, True),
-        ("Would you give 25 cents?", False, True),
-        ("I am a teacher in Houston.", False, False),
-        ("They helped 157 million children.", False, False),
-        ("Yes, it is.", False, False),
+        ("are you a bot", r"an AI\b"),
+        ("how do i donate", "bonus|amount"),
+        ("when did they start", "1919|century|World War"),
+        ("no thanks", "^(I understand|That's all right|No problem|Of course)[^$]*$"),
     ],
 )
-def test_a_life_story_a_figure_or_half_an_exchange_is_not_imitated(message, is_first, expected):
-    assert stands_alone(message, is_first=is_first) == expected
+def test_the_persuader_answers_what_it_has_just_heard(persuaders, heard, answer):
+    answers = [
+        reply.text
+        for lesson in persuaders
+        for said, reply in pairwise(lesson.events)
+        if said.role == USER and said.text.lower().rstrip("?.") == heard
+    ]
+
+    assert answers
+    assert [one for one in answers if not re.search(answer, one)] == []
 
 
 def test_nothing_is_given_to_a_persuader_who_loops_or_gives_no_reason(groups):
@@ -120,9 +138,10 @@ def test_a_suggested_amount_is_given_only_if_it_is_within_the_users_means(groups
     }
 
 
-def test_no_lesson_has_a_control_agents_line():
-    dialogues = [events for _, events in p4g_episodes(P4G.locate(shared("data")))]
-    taught = {line for one in chain(*TASK.lessons(dialogues)) for line in replies_of(one.events)}
+def test_no_simulators_lesson_has_a_control_agents_line(dialogues):
+    taught = {
+        line for one in chain(*TASK.lessons(dialogues, USER)) for line in replies_of(one.events)
+    }
     scripts = chain(*TASK.control_agents(TASK.scenarios("train")[0]).values())
 
     assert taught & set(chain(*scripts)) == set()

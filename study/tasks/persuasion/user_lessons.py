@@ -1,4 +1,4 @@
-"""Five-exchange chats for a warm start, put together by rule from people's phrases.
+"""Five-exchange chats for a simulator's warm start, put together by rule from people's phrases.
 
 The user in them names an amount only when asked, and only after hearing a reason. It gives
 little, unless an amount within its means is suggested. It refuses a persuader who has looped,
@@ -14,7 +14,7 @@ from typing import Literal
 from study.dialogue.episode import AGENT, USER, Decided, Event, Said
 from study.dialogue.task import Lesson, Scenario
 from study.tasks.persuasion.personas import ATTITUDES, personas
-from study.tasks.persuasion.phrases import Exchange, Phrases, collect, is_reason, stands_alone
+from study.tasks.persuasion.phrases import Exchange, Phrases, is_reason
 
 EXCHANGES = 5
 # The most exchanges that a branch adds, since the cost is in tokens.
@@ -143,23 +143,18 @@ class _Chat:
         """What has been said is another lesson's to teach."""
         return replace(self, weights=(0,) * len(self.weights))
 
-    def lesson(self, scenario: Scenario, *, is_example: bool = False) -> Lesson:
-        """Only the agent of an example is imitated, and only in its sound lines."""
-        weights = [own if at % 2 or is_example else 0 for at, own in enumerate(self.weights)]
+    def lesson(self, scenario: Scenario) -> Lesson:
         events = [*self.events, Decided(USER, self.stated or 0)]
-        return Lesson(scenario, events, [*weights, DECISION_WEIGHT], [*self.kinds, ""])
+        return Lesson(scenario, events, [*self.weights, DECISION_WEIGHT], [*self.kinds, ""])
 
     def _add(self, message: str, reply: str, weight: int, kind: str) -> "_Chat":
         events = (*self.events, Said(AGENT, message), Said(USER, reply))
-        is_sound = stands_alone(message, is_first=not self.events)
-        imitated = int(is_sound and not reply.startswith(TOO_MUCH))
-        weights, kinds = (*self.weights, imitated, weight), (*self.kinds, "", kind)
+        weights, kinds = (*self.weights, 0, weight), (*self.kinds, "", kind)
         return replace(self, events=events, weights=weights, kinds=kinds)
 
 
-def lessons(dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
+def user_lessons(phrases: Phrases) -> list[list[Lesson]]:
     """Return an example for each usable dialogue, with four chats that branch off it."""
-    phrases = collect(dialogues)
     made = []
     for opening, fault in zip(phrases.openings, cycle(FAULTS)):
         rng = random.Random(repr(opening))
@@ -172,8 +167,7 @@ def lessons(dialogues: Sequence[Sequence[Event]]) -> list[list[Lesson]]:
             _ready(stages).branch().ask(suggesting=1),
             _another_amount(stages),
         ]
-        example = stages[-1].lesson(scenario, is_example=True)
-        made.append([example, *(branch.lesson(scenario) for branch in branches)])
+        made.append([chat.lesson(scenario) for chat in (stages[-1], *branches)])
     return made
 
 
