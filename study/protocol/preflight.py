@@ -18,7 +18,6 @@ from study.dialogue.remedies import explained, models_at
 from study.protocol.arm_trial import ArmTrial
 from study.protocol.resolved import ResolvedProtocol
 from study.protocol.schema import KNOWN_FAULTS, Arm
-from study.runs.manifest import SHIPPED_PREFIX
 from study.simulators.members import Member
 from study.simulators.trial import (
     RETRIES,
@@ -62,12 +61,7 @@ async def preflight(
             "The task's prompts, limits or data have changed since this study was created, or its "
             "corpus is missing. Restore them, or create the study again."
         )
-    known = {
-        arm.name: arm.known_faults
-        for arm in plan.protocol.arms
-        # The demo's policies come with a warning of their own, and are not for paid people.
-        if arm.name in vetted and not (arm.run or "").startswith(SHIPPED_PREFIX)
-    }
+    known = {arm.name: arm.known_faults for arm in plan.protocol.arms if arm.name in vetted}
     cast = cast_of(plan, simulators)
 
     async def run(trial: ArmTrial) -> _Passed:

@@ -24,7 +24,7 @@ def test_a_lesson_teaches_each_turn_as_often_as_its_weight(toy_home, tmp_path, m
     from training.trainer import warm_start
 
     lesson = Lesson(Scenario("one"), [*CHAT, Decided(USER, 0.5)], [1, 0, 1, 2, 3])
-    monkeypatch.setattr(type(TASK), "lessons", lambda _, __: [[lesson]])
+    monkeypatch.setattr(type(TASK), "lessons", lambda *_: [[lesson]])
     taught = []
 
     def supervise(backbone, _, __, batches, **options):
@@ -55,7 +55,7 @@ def test_a_list_is_taught_with_replies_of_one_kind(toy_home, tmp_path, monkeypat
         return [Lesson(Scenario("one"), events, [0, 1], ["", kind])]
 
     groups = [group("yes", "gives"), group("sure", "gives"), group("no", "refuses")]
-    monkeypatch.setattr(type(TASK), "lessons", lambda _, __: groups)
+    monkeypatch.setattr(type(TASK), "lessons", lambda *_: groups)
     listed, as_listed = [], warm_start.as_listed
 
     def watched(tokens, prompt, candidates):

@@ -8,7 +8,7 @@ from statistics import fmean
 import pytest
 
 from app.storage.tables import Status
-from study.runs.manifest import SHIPPED
+from study.runs.manifest import SHIPPED, open_run
 from tests.support.model_stand_in import Status as Refused
 from tests.support.panel import PANEL, amend, asked_of, copy_study, create, play, snapshot, two_arms
 from tests.support.protocols import ARMS, protocol_data
@@ -34,6 +34,8 @@ def test_a_runs_episodes_and_record_outlive_its_folder_and_reach_a_copy(site):
 
     lines = (SHIPPED / "single/panel/episodes.jsonl").read_text().splitlines()
     logged = [one for one in map(json.loads, lines) if one["simulator"] == "gpt2-p4g"]
+    shipped = open_run("demo/single")
+    logged = [one for one in logged if one["policy"] == shipped.weights(shipped.selected_step).name]
     for name in ("persuasion", "again"):
         taken = snapshot(site, name)
         rows = [
